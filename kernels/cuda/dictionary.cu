@@ -1,0 +1,29 @@
+// Dictionary codes: a byte that gives their width, then a hybrid stream. The dictionary is already
+// decoded, in the layout of the output.
+
+struct DictionaryValues {
+    HybridStream codes;
+
+    DEVICE void open(const PageTask&, const u8* data, u32 bytes) {
+        // A page of nulls may lack even the width. Any width but 0 then fails on the first read.
+        if (bytes == 0) codes.open(data, 0, 1);
+        else codes.open(data + 1, bytes - 1, data[0]);
+    }
+
+    DEVICE u32 next(const PageTask&, HybridState& state, u32 count) {
+        if (codes.width > 32) return Fault::BadBitWidth;
+        return codes.read(state, count) ? 0 : Fault::ShortValues;
+    }
+
+    DEVICE u32 store(const PageTask& task, const HybridState& state, u32 at, u8* target) const {
+        const u32 code = state.values[at], bytes = task.layout.target_bytes;
+        if (code >= task.dictionary_entries) return Fault::BadCode;
+        copy_element(target, task.dictionary + (u64)code * bytes, bytes);
+        return 0;
+    }
+};
+
+KERNEL(decode_dictionary, DecodeArgs) {
+    SHARED PageState state;
+    decode_page<DictionaryValues>(args, state);
+}

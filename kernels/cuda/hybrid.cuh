@@ -1,0 +1,109 @@
+// The hybrid of run-length and bit-packed runs, in which levels, dictionary codes and RLE booleans are stored.
+// One thread reads the runs' headers into a table, and then all threads extract values.
+
+constexpr u32 TILE = 4 * THREADS;
+
+struct HybridState {
+    static constexpr u32 RUNS = 128;
+    static constexpr u64 REPEATED = 1ull << 63;
+
+    u32 values[TILE];
+    u64 sources[RUNS];  // The position of a run's first bit or, with REPEATED, its value.
+    u16 starts[RUNS];
+    u32 runs;
+    u32 covered;
+};
+
+// Only thread 0's copy moves.
+struct HybridStream {
+    const u8* data;
+    u32 bytes;
+    u32 width;
+    u32 next_header;
+    u32 run_left;
+    u64 run_source;
+
+    DEVICE void open(const u8* from, u32 length, u32 bit_width) {
+        data = from;
+        bytes = length;
+        width = bit_width;
+        next_header = run_left = 0;
+        run_source = 0;
+    }
+
+    // Puts the next `count` values, at most TILE, in `state.values`. False if the stream ends first.
+    DEVICE bool read(HybridState& state, u32 count) {
+        for (u32 done = 0; done < count;) {
+            if (threadIdx.x == 0) plan(state, count - done);
+            __syncthreads();
+            const u32 runs = state.runs, covered = state.covered;
+            for (u32 at = threadIdx.x; at < covered; at += THREADS) state.values[done + at] = extract(state, runs, at);
+            __syncthreads();
+            if (covered == 0) return false;
+            done += covered;
+        }
+        return true;
+    }
+
+private:
+    DEVICE bool next_run() {
+        if (width == 0) {
+            run_left = TILE;
+            run_source = HybridState::REPEATED;
+            return true;
+        }
+        u64 header = 0;
+        for (u32 shift = 0;; shift += 7) {
+            if (next_header == bytes || shift > 28) return false;
+            const u8 byte = data[next_header++];
+            header |= (u64)(byte & 0x7f) << shift;
+            if (byte < 0x80) break;
+        }
+        const u32 left = bytes - next_header;
+        u64 count = header >> 1;
+        if (header & 1) {
+            // Writers may leave out the padding of the last run.
+            const u64 run_bytes = count * width;
+            count = run_bytes <= left ? count * 8 : (u64)left * 8 / width;
+            run_source = (u64)next_header * 8;
+            next_header += (u32)lesser(run_bytes, (u64)left);
+        } else {
+            const u32 value_bytes = (width + 7) / 8;
+            if (value_bytes > left) return false;
+            run_source = HybridState::REPEATED | load_bits(data + next_header, 0, value_bytes * 8);
+            next_header += value_bytes;
+        }
+        run_left = (u32)lesser(count, 0xffffffffull);
+        return true;
+    }
+
+    DEVICE void plan(HybridState& state, u32 wanted) {
+        u32 runs = 0, covered = 0;
+        while (covered < wanted && runs < HybridState::RUNS) {
+            if (run_left == 0) {
+                if (next_run()) continue;
+                covered = 0;
+                break;
+            }
+            const u32 taken = lesser(run_left, wanted - covered);
+            state.starts[runs] = covered;
+            state.sources[runs++] = run_source;
+            if (run_source < HybridState::REPEATED) run_source += taken * width;
+            run_left -= taken;
+            covered += taken;
+        }
+        state.runs = runs;
+        state.covered = covered;
+    }
+
+    DEVICE u32 extract(const HybridState& state, u32 runs, u32 at) const {
+        u32 run = 0;
+        for (u32 end = runs; end - run > 1;) {
+            const u32 middle = (run + end) / 2;
+            if (state.starts[middle] <= at) run = middle; else end = middle;
+        }
+        const u64 source = state.sources[run];
+        if (source >= HybridState::REPEATED) return (u32)source;
+        return load_bits(data, source + (at - state.starts[run]) * width, width);
+    }
+};

@@ -1,0 +1,19 @@
+// What the kernels assume of their compiler. NVRTC has no standard headers, and the emulator defines
+// the three macros in its own way.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef unsigned __int128 u128;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef __int128 i128;
+
+#ifndef KERNEL
+#define KERNEL(name, Args) extern "C" __global__ void __launch_bounds__(THREADS) name(const Args args)
+#define DEVICE __device__ __forceinline__
+#define SHARED __shared__
+#endif

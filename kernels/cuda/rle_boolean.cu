@@ -1,0 +1,24 @@
+// RLE booleans: a length, then a hybrid stream of width 1.
+
+struct RleBooleanValues {
+    HybridStream bits;
+
+    DEVICE void open(const PageTask&, const u8* data, u32 bytes) {
+        const bool whole = bytes >= 4 && load_u32(data) <= bytes - 4;
+        bits.open(data + 4, whole ? load_u32(data) : 0, 1);
+    }
+
+    DEVICE u32 next(const PageTask&, HybridState& state, u32 count) {
+        return bits.read(state, count) ? 0 : Fault::ShortValues;
+    }
+
+    DEVICE u32 store(const PageTask&, const HybridState& state, u32 at, u8* target) const {
+        *target = state.values[at] != 0;
+        return 0;
+    }
+};
+
+KERNEL(decode_rle_boolean, DecodeArgs) {
+    SHARED PageState state;
+    decode_page<RleBooleanValues>(args, state);
+}

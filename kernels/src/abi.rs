@@ -1,0 +1,226 @@
+//! Everything that host and device both read, declared once. The macros also write the C++ declarations.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Threads in a block, for every kernel.
+pub const THREADS: u32 = 256;
+
+/// An address on the device.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Ptr(pub u64);
+
+impl Ptr {
+    pub const NULL: Self = Self(0);
+
+    pub fn plus(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+}
+
+macro_rules! c_type {
+    ($rust:ident) => {
+        stringify!($rust)
+    };
+    ($rust:ident $pointee:literal) => {
+        concat!($pointee, "*")
+    };
+}
+
+/// A pointer field names what it points to. `Pod` proves that a struct has no padding, and so the same
+/// layout in both languages.
+macro_rules! declare {
+    (
+        $($(#[$enum_doc:meta])* enum $enum:ident { $($(#[$variant_doc:meta])* $variant:ident = $code:literal,)* })*
+        ---
+        $($(#[$doc:meta])* struct $name:ident {
+            $($(#[$field_doc:meta])* $field:ident: $rust:ident $(to $pointee:literal)?,)*
+        })*
+    ) => {
+        $(
+            $(#[$enum_doc])*
+            #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+            #[repr(u32)]
+            pub enum $enum { $($(#[$variant_doc])* $variant = $code,)* }
+
+            impl $enum {
+                pub fn from_code(code: u32) -> Option<Self> {
+                    [$(Self::$variant),*].into_iter().find(|&variant| variant as u32 == code)
+                }
+            }
+        )*
+        $(
+            $(#[$doc])*
+            #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+            #[repr(C)]
+            pub struct $name { $($(#[$field_doc])* pub $field: $rust,)* }
+        )*
+        pub(crate) const DECLARATIONS: &str = concat!(
+            $("namespace ", stringify!($enum), " {", $(" constexpr u32 ", stringify!($variant), " = ", $code, ";",)* " }\n",)*
+            $("struct ", stringify!($name), " {", $(" ", c_type!($rust $($pointee)?), " ", stringify!($field), ";",)* " };\n",)*
+        );
+    };
+}
+
+declare! {
+    /// Why a kernel refused a task.
+    enum Fault {
+        BadSnappy = 1,
+        BadLevels = 2,
+        ShortValues = 3,
+        BadBitWidth = 4,
+        BadCode = 5,
+        LongDecimal = 6,
+        /// Not damage: a number is too large for the kernel, and the CPU must take over.
+        Overflow = 7,
+    }
+
+    /// How a stored value becomes an element of an array.
+    enum Conversion {
+        /// The same bytes.
+        Copy = 0,
+        /// The low `parameter` bits of 4 or 8 bytes, extended.
+        Signed = 1,
+        Unsigned = 2,
+        /// A decimal's bytes, to 8 or 16.
+        BigEndian = 3,
+        /// To ticks of `parameter` nanoseconds since 1970.
+        Int96 = 4,
+        /// To a [`View`] of the bytes where they lie.
+        View = 5,
+        /// To a byte that is 0 or 1.
+        Bool = 6,
+    }
+
+    /// Where a page's definition levels are.
+    enum Levels {
+        Absent = 0,
+        /// At the start of the data, after their length, as in V1.
+        Prefixed = 1,
+        /// On their own, as in V2.
+        Separate = 2,
+    }
+    ---
+    struct View {
+        data: Ptr to "const u8",
+        length: u64,
+    }
+
+    /// Sizes are under 2^31 - 1, as they are in Parquet.
+    struct SnappyTask {
+        input: Ptr to "const u8",
+        output: Ptr to "u8",
+        input_bytes: u32,
+        output_bytes: u32,
+        tag: u32,
+        unused: u32,
+    }
+
+    struct SnappyArgs {
+        tasks: Ptr to "const SnappyTask",
+        status: Ptr to "u64",
+    }
+
+    struct Layout {
+        conversion: u32,
+        /// 0 for booleans and byte arrays.
+        source_bytes: u32,
+        target_bytes: u32,
+        parameter: u32,
+    }
+
+    /// Rows `start..end` of a page are the batch's candidate rows from `target` on.
+    struct Span {
+        start: u32,
+        end: u32,
+        target: u32,
+    }
+
+    /// A decompressed page. A dictionary page is a PLAIN page without levels.
+    struct PageTask {
+        data: Ptr to "const u8",
+        levels: Ptr to "const u8",
+        dictionary: Ptr to "const u8",
+        /// At least one, in order, and all within the page's rows.
+        spans: Ptr to "const Span",
+        values: Ptr to "u8",
+        /// A byte for each row, or null if the page has no levels and the array no nulls.
+        valid: Ptr to "u8",
+        layout: Layout,
+        data_bytes: u32,
+        level_bytes: u32,
+        level_place: u32,
+        dictionary_entries: u32,
+        span_count: u32,
+        tag: u32,
+    }
+
+    struct DecodeArgs {
+        tasks: Ptr to "const PageTask",
+        /// A bit for each candidate row, or null. With a mask, the rows that it keeps are stored densely.
+        mask: Ptr to "const u32",
+        /// How many bits are set before each word of the mask.
+        ranks: Ptr to "const u32",
+        status: Ptr to "u64",
+    }
+
+    struct FillArgs {
+        /// Null for a null.
+        value: Ptr to "const u8",
+        values: Ptr to "u8",
+        valid: Ptr to "u8",
+        value_bytes: u32,
+        rows: u32,
+    }
+
+    struct PackArgs {
+        bytes: Ptr to "const u8",
+        bits: Ptr to "u32",
+        status: Ptr to "u64",
+        rows: u64,
+    }
+
+    struct StringArgs {
+        views: Ptr to "const View",
+        /// For each block of rows, the size of its strings, and later their start.
+        blocks: Ptr to "u64",
+        offsets: Ptr to "u32",
+        bytes: Ptr to "u8",
+        status: Ptr to "u64",
+        rows: u64,
+    }
+
+    /// One argument of a generated kernel: a column, a literal or a list.
+    struct Slot {
+        low: u64,
+        high: u64,
+    }
+
+    /// One block's share of one aggregate.
+    struct Partial {
+        value: Slot,
+        count: u64,
+    }
+
+    struct QueryArgs {
+        slots: Ptr to "const Slot",
+        /// A mask, or each block's [`Partial`]s.
+        output: Ptr to "u8",
+        status: Ptr to "u64",
+        rows: u64,
+    }
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(match self {
+            Fault::BadSnappy => "the Snappy data is corrupt",
+            Fault::BadLevels => "the definition levels are corrupt",
+            Fault::ShortValues => "the page holds fewer values than it claims",
+            Fault::BadBitWidth => "the dictionary codes are wider than 32 bits",
+            Fault::BadCode => "a code lies outside the dictionary",
+            Fault::LongDecimal => "a decimal is longer than 16 bytes",
+            Fault::Overflow => "a decimal is too large for the GPU",
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! The little that lanes need from CUDA, so that tests can put the emulator in its place.
+
+use std::ffi::c_void;
+
+use crate::Result;
+use crate::abi::Ptr;
+
+/// A kernel's entry point, valid while its module lives.
+#[derive(Debug, Clone, Copy)]
+pub struct Function(pub usize);
+
+pub trait Backend: Send + Sync {
+    /// Aligned to 16 bytes or more.
+    fn allocate(&self, bytes: usize) -> Result<Ptr>;
+
+    /// # Safety
+    /// `memory` came from `allocate(bytes)`, and no queued work uses it.
+    unsafe fn free(&self, memory: Ptr, bytes: usize);
+
+    fn compile(&self, code: &str) -> Result<Box<dyn Module>>;
+
+    /// A stream with this much pinned host memory.
+    fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>>;
+}
+
+pub trait Module: Send + Sync {
+    fn function(&self, name: &str) -> Result<Function>;
+}
+
+/// A queue of work that the device does in order, some time after it is queued.
+pub trait Stream: Send {
+    /// Makes the stream usable from the calling thread.
+    fn attach(&self) -> Result<()>;
+
+    fn pinned(&self) -> *mut u8;
+
+    /// # Safety
+    /// `from` lies in the pinned memory, and stays unchanged until the copy is done. `to` has room.
+    unsafe fn upload(&self, to: Ptr, from: &[u8]) -> Result<()>;
+
+    /// # Safety
+    /// `to` lies in the pinned memory, and is not read until the copy is done. `from` is as long.
+    unsafe fn download(&self, to: &mut [u8], from: Ptr) -> Result<()>;
+
+    /// # Safety
+    /// `args` points to the kernel's argument struct, whose pointers are valid for what the kernel does.
+    unsafe fn launch(&self, function: Function, blocks: u32, args: *const c_void) -> Result<()>;
+
+    /// Sets one of two fences after the work queued so far.
+    fn set_fence(&self, fence: usize) -> Result<()>;
+
+    fn wait_for_fence(&self, fence: usize) -> Result<()>;
+
+    fn wait(&self) -> Result<()>;
+}

@@ -1,0 +1,168 @@
+//! The backend of a real GPU.
+
+use std::ffi::{CString, c_void};
+use std::sync::{Arc, LazyLock};
+
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result, sys};
+
+use crate::abi::{Ptr, THREADS};
+use crate::backend::{Backend, Function, Module, Stream};
+use crate::{Error, Result, nvrtc};
+
+#[derive(Debug, Clone)]
+pub struct GpuInfo {
+    pub ordinal: usize,
+    pub name: String,
+    /// 90 for `sm_90`.
+    pub architecture: u32,
+    pub memory_bytes: usize,
+}
+
+/// The newest CUDA version that the driver supports.
+pub fn driver_version() -> Result<(i32, i32)> {
+    // SAFETY: this only tries to load the driver. cudarc would panic in any other call if it is absent.
+    static PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
+    if !*PRESENT {
+        return Err(Error::NoDriver);
+    }
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+    Ok((version / 1000, version % 1000 / 10))
+}
+
+/// The visible GPUs. No context is created.
+pub fn gpus() -> Result<Vec<GpuInfo>> {
+    use sys::CUdevice_attribute::{
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+    };
+    driver_version()?;
+    match result::init() {
+        Err(error) if error.0 == sys::CUresult::CUDA_ERROR_NO_DEVICE => return Ok(Vec::new()),
+        other => other?,
+    }
+    let describe = |ordinal: i32| {
+        let device = result::device::get(ordinal)?;
+        // SAFETY: `device` has just come from the driver.
+        let (major, minor, memory_bytes) = unsafe {
+            let attribute = |attribute| result::device::get_attribute(device, attribute);
+            (attribute(MAJOR)?, attribute(MINOR)?, result::device::total_mem(device)?)
+        };
+        let name = result::device::get_name(device)?;
+        Ok(GpuInfo { ordinal: ordinal as usize, name, architecture: (major * 10 + minor) as u32, memory_bytes })
+    };
+    (0..result::device::get_count()?).map(describe).collect()
+}
+
+pub struct Cuda {
+    context: Arc<CudaContext>,
+    architecture: u32,
+}
+
+impl Cuda {
+    pub fn open(gpu: &GpuInfo) -> Result<Self> {
+        Ok(Self { context: CudaContext::new(gpu.ordinal)?, architecture: gpu.architecture })
+    }
+}
+
+impl Backend for Cuda {
+    fn allocate(&self, bytes: usize) -> Result<Ptr> {
+        self.context.bind_to_thread()?;
+        // SAFETY: the memory is uninitialised, and only kernels and copies will see it.
+        Ok(Ptr(unsafe { result::malloc_sync(bytes) }?))
+    }
+
+    unsafe fn free(&self, memory: Ptr, _: usize) {
+        // SAFETY: the caller's promise. A failure means a dead context, whose memory is gone anyway.
+        _ = self.context.bind_to_thread().and_then(|()| unsafe { result::free_sync(memory.0) });
+    }
+
+    fn compile(&self, code: &str) -> Result<Box<dyn Module>> {
+        let cubin = nvrtc::compile(code, self.architecture)?;
+        self.context.bind_to_thread()?;
+        // SAFETY: the image is a whole CUBIN from NVRTC.
+        let handle = unsafe { result::module::load_data(cubin.as_ptr().cast()) }?;
+        Ok(Box::new(CudaModule { context: self.context.clone(), handle: handle as usize }))
+    }
+
+    fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>> {
+        let stream = self.context.new_stream()?;
+        let fences = [self.context.new_event(None)?, self.context.new_event(None)?];
+        // SAFETY: lanes write this memory before they read it. No flags: write-combined memory is slow to read.
+        let pinned = unsafe { result::malloc_host(pinned_bytes, 0) }? as usize;
+        Ok(Box::new(Queue { stream, fences, pinned }))
+    }
+}
+
+struct CudaModule {
+    context: Arc<CudaContext>,
+    handle: usize,
+}
+
+impl Module for CudaModule {
+    fn function(&self, name: &str) -> Result<Function> {
+        let name = CString::new(name).map_err(|error| Error::Compile(error.to_string()))?;
+        // SAFETY: the module is loaded until `self` is dropped.
+        Ok(Function(unsafe { result::module::get_function(self.handle as sys::CUmodule, name) }? as usize))
+    }
+}
+
+impl Drop for CudaModule {
+    fn drop(&mut self) {
+        // SAFETY: a lane keeps the modules that it launched until it has waited for them.
+        let unload = |()| unsafe { result::module::unload(self.handle as sys::CUmodule) };
+        _ = self.context.bind_to_thread().and_then(unload);
+    }
+}
+
+struct Queue {
+    stream: Arc<CudaStream>,
+    fences: [CudaEvent; 2],
+    pinned: usize,
+}
+
+impl Stream for Queue {
+    fn attach(&self) -> Result<()> {
+        Ok(self.stream.context().bind_to_thread()?)
+    }
+
+    fn pinned(&self) -> *mut u8 {
+        self.pinned as *mut u8
+    }
+
+    unsafe fn upload(&self, to: Ptr, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { result::memcpy_htod_async(to.0, from, self.stream.cu_stream()) }?)
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: Ptr) -> Result<()> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { result::memcpy_dtoh_async(to, from.0, self.stream.cu_stream()) }?)
+    }
+
+    unsafe fn launch(&self, function: Function, blocks: u32, args: *const c_void) -> Result<()> {
+        let (function, stream) = (function.0 as sys::CUfunction, self.stream.cu_stream());
+        // SAFETY: the caller's promise. The driver copies the argument before it returns.
+        Ok(unsafe { result::launch_kernel(function, (blocks, 1, 1), (THREADS, 1, 1), 0, stream, &mut [args as _]) }?)
+    }
+
+    fn set_fence(&self, fence: usize) -> Result<()> {
+        Ok(self.fences[fence].record(&self.stream)?)
+    }
+
+    fn wait_for_fence(&self, fence: usize) -> Result<()> {
+        Ok(self.fences[fence].synchronize()?)
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(self.stream.synchronize()?)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        _ = self.wait();
+        // SAFETY: the memory came from `malloc_host`, and every copy has ended.
+        _ = unsafe { result::free_host(self.pinned as *mut c_void) };
+    }
+}

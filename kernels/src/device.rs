@@ -1,0 +1,98 @@
+//! A GPU with its kernels loaded.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::abi::Ptr;
+use crate::backend::{Backend, Function, Module};
+use crate::cuda::{Cuda, GpuInfo};
+use crate::launch::FixedKernels;
+use crate::{Result, source};
+
+/// Query shapes kept compiled. One more empties the cache.
+const MAX_QUERY_KERNELS: usize = 1024;
+
+pub struct Device {
+    pub(crate) fixed: FixedKernels,
+    queries: Mutex<HashMap<String, Arc<OnceLock<Result<Arc<QueryKernel>>>>>>,
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+/// A kernel generated for one query shape.
+pub struct QueryKernel {
+    pub(crate) function: Function,
+    _module: Box<dyn Module>,
+}
+
+impl Device {
+    /// Creates a context and compiles the fixed kernels.
+    pub fn open(gpu: &GpuInfo) -> Result<Arc<Self>> {
+        Self::on(Arc::new(Cuda::open(gpu)?))
+    }
+
+    pub(crate) fn on(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
+        let fixed = FixedKernels::find(backend.compile(&source::fixed())?)?;
+        Ok(Arc::new(Self { fixed, queries: Mutex::default(), backend }))
+    }
+
+    /// Compiles generated code, once however many threads ask at the same time.
+    pub fn query_kernel(&self, generated: &str) -> Result<Arc<QueryKernel>> {
+        let entry = {
+            let mut queries = self.queries.lock();
+            if queries.len() == MAX_QUERY_KERNELS && !queries.contains_key(generated) {
+                queries.clear();
+            }
+            queries.entry(generated.to_owned()).or_default().clone()
+        };
+        let compile = || {
+            let module = self.backend.compile(&source::query(generated))?;
+            Ok(Arc::new(QueryKernel { function: module.function("query")?, _module: module }))
+        };
+        entry.get_or_init(compile).clone()
+    }
+
+    /// Memory outside any lane's pool.
+    pub fn allocate(&self, bytes: usize) -> Result<DeviceBuffer> {
+        let address = self.backend.allocate(whole_words(bytes))?;
+        Ok(DeviceBuffer { address, bytes, backend: self.backend.clone() })
+    }
+}
+
+/// Kernels load aligned words, so an allocation ends on one.
+fn whole_words(bytes: usize) -> usize {
+    bytes.max(1).next_multiple_of(4)
+}
+
+/// GPU memory in the device's primary CUDA context. Dropping it frees it.
+pub struct DeviceBuffer {
+    address: Ptr,
+    bytes: usize,
+    backend: Arc<dyn Backend>,
+}
+
+impl DeviceBuffer {
+    /// The `CUdeviceptr`.
+    pub fn address(&self) -> u64 {
+        self.address.0
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl std::fmt::Debug for DeviceBuffer {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} bytes at {:#x}", self.bytes, self.address.0)
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        // SAFETY: this is the allocation's only owner, and a lane waits before it lets go of a buffer.
+        unsafe { self.backend.free(self.address, whole_words(self.bytes)) }
+    }
+}

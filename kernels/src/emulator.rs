@@ -1,0 +1,154 @@
+//! A backend that compiles the kernels' source with the host's C++ compiler, and runs it as fibers.
+
+use std::alloc::{Layout, alloc, dealloc};
+use std::ffi::c_void;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use libloading::Library;
+
+use crate::abi::Ptr;
+use crate::backend::{Backend, Function, Module, Stream};
+use crate::{Device, Error, Result, nvrtc, source};
+
+/// The order in which a block's threads run between barriers.
+#[derive(Debug, Clone, Copy)]
+pub enum Schedule {
+    Forward,
+    Backward,
+    /// Forward, backward and a newly seeded order, in turn from launch to launch.
+    Mixed,
+}
+
+/// Everything that it compiles must also compile with NVRTC for each of `architectures`.
+pub fn device(schedule: Schedule, architectures: &'static [u32]) -> Result<Arc<Device>> {
+    Device::on(Arc::new(Emulator { schedule, architectures, launches: Arc::default() }))
+}
+
+struct Emulator {
+    schedule: Schedule,
+    architectures: &'static [u32],
+    launches: Arc<AtomicU64>,
+}
+
+/// New memory holds this, so that reading what nothing wrote gives a wrong answer.
+const POISON: u8 = 0xa5;
+
+fn layout(bytes: usize) -> Layout {
+    Layout::from_size_align(bytes.max(1), 16).expect("sizes are bounded by a lane's pool")
+}
+
+impl Backend for Emulator {
+    fn allocate(&self, bytes: usize) -> Result<Ptr> {
+        // SAFETY: the layout is not empty, and the write stays within it.
+        unsafe {
+            let memory = alloc(layout(bytes));
+            assert!(!memory.is_null(), "out of memory");
+            memory.write_bytes(POISON, bytes);
+            Ok(Ptr(memory as u64))
+        }
+    }
+
+    unsafe fn free(&self, memory: Ptr, bytes: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { dealloc(memory.0 as *mut u8, layout(bytes)) }
+    }
+
+    fn compile(&self, code: &str) -> Result<Box<dyn Module>> {
+        for &architecture in self.architectures {
+            nvrtc::compile(code, architecture)?;
+        }
+        let failed = |error: std::io::Error| Error::Compile(format!("c++: {error}"));
+        let folder = tempfile::tempdir().map_err(failed)?;
+        let (input, output) = (folder.path().join("kernels.cpp"), folder.path().join("kernels.so"));
+        std::fs::write(&input, source::constants() + include_str!("../emulator/shim.h") + code).map_err(failed)?;
+        // A fortified `longjmp` refuses to change stacks. A misaligned access, fatal on a GPU, traps.
+        let flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -ffp-contract=off \
+                     -U_FORTIFY_SOURCE -fsanitize=alignment,bounds,shift-exponent -fsanitize-undefined-trap-on-error";
+        let done = Command::new("c++").args(flags.split_whitespace()).arg(&input).arg("-o").arg(&output).output();
+        let done = done.map_err(failed)?;
+        if !done.status.success() {
+            return Err(Error::Compile(String::from_utf8_lossy(&done.stderr).into_owned()));
+        }
+        // SAFETY: the library was just built from our source, which has no initialisers.
+        Ok(Box::new(unsafe { Library::new(&output) }.map_err(|error| Error::Compile(error.to_string()))?))
+    }
+
+    fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>> {
+        let pinned = self.allocate(pinned_bytes)?;
+        Ok(Box::new(Immediate { pinned, pinned_bytes, schedule: self.schedule, launches: self.launches.clone() }))
+    }
+}
+
+type Entry = unsafe extern "C" fn(args: *const c_void, blocks: u32, schedule: u64) -> bool;
+
+impl Module for Library {
+    fn function(&self, name: &str) -> Result<Function> {
+        // SAFETY: the shim's KERNEL macro gives every kernel this signature.
+        let entry = unsafe { self.get::<Entry>(name) }.map_err(|error| Error::Compile(error.to_string()))?;
+        Ok(Function(*entry as usize))
+    }
+}
+
+/// A stream that does each piece of work as it is queued.
+struct Immediate {
+    pinned: Ptr,
+    pinned_bytes: usize,
+    schedule: Schedule,
+    launches: Arc<AtomicU64>,
+}
+
+impl Stream for Immediate {
+    fn attach(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn pinned(&self) -> *mut u8 {
+        self.pinned.0 as *mut u8
+    }
+
+    unsafe fn upload(&self, to: Ptr, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { from.as_ptr().copy_to(to.0 as *mut u8, from.len()) };
+        Ok(())
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: Ptr) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { to.as_mut_ptr().copy_from(from.0 as *const u8, to.len()) };
+        Ok(())
+    }
+
+    unsafe fn launch(&self, function: Function, blocks: u32, args: *const c_void) -> Result<()> {
+        let launch = self.launches.fetch_add(1, Ordering::Relaxed);
+        let schedule = match self.schedule {
+            Schedule::Forward => 0,
+            Schedule::Backward => 1,
+            Schedule::Mixed if launch % 3 < 2 => launch % 3,
+            Schedule::Mixed => launch,
+        };
+        // SAFETY: `function` came from `Module::function`, and the arguments are the caller's promise.
+        let together = unsafe { std::mem::transmute::<usize, Entry>(function.0)(args, blocks, schedule) };
+        together.then_some(()).ok_or_else(|| Error::Cuda("a block's threads did not all reach a barrier".to_owned()))
+    }
+
+    fn set_fence(&self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn wait_for_fence(&self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Immediate {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout, and no work is ever pending.
+        unsafe { dealloc(self.pinned.0 as *mut u8, layout(self.pinned_bytes)) }
+    }
+}

@@ -1,0 +1,32 @@
+//! What can go wrong on a device.
+
+use crate::abi::Fault;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("the NVIDIA driver (libcuda.so.1) was not found; install version 580 or later")]
+    NoDriver,
+    #[error(
+        "NVRTC (libnvrtc.so.13) was not found; install CUDA 13, or run `pip install nvidia-cuda-nvrtc` and set \
+         PAGESCAN_CUDA_LIBS to the folder that holds the library"
+    )]
+    NoNvrtc,
+    #[error("CUDA failed: {0}")]
+    Cuda(String),
+    #[error("a kernel did not compile: {0}")]
+    Compile(String),
+    /// The batch does not fit its lane. The device is fine, and a smaller batch may do.
+    #[error("the work does not fit the GPU memory pool")]
+    PoolFull,
+    /// A kernel refused the task with this tag. The device is fine.
+    #[error("{fault}")]
+    Refused { tag: u32, fault: Fault },
+}
+
+impl From<cudarc::driver::DriverError> for Error {
+    fn from(error: cudarc::driver::DriverError) -> Self {
+        Error::Cuda(format!("{:?}", error.0))
+    }
+}

@@ -1,0 +1,227 @@
+//! One stream with its own device memory and pinned staging memory. Lanes overlap with each other, so
+//! the code that drives one can be plain and blocking.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::abi::{Fault, Ptr};
+use crate::backend::{Function, Stream};
+use crate::device::{Device, DeviceBuffer, QueryKernel};
+use crate::{Error, Result};
+
+const ALIGNMENT: usize = 16;
+
+#[derive(Debug, Clone, Copy)]
+pub struct LaneMemory {
+    pub device_bytes: usize,
+    /// The largest single copy. Twice this is pinned: the host fills one half while the other is copied.
+    pub piece_bytes: usize,
+    /// Makes every allocation one of its own, so that a memory checker sees its ends. Slow.
+    pub separate_allocations: bool,
+}
+
+/// Downloaded bytes, aligned for any Arrow type.
+#[derive(Debug)]
+pub struct HostBytes {
+    words: Vec<u128>,
+    bytes: usize,
+}
+
+impl HostBytes {
+    pub fn typed<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(&bytemuck::cast_slice::<u128, u8>(&self.words)[..self.bytes])
+    }
+
+    /// The storage, and how many of its bytes count.
+    pub fn into_parts(self) -> (Vec<u128>, usize) {
+        (self.words, self.bytes)
+    }
+}
+
+pub struct Lane {
+    // First, so that it is dropped, and has waited, before the memory and kernels that it uses.
+    stream: Box<dyn Stream>,
+    memory: LaneMemory,
+    pool: Option<DeviceBuffer>,
+    used: usize,
+    separate: Vec<DeviceBuffer>,
+    results: Vec<DeviceBuffer>,
+    half: usize,
+    staged: usize,
+    pub(crate) status: Ptr,
+    pub(crate) launched: Vec<Arc<QueryKernel>>,
+    pub(crate) device: Arc<Device>,
+}
+
+impl Lane {
+    pub fn new(device: Arc<Device>, mut memory: LaneMemory) -> Result<Self> {
+        memory.piece_bytes = memory.piece_bytes.next_multiple_of(ALIGNMENT);
+        let pool = if memory.separate_allocations { None } else { Some(device.allocate(memory.device_bytes)?) };
+        let stream = device.backend.stream(2 * memory.piece_bytes)?;
+        let (separate, results, launched) = (Vec::new(), Vec::new(), Vec::new());
+        Ok(Self {
+            stream,
+            memory,
+            pool,
+            used: 0,
+            separate,
+            results,
+            half: 0,
+            staged: 0,
+            status: Ptr::NULL,
+            launched,
+            device,
+        })
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    pub fn piece_bytes(&self) -> usize {
+        self.memory.piece_bytes
+    }
+
+    /// Starts a batch on the calling thread. All memory of the last batch is released.
+    pub fn begin(&mut self) -> Result<()> {
+        self.stream.attach()?;
+        self.stream.wait()?;
+        (self.used, self.staged) = (0, 0);
+        self.separate.clear();
+        self.results.clear();
+        self.launched.clear();
+        self.status = self.upload(&[0_u64])?;
+        Ok(())
+    }
+
+    /// Uninitialised memory that lasts until the next batch.
+    pub fn allocate(&mut self, bytes: usize) -> Result<Ptr> {
+        let start = self.used;
+        if bytes > self.memory.device_bytes.saturating_sub(start + ALIGNMENT) {
+            return Err(Error::PoolFull);
+        }
+        self.used += bytes.next_multiple_of(ALIGNMENT);
+        if let Some(pool) = &self.pool {
+            return Ok(Ptr(pool.address()).plus(start));
+        }
+        let buffer = self.device.allocate(bytes)?;
+        let address = Ptr(buffer.address());
+        self.separate.push(buffer);
+        Ok(address)
+    }
+
+    /// Uninitialised memory outside the pool, which [`Self::take_results`] hands over.
+    pub fn allocate_result(&mut self, bytes: usize) -> Result<Ptr> {
+        let buffer = self.device.allocate(bytes)?;
+        let address = Ptr(buffer.address());
+        self.results.push(buffer);
+        Ok(address)
+    }
+
+    /// Waits for the batch, and gives up its results' memory.
+    pub fn take_results(&mut self) -> Result<Vec<DeviceBuffer>> {
+        // SAFETY: nothing is read but the status.
+        unsafe { self.download(&[]) }?;
+        Ok(std::mem::take(&mut self.results))
+    }
+
+    fn pinned(&self, half: usize, start: usize, bytes: usize) -> *mut [u8] {
+        assert!(start + bytes <= self.memory.piece_bytes);
+        let first = self.stream.pinned().wrapping_add(half * self.memory.piece_bytes + start);
+        std::ptr::slice_from_raw_parts_mut(first, bytes)
+    }
+
+    /// Pinned memory that no queued copy uses.
+    fn stage(&mut self, bytes: usize) -> Result<*mut [u8]> {
+        if self.staged + bytes > self.memory.piece_bytes {
+            self.stream.set_fence(self.half)?;
+            self.half ^= 1;
+            self.stream.wait_for_fence(self.half)?;
+            self.staged = 0;
+        }
+        let room = self.pinned(self.half, self.staged, bytes);
+        self.staged += bytes.next_multiple_of(ALIGNMENT);
+        Ok(room)
+    }
+
+    /// Uploads what `fill` writes. It is called with consecutive pieces, and the offset of each.
+    pub fn upload_with<E: From<Error>>(
+        &mut self,
+        bytes: usize,
+        mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
+    ) -> Result<Ptr, E> {
+        let target = self.allocate(bytes)?;
+        for offset in (0..bytes).step_by(self.memory.piece_bytes) {
+            // SAFETY: `stage` hands out each part of the pinned memory once, until its copy has ended.
+            let piece = unsafe { &mut *self.stage(self.memory.piece_bytes.min(bytes - offset))? };
+            fill(offset, piece)?;
+            // SAFETY: as above, and the piece lies within `target`.
+            unsafe { self.stream.upload(target.plus(offset), piece) }?;
+        }
+        Ok(target)
+    }
+
+    pub fn upload<T: Pod>(&mut self, values: &[T]) -> Result<Ptr> {
+        let bytes: &[u8] = bytemuck::cast_slice(values);
+        self.upload_with(bytes.len(), |offset, piece| {
+            piece.copy_from_slice(&bytes[offset..offset + piece.len()]);
+            Ok(())
+        })
+    }
+
+    /// Waits for all queued work and fetches these regions, unless a kernel has reported a fault.
+    ///
+    /// # Safety
+    /// Each region lies within an allocation on this device.
+    pub unsafe fn download(&mut self, regions: &[(Ptr, usize)]) -> Result<Vec<HostBytes>> {
+        let regions = [&[(self.status, size_of::<u64>())], regions].concat();
+        let empty = |&(_, bytes): &(Ptr, usize)| HostBytes { words: vec![0; bytes.div_ceil(16)], bytes };
+        let mut fetched: Vec<HostBytes> = regions.iter().map(empty).collect();
+
+        // The stream copies in order, so these copies cannot overtake uploads from the same pinned memory.
+        let mut arriving: Vec<(usize, usize, *mut [u8])> = Vec::new();
+        let mut land = |stream: &dyn Stream, arriving: &mut Vec<(usize, usize, *mut [u8])>| -> Result<()> {
+            stream.wait()?;
+            for (region, offset, piece) in arriving.drain(..) {
+                let target: &mut [u8] = bytemuck::cast_slice_mut(&mut fetched[region].words);
+                // SAFETY: the copy into this piece has ended.
+                target[offset..offset + piece.len()].copy_from_slice(unsafe { &*piece });
+            }
+            Ok(())
+        };
+        let (piece_bytes, mut filled) = (self.memory.piece_bytes, 0);
+        for (region, &(source, bytes)) in regions.iter().enumerate() {
+            for offset in (0..bytes).step_by(piece_bytes) {
+                let length = piece_bytes.min(bytes - offset);
+                if filled + length > piece_bytes {
+                    land(&*self.stream, &mut arriving)?;
+                    filled = 0;
+                }
+                let piece = self.pinned(0, filled, length);
+                // SAFETY: the piece is read only by `land`, and the source is the caller's promise.
+                unsafe { self.stream.download(&mut *piece, source.plus(offset)) }?;
+                arriving.push((region, offset, piece));
+                filled += length.next_multiple_of(ALIGNMENT);
+            }
+        }
+        land(&*self.stream, &mut arriving)?;
+        self.staged = 0;
+
+        let status = fetched.remove(0).typed::<u64>()[0];
+        match Fault::from_code(status as u32) {
+            Some(fault) => Err(Error::Refused { tag: (status >> 32) as u32, fault }),
+            None => Ok(fetched),
+        }
+    }
+
+    /// # Safety
+    /// `Args` is the kernel's argument struct, and its pointers are valid for `blocks` blocks.
+    pub(crate) unsafe fn launch<Args: Pod>(&self, function: Function, blocks: usize, args: Args) -> Result<()> {
+        if blocks == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.stream.launch(function, blocks as u32, std::ptr::from_ref(&args).cast()) }
+    }
+}

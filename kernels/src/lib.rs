@@ -1,0 +1,23 @@
+//! pagescan's CUDA kernels and their launchers. Internal: it may change in any release.
+//!
+//! A [`Device`] holds compiled kernels, and each [`Lane`] of it runs one batch of work at a time.
+
+pub mod abi;
+mod backend;
+mod cuda;
+mod device;
+#[cfg(feature = "emulator")]
+pub mod emulator;
+mod error;
+mod lane;
+mod launch;
+pub mod nvrtc;
+pub mod source;
+#[cfg(feature = "emulator")]
+pub mod testing;
+
+pub use cuda::{GpuInfo, driver_version, gpus};
+pub use device::{Device, DeviceBuffer, QueryKernel};
+pub use error::{Error, Result};
+pub use lane::{HostBytes, Lane, LaneMemory};
+pub use launch::PageEncoding;

@@ -1,0 +1,65 @@
+//! Compiles kernels at run time. It needs no GPU and no driver.
+
+use std::ffi::{CStr, CString};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use cudarc::nvrtc::{result, sys};
+use libloading::Library;
+
+use crate::{Error, Result, source};
+
+/// Libraries loaded by path from `PAGESCAN_CUDA_LIBS`. Later requests by name then find them.
+static PRELOADED: LazyLock<Vec<Library>> = LazyLock::new(|| {
+    let folders = std::env::var_os("PAGESCAN_CUDA_LIBS").unwrap_or_default();
+    let entries = std::env::split_paths(&folders).flat_map(std::fs::read_dir).flatten().flatten();
+    let wanted = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("libnvrtc.so.") || name.starts_with("libnvrtc-builtins.so.")
+    };
+    // SAFETY: the user named these folders as holding NVIDIA's libraries, whose initialisers are sound.
+    let load = |path: PathBuf| unsafe { Library::new(path) }.ok();
+    entries.map(|entry| entry.path()).filter(wanted).filter_map(load).collect()
+});
+
+/// NVRTC's major and minor version.
+pub fn version() -> Result<(i32, i32)> {
+    static VERSION: LazyLock<Option<(i32, i32)>> = LazyLock::new(|| {
+        LazyLock::force(&PRELOADED);
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the library is called only once it is known to be there, with pointers to live integers.
+        let found = unsafe { sys::is_culib_present() && sys::nvrtcVersion(&mut major, &mut minor).result().is_ok() };
+        found.then_some((major, minor))
+    });
+    VERSION.ok_or(Error::NoNvrtc)
+}
+
+/// Compiles to machine code for `sm_<architecture>`. PTX would fail on a driver older than NVRTC.
+pub fn compile(code: &str, architecture: u32) -> Result<Vec<u8>> {
+    version()?;
+    let failed = |error: result::NvrtcError| Error::Compile(format!("{:?}", error.0));
+    let code = CString::new(source::constants() + code).map_err(|error| Error::Compile(error.to_string()))?;
+    let target = format!("--gpu-architecture=sm_{architecture}");
+    // Fused multiply-add would round differently from the CPU.
+    let options = [target.as_str(), "--std=c++17", "--device-int128", "--fmad=false", "--generate-line-info"];
+    let program = result::create_program(&code, Some(c"pagescan.cu")).map_err(failed)?;
+    // SAFETY: `program` is live until the last line, and `cubin` has the size that NVRTC asked for.
+    unsafe {
+        let compiled = match result::compile_program(program, &options) {
+            Ok(()) => {
+                let mut size = 0;
+                sys::nvrtcGetCUBINSize(program, &mut size).result().map_err(failed).and_then(|()| {
+                    let mut cubin = vec![0_u8; size];
+                    sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map_err(failed)?;
+                    Ok(cubin)
+                })
+            }
+            Err(error) => Err(match result::get_program_log(program) {
+                Ok(log) => Error::Compile(format!("{:?} {}", error.0, CStr::from_ptr(log.as_ptr()).to_string_lossy())),
+                Err(_) => failed(error),
+            }),
+        };
+        result::destroy_program(program).map_err(failed)?;
+        compiled
+    }
+}

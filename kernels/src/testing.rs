@@ -1,0 +1,43 @@
+//! The devices that tests run kernels on.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::emulator::{self, Schedule};
+use crate::{Device, gpus};
+
+/// The emulator. Whatever it runs must also compile for these GPUs.
+pub fn emulated() -> Arc<Device> {
+    static DEVICE: LazyLock<Arc<Device>> =
+        LazyLock::new(|| emulator::device(Schedule::Mixed, &[80, 90]).unwrap_or_else(|error| panic!("{error}")));
+    DEVICE.clone()
+}
+
+/// The first GPU.
+pub fn gpu() -> Arc<Device> {
+    static DEVICE: LazyLock<Arc<Device>> = LazyLock::new(|| {
+        let opened = gpus().and_then(|all| Device::open(all.first().expect("no GPU is visible")));
+        opened.unwrap_or_else(|error| panic!("{error}"))
+    });
+    DEVICE.clone()
+}
+
+/// Makes two tests of each function that takes a device. The one on a GPU shows as ignored unless asked for.
+#[macro_export]
+macro_rules! on_each_device {
+    ($($test:ident),* $(,)?) => {
+        mod emulated {
+            $(#[test]
+            fn $test() {
+                super::$test($crate::testing::emulated())
+            })*
+        }
+
+        mod gpu {
+            $(#[test]
+            #[ignore = "needs a GPU"]
+            fn $test() {
+                super::$test($crate::testing::gpu())
+            })*
+        }
+    };
+}

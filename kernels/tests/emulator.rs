@@ -1,0 +1,42 @@
+//! The emulator must expose the faults that the other tests rely on it to find.
+
+use pagescan_kernels::emulator::{self, Schedule};
+use pagescan_kernels::{Lane, LaneMemory, Result};
+
+const MIRROR: &str = "KERNEL(query, QueryArgs) {
+    SHARED u32 cells[THREADS];
+    cells[threadIdx.x] = threadIdx.x + 1;
+    BARRIER
+    ((u32*)args.output)[threadIdx.x] = cells[THREADS - 1 - threadIdx.x];
+}";
+
+fn runner(schedule: Schedule) -> impl FnMut(&str) -> Result<Vec<u32>> {
+    let device = emulator::device(schedule, &[]).unwrap();
+    let memory = LaneMemory { device_bytes: 1 << 20, piece_bytes: 4096, separate_allocations: false };
+    let mut lane = Lane::new(device.clone(), memory).unwrap();
+    move |barrier| {
+        let kernel = device.query_kernel(&MIRROR.replace("BARRIER", barrier))?;
+        lane.begin()?;
+        let output = lane.allocate(1024)?;
+        // SAFETY: one block writes a word for each thread.
+        unsafe {
+            lane.run_query(&kernel, 1, &[], 0, output)?;
+            Ok(lane.download(&[(output, 1024)])?[0].typed().to_vec())
+        }
+    }
+}
+
+#[test]
+fn a_missing_or_divergent_barrier_fails() {
+    let mirrored: Vec<u32> = (1..=256).rev().collect();
+    let mut wrong = Vec::new();
+    for schedule in [Schedule::Forward, Schedule::Backward] {
+        let mut run = runner(schedule);
+        assert_eq!(run("__syncthreads();").unwrap(), mirrored);
+        wrong.push(run("").unwrap());
+        let divergent = run("if (threadIdx.x < 64) __syncthreads();").unwrap_err();
+        assert!(divergent.to_string().contains("barrier"), "{divergent}");
+    }
+    assert!(!wrong.contains(&mirrored));
+    assert_ne!(wrong[0], wrong[1]);
+}

@@ -1,0 +1,212 @@
+//! One error type, which says what kind of thing failed and where, and survives a trip over gRPC.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tonic::{Code, Status};
+
+use crate::ids::{PageId, RowGroupId};
+
+/// The result of anything that pagescan does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What failed, in the terms that decide whether another attempt can help.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file or folder does not exist.
+    NotFound,
+    /// The request is wrong: an unknown column, an id out of range, bad SQL.
+    InvalidRequest,
+    /// A file is not Parquet, or breaks the format.
+    Damaged,
+    /// The request is valid, and pagescan cannot serve it.
+    Unsupported,
+    /// A file changed while it was being read.
+    FileChanged,
+    /// The operating system refused a read.
+    Io,
+    /// A GPU is missing or failed.
+    Device,
+    /// A worker could not be reached, or its stream broke.
+    WorkerLost,
+    /// A fault in pagescan.
+    Internal,
+}
+
+/// A failure, with the file, column, row group and page where they apply.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    file: Option<String>,
+    column: Option<String>,
+    row_group: Option<RowGroupId>,
+    page: Option<PagePlace>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum PagePlace {
+    Dictionary,
+    Data(PageId),
+}
+
+impl Error {
+    /// What failed.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+}
+
+#[doc(hidden)]
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self(Box::new(Details { kind, message, file: None, column: None, row_group: None, page: None }))
+    }
+
+    pub fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    pub fn damaged(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Damaged, message)
+    }
+
+    pub fn unsupported(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    pub fn internal(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    // The innermost caller knows the place best, so none of these overwrites.
+
+    pub fn in_file(mut self, path: &str) -> Self {
+        self.0.file.get_or_insert_with(|| path.to_owned());
+        self
+    }
+
+    pub fn in_column(mut self, name: impl fmt::Display) -> Self {
+        self.0.column.get_or_insert_with(|| name.to_string());
+        self
+    }
+
+    pub fn in_row_group(mut self, row_group: RowGroupId) -> Self {
+        self.0.row_group.get_or_insert(row_group);
+        self
+    }
+
+    /// `None` is the dictionary page, which has no id.
+    pub fn in_page(mut self, page: Option<PageId>) -> Self {
+        self.0.page.get_or_insert(page.map_or(PagePlace::Dictionary, PagePlace::Data));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let details = &self.0;
+        let place = [
+            details.file.clone(),
+            details.column.as_ref().map(|name| format!("column {name}")),
+            details.row_group.map(|id| format!("row group {id}")),
+            details.page.map(|page| match page {
+                PagePlace::Dictionary => "dictionary page".to_owned(),
+                PagePlace::Data(id) => format!("page {id}"),
+            }),
+        ];
+        let place: Vec<String> = place.into_iter().flatten().collect();
+        if !place.is_empty() {
+            write!(out, "{}: ", place.join(", "))?;
+        }
+        out.write_str(&details.message)?;
+        match details.kind {
+            ErrorKind::Damaged => out.write_str(". Restore or rewrite the file"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::NotFound => Self::new(ErrorKind::NotFound, "no such file or folder"),
+            _ => Self::new(ErrorKind::Io, error),
+        }
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        use arrow::error::ArrowError::{ArithmeticOverflow, CastError};
+        match error {
+            ArithmeticOverflow(_) | CastError(_) => Self::invalid(error),
+            _ => Self::internal(error),
+        }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::internal(error)
+    }
+}
+
+/// A status travels in headers, which clients cap at 8 KiB. It holds the message twice, escaped.
+const STATUS_MESSAGE_BYTES: usize = 1500;
+
+impl From<Error> for Status {
+    fn from(mut error: Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::NotFound => Code::NotFound,
+            ErrorKind::InvalidRequest => Code::InvalidArgument,
+            ErrorKind::Damaged => Code::DataLoss,
+            ErrorKind::Unsupported => Code::Unimplemented,
+            ErrorKind::FileChanged => Code::Aborted,
+            ErrorKind::WorkerLost => Code::Unavailable,
+            ErrorKind::Io | ErrorKind::Device | ErrorKind::Internal => Code::Internal,
+        };
+        let message = &mut error.0.message;
+        if message.len() > STATUS_MESSAGE_BYTES {
+            message.truncate(message.floor_char_boundary(STATUS_MESSAGE_BYTES));
+            message.push_str(" ...");
+        }
+        let details = postcard::to_stdvec(&error).unwrap_or_default();
+        Status::with_details(code, error.to_string(), details.into())
+    }
+}
+
+/// A status that pagescan did not make comes from the transport.
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        postcard::from_bytes(status.details()).unwrap_or_else(|_| Self::new(ErrorKind::WorkerLost, status.message()))
+    }
+}
+
+/// The valid choices for a message, cut short where there are very many.
+pub fn choices(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    const SHOWN: usize = 40;
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(SHOWN).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 if shown.is_empty() => "none".to_owned(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// The valid ids among `count`, for a message.
+pub fn id_choices(count: usize) -> String {
+    match count {
+        0 => "there are none".to_owned(),
+        1 => "the only one is 0".to_owned(),
+        _ => format!("choose from 0 to {}", count - 1),
+    }
+}

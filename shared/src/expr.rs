@@ -1,0 +1,120 @@
+//! The expressions that a scan evaluates itself. They mean what they mean in DataFusion.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+use serde::{Deserialize, Serialize};
+
+use crate::value::Value;
+
+/// Every operand has a [`crate::types::Class`], and the two sides of a comparison have one type.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Expr {
+    /// A position in the scan's columns.
+    Column(usize),
+    Literal(Option<Value>, DataType),
+    /// A cast for which [`crate::types::Widening::between`] gives anything but `Unit`.
+    Widen(Box<Expr>, DataType),
+    Compare(Comparison, Box<Expr>, Box<Expr>),
+    /// The values are sorted and distinct. A null in the list makes every miss null.
+    In {
+        operand: Box<Expr>,
+        values: Arc<[Value]>,
+        has_null: bool,
+    },
+    IsNull(Box<Expr>),
+    Not(Box<Expr>),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    /// Integers wrap, and a decimal that overflows is an error. The type is the result's.
+    Arithmetic(Operator, Box<Expr>, Box<Expr>, DataType),
+    /// Characters in a string.
+    Length(Box<Expr>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    Eq,
+    NotEq,
+    Lt,
+    LtEq,
+    Gt,
+    GtEq,
+}
+
+impl Comparison {
+    pub fn holds(self, order: Ordering) -> bool {
+        match self {
+            Comparison::Eq => order.is_eq(),
+            Comparison::NotEq => order.is_ne(),
+            Comparison::Lt => order.is_lt(),
+            Comparison::LtEq => order.is_le(),
+            Comparison::Gt => order.is_gt(),
+            Comparison::GtEq => order.is_ge(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+}
+
+impl Expr {
+    pub fn data_type(&self, columns: &Schema) -> DataType {
+        match self {
+            Expr::Column(at) => columns.field(*at).data_type().clone(),
+            Expr::Literal(_, data_type) | Expr::Widen(_, data_type) | Expr::Arithmetic(.., data_type) => {
+                data_type.clone()
+            }
+            Expr::Length(_) => DataType::Int32,
+            Expr::Compare(..) | Expr::In { .. } | Expr::IsNull(_) | Expr::Not(_) | Expr::And(_) | Expr::Or(_) => {
+                DataType::Boolean
+            }
+        }
+    }
+
+    pub fn columns(&self) -> BTreeSet<usize> {
+        let mut found = BTreeSet::new();
+        self.collect_columns(&mut found);
+        found
+    }
+
+    fn collect_columns(&self, found: &mut BTreeSet<usize>) {
+        match self {
+            Expr::Column(at) => _ = found.insert(*at),
+            Expr::Literal(..) => {}
+            Expr::Widen(operand, _)
+            | Expr::In { operand, .. }
+            | Expr::IsNull(operand)
+            | Expr::Not(operand)
+            | Expr::Length(operand) => operand.collect_columns(found),
+            Expr::Compare(_, left, right) | Expr::Arithmetic(_, left, right, _) => {
+                left.collect_columns(found);
+                right.collect_columns(found);
+            }
+            Expr::And(terms) | Expr::Or(terms) => terms.iter().for_each(|term| term.collect_columns(found)),
+        }
+    }
+}
+
+/// An ungrouped aggregate, whose partial state is one value of `state_type`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Aggregate {
+    pub function: Function,
+    pub argument: Expr,
+    pub state_type: DataType,
+}
+
+/// Sums wrap, and all but `Count` are null over no values. `Min` and `Max` take the integer class only.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Function {
+    Count,
+    Sum,
+    Min,
+    Max,
+}

@@ -1,0 +1,138 @@
+//! A parsed footer, with its columns as a table sees them.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use arrow::datatypes::FieldRef;
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::{ColumnDescriptor, TypePtr};
+
+use crate::error::{choices, id_choices};
+use crate::ids::{ByteRange, ChunkId, LeafId, RowGroupId};
+use crate::types::{retyped, table_type};
+use crate::{Error, Result};
+
+/// A top-level column.
+#[derive(Debug)]
+pub struct FileColumn {
+    /// In the layout of [`table_type`].
+    pub field: FieldRef,
+    pub node: TypePtr,
+    leaves: Range<u32>,
+}
+
+impl FileColumn {
+    pub fn leaves(&self) -> impl Iterator<Item = LeafId> + use<> {
+        self.leaves.clone().map(LeafId)
+    }
+
+    /// The only leaf, if the column is not nested.
+    pub fn flat_leaf(&self) -> Option<LeafId> {
+        (!self.field.data_type().is_nested()).then_some(LeafId(self.leaves.start))
+    }
+}
+
+#[derive(Debug)]
+pub struct Footer {
+    pub metadata: ParquetMetaData,
+    pub columns: Vec<FileColumn>,
+    by_name: HashMap<String, usize>,
+}
+
+impl Footer {
+    /// Parses the Thrift structure that precedes a file's last eight bytes.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let unreadable = |error| Error::damaged(format!("the footer cannot be parsed ({error})"));
+        let metadata = ParquetMetaDataReader::decode_metadata(bytes).map_err(unreadable)?;
+        let descriptor = metadata.file_metadata().schema_descr();
+        // The writer's Arrow schema only refines types, so the file can do without a broken one.
+        let schema = parquet_to_arrow_schema(descriptor, metadata.file_metadata().key_value_metadata())
+            .or_else(|_| parquet_to_arrow_schema(descriptor, None))
+            .map_err(|error| Error::unsupported(format!("the schema has no Arrow equivalent ({error})")))?;
+
+        let leaves: Vec<u32> = (0..descriptor.num_columns() as u32).collect();
+        let root = |leaf: u32| descriptor.get_column_root_idx(leaf as usize);
+        let groups = leaves.chunk_by(|&left, &right| root(left) == root(right));
+        let column = |(field, leaves): (&FieldRef, &[u32])| FileColumn {
+            field: retyped(field, table_type(field.data_type())),
+            node: descriptor.get_column_root_ptr(leaves[0] as usize),
+            leaves: leaves[0]..leaves[0] + leaves.len() as u32,
+        };
+        let columns: Vec<FileColumn> = schema.fields().iter().zip(groups).map(column).collect();
+
+        let mut by_name = HashMap::with_capacity(columns.len());
+        for (at, column) in columns.iter().enumerate() {
+            if by_name.insert(column.field.name().clone(), at).is_some() {
+                let message = "two columns have this name, and columns are matched by name";
+                return Err(Error::unsupported(message).in_column(column.field.name()));
+            }
+        }
+        if let Some(at) = metadata.row_groups().iter().position(|group| group.num_rows() < 0) {
+            return Err(Error::damaged("the row count is negative").in_row_group(RowGroupId(at as u32)));
+        }
+        Ok(Self { metadata, columns, by_name })
+    }
+
+    pub fn column(&self, name: &str) -> Option<&FileColumn> {
+        self.by_name.get(name).map(|&at| &self.columns[at])
+    }
+
+    pub fn column_of(&self, leaf: LeafId) -> &FileColumn {
+        &self.columns[self.columns.partition_point(|column| column.leaves.end <= leaf.0)]
+    }
+
+    pub fn leaf(&self, leaf: LeafId) -> &ColumnDescriptor {
+        &self.metadata.file_metadata().schema_descr().columns()[leaf.index()]
+    }
+
+    /// Finds a leaf by its dotted path, or by a prefix that has only one leaf, such as a list's name.
+    pub fn find_leaf(&self, name: &str) -> Result<LeafId> {
+        let leaves = self.metadata.file_metadata().schema_descr().columns();
+        let paths: Vec<String> = leaves.iter().map(|leaf| leaf.path().string()).collect();
+        let prefix = format!("{name}.");
+        let below: Vec<usize> = (0..paths.len()).filter(|&at| paths[at].starts_with(&prefix)).collect();
+        match (paths.iter().position(|path| path == name), below.as_slice()) {
+            (Some(at), _) | (None, &[at]) => Ok(LeafId(at as u32)),
+            (None, []) => Err(Error::invalid(format!("no column {name}; the columns are {}", choices(&paths)))),
+            (None, _) => {
+                let leaves = choices(below.iter().map(|&at| &paths[at]));
+                Err(Error::invalid(format!("pages belong to a leaf, and {name} has several: {leaves}")))
+            }
+        }
+    }
+
+    pub fn row_groups(&self) -> impl Iterator<Item = RowGroupId> + use<> {
+        (0..self.metadata.num_row_groups() as u32).map(RowGroupId)
+    }
+
+    pub fn check_row_group(&self, id: RowGroupId) -> Result<()> {
+        match self.metadata.num_row_groups() {
+            count if id.index() < count => Ok(()),
+            count => Err(Error::invalid(format!("no row group {id}; {}", id_choices(count)))),
+        }
+    }
+
+    /// Some writers leave the file's own row count at 0, so only the row groups' counts are used.
+    pub fn rows(&self, row_group: RowGroupId) -> u64 {
+        self.metadata.row_group(row_group.index()).num_rows() as u64
+    }
+
+    pub fn chunk(&self, id: ChunkId) -> &ColumnChunkMetaData {
+        self.metadata.row_group(id.row_group.index()).column(id.leaf.index())
+    }
+
+    /// Where the footer says a chunk lies. Writers put 0 or junk in the offsets of pages that they left out.
+    pub fn chunk_bytes(&self, id: ChunkId) -> Result<ByteRange> {
+        let chunk = self.chunk(id);
+        let offsets = [chunk.dictionary_page_offset(), Some(chunk.data_page_offset())];
+        let start = offsets.into_iter().flatten().filter(|&offset| offset >= 4).min().unwrap_or(0);
+        ByteRange::from_stored(start, chunk.compressed_size())
+            .ok_or_else(|| self.locate(Error::damaged("the column chunk has a negative size"), id))
+    }
+
+    /// Adds a chunk's column and row group to an error.
+    pub fn locate(&self, error: Error, id: ChunkId) -> Error {
+        error.in_column(self.leaf(id.leaf).path().string()).in_row_group(id.row_group)
+    }
+}

@@ -1,0 +1,63 @@
+//! A worker as others see it, whether it is in this process or across the network.
+
+use std::fmt::Debug;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::ids::ChunkId;
+use crate::page_index::PageBounds;
+use crate::page_map::PageMap;
+use crate::stats::Stats;
+use crate::work::{FileVersion, PageRequest, ScanEvent, ScanRequest};
+
+/// An answer, and what was read to give it.
+pub type Costed<T> = (T, Stats);
+
+pub type ScanStream = BoxStream<'static, Result<ScanEvent>>;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Listing {
+    /// How many leading bytes of each path the location spelt out. Folders after them may be partitions.
+    pub prefix: usize,
+    /// Sorted by path.
+    pub files: Vec<FileVersion>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct IndexRequest {
+    pub file: FileVersion,
+    pub chunk: ChunkId,
+    /// Whether the column index is wanted as well as the offset index.
+    pub bounds: bool,
+}
+
+/// A chunk's page index. `bounds`, if present, has an entry for every page of `map`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ChunkIndex {
+    pub map: PageMap,
+    pub bounds: Option<Vec<PageBounds>>,
+}
+
+#[async_trait]
+pub trait Holder: Debug + Send + Sync {
+    /// The worker's Flight URL, if it has one.
+    fn url(&self) -> Option<&str>;
+
+    /// The files that a path, folder or glob names right now. Empty if there are none.
+    async fn list(&self, location: &str) -> Result<Costed<Listing>>;
+
+    async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>>;
+
+    /// `None` for a chunk without a usable offset index.
+    async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>>;
+
+    /// Dropping the stream stops the work.
+    fn scan(&self, request: ScanRequest) -> ScanStream;
+
+    async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)>;
+}

@@ -1,0 +1,22 @@
+//! What pagescan's coordinator and workers both speak. Internal: it may change in any release.
+
+pub mod cache;
+pub mod error;
+pub mod expr;
+pub mod footer;
+pub mod holder;
+pub mod ids;
+pub mod ipc;
+pub mod page_header;
+pub mod page_index;
+pub mod page_map;
+pub mod protocol;
+pub mod remote;
+pub mod rows;
+pub mod stats;
+mod thrift;
+pub mod types;
+pub mod value;
+pub mod work;
+
+pub use error::{Error, ErrorKind, Result};

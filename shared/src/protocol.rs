@@ -1,0 +1,57 @@
+//! How [`crate::holder::Holder`]'s calls map to Flight. Only the JSON page ticket is public.
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::work::{PageRequest, ScanRequest};
+use crate::{Error, Result};
+
+pub const LIST: &str = "pagescan.list";
+pub const FOOTERS: &str = "pagescan.footers";
+pub const INDEXES: &str = "pagescan.indexes";
+
+/// The largest gRPC message between nodes. One row must fit, and protobuf allows no more.
+pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
+
+/// A client that sends this header gets the query's statistics as JSON, in a last message of app metadata.
+pub const STATS_HEADER: &str = "pagescan-stats";
+
+const SCAN_TAG: &[u8] = b"\0scan1";
+
+pub fn encode(message: &impl Serialize) -> Result<Bytes> {
+    Ok(postcard::to_stdvec(message).map_err(Error::internal)?.into())
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes)
+        .map_err(|error| Error::invalid(format!("unreadable message ({error}); run one version on every node")))
+}
+
+pub enum WorkerTicket {
+    Scan(ScanRequest),
+    Pages(PageRequest),
+}
+
+impl WorkerTicket {
+    pub fn encode(&self) -> Result<Bytes> {
+        Ok(match self {
+            WorkerTicket::Scan(request) => postcard::to_extend(request, SCAN_TAG.to_vec()).map_err(Error::internal)?,
+            WorkerTicket::Pages(request) => serde_json::to_vec(request).map_err(Error::internal)?,
+        }
+        .into())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        match bytes.strip_prefix(SCAN_TAG) {
+            Some(request) => decode(request).map(WorkerTicket::Scan),
+            None => page_ticket(bytes).map(WorkerTicket::Pages),
+        }
+    }
+}
+
+pub fn page_ticket(bytes: &[u8]) -> Result<PageRequest> {
+    const EXAMPLE: &str = r#"{"file": "a.parquet", "column": "x", "row_group": 0, "page_ids": [0, 7]}"#;
+    serde_json::from_slice(bytes)
+        .map_err(|error| Error::invalid(format!("bad ticket ({error}); a ticket looks like {EXAMPLE}")))
+}

@@ -1,0 +1,123 @@
+//! Work units, and what a worker sends back for them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use crate::expr::{Aggregate, Expr};
+use crate::ids::{LeafId, PageId, RowGroupId};
+use crate::rows::RowRanges;
+use crate::stats::Stats;
+use crate::value::Value;
+
+/// One worker's copy of a file, as it was when the worker listed it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub path: Arc<str>,
+    pub size: u64,
+    /// With the path and size, this tells whether two workers hold the same file.
+    pub footer_hash: u64,
+    /// A hash of the inode and its times, which tells whether this copy has changed.
+    pub stamp: u64,
+}
+
+/// What to do with the rows of every unit of a scan.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScanSpec {
+    /// The table's columns that the filter and the output refer to. Each file is searched for them by name.
+    pub columns: SchemaRef,
+    pub filter: Option<Expr>,
+    pub output: Output,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Output {
+    /// These columns of the rows that pass the filter.
+    Rows(Vec<usize>),
+    /// Rows of partial states, which the engine merges.
+    Aggregates(Vec<Aggregate>),
+}
+
+impl ScanSpec {
+    pub fn output_schema(&self) -> SchemaRef {
+        let fields: Vec<Field> = match &self.output {
+            Output::Rows(columns) => columns.iter().map(|&at| self.columns.field(at).clone()).collect(),
+            Output::Aggregates(aggregates) => {
+                let state = |(at, one): (usize, &Aggregate)| Field::new(at.to_string(), one.state_type.clone(), true);
+                aggregates.iter().enumerate().map(state).collect()
+            }
+        };
+        Arc::new(Schema::new(fields))
+    }
+
+    pub fn filter_columns(&self) -> BTreeSet<usize> {
+        self.filter.as_ref().map(Expr::columns).unwrap_or_default()
+    }
+
+    pub fn output_columns(&self) -> BTreeSet<usize> {
+        match &self.output {
+            Output::Rows(columns) => columns.iter().copied().collect(),
+            Output::Aggregates(aggregates) => aggregates.iter().flat_map(|one| one.argument.columns()).collect(),
+        }
+    }
+}
+
+/// Candidate rows of one row group, and the pages that hold them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WorkUnit {
+    pub file: FileVersion,
+    pub row_group: RowGroupId,
+    pub rows: RowRanges,
+    /// The pages that may be read. A leaf that is not listed has "all pages", and the worker locates them.
+    pub pages: Vec<(LeafId, Vec<PageId>)>,
+    /// The values of the scan's columns that come from the file's folders. Other absent columns are null.
+    pub partition: Vec<(usize, Value)>,
+    /// About how many stored bytes that is.
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScanRequest {
+    pub spec: Arc<ScanSpec>,
+    pub units: Vec<WorkUnit>,
+}
+
+#[derive(Debug, Clone)]
+pub enum ScanEvent {
+    /// Of no effect until the next commit.
+    Batch(RecordBatch),
+    Commit(Commit),
+}
+
+/// A commit marker. A worker goes through a request's units in order, so one position names all that is
+/// done: the batches so far hold the whole result of every row before it, and nothing of any other.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub next: Position,
+    /// The cost since the last marker.
+    pub stats: Stats,
+}
+
+/// A source row within a request. The end of a request is row 0 of the unit after its last.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub unit: usize,
+    pub row: u64,
+}
+
+/// Pages of one column chunk. As JSON, this is the Flight ticket that stock clients send.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PageRequest {
+    /// The Parquet file.
+    pub file: String,
+    /// A leaf column's dotted path.
+    pub column: String,
+    /// The row group's ordinal, from 0.
+    pub row_group: u32,
+    /// Data pages by their ordinal within the chunk, from 0. They are read once each, in page order.
+    pub page_ids: Vec<u32>,
+}

@@ -1,0 +1,71 @@
+//! Decoded columns of the same rows, each in arrays of whatever lengths its decoder chose.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+
+use crate::Result;
+
+/// The engine's batch size.
+pub const BATCH_ROWS: usize = 8192;
+
+pub struct Columns {
+    rows: u64,
+    arrays: BTreeMap<usize, VecDeque<ArrayRef>>,
+}
+
+/// Some rows of every column, by position in the scan.
+pub struct Piece {
+    pub rows: usize,
+    pub arrays: BTreeMap<usize, ArrayRef>,
+}
+
+impl Columns {
+    /// Every column must be given exactly this many rows.
+    pub fn new(rows: u64) -> Self {
+        Self { rows, arrays: BTreeMap::new() }
+    }
+
+    pub fn has(&self, column: usize) -> bool {
+        self.arrays.contains_key(&column)
+    }
+
+    pub fn append(&mut self, column: usize, array: ArrayRef) {
+        let arrays = self.arrays.entry(column).or_default();
+        if !array.is_empty() {
+            arrays.push_back(array);
+        }
+    }
+
+    /// Cuts all columns at the same rows, without copying.
+    pub fn pieces(mut self) -> impl Iterator<Item = Piece> {
+        std::iter::from_fn(move || {
+            let most = self.rows.min(BATCH_ROWS as u64) as usize;
+            if most == 0 {
+                return None;
+            }
+            let rows = self.arrays.values().map(|arrays| arrays[0].len()).fold(most, usize::min);
+            self.rows -= rows as u64;
+            let take = |(&column, arrays): (&usize, &mut VecDeque<ArrayRef>)| {
+                let (head, left) = (arrays[0].slice(0, rows), arrays[0].len() - rows);
+                if left == 0 {
+                    arrays.pop_front();
+                } else {
+                    arrays[0] = arrays[0].slice(rows, left);
+                }
+                (column, head)
+            };
+            Some(Piece { rows, arrays: self.arrays.iter_mut().map(take).collect() })
+        })
+    }
+
+    pub fn batches(self, projection: &[usize], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let batch = |piece: Piece| {
+            let columns = projection.iter().map(|column| piece.arrays[column].clone()).collect();
+            let options = RecordBatchOptions::new().with_row_count(Some(piece.rows));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+        };
+        self.pieces().map(batch).collect()
+    }
+}

@@ -1,0 +1,148 @@
+//! Pushed-down expressions over Arrow arrays.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Int32Array, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::kernels::{cmp, numeric};
+use arrow::compute::{CastOptions, and_kleene, cast_with_options, is_null, not, or_kleene, take};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use pagescan_shared::expr::{Comparison, Expr, Operator};
+use pagescan_shared::value::{Value, float_key, repeated};
+
+use super::columns::Piece;
+use crate::Result;
+
+/// Runs `$body` with `$values` as a function from a row to the array's integer there, whatever its width.
+macro_rules! with_integers {
+    ($array:expr, $values:ident => $body:expr) => {{
+        use pagescan_shared::types::Class;
+        let data = $array.to_data();
+        with_integers!(@ data, $values => $body; 1 true i8, 2 true i16, 4 true i32, 8 true i64, 16 true i128,
+            1 false u8, 2 false u16, 4 false u32, 8 false u64)
+    }};
+    (@ $data:ident, $values:ident => $body:expr; $($bytes:literal $signed:literal $native:ty),*) => {
+        match Class::of($data.data_type()) {
+            $(Some(Class::Int { bytes: $bytes, signed: $signed }) => {
+                let stored = $data.buffer::<$native>(0);
+                let $values = |row: usize| i128::from(stored[row]);
+                Ok($body)
+            })*
+            _ => Err(crate::Error::invalid(format!("{} is not an integer type", $data.data_type()))),
+        }
+    };
+}
+pub(super) use with_integers;
+
+/// An array with a value for each row, or with one value for all.
+struct Operand {
+    array: ArrayRef,
+    constant: bool,
+}
+
+impl Datum for Operand {
+    fn get(&self) -> (&dyn Array, bool) {
+        (&self.array, self.constant)
+    }
+}
+
+pub fn array(expr: &Expr, piece: &Piece) -> Result<ArrayRef> {
+    match operand(expr, piece)? {
+        Operand { array, constant: true } => Ok(take(&array, &UInt32Array::from_value(0, piece.rows), None)?),
+        Operand { array, .. } => Ok(array),
+    }
+}
+
+pub fn boolean(expr: &Expr, piece: &Piece) -> Result<BooleanArray> {
+    Ok(array(expr, piece)?.as_boolean().clone())
+}
+
+fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
+    let array: ArrayRef = match expr {
+        Expr::Column(column) => piece.arrays[column].clone(),
+        Expr::Literal(value, data_type) => {
+            return Ok(Operand { array: repeated(value.as_ref(), data_type, 1)?, constant: true });
+        }
+        Expr::Compare(comparison, left, right) => {
+            let (left, right) = (one_zero(operand(left, piece)?), one_zero(operand(right, piece)?));
+            let compare = match comparison {
+                Comparison::Eq => cmp::eq,
+                Comparison::NotEq => cmp::neq,
+                Comparison::Lt => cmp::lt,
+                Comparison::LtEq => cmp::lt_eq,
+                Comparison::Gt => cmp::gt,
+                Comparison::GtEq => cmp::gt_eq,
+            };
+            return Ok(Operand { array: Arc::new(compare(&left, &right)?), constant: left.constant && right.constant });
+        }
+        Expr::Arithmetic(operator, left, right, _) => {
+            let (left, right) = (operand(left, piece)?, operand(right, piece)?);
+            let apply = match operator {
+                Operator::Add => numeric::add_wrapping,
+                Operator::Subtract => numeric::sub_wrapping,
+                Operator::Multiply => numeric::mul_wrapping,
+            };
+            return Ok(Operand { array: apply(&left, &right)?, constant: left.constant && right.constant });
+        }
+        Expr::Widen(inner, to) => {
+            cast_with_options(&array(inner, piece)?, to, &CastOptions { safe: false, ..CastOptions::default() })?
+        }
+        Expr::In { operand, values, has_null } => {
+            let array = array(operand, piece)?;
+            let found = members(&array, values)?;
+            let decided = has_null.then(|| NullBuffer::new(found.clone()));
+            Arc::new(BooleanArray::new(found, NullBuffer::union(array.nulls(), decided.as_ref())))
+        }
+        Expr::IsNull(inner) => Arc::new(is_null(&array(inner, piece)?)?),
+        Expr::Not(inner) => Arc::new(not(&boolean(inner, piece)?)?),
+        Expr::And(terms) | Expr::Or(terms) => {
+            let all = matches!(expr, Expr::And(_));
+            let mut verdicts = BooleanArray::new(BooleanBuffer::collect_bool(piece.rows, |_| all), None);
+            for term in terms {
+                verdicts = (if all { and_kleene } else { or_kleene })(&verdicts, &boolean(term, piece)?)?;
+            }
+            Arc::new(verdicts)
+        }
+        Expr::Length(inner) => {
+            let characters = |text: Option<&str>| text.map(|text| text.chars().count() as i32);
+            Arc::new(array(inner, piece)?.as_string_view().iter().map(characters).collect::<Int32Array>())
+        }
+    };
+    Ok(Operand { array, constant: false })
+}
+
+/// Arrow compares floats in total order, which tells the two zeros apart.
+fn one_zero(Operand { array, constant }: Operand) -> Operand {
+    let array: ArrayRef = match array.data_type() {
+        DataType::Float32 => {
+            Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|x| if x == 0.0 { 0.0 } else { x }))
+        }
+        DataType::Float64 => {
+            Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(|x| if x == 0.0 { 0.0 } else { x }))
+        }
+        _ => array,
+    };
+    Operand { array, constant }
+}
+
+fn members(array: &ArrayRef, list: &[Value]) -> Result<BooleanBuffer> {
+    let has_key = |key: i128| list.binary_search_by_key(&Some(key), Value::key).is_ok();
+    let has_float = |value: f64| has_key(float_key(value).into());
+    let has_bytes = |bytes: &[u8]| {
+        let order = |value: &Value| match value {
+            Value::Bytes(listed) => listed.as_ref().cmp(bytes),
+            _ => std::cmp::Ordering::Less,
+        };
+        list.binary_search_by(order).is_ok()
+    };
+    let test = match array.data_type() {
+        DataType::Boolean => BooleanArray::from_unary(array.as_boolean(), |value| has_key(value.into())),
+        DataType::Float32 => BooleanArray::from_unary(array.as_primitive::<Float32Type>(), |x| has_float(x.into())),
+        DataType::Float64 => BooleanArray::from_unary(array.as_primitive::<Float64Type>(), has_float),
+        DataType::Utf8View => BooleanArray::from_unary(array.as_string_view(), |text| has_bytes(text.as_bytes())),
+        DataType::BinaryView => BooleanArray::from_unary(array.as_binary_view(), has_bytes),
+        DataType::FixedSizeBinary(_) => BooleanArray::from_unary(array.as_fixed_size_binary(), has_bytes),
+        _ => return with_integers!(array, value => BooleanBuffer::collect_bool(array.len(), |row| has_key(value(row)))),
+    };
+    Ok(test.into_parts().0)
+}

@@ -1,0 +1,7 @@
+//! Local files: finding them, reading them, and remembering their metadata.
+
+pub mod folder;
+pub mod locate;
+pub mod open;
+pub mod parquet_file;
+pub mod store;

@@ -1,0 +1,141 @@
+//! Footers and page maps, kept for as long as their files are unchanged and memory allows.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use pagescan_shared::cache::Cache;
+use pagescan_shared::holder::{ChunkIndex, Costed, IndexRequest, Listing};
+use pagescan_shared::ids::ChunkId;
+use pagescan_shared::page_map::PageMap;
+use pagescan_shared::work::FileVersion;
+use rayon::prelude::*;
+
+use super::folder::DataFolder;
+use super::locate::Locator;
+use super::open::{OpenFile, changed, stamp};
+use super::parquet_file::ParquetFile;
+use crate::{Error, ErrorKind, Result, Settings, Stats};
+
+/// File times advance in ticks. A file this new could change again and keep its stamp, so it is not cached.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
+
+pub struct Store {
+    folder: DataFolder,
+    settings: Settings,
+    files: Cache<Arc<str>, Arc<ParquetFile>>,
+    maps: Cache<(FileVersion, ChunkId), Arc<PageMap>>,
+}
+
+impl Store {
+    pub fn new(folder: DataFolder, settings: Settings) -> Self {
+        let half = settings.metadata_cache as usize / 2;
+        Self { folder, settings, files: Cache::new(half), maps: Cache::new(half) }
+    }
+
+    pub fn list(&self, location: &str) -> Result<Costed<Listing>> {
+        let found = self.folder.find(location)?;
+        let known: Vec<_> = found.files.iter().map(|(path, now)| self.cached(path, stamp(now))).collect();
+        let missing: Vec<&str> =
+            found.files.iter().zip(&known).filter(|(_, file)| file.is_none()).map(|((path, _), _)| &**path).collect();
+        let (loaded, stats) = in_parallel(missing, |path, stats| Ok(self.load(path, stats)?.version.clone()))?;
+        let mut loaded = loaded.into_iter();
+        let files =
+            known.into_iter().filter_map(|file| file.map(|file| file.version.clone()).or_else(|| loaded.next()));
+        Ok((Listing { prefix: found.prefix, files: files.collect() }, stats))
+    }
+
+    fn cached(&self, path: &str, stamp: u64) -> Option<Arc<ParquetFile>> {
+        self.files.get(&path.into()).filter(|file| file.version.stamp == stamp)
+    }
+
+    /// The file as it is now.
+    pub fn load(&self, path: &str, stats: &mut Stats) -> Result<Arc<ParquetFile>> {
+        let mut load = || {
+            let place = self.folder.resolve(path)?;
+            let open = OpenFile::new(&place, &self.settings)?;
+            if let Some(file) = self.cached(path, stamp(&open.metadata)) {
+                return Ok(file);
+            }
+            let settled = is_settled(&open.metadata);
+            let file = Arc::new(ParquetFile::load(path, place, &open, stats)?);
+            if settled {
+                let bytes = file.footer_bytes.len() + file.footer.metadata.memory_size();
+                self.files.insert(path.into(), file.clone(), bytes);
+            }
+            Ok(file)
+        };
+        load().map_err(|error: Error| error.in_file(path))
+    }
+
+    /// The file as it was listed.
+    pub fn get(&self, version: &FileVersion, stats: &mut Stats) -> Result<Arc<ParquetFile>> {
+        let file = self.cached(&version.path, version.stamp).map_or_else(|| self.load(&version.path, stats), Ok);
+        match file {
+            Ok(file) if file.version == *version => Ok(file),
+            Err(error) if error.kind() == ErrorKind::Io => Err(error),
+            _ => Err(changed().in_file(&version.path)),
+        }
+    }
+
+    /// Where these chunks' pages are.
+    pub fn maps(&self, file: &ParquetFile, chunks: &[ChunkId], stats: &mut Stats) -> Result<Vec<Arc<PageMap>>> {
+        let mut opened = None;
+        let mut map = |chunk: ChunkId| {
+            let key = (file.version.clone(), chunk);
+            if let Some(map) = self.maps.get(&key) {
+                return Ok(map);
+            }
+            let open = match &mut opened {
+                Some(open) => open,
+                none => none.insert(file.open(&self.settings)?),
+            };
+            let locator = Locator { file, open, chunk };
+            // One page is no evidence that the index's sizes include headers, and one header is cheap to read.
+            let indexed = locator.indexed_map(stats)?.filter(|map| map.pages.len() > 1);
+            let map = Arc::new(indexed.map_or_else(|| locator.walked_map(stats), Ok)?);
+            self.maps.insert(key, map.clone(), size_of::<PageMap>() + size_of_val(map.pages.as_slice()));
+            Ok(map)
+        };
+        chunks.iter().map(|&chunk| map(chunk)).collect()
+    }
+
+    pub fn index(&self, request: &IndexRequest, stats: &mut Stats) -> Result<Option<ChunkIndex>> {
+        let file = self.get(&request.file, stats)?;
+        let chunk = request.chunk;
+        file.footer.check_row_group(chunk.row_group)?;
+        let open = file.open(&self.settings)?;
+        let locator = Locator { file: &file, open: &open, chunk };
+        let Some(map) = locator.indexed_map(stats)? else { return Ok(None) };
+        let bounds = if request.bounds { locator.page_bounds(map.pages.len(), stats)? } else { None };
+        if map.pages.len() > 1 {
+            let bytes = size_of::<PageMap>() + size_of_val(map.pages.as_slice());
+            self.maps.insert((file.version.clone(), chunk), Arc::new(map.clone()), bytes);
+        }
+        Ok(Some(ChunkIndex { map, bounds }))
+    }
+}
+
+fn is_settled(file: &Metadata) -> bool {
+    let changed = SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
+    changed.elapsed().unwrap_or_else(|ahead| ahead.duration()) > CLOCK_TICK
+}
+
+/// Runs `job` for each item on the current pool, and adds up the costs. The first item's failure wins.
+pub fn in_parallel<I: Send, T: Send>(
+    items: Vec<I>,
+    job: impl Fn(I, &mut Stats) -> Result<T> + Sync,
+) -> Result<Costed<Vec<T>>> {
+    let costed = |item| {
+        let mut stats = Stats::default();
+        job(item, &mut stats).map(|result| (result, stats))
+    };
+    let (mut results, mut total) = (Vec::new(), Stats::default());
+    for outcome in items.into_par_iter().map(costed).collect::<Vec<_>>() {
+        let (result, stats) = outcome?;
+        results.push(result);
+        total.add(&stats);
+    }
+    Ok((results, total))
+}

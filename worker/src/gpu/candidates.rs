@@ -1,0 +1,89 @@
+//! A task's rows are numbered densely across its slices. This maps pages, and the filter's verdicts, to those numbers.
+
+use std::ops::Range;
+
+use arrow::buffer::{BooleanBuffer, Buffer};
+use pagescan_kernels::abi::Span;
+use pagescan_shared::rows::RowRanges;
+
+use crate::slice::Slice;
+
+pub struct Candidates<'a> {
+    slices: &'a [Slice],
+    /// For each slice, the number of the first row of each of its ranges, and then of the row after them.
+    starts: Vec<Vec<u32>>,
+    pub count: usize,
+}
+
+impl<'a> Candidates<'a> {
+    /// `None` if there are too many rows for the kernels' 32-bit numbers.
+    pub fn new(slices: &'a [Slice]) -> Option<Self> {
+        let total: u64 = slices.iter().map(|slice| slice.rows.count()).sum();
+        let count = i32::try_from(total).ok()? as usize;
+        let mut next = 0;
+        let mut number = |slice: &Slice| {
+            let mut starts = vec![next];
+            for range in slice.rows.ranges() {
+                next += (range.end - range.start) as u32;
+                starts.push(next);
+            }
+            starts
+        };
+        Some(Self { slices, starts: slices.iter().map(&mut number).collect(), count })
+    }
+
+    pub fn of_slice(&self, slice: usize) -> Range<u32> {
+        let starts = &self.starts[slice];
+        starts[0]..starts[starts.len() - 1]
+    }
+
+    /// The candidates among a page's rows. Their numbers are consecutive.
+    pub fn spans(&self, slice: usize, page: Range<u64>) -> impl Iterator<Item = Span> {
+        let rows = &self.slices[slice].rows;
+        rows.overlapping(&page).map(move |at| {
+            let range = &rows.ranges()[at];
+            let (start, end) = (range.start.max(page.start), range.end.min(page.end));
+            let target = self.starts[slice][at] + (start - range.start) as u32;
+            Span { start: (start - page.start) as u32, end: (end - page.start) as u32, target }
+        })
+    }
+}
+
+/// A bit for each candidate: whether it passed the filter.
+pub struct Survivors {
+    words: Vec<u32>,
+    /// The bits set before each word, and then all of them.
+    pub ranks: Vec<u32>,
+}
+
+impl Survivors {
+    pub fn new(words: &[u32]) -> Self {
+        let mut total = 0;
+        let running = words.iter().map(|word| {
+            total += word.count_ones();
+            total
+        });
+        Self { words: words.to_vec(), ranks: std::iter::once(0).chain(running).collect() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.ranks[self.words.len()] as usize
+    }
+
+    fn before(&self, candidate: u32) -> u32 {
+        let word = candidate as usize / 32;
+        let below = self.words.get(word).map_or(0, |bits| bits & ((1 << (candidate % 32)) - 1));
+        self.ranks[word] + below.count_ones()
+    }
+
+    pub fn any_in(&self, span: Span) -> bool {
+        self.before(span.target + (span.end - span.start)) > self.before(span.target)
+    }
+
+    /// The surviving source rows of a slice, whose candidates have these numbers.
+    pub fn rows(&self, slice: &Slice, numbers: Range<u32>) -> RowRanges {
+        let words = &self.words[numbers.start as usize / 32..(numbers.end as usize).div_ceil(32)];
+        let bits = BooleanBuffer::new(Buffer::from_slice_ref(words), numbers.start as usize % 32, numbers.len());
+        slice.rows.select(bits.set_slices().map(|(start, end)| start as u64..end as u64))
+    }
+}

@@ -1,0 +1,104 @@
+//! A worker's GPU: its lanes, and the threads that drive them.
+
+use std::sync::{Arc, OnceLock};
+
+use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
+use pagescan_shared::error::id_choices;
+use parking_lot::Mutex;
+
+use crate::pool::{Pool, cores};
+use crate::{Error, ErrorKind, Result, Settings};
+
+/// One thread reads about 5 GB/s from the page cache, so this many can fill the bus with time to spare.
+const MOST_LANES: usize = 16;
+const LEAST_LANE_BYTES: u64 = 128 << 20;
+const MOST_DEFAULT_BYTES: u64 = 8 << 30;
+const LEAST_PIECE_BYTES: u64 = 1 << 20;
+
+pub struct Gpu {
+    info: Option<GpuInfo>,
+    device: OnceLock<Result<Arc<Device>>>,
+    memory: LaneMemory,
+    idle: Mutex<Vec<Lane>>,
+    /// A thread for each lane.
+    pub(crate) pool: Pool,
+}
+
+fn device_error(error: pagescan_kernels::Error) -> Error {
+    Error::new(ErrorKind::Device, error)
+}
+
+impl Gpu {
+    /// Finds the settings' GPU, which this many workers share. Nothing is started or allocated yet.
+    pub fn find(settings: &Settings, sharers: usize) -> Result<Self> {
+        let all = gpus().map_err(device_error)?;
+        let Some(info) = all.get(settings.gpu).cloned() else {
+            return Err(Error::new(ErrorKind::Device, format!("no GPU {}; {}", settings.gpu, id_choices(all.len()))));
+        };
+        nvrtc::version().map_err(device_error)?;
+        let default = (info.memory_bytes as u64 / 4).min(MOST_DEFAULT_BYTES) / sharers as u64;
+        let bytes = settings.gpu_memory.unwrap_or(default);
+        let lanes = cores().min(MOST_LANES).min((bytes / LEAST_LANE_BYTES) as usize).max(1);
+        let memory = LaneMemory {
+            device_bytes: bytes as usize / lanes,
+            piece_bytes: settings.max_read.max(LEAST_PIECE_BYTES) as usize,
+            separate_allocations: false,
+        };
+        Ok(Self {
+            info: Some(info),
+            device: OnceLock::new(),
+            memory,
+            idle: Mutex::default(),
+            pool: Pool::new("gpu", lanes)?,
+        })
+    }
+
+    /// On a device that is already open. `memory.piece_bytes` is at least the settings' `max_read`.
+    pub fn on(device: Arc<Device>, lanes: usize, memory: LaneMemory) -> Result<Self> {
+        Ok(Self {
+            info: None,
+            device: Ok(device).into(),
+            memory,
+            idle: Mutex::default(),
+            pool: Pool::new("gpu", lanes)?,
+        })
+    }
+
+    pub(crate) fn is_started(&self) -> bool {
+        self.device.get().is_some()
+    }
+
+    pub(crate) fn lane_bytes(&self) -> u64 {
+        self.memory.device_bytes as u64
+    }
+
+    /// The first call creates the context and compiles the kernels.
+    pub(crate) fn device(&self) -> Result<&Arc<Device>> {
+        let open = || Device::open(self.info.as_ref().expect("a GPU is either found or open")).map_err(device_error);
+        self.device.get_or_init(open).as_ref().map_err(Error::clone)
+    }
+
+    fn new_lane(&self) -> Result<Lane> {
+        Lane::new(self.device()?.clone(), self.memory).map_err(|error| {
+            Error::new(ErrorKind::Device, format!("the GPU memory pool cannot be made ({error}); lower --gpu-memory"))
+        })
+    }
+
+    /// Allocates every lane now, rather than during the first queries.
+    pub(crate) fn warm_up(&self) -> Result<()> {
+        let mut idle = self.idle.lock();
+        while idle.len() < self.pool.threads() {
+            idle.push(self.new_lane()?);
+        }
+        Ok(())
+    }
+
+    /// Call it from the pool's threads, whose number is what limits the lanes.
+    pub(crate) fn with_lane<T>(&self, job: impl FnOnce(&mut Lane) -> T) -> Result<T> {
+        let idle = self.idle.lock().pop();
+        let mut lane = idle.map_or_else(|| self.new_lane(), Ok)?;
+        let result = job(&mut lane);
+        self.idle.lock().push(lane);
+        Ok(result)
+    }
+}

@@ -1,0 +1,63 @@
+//! The GPU path. A task is read, decompressed, decoded, filtered and gathered on one lane.
+
+mod batch;
+mod candidates;
+mod codegen;
+mod device;
+mod layout;
+mod output;
+mod resident;
+mod route;
+mod run;
+
+pub use codegen::Program;
+pub use device::Gpu;
+pub use output::DeviceArray;
+pub use route::{Route, route};
+pub use run::{run, run_to_device};
+
+use pagescan_kernels::abi::Fault;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Why a task did not finish on the GPU.
+#[derive(Debug)]
+pub enum Stop {
+    Failed(Error),
+    /// Fewer rows may fit.
+    PoolFull,
+    /// Only the CPU can do it, for this reason.
+    NeedsCpu(String),
+    /// A kernel's verdict on the page with this tag, before the page has been named.
+    Refused(u32, Fault),
+}
+
+impl Stop {
+    /// Why the CPU should take over, or the error if it would not help.
+    pub fn into_cpu_reason(self) -> Result<String> {
+        match self {
+            Stop::Failed(error) => Err(error),
+            Stop::PoolFull => Ok("page larger than the GPU memory pool allows".to_owned()),
+            Stop::NeedsCpu(reason) => Ok(reason),
+            Stop::Refused(_, fault) => Err(Error::damaged(fault)),
+        }
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Stop::Failed(error)
+    }
+}
+
+impl From<pagescan_kernels::Error> for Stop {
+    fn from(error: pagescan_kernels::Error) -> Self {
+        use pagescan_kernels::Error::{PoolFull, Refused};
+        match error {
+            PoolFull => Stop::PoolFull,
+            Refused { fault: Fault::Overflow, .. } => Stop::NeedsCpu(Fault::Overflow.to_string()),
+            Refused { tag, fault } => Stop::Refused(tag, fault),
+            other => Stop::Failed(Error::new(ErrorKind::Device, other)),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Brings pages to the device, and decompresses them there.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use pagescan_kernels::Lane;
+use pagescan_kernels::abi::{Fault, Levels, PageTask, Ptr, SnappyTask};
+use pagescan_shared::ids::{ChunkId, PageId};
+use pagescan_shared::page_header::{Encoding, PageHeader, PageKind};
+use parquet::basic::CompressionCodec;
+
+use super::Stop;
+use crate::read::{Destination, LoadedPage, Loader};
+use crate::slice::Slice;
+use crate::{Error, Result, Settings, Stats};
+
+/// No Snappy element of three bytes yields more than 64.
+const SNAPPY_BEST_RATIO: u64 = 22;
+
+impl Destination for Lane {
+    type Data = Ptr;
+    type Error = Stop;
+
+    fn receive(&mut self, bytes: usize, fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>) -> Result<Ptr, Stop> {
+        self.upload_with(bytes, |offset, piece| Ok(fill(offset, piece)?))
+    }
+
+    fn part(data: &Ptr, range: Range<usize>) -> Ptr {
+        data.plus(range.start)
+    }
+}
+
+pub struct ResidentPage {
+    pub id: Option<PageId>,
+    pub header: PageHeader,
+    /// With the page's own fields filled in: its data, levels and tag.
+    pub task: PageTask,
+}
+
+pub struct ResidentChunk {
+    pub dictionary: Option<ResidentPage>,
+    pub pages: Vec<ResidentPage>,
+}
+
+/// The pages that a task has on the device.
+#[derive(Default)]
+pub struct Resident {
+    /// By slice and column.
+    pub chunks: HashMap<(usize, usize), ResidentChunk>,
+    /// By tag: each page's slice, chunk and id.
+    places: Vec<(usize, ChunkId, Option<PageId>)>,
+}
+
+impl Resident {
+    pub fn data_pages(&self) -> u64 {
+        self.places.iter().filter(|(_, _, page)| page.is_some()).count() as u64
+    }
+
+    pub fn blame(&self, slices: &[Slice], tag: u32, fault: Fault) -> Error {
+        let (slice, chunk, page) = self.places[tag as usize];
+        slices[slice].unit.file.locate(Error::damaged(fault).in_page(page), chunk)
+    }
+
+    /// Loads, for each slice, the given pages of the given columns.
+    pub fn load(
+        &mut self,
+        lane: &mut Lane,
+        slices: &[Slice],
+        wanted: Vec<Vec<(usize, Vec<PageId>)>>,
+        settings: &Settings,
+        stats: &mut Stats,
+    ) -> Result<(), Stop> {
+        let mut compressed = Vec::new();
+        for (at, (slice, wanted)) in slices.iter().zip(wanted).enumerate().filter(|(_, (_, wanted))| !wanted.is_empty())
+        {
+            let file = &slice.unit.file;
+            let chunk_of = |(column, pages)| Some((column, (&slice.unit.stored(column)?.chunks[0], pages)));
+            let (columns, request): (Vec<usize>, Vec<_>) = wanted.into_iter().filter_map(chunk_of).unzip();
+            let loaded = Loader::new(file, settings)?.load(&request, lane, stats)?;
+            for ((column, (chunk, _)), loaded) in columns.into_iter().zip(&request).zip(loaded) {
+                let stored = file.footer.chunk(chunk.id);
+                let snappy = stored.compression_codec() == CompressionCodec::SNAPPY;
+                let nullable = stored.column_descr().max_def_level() > 0;
+                let mut settle = |page: LoadedPage<Ptr>| -> Result<ResidentPage, Stop> {
+                    let tag = self.places.len() as u32;
+                    self.places.push((at, chunk.id, page.id));
+                    let (mut task, expanded) = split(&page, tag, nullable, snappy)?;
+                    if let Some(output_bytes) = expanded {
+                        if u64::from(output_bytes) > u64::from(task.data_bytes) * SNAPPY_BEST_RATIO {
+                            return Err(Stop::Refused(tag, Fault::BadSnappy));
+                        }
+                        let (input, input_bytes) = (task.data, task.data_bytes);
+                        let output = lane.allocate(output_bytes as usize)?;
+                        compressed.push(SnappyTask { input, output, input_bytes, output_bytes, tag, unused: 0 });
+                        (task.data, task.data_bytes) = (output, output_bytes);
+                    }
+                    Ok(ResidentPage { id: page.id, header: page.header, task })
+                };
+                let dictionary = loaded.dictionary.map(&mut settle).transpose()?;
+                let pages = loaded.pages.into_iter().map(settle).collect::<Result<_, _>>()?;
+                self.chunks.insert((at, column), ResidentChunk { dictionary, pages });
+            }
+        }
+        // Blocks start in order, so the longest should not be last.
+        compressed.sort_unstable_by_key(|task| std::cmp::Reverse(task.output_bytes));
+        // SAFETY: each input lies within a loaded page, and each output was allocated above at its size.
+        Ok(unsafe { lane.decompress_snappy(&compressed) }?)
+    }
+}
+
+/// Finds a page's levels and data. Also gives the data's full size, if it is compressed.
+fn split(page: &LoadedPage<Ptr>, tag: u32, nullable: bool, snappy: bool) -> Result<(PageTask, Option<u32>), Stop> {
+    let header = &page.header;
+    if header.compressed_bytes.max(header.uncompressed_bytes) >= i32::MAX as u32 {
+        return Err(Stop::PoolFull);
+    }
+    let body = page.stored.plus(header.header_bytes as usize);
+    let mut task = PageTask { tag, ..PageTask::default() };
+    let (levels, level_bytes, compressed) = match header.kind {
+        PageKind::DataV1 { definition_encoding, .. } if nullable && definition_encoding != Encoding::RLE => {
+            return Err(Stop::NeedsCpu(format!("levels in {definition_encoding}")));
+        }
+        PageKind::DataV1 { .. } => (Levels::Prefixed, 0, snappy),
+        // The loader has checked that the levels lie within the page.
+        PageKind::DataV2 { repetition_bytes, definition_bytes, compressed, .. } => {
+            (task.levels, task.level_bytes) = (body.plus(repetition_bytes as usize), definition_bytes);
+            (Levels::Separate, repetition_bytes + definition_bytes, snappy && compressed)
+        }
+        PageKind::Dictionary | PageKind::Other => (Levels::Absent, 0, snappy),
+    };
+    task.level_place = if nullable { levels } else { Levels::Absent } as u32;
+    let full_bytes = header.uncompressed_bytes - level_bytes;
+    task.data = body.plus(level_bytes as usize);
+    task.data_bytes = if compressed && full_bytes == 0 { 0 } else { header.compressed_bytes - level_bytes };
+    Ok((task, (compressed && full_bytes > 0).then_some(full_bytes)))
+}

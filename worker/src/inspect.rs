@@ -1,0 +1,162 @@
+//! Describes a file down to its pages, from metadata and page headers alone.
+
+use std::path::Path;
+
+use arrow::datatypes::DataType;
+use arrow::util::display::array_value_to_string;
+use pagescan_shared::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
+use pagescan_shared::page_header::PageKind;
+use pagescan_shared::types::{plain_type, table_type};
+use pagescan_shared::value::{Value, repeated};
+use serde::Serialize;
+
+use crate::files::folder::DataFolder;
+use crate::files::locate::Locator;
+use crate::files::store::Store;
+use crate::{Result, Settings, Stats, leaf};
+
+#[derive(Debug, Serialize)]
+pub struct FileReport {
+    pub file: String,
+    pub bytes: u64,
+    pub rows: u64,
+    pub created_by: Option<String>,
+    pub row_groups: Vec<RowGroupReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RowGroupReport {
+    pub id: u32,
+    pub rows: u64,
+    pub columns: Vec<ChunkReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ChunkReport {
+    pub name: String,
+    pub physical_type: String,
+    pub data_type: String,
+    pub codec: String,
+    pub encodings: Vec<String>,
+    pub bytes: ByteRange,
+    pub offset_index: bool,
+    pub column_index: bool,
+    pub min: Option<String>,
+    pub max: Option<String>,
+    pub nulls: Option<u64>,
+    pub dictionary: Option<DictionaryReport>,
+    pub pages: Vec<PageReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DictionaryReport {
+    pub bytes: ByteRange,
+    pub entries: u32,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PageReport {
+    pub id: u32,
+    pub version: u8,
+    pub bytes: ByteRange,
+    pub uncompressed_bytes: u32,
+    /// Unknown, like `rows`, for a list column without an offset index.
+    pub first_row: Option<u64>,
+    pub rows: Option<u64>,
+    pub values: u32,
+    pub encoding: String,
+    pub min: Option<String>,
+    pub max: Option<String>,
+    pub nulls: Option<u64>,
+}
+
+/// Describes every chunk, or those of one column or one row group.
+pub fn inspect(path: &str, column: Option<&str>, row_group: Option<u32>) -> Result<FileReport> {
+    let (settings, stats) = (Settings::default(), &mut Stats::default());
+    let store = Store::new(DataFolder::unconfined(Path::new("."))?, settings.clone());
+    let file = store.load(path, stats)?;
+    let (footer, open) = (&file.footer, file.open(&settings)?);
+    let leaves: Vec<LeafId> = match column {
+        Some(name) => vec![footer.find_leaf(name).map_err(|error| error.in_file(path))?],
+        None => footer.columns.iter().flat_map(|column| column.leaves()).collect(),
+    };
+    let groups: Vec<_> = row_group.map_or_else(|| footer.row_groups().collect(), |id| vec![RowGroupId(id)]);
+    let mut row_groups = Vec::new();
+    for row_group in groups {
+        footer.check_row_group(row_group).map_err(|error| error.in_file(path))?;
+        let chunk = |&leaf: &LeafId| {
+            describe(&store, &Locator { file: &file, open: &open, chunk: ChunkId { row_group, leaf } }, stats)
+        };
+        let columns = leaves.iter().map(chunk).collect::<Result<_>>()?;
+        row_groups.push(RowGroupReport { id: row_group.0, rows: footer.rows(row_group), columns });
+    }
+    Ok(FileReport {
+        file: path.to_owned(),
+        bytes: file.version.size,
+        rows: footer.row_groups().map(|id| footer.rows(id)).sum(),
+        created_by: footer.metadata.file_metadata().created_by().map(str::to_owned),
+        row_groups,
+    })
+}
+
+fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<ChunkReport> {
+    let (file, id) = (locator.file, locator.chunk);
+    let chunk = file.footer.chunk(id);
+    let column_type = leaf::unwrapped_type(leaf::isolate(&file.footer, id.leaf)?.1.data_type())?;
+    let mut leaf_type = &column_type;
+    while let DataType::List(item) = leaf_type {
+        leaf_type = item.data_type();
+    }
+    let leaf_type = table_type(leaf_type);
+    let show = |bound: Option<&[u8]>| {
+        let value = Value::from_bound(bound?, chunk.column_type(), &leaf_type)?;
+        let array = repeated(Some(&value), &leaf_type, 1).or_else(|_| repeated(Some(&value), &DataType::BinaryView, 1));
+        array_value_to_string(&array.ok()?, 0).ok()
+    };
+
+    let map = store.maps(file, &[id], stats)?.remove(0);
+    let bounds = locator.page_bounds(map.pages.len(), stats)?;
+    let (mut dictionary, mut pages) = (None, Vec::new());
+    locator.walk(stats, |bytes, header| {
+        if header.kind == PageKind::Dictionary {
+            dictionary = Some(DictionaryReport { bytes, entries: header.values });
+            return;
+        }
+        let id = PageId(pages.len() as u32);
+        let rows = (map.numbered && id.index() < map.pages.len()).then(|| map.rows_of(id));
+        let (min, max, nulls) = match bounds.as_ref().and_then(|bounds| bounds.get(id.index())) {
+            Some(page) if page.all_null => (None, None, page.nulls),
+            Some(page) => (Some(&page.min[..]), Some(&page.max[..]), page.nulls),
+            None => (header.statistics.min.as_deref(), header.statistics.max.as_deref(), header.statistics.nulls),
+        };
+        pages.push(PageReport {
+            id: id.0,
+            version: if matches!(header.kind, PageKind::DataV2 { .. }) { 2 } else { 1 },
+            bytes,
+            uncompressed_bytes: header.uncompressed_bytes,
+            first_row: rows.as_ref().map(|rows| rows.start),
+            rows: rows.map(|rows| rows.end - rows.start),
+            values: header.values,
+            encoding: header.encoding.to_string(),
+            min: show(min),
+            max: show(max),
+            nulls,
+        });
+    })?;
+    let statistics = chunk.statistics();
+    Ok(ChunkReport {
+        name: chunk.column_path().string(),
+        physical_type: chunk.column_type().to_string(),
+        data_type: plain_type(&column_type).to_string(),
+        codec: format!("{:?}", chunk.compression_codec()),
+        encodings: chunk.encodings().map(|encoding| encoding.to_string()).collect(),
+        bytes: file.footer.chunk_bytes(id)?,
+        offset_index: chunk.offset_index_offset().is_some(),
+        column_index: bounds.is_some(),
+        min: show(statistics.and_then(|statistics| statistics.min_bytes_opt())),
+        max: show(statistics.and_then(|statistics| statistics.max_bytes_opt())),
+        nulls: statistics.and_then(|statistics| statistics.null_count_opt()),
+        dictionary,
+        pages,
+    })
+}

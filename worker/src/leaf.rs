@@ -1,0 +1,67 @@
+//! A leaf column on its own, apart from the structs and maps around it.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, make_array, new_empty_array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use pagescan_shared::footer::Footer;
+use pagescan_shared::ids::LeafId;
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::errors::ParquetError;
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+
+use crate::{Error, Result};
+
+/// The schema of a file with just this column.
+pub fn schema_of(node: &TypePtr) -> Result<SchemaDescriptor, ParquetError> {
+    Ok(SchemaDescriptor::new(Arc::new(Type::group_type_builder("schema").with_fields(vec![node.clone()]).build()?)))
+}
+
+/// A column whose only leaf is this one, with the same levels. Its groups lose their annotations, since a
+/// map could not be read without both its keys and its values.
+pub fn isolate(footer: &Footer, leaf: LeafId) -> Result<(TypePtr, FieldRef)> {
+    let column = footer.column_of(leaf);
+    if column.flat_leaf().is_some() {
+        return Ok((column.node.clone(), column.field.clone()));
+    }
+    let isolated = path_to(&column.node, &footer.leaf(leaf).path().parts()[1..]).and_then(|node| {
+        let field = parquet_to_arrow_schema(&schema_of(&node)?, None)?.fields()[0].clone();
+        Ok((node, field))
+    });
+    isolated.map_err(Error::unsupported)
+}
+
+fn path_to(node: &TypePtr, below: &[String]) -> Result<TypePtr, ParquetError> {
+    let Some((name, below)) = below.split_first() else { return Ok(node.clone()) };
+    let child = node.get_fields().iter().find(|child| child.name() == name);
+    let child = path_to(child.ok_or_else(|| ParquetError::General(format!("no field {name}")))?, below)?;
+    let group = Type::group_type_builder(node.name()).with_repetition(node.get_basic_info().repetition());
+    Ok(Arc::new(group.with_fields(vec![child]).build()?))
+}
+
+/// Takes the structs out of an isolated column, which leaves the leaf within its lists. A null struct
+/// makes what it holds null.
+pub fn unwrap(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match array.data_type() {
+        DataType::Struct(_) => {
+            let inner = unwrap(array.as_struct().column(0))?;
+            if *inner.data_type() == DataType::Null {
+                return Ok(inner);
+            }
+            let nulls = NullBuffer::union(array.nulls(), inner.nulls());
+            make_array(inner.to_data().into_builder().nulls(nulls).build()?)
+        }
+        DataType::List(_) => {
+            let list = array.as_list::<i32>();
+            let items = unwrap(list.values())?;
+            let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+            Arc::new(ListArray::try_new(field, list.offsets().clone(), items, list.nulls().cloned())?)
+        }
+        _ => array.clone(),
+    })
+}
+
+pub fn unwrapped_type(data_type: &DataType) -> Result<DataType> {
+    Ok(unwrap(&new_empty_array(data_type))?.data_type().clone())
+}

@@ -1,0 +1,58 @@
+//! Reads chosen pages of a Parquet column chunk, and decodes them on a GPU or the CPU.
+//!
+//! ```
+//! use pagescan_worker::{PageReader, PageRequest, Settings};
+//! # use std::sync::Arc;
+//! # use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+//! # use parquet::{arrow::ArrowWriter, file::properties::WriterProperties};
+//! # let folder = tempfile::tempdir()?;
+//! # let file = folder.path().join("events.parquet").display().to_string();
+//! # let ids = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from_iter_values(0..10_000)) as ArrayRef)])?;
+//! # let pages = WriterProperties::builder().set_data_page_row_count_limit(1000).set_write_batch_size(1000).build();
+//! # let mut writer = ArrowWriter::try_new(std::fs::File::create(&file)?, ids.schema(), Some(pages))?;
+//! # writer.write(&ids)?;
+//! # writer.close()?;
+//!
+//! // The file has ten pages of a thousand rows.
+//! let reader = PageReader::new(Settings::default())?;
+//! let pages = reader.read(&PageRequest { file, column: "id".into(), row_group: 0, page_ids: vec![0, 7, 8] })?;
+//! assert_eq!(pages.arrays.iter().map(|array| array.len()).sum::<usize>(), 3000);
+//! assert_eq!(pages.stats.pages_read, 3);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod cpu;
+mod engine;
+mod files;
+mod gpu;
+mod inspect;
+mod leaf;
+mod pages;
+mod partial;
+mod pool;
+mod read;
+mod scan;
+mod service;
+mod settings;
+mod slice;
+mod unit;
+mod worker;
+
+pub use gpu::DeviceArray;
+pub use pages::{PageReader, Pages};
+pub use pagescan_kernels::DeviceBuffer;
+pub use pagescan_shared::stats::Stats;
+pub use pagescan_shared::work::PageRequest;
+pub use pagescan_shared::{Error, ErrorKind, Result};
+pub use settings::{DeviceChoice, Io, Settings};
+
+/// What the rest of pagescan uses. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::files::folder::DataFolder;
+    pub use crate::files::open::direct_io_works;
+    pub use crate::gpu::Gpu;
+    pub use crate::inspect::{ChunkReport, FileReport, PageReport, inspect};
+    pub use crate::service::WorkerService;
+    pub use crate::worker::Worker;
+}

@@ -1,0 +1,95 @@
+//! A worker's Flight service.
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, HandshakeResponse,
+    PollInfo, PutResult, SchemaResult, Ticket,
+};
+use async_trait::async_trait;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use pagescan_shared::holder::Holder;
+use pagescan_shared::ipc;
+use pagescan_shared::protocol::{self, MAX_MESSAGE_BYTES, WorkerTicket, decode, encode};
+use tonic::{Request, Response, Status, Streaming};
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub struct WorkerService(Arc<dyn Holder>);
+
+impl WorkerService {
+    pub fn server(worker: Arc<dyn Holder>) -> FlightServiceServer<Self> {
+        FlightServiceServer::new(Self(worker)).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+fn only_pages<T>() -> Reply<T> {
+    Err(Status::unimplemented("a worker serves DoGet with a page ticket; send SQL to the coordinator"))
+}
+
+#[async_trait]
+impl FlightService for WorkerService {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = Replies<FlightData>;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        Ok(Response::new(match WorkerTicket::decode(&request.get_ref().ticket)? {
+            WorkerTicket::Scan(scan) => ipc::encode_scan(scan.spec.output_schema(), self.0.scan(scan)),
+            WorkerTicket::Pages(pages) => {
+                let (schema, events) = self.0.read_pages(pages).await?;
+                ipc::encode_pages(&schema, events)
+            }
+        }))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let Action { r#type: name, body } = request.into_inner();
+        let answer = match name.as_str() {
+            protocol::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
+            protocol::FOOTERS => encode(&self.0.footers(decode(&body)?).await?)?,
+            protocol::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,
+            _ => return only_pages(),
+        };
+        Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(answer))]).boxed()))
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        Ok(Response::new(stream::empty().boxed()))
+    }
+
+    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+        only_pages()
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        only_pages()
+    }
+
+    async fn get_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        only_pages()
+    }
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        only_pages()
+    }
+
+    async fn get_schema(&self, _: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        only_pages()
+    }
+
+    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        only_pages()
+    }
+
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        only_pages()
+    }
+}

@@ -1,0 +1,75 @@
+//! How a worker reads and decodes.
+
+use crate::{Error, Result};
+
+/// Where pages are decoded.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// On a GPU, if there is one and the work is large enough to gain from it.
+    #[default]
+    Auto,
+    /// On a GPU whenever it can decode them. It is an error if there is none.
+    Gpu,
+    /// On the CPU.
+    Cpu,
+}
+
+/// How pages are read from disk.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Io {
+    /// Through the page cache, with the kernel's read-ahead off.
+    #[default]
+    Buffered,
+    /// Past the page cache, with `O_DIRECT`.
+    Direct,
+}
+
+/// Start from [`Settings::default`] and change the fields that matter to you.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Where pages are decoded.
+    pub device: DeviceChoice,
+    /// The CUDA ordinal of the GPU to use.
+    pub gpu: usize,
+    /// Bytes of GPU memory for decoding, 64 MiB or more. By default a quarter of the GPU's, up to 8 GiB.
+    pub gpu_memory: Option<u64>,
+    /// How pages are read from disk.
+    pub io: Io,
+    /// Two reads merge if at most this many bytes lie between them. 4 KiB by default.
+    pub coalesce_gap: u64,
+    /// No read is longer than this, from 4 KiB to 64 MiB. 4 MiB by default.
+    pub max_read: u64,
+    /// Bytes of memory for footers and page locations. 1 GiB by default.
+    pub metadata_cache: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            device: DeviceChoice::Auto,
+            gpu: 0,
+            gpu_memory: None,
+            io: Io::Buffered,
+            coalesce_gap: 4 << 10,
+            max_read: 4 << 20,
+            metadata_cache: 1 << 30,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<()> {
+        if !(4 << 10..=64 << 20).contains(&self.max_read) {
+            return Err(Error::invalid(format!("max-read is {} bytes; choose from 4 KiB to 64 MiB", self.max_read)));
+        }
+        match self.gpu_memory {
+            Some(bytes) if bytes < 64 << 20 => {
+                Err(Error::invalid(format!("gpu-memory is {bytes} bytes; choose 64 MiB or more")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

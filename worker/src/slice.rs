@@ -1,0 +1,82 @@
+//! Cuts a unit into slices of a size that decodes well. It does no I/O.
+
+use std::sync::Arc;
+
+use pagescan_shared::ids::PageId;
+use pagescan_shared::rows::RowRanges;
+
+use crate::unit::{Chunk, Unit};
+
+/// A decoded value and its validity, in the widest layout, once for the filter and once for the output.
+const DECODED_BYTES: f64 = 2.0 * 17.0;
+
+/// A page that straddles a cut is read twice. A cut waits until that wastes under this share of the slice,
+const MOST_WASTE: f64 = 0.25;
+/// or until the slice is this many times too large.
+const MOST_EXCESS: f64 = 8.0;
+
+#[derive(Clone)]
+pub struct Slice {
+    pub unit: Arc<Unit>,
+    pub rows: RowRanges,
+    /// Its size, where 1 is the target.
+    pub weight: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Target {
+    pub stored_bytes: u64,
+    pub memory_bytes: u64,
+}
+
+/// Cuts fall where the largest column's pages start. There is always at least one slice.
+pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
+    let footer = &unit.file.footer;
+    let Some(pace) = unit.chunks().max_by_key(|chunk| footer.chunk(chunk.id).compressed_size()) else {
+        return vec![Slice { unit: unit.clone(), rows: rows.clone(), weight: 0.0 }];
+    };
+    let group_rows = pace.map.rows.max(1) as f64;
+    let (mut stored, mut memory) = (0.0, unit.sources.len() as f64 * DECODED_BYTES);
+    for chunk in unit.chunks().map(|chunk| footer.chunk(chunk.id)) {
+        stored += chunk.compressed_size() as f64 / group_rows;
+        memory += (chunk.compressed_size() as f64 + 2.0 * chunk.uncompressed_size() as f64) / group_rows;
+    }
+    let row_weight = (stored / target.stored_bytes as f64).max(memory / target.memory_bytes as f64);
+
+    let (mut slices, mut start, mut covered) = (Vec::new(), 0, 0.0);
+    let mut close = |start: u64, end: u64, covered: f64| {
+        slices.push(Slice { unit: unit.clone(), rows: rows.within(start..end), weight: covered * row_weight });
+    };
+    let pages = pace.map.pages_holding(rows);
+    for &page in pages.iter().take(if pace.map.numbered { usize::MAX } else { 1 }) {
+        let held = pace.map.rows_of(page);
+        let wasted = || unit.chunks().map(|chunk| straddling_bytes(chunk, held.start)).sum::<u64>() as f64;
+        let weight = covered * row_weight;
+        if weight >= MOST_EXCESS || (weight >= 1.0 && wasted() <= MOST_WASTE * covered * stored) {
+            close(start, held.start, covered);
+            (start, covered) = (held.start, 0.0);
+        }
+        covered += (held.end - held.start) as f64;
+    }
+    close(start, u64::MAX, covered);
+    slices
+}
+
+fn straddling_bytes(chunk: &Chunk, row: u64) -> u64 {
+    let map = &chunk.map;
+    let pages = map.pages_holding(&(row..row + 1).into());
+    let straddles = |page: &&PageId| map.rows_of(**page).start < row;
+    pages.iter().filter(straddles).map(|page| map.pages[page.index()].bytes.length).sum()
+}
+
+/// The same rows in two lists of about equal size, or `None` for a single row.
+pub fn halve(slices: &[Slice]) -> Option<[Vec<Slice>; 2]> {
+    match slices {
+        [only] => {
+            let count = only.rows.count();
+            let part = |positions| vec![Slice { rows: only.rows.select([positions]), ..only.clone() }];
+            (count > 1).then(|| [part(0..count / 2), part(count / 2..count)])
+        }
+        _ => Some([slices[..slices.len() / 2].to_vec(), slices[slices.len() / 2..].to_vec()]),
+    }
+}

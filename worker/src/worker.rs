@@ -1,0 +1,91 @@
+//! A worker, as the coordinator and other workers call it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use bytes::Bytes;
+use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use pagescan_shared::work::{FileVersion, ScanRequest};
+
+use crate::engine::Engine;
+use crate::files::folder::DataFolder;
+use crate::files::store::in_parallel;
+use crate::gpu::Gpu;
+use crate::pages::Selected;
+use crate::{DeviceChoice, PageRequest, Result, Settings, scan};
+
+pub struct Worker {
+    pub(crate) engine: Arc<Engine>,
+    url: Option<String>,
+}
+
+impl Worker {
+    /// `url` is where it will be served, if anywhere. `gpu` is called unless the settings ask for the CPU.
+    pub fn new(
+        folder: DataFolder,
+        settings: Settings,
+        url: Option<String>,
+        gpu: impl FnOnce(&Settings) -> Result<Gpu>,
+    ) -> Result<Self> {
+        Ok(Self { engine: Arc::new(Engine::new(folder, settings, gpu)?), url })
+    }
+
+    /// Compiles the kernels and allocates the pools, so that no query waits for them.
+    pub fn warm_up(&self) -> Result<()> {
+        match self.engine.gpu().map_or(Ok(()), Gpu::warm_up) {
+            Err(error) if self.engine.settings.device == DeviceChoice::Auto => {
+                tracing::warn!("the GPU did not start, so the CPU will take its work: {error}");
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn on_metadata_pool<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let engine = self.engine.clone();
+        self.engine.metadata_pool.run(move || job(&engine)).await
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Worker").field("url", &self.url).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Holder for Worker {
+    fn url(&self) -> Option<&str> {
+        self.url.as_deref()
+    }
+
+    async fn list(&self, location: &str) -> Result<Costed<Listing>> {
+        let location = location.to_owned();
+        self.on_metadata_pool(move |engine| engine.store.list(&location)).await
+    }
+
+    async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {
+        let footers = |engine: &Engine| {
+            in_parallel(files, |file, stats| Ok(engine.store.get(&file, stats)?.footer_bytes.clone()))
+        };
+        self.on_metadata_pool(footers).await
+    }
+
+    async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>> {
+        self.on_metadata_pool(|engine| in_parallel(requests, |request, stats| engine.store.index(&request, stats)))
+            .await
+    }
+
+    fn scan(&self, request: ScanRequest) -> ScanStream {
+        scan::run(self.engine.clone(), request)
+    }
+
+    async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
+        self.on_metadata_pool(move |engine| Selected::new(engine, &request)).await?.stream(self.engine.clone())
+    }
+}
