@@ -1,1 +1,65 @@
-fn main() {}
+//! The `pagescan` program: arguments, wiring and output.
+
+mod args;
+mod config;
+mod doctor;
+mod inspect;
+mod json;
+mod output;
+mod query;
+mod read_pages;
+mod remote;
+mod report;
+mod serve;
+mod size;
+mod workers;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use tracing_subscriber::EnvFilter;
+
+use crate::args::Command;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let filter = EnvFilter::try_from_env("PAGESCAN_LOG").unwrap_or_else(|_| EnvFilter::new("warn"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    // The Parquet decoder panics on some damaged pages. Workers catch that, and report an error of their own.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !pagescan_worker::internal::panic_is_caught() {
+            report_panic(panic);
+        }
+    }));
+
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    let command = config::parse()?;
+    // Planning recurses over expressions.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(16 << 20).build()?;
+    let outcome = match command {
+        Command::Query(args) => runtime.block_on(query::run(args)),
+        Command::ReadPages(args) => runtime.block_on(read_pages::run(args)),
+        Command::Serve(args) => runtime.block_on(serve::run(args)),
+        Command::Inspect(args) => inspect::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+    };
+    runtime.shutdown_background();
+    outcome
+}

@@ -11,6 +11,7 @@ pub mod emulator;
 mod error;
 mod lane;
 mod launch;
+mod libraries;
 pub mod nvrtc;
 pub mod source;
 #[cfg(feature = "emulator")]
@@ -21,3 +22,4 @@ pub use device::{Device, DeviceBuffer, QueryKernel};
 pub use error::{Error, Result};
 pub use lane::{HostBytes, Lane, LaneMemory};
 pub use launch::PageEncoding;
+pub use libraries::has_nvcomp;

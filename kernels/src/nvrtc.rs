@@ -1,31 +1,16 @@
 //! Compiles kernels at run time. It needs no GPU and no driver.
 
 use std::ffi::{CStr, CString};
-use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use cudarc::nvrtc::{result, sys};
-use libloading::Library;
 
-use crate::{Error, Result, source};
-
-/// Libraries loaded by path from `PAGESCAN_CUDA_LIBS`. Later requests by name then find them.
-static PRELOADED: LazyLock<Vec<Library>> = LazyLock::new(|| {
-    let folders = std::env::var_os("PAGESCAN_CUDA_LIBS").unwrap_or_default();
-    let entries = std::env::split_paths(&folders).flat_map(std::fs::read_dir).flatten().flatten();
-    let wanted = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.starts_with("libnvrtc.so.") || name.starts_with("libnvrtc-builtins.so.")
-    };
-    // SAFETY: the user named these folders as holding NVIDIA's libraries, whose initialisers are sound.
-    let load = |path: PathBuf| unsafe { Library::new(path) }.ok();
-    entries.map(|entry| entry.path()).filter(wanted).filter_map(load).collect()
-});
+use crate::{Error, Result, libraries, source};
 
 /// NVRTC's major and minor version.
 pub fn version() -> Result<(i32, i32)> {
     static VERSION: LazyLock<Option<(i32, i32)>> = LazyLock::new(|| {
-        LazyLock::force(&PRELOADED);
+        libraries::preload(&["libnvrtc.so.", "libnvrtc-builtins.so."]);
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the library is called only once it is known to be there, with pointers to live integers.
         let found = unsafe { sys::is_culib_present() && sys::nvrtcVersion(&mut major, &mut minor).result().is_ok() };

@@ -43,6 +43,13 @@ pub struct ChunkIndex {
     pub bounds: Option<Vec<PageBounds>>,
 }
 
+impl ChunkIndex {
+    pub fn memory_bytes(&self) -> usize {
+        let bounds = self.bounds.iter().flatten().map(|page| size_of_val(page) + page.min.len() + page.max.len());
+        size_of::<Self>() + size_of_val(self.map.pages.as_slice()) + bounds.sum::<usize>()
+    }
+}
+
 #[async_trait]
 pub trait Holder: Debug + Send + Sync {
     /// The worker's Flight URL, if it has one.

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod error;
 pub mod expr;
+mod expr_display;
 pub mod footer;
 pub mod holder;
 pub mod ids;

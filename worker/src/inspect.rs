@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use arrow::datatypes::DataType;
-use arrow::util::display::array_value_to_string;
 use pagescan_shared::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
 use pagescan_shared::page_header::PageKind;
 use pagescan_shared::types::{plain_type, table_type};
-use pagescan_shared::value::{Value, repeated};
+use pagescan_shared::value::Value;
 use serde::Serialize;
 
 use crate::files::folder::DataFolder;
@@ -108,11 +107,8 @@ fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<C
         leaf_type = item.data_type();
     }
     let leaf_type = table_type(leaf_type);
-    let show = |bound: Option<&[u8]>| {
-        let value = Value::from_bound(bound?, chunk.column_type(), &leaf_type)?;
-        let array = repeated(Some(&value), &leaf_type, 1).or_else(|_| repeated(Some(&value), &DataType::BinaryView, 1));
-        array_value_to_string(&array.ok()?, 0).ok()
-    };
+    let show =
+        |bound: Option<&[u8]>| Some(Value::from_bound(bound?, chunk.column_type(), &leaf_type)?.display(&leaf_type));
 
     let map = store.maps(file, &[id], stats)?.remove(0);
     let bounds = locator.page_bounds(map.pages.len(), stats)?;

@@ -50,9 +50,9 @@ pub use settings::{DeviceChoice, Io, Settings};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::files::folder::DataFolder;
-    pub use crate::files::open::direct_io_works;
     pub use crate::gpu::Gpu;
     pub use crate::inspect::{ChunkReport, FileReport, PageReport, inspect};
+    pub use crate::pool::panic_is_caught;
     pub use crate::service::WorkerService;
     pub use crate::worker::Worker;
 }

@@ -1,5 +1,6 @@
 //! Threads for blocking work, which async code awaits.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use futures::channel::oneshot;
@@ -38,9 +39,21 @@ impl Pool {
     }
 }
 
+thread_local! {
+    static CATCHING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a panic on this thread will become an error, so that a panic hook can keep quiet about it.
+pub fn panic_is_caught() -> bool {
+    CATCHING.get()
+}
+
 /// Runs `job`, or gives the message of its panic.
 pub fn without_panic<T>(job: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(job)).map_err(|panic| match panic.downcast::<String>() {
+    let outer = CATCHING.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(job));
+    CATCHING.set(outer);
+    outcome.map_err(|panic| match panic.downcast::<String>() {
         Ok(message) => *message,
         Err(panic) => panic.downcast_ref::<&str>().map_or("a panic", |message| message).to_owned(),
     })

@@ -4,9 +4,11 @@ use std::fs::Metadata;
 use std::path::{Component, Path, PathBuf};
 
 use globset::GlobBuilder;
+use pagescan_shared::ids::ByteRange;
 use walkdir::WalkDir;
 
-use crate::{Error, Result};
+use super::open::OpenFile;
+use crate::{Error, Io, Result, Settings, Stats};
 
 #[derive(Debug, Clone)]
 pub struct DataFolder {
@@ -39,6 +41,16 @@ impl DataFolder {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Reads from the first file in the folder as `--io direct` would.
+    pub fn try_direct_io(&self) -> Result<()> {
+        let file = WalkDir::new(&self.root).into_iter().flatten().find(|entry| entry.file_type().is_file());
+        let file = file.ok_or_else(|| Error::invalid("the folder has no file to try it on"))?;
+        let read = OpenFile::new(file.path(), &Settings { io: Io::Direct, ..Settings::default() }).and_then(|open| {
+            open.read_metadata(ByteRange { offset: 0, length: open.metadata.len().min(1) }, &mut Stats::default())
+        });
+        read.map(drop).map_err(|error| error.in_file(&file.path().to_string_lossy()))
     }
 
     /// Where an existing path leads.

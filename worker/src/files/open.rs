@@ -25,11 +25,6 @@ pub fn changed() -> Error {
     Error::new(ErrorKind::FileChanged, "the file changed while it was being read; run the query again")
 }
 
-/// Whether the file system of this file allows `--io direct`.
-pub fn direct_io_works(file: &Path) -> Result<()> {
-    OpenFile::new(file, &Settings { io: Io::Direct, ..Settings::default() }).map(drop)
-}
-
 pub struct OpenFile {
     file: File,
     pub metadata: Metadata,

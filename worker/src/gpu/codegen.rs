@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Schema};
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Ptr, Slot};
-use pagescan_shared::expr::{Aggregate, Comparison, Expr, Function, Operator};
+use pagescan_shared::expr::{Aggregate, Expr, Function, Operator};
 use pagescan_shared::types::{Class, Widening};
 use pagescan_shared::value::Value;
 use pagescan_shared::work::{Output, ScanSpec};
@@ -244,14 +244,7 @@ bool overflow = false;
             Expr::Compare(comparison, left, right) => {
                 let compared = class(&left.data_type(self.schema))?;
                 let (left, right) = (self.term(left)?, self.term(right)?);
-                let sign = match comparison {
-                    Comparison::Eq => "==",
-                    Comparison::NotEq => "!=",
-                    Comparison::Lt => "<",
-                    Comparison::LtEq => "<=",
-                    Comparison::Gt => ">",
-                    Comparison::GtEq => ">=",
-                };
+                let sign = comparison.symbol();
                 let value = match compared {
                     Class::Bytes => format!("compare_bytes(v{left}, v{right}) {sign} 0"),
                     _ => format!("{} {sign} {}", key(compared, left), key(compared, right)),
@@ -300,11 +293,7 @@ bool overflow = false;
     ) -> Result<(String, String), String> {
         let types = (left.data_type(self.schema), right.data_type(self.schema));
         let (left, right) = (self.term(left)?, self.term(right)?);
-        let (sign, name) = match operator {
-            Operator::Add => ('+', "add"),
-            Operator::Subtract => ('-', "subtract"),
-            Operator::Multiply => ('*', "multiply"),
-        };
+        let (sign, name) = (operator.symbol(), format!("{operator:?}").to_lowercase());
         let value = match (types, class(result)?) {
             ((DataType::Decimal128(_, left_scale), DataType::Decimal128(_, right_scale)), _) => {
                 let factor = |scale: i8| match operator {

@@ -1,0 +1,203 @@
+//! The command line.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum};
+use pagescan_worker::{DeviceChoice, Io, Settings};
+
+use crate::size;
+
+/// Scans Parquet files on GPUs, reading only the pages that a query needs.
+#[derive(Debug, Parser)]
+#[command(name = "pagescan", version)]
+pub enum Command {
+    /// Runs SQL, in this process or on a server
+    Query(QueryArgs),
+    /// Decodes chosen pages of one column chunk
+    ReadPages(ReadPagesArgs),
+    /// Shows a file's row groups, columns and pages
+    Inspect(InspectArgs),
+    /// Serves Flight SQL, with a coordinator and its workers in one process
+    Serve(ServeArgs),
+    /// Shows what this machine has, and how to get what is missing
+    Doctor(DoctorArgs),
+}
+
+#[derive(Debug, Args)]
+pub struct QueryArgs {
+    /// Statements, separated by semicolons. Without any, they come from a prompt or from standard input
+    pub sql: Option<String>,
+    /// A server to run them on, as grpc://HOST:PORT. Its own data folder and decoding settings apply
+    #[arg(long, value_name = "URL")]
+    pub connect: Option<String>,
+    /// Where relative paths start
+    #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
+    pub data_dir: PathBuf,
+    #[command(flatten)]
+    pub result: ResultArgs,
+    #[command(flatten)]
+    pub decoding: DecodingArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct ReadPagesArgs {
+    /// The Parquet file
+    pub file: String,
+    /// A leaf column's dotted path
+    #[arg(long, value_name = "NAME")]
+    pub column: String,
+    /// The row group, from 0
+    #[arg(long, value_name = "N")]
+    pub row_group: u32,
+    /// Data pages of that column chunk, from 0, such as 0,7-8
+    #[arg(long, value_name = "IDS", required = true, value_delimiter = ',', value_parser = page_range)]
+    pub pages: Vec<RangeInclusive<u32>>,
+    #[command(flatten)]
+    pub result: ResultArgs,
+    #[command(flatten)]
+    pub decoding: DecodingArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct InspectArgs {
+    /// The Parquet file
+    pub file: String,
+    /// Only this leaf column
+    #[arg(long, value_name = "NAME")]
+    pub column: Option<String>,
+    /// Only this row group
+    #[arg(long, value_name = "N")]
+    pub row_group: Option<u32>,
+    #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
+    pub format: ReportFormat,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeArgs {
+    /// The address to serve on
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", env = "PAGESCAN_LISTEN")]
+    pub listen: String,
+    /// The folder to serve. Nothing outside it is read
+    #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
+    pub data_dir: PathBuf,
+    /// Workers, which take the GPUs in turn [default: one for each GPU]
+    #[arg(long, value_name = "N", env = "PAGESCAN_WORKERS", value_parser = clap::value_parser!(u16).range(1..=64))]
+    pub workers: Option<u16>,
+    /// A TOML file of these flags, such as data-dir = "/data". Flags and variables override it
+    #[arg(long, value_name = "FILE", env = "PAGESCAN_CONFIG")]
+    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub decoding: DecodingArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct DoctorArgs {
+    /// The folder to try direct I/O in
+    #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
+    pub data_dir: PathBuf,
+    /// With gpu, fail unless a GPU is usable
+    #[arg(long, value_enum, default_value_t = Device::Auto, env = "PAGESCAN_DEVICE")]
+    pub device: Device,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Result")]
+pub struct ResultArgs {
+    /// [default: by the extension of --output, else table]
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
+    /// Write the result here, once it is whole, and not to standard output
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Write what was read, and where it was decoded, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    /// Say the same in a few lines on standard error
+    #[arg(long)]
+    pub summary: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Reading and decoding")]
+pub struct DecodingArgs {
+    /// Where pages are decoded
+    #[arg(long, value_enum, default_value_t = Device::Auto, env = "PAGESCAN_DEVICE")]
+    pub device: Device,
+    /// How pages are read
+    #[arg(long, value_enum, default_value_t = ReadMode::Buffered, env = "PAGESCAN_IO")]
+    pub io: ReadMode,
+    /// Merge two reads that are at most this far apart
+    #[arg(long, value_name = "BYTES", env = "PAGESCAN_COALESCE_GAP", value_parser = size::parse, default_value = size::exact(Settings::default().coalesce_gap))]
+    pub coalesce_gap: u64,
+    /// The longest read
+    #[arg(long, value_name = "BYTES", env = "PAGESCAN_MAX_READ", value_parser = size::parse, default_value = size::exact(Settings::default().max_read))]
+    pub max_read: u64,
+    /// Each worker's GPU memory pool [default: a quarter of the GPU's memory, up to 8GiB, shared by its workers]
+    #[arg(long, value_name = "BYTES", env = "PAGESCAN_GPU_MEMORY", value_parser = size::parse)]
+    pub gpu_memory: Option<u64>,
+    /// Memory for footers and page indexes, in the coordinator and in each worker
+    #[arg(long, value_name = "BYTES", env = "PAGESCAN_METADATA_CACHE", value_parser = size::parse, default_value = size::exact(Settings::default().metadata_cache))]
+    pub metadata_cache: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Device {
+    /// A GPU, if there is one and the work is large enough
+    Auto,
+    /// A GPU for every page that it can decode. Fails if there is none
+    Gpu,
+    /// The CPU
+    Cpu,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum ReadMode {
+    /// Through the page cache, without read-ahead
+    Buffered,
+    /// Past the page cache
+    Direct,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Arrow,
+    Parquet,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum ReportFormat {
+    Table,
+    Json,
+}
+
+impl DecodingArgs {
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        settings.device = match self.device {
+            Device::Auto => DeviceChoice::Auto,
+            Device::Gpu => DeviceChoice::Gpu,
+            Device::Cpu => DeviceChoice::Cpu,
+        };
+        settings.io = match self.io {
+            ReadMode::Buffered => Io::Buffered,
+            ReadMode::Direct => Io::Direct,
+        };
+        settings.coalesce_gap = self.coalesce_gap;
+        settings.max_read = self.max_read;
+        settings.gpu_memory = self.gpu_memory;
+        settings.metadata_cache = self.metadata_cache;
+        settings
+    }
+}
+
+fn page_range(text: &str) -> Result<RangeInclusive<u32>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("give page ids and rising ranges of them, such as 0,7-8".to_owned()),
+    }
+}

@@ -1,0 +1,93 @@
+//! `pagescan inspect`.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use pagescan_worker::internal::{ChunkReport, FileReport, PageReport, inspect};
+
+use crate::args::{InspectArgs, ReportFormat};
+use crate::output::write_error;
+use crate::size::rounded;
+
+/// The JSON has bounds in full.
+const BOUND_CHARACTERS: usize = 32;
+
+pub fn run(args: &InspectArgs) -> Result<()> {
+    let report = inspect(&args.file, args.column.as_deref(), args.row_group)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = match args.format {
+        ReportFormat::Json => writeln!(out, "{}", serde_json::to_string_pretty(&report)?),
+        ReportFormat::Table => write_file(&mut out, &report),
+    };
+    written.and_then(|()| out.flush()).map_err(write_error)
+}
+
+fn write_file(out: &mut impl Write, report: &FileReport) -> io::Result<()> {
+    let writer = report.created_by.as_deref().unwrap_or("an unknown writer").escape_debug();
+    writeln!(out, "{}: {}, {} rows, written by {writer}", report.file, rounded(report.bytes), report.rows)?;
+    for group in &report.row_groups {
+        writeln!(out, "\nRow group {}: {} rows", group.id, group.rows)?;
+        group.columns.iter().try_for_each(|chunk| write_chunk(out, chunk))?;
+    }
+    Ok(())
+}
+
+fn write_chunk(out: &mut impl Write, chunk: &ChunkReport) -> io::Result<()> {
+    let index = match (chunk.offset_index, chunk.column_index) {
+        (true, true) => "page index",
+        (true, false) => "offset index only",
+        (false, _) => "no page index",
+    };
+    let ChunkReport { name, data_type, physical_type, codec, bytes, .. } = chunk;
+    writeln!(
+        out,
+        "\n  {}: {data_type} as {physical_type}, {codec}, {} at {}, {index}",
+        name.escape_debug(),
+        rounded(bytes.length),
+        bytes.offset
+    )?;
+    writeln!(out, "    min {}, max {}, nulls {}", bound(&chunk.min), bound(&chunk.max), known(chunk.nulls))?;
+    if let Some(dictionary) = &chunk.dictionary {
+        writeln!(
+            out,
+            "    dictionary of {} entries, {} bytes at {}",
+            dictionary.entries, dictionary.bytes.length, dictionary.bytes.offset
+        )?;
+    }
+    let heading =
+        ["page", "offset", "bytes", "first row", "rows", "nulls", "encoding", "min", "max"].map(str::to_owned);
+    let rows: Vec<[String; 9]> = std::iter::once(heading).chain(chunk.pages.iter().map(cells)).collect();
+    let widths: [usize; 9] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for row in &rows {
+        let padded: String = row.iter().zip(widths).map(|(cell, width)| format!("  {cell:>width$}")).collect();
+        writeln!(out, "  {padded}")?;
+    }
+    Ok(())
+}
+
+fn cells(page: &PageReport) -> [String; 9] {
+    [
+        page.id.to_string(),
+        page.bytes.offset.to_string(),
+        page.bytes.length.to_string(),
+        known(page.first_row),
+        known(page.rows),
+        known(page.nulls),
+        page.encoding.clone(),
+        bound(&page.min),
+        bound(&page.max),
+    ]
+}
+
+fn known(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+fn bound(value: &Option<String>) -> String {
+    known(value.as_ref().map(|text| match text.char_indices().nth(BOUND_CHARACTERS) {
+        Some((end, _)) => format!("{}...", text[..end].escape_debug()),
+        None => text.escape_debug().to_string(),
+    }))
+}

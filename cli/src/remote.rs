@@ -1,0 +1,74 @@
+//! Runs statements on a server, over Flight SQL.
+
+use anyhow::{Context, Result, anyhow};
+use arrow_flight::FlightDescriptor;
+use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
+use arrow_flight::error::FlightError;
+use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
+use futures::TryStreamExt;
+use pagescan_shared::protocol::{MAX_MESSAGE_BYTES, STATS_HEADER};
+use pagescan_shared::remote::channel;
+use pagescan_shared::stats::Stats;
+use prost::Message;
+use tonic::metadata::MetadataValue;
+use tonic::transport::Channel;
+use tonic::{Request, Status};
+
+use crate::output::Output;
+
+pub struct Remote {
+    url: String,
+    client: FlightServiceClient<Channel>,
+}
+
+impl Remote {
+    pub fn new(url: &str) -> Result<Self> {
+        let address = match url.split_once("://") {
+            None => url,
+            Some(("grpc" | "grpc+tcp" | "http", address)) => address,
+            Some((scheme, _)) => {
+                return Err(anyhow!("{url}: the scheme {scheme} is not supported; use grpc://HOST:PORT"));
+            }
+        };
+        let client = FlightServiceClient::new(channel(&format!("http://{address}"))?);
+        Ok(Self { url: url.to_owned(), client: client.max_decoding_message_size(MAX_MESSAGE_BYTES) })
+    }
+
+    /// pagescan's own errors say all there is to say. Others come from the way to the server.
+    fn failure(&self, status: &Status) -> anyhow::Error {
+        match status.details() {
+            [] => anyhow!("the server at {}: {}", self.url, status.message()),
+            _ => anyhow!("{}", status.message()),
+        }
+    }
+
+    pub async fn statement(&self, sql: &str, output: &mut Output, with_stats: bool) -> Result<Stats> {
+        let mut client = self.client.clone();
+        let command = CommandStatementQuery { query: sql.to_owned(), transaction_id: None };
+        let info = client.get_flight_info(FlightDescriptor::new_cmd(command.as_any().encode_to_vec())).await;
+        let mut info = info.map_err(|status| self.failure(&status))?.into_inner();
+        let ticket = info.endpoint.pop().and_then(|endpoint| endpoint.ticket).filter(|_| info.endpoint.is_empty());
+        let mut request =
+            Request::new(ticket.with_context(|| format!("{} did not answer with one endpoint", self.url))?);
+        if with_stats {
+            request.metadata_mut().insert(STATS_HEADER, MetadataValue::from_static("1"));
+        }
+        let messages = client.do_get(request).await.map_err(|status| self.failure(&status))?.into_inner();
+
+        let mut messages = FlightDataDecoder::new(messages.map_err(FlightError::from)).map_err(|error| match error {
+            FlightError::Tonic(status) => self.failure(&status),
+            other => other.into(),
+        });
+        let (mut writer, mut stats) = (output.begin(&info.try_decode_schema()?)?, Stats::default());
+        while let Some(message) = messages.try_next().await? {
+            match &message.payload {
+                DecodedPayload::RecordBatch(batch) => writer.write(batch)?,
+                DecodedPayload::None if with_stats => stats = serde_json::from_slice(&message.inner.app_metadata)?,
+                DecodedPayload::None | DecodedPayload::Schema(_) => {}
+            }
+        }
+        writer.finish()?;
+        Ok(stats)
+    }
+}

@@ -1,0 +1,32 @@
+//! `--stats` and `--summary`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use pagescan_shared::stats::Stats;
+
+use crate::args::ResultArgs;
+use crate::size::rounded;
+
+pub fn write(args: &ResultArgs, stats: &Stats, elapsed: Duration) -> Result<()> {
+    if let Some(path) = &args.stats {
+        let json = serde_json::to_string_pretty(stats)? + "\n";
+        std::fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    if args.summary {
+        let share = 100.0 * stats.bytes_read as f64 / stats.bytes_total.max(1) as f64;
+        let (read, total, metadata) =
+            (rounded(stats.bytes_read), rounded(stats.bytes_total), rounded(stats.metadata_bytes_read));
+        eprintln!("Read {read} of the table's {total} ({share:.1}%), {metadata} of it metadata, in {elapsed:.1?}.");
+        eprintln!(
+            "Read {} data pages and {} dictionaries, from {} of {} row groups.",
+            stats.pages_read, stats.dictionaries_read, stats.row_groups_read, stats.row_groups_total
+        );
+        let reasons: String = stats.cpu_reasons.iter().map(|(reason, pages)| format!(" ({pages}: {reason})")).collect();
+        eprintln!(
+            "Decoded {} pages on the GPU and {} on the CPU{reasons}.",
+            stats.pages_decoded_gpu, stats.pages_decoded_cpu
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! The scan: one leaf operator, from pruning to the last commit marker.
+
+mod aggregate_rule;
+mod assign;
+mod exec;
+mod feed;
+mod plan;
+pub mod translate;
+
+pub use aggregate_rule::PushDownAggregates;
+pub use exec::ScanExec;
+pub use plan::{ScanPlan, plan};

@@ -1,0 +1,213 @@
+//! DataFusion's expressions as pushed-down ones. `None` always means that the engine keeps the expression.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+use bytes::Bytes;
+use datafusion::logical_expr::Operator as Sql;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal, NotExpr,
+};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::scalar::ScalarValue;
+use pagescan_shared::expr::{Aggregate, Comparison, Expr, Function, Operator};
+use pagescan_shared::types::{Class, Widening};
+use pagescan_shared::value::Value;
+
+type Physical = Arc<dyn PhysicalExpr>;
+
+/// Workers walk expressions by recursion. A chain of ANDs or of ORs counts as one level.
+const MOST_DEPTH: usize = 48;
+
+pub struct Translator<'a> {
+    /// The scan's columns.
+    columns: &'a Schema,
+    /// What the engine's expressions refer to, and each of those fields in the scan's terms.
+    input: &'a Schema,
+    meanings: Vec<Option<Expr>>,
+    /// Off in filters. There the engine may skip rows that would overflow, and the sign of a computed NaN,
+    /// which differs between processors, would decide a comparison.
+    arithmetic: bool,
+}
+
+impl<'a> Translator<'a> {
+    pub fn for_filters(columns: &'a Schema) -> Self {
+        let meanings = (0..columns.fields().len()).map(|at| Some(Expr::Column(at))).collect();
+        Self { columns, input: columns, meanings, arithmetic: false }
+    }
+
+    pub fn for_aggregates(columns: &'a Schema, input: &'a Schema, meanings: Vec<Option<Expr>>) -> Self {
+        Self { columns, input, meanings, arithmetic: true }
+    }
+
+    pub fn predicate(&self, expr: &Physical) -> Option<Expr> {
+        self.expr(expr).filter(|expr| self.type_of(expr) == DataType::Boolean)
+    }
+
+    pub fn expr(&self, expr: &Physical) -> Option<Expr> {
+        self.at_depth(expr, 0)
+    }
+
+    pub fn aggregate(&self, aggregate: &AggregateFunctionExpr) -> Option<Aggregate> {
+        let ([argument], [state]) = (&aggregate.expressions()[..], &aggregate.state_fields().ok()?[..]) else {
+            return None;
+        };
+        let argument = self.expr(argument).filter(|_| !aggregate.is_distinct() && aggregate.order_bys().is_empty())?;
+        let data_type = self.type_of(&argument);
+        let function = match (aggregate.fun().name(), &data_type, Class::of(&data_type)?) {
+            ("count", ..) => Function::Count,
+            ("sum", DataType::Int64 | DataType::UInt64 | DataType::Float64 | DataType::Decimal128(..), _) => {
+                Function::Sum
+            }
+            ("min", _, Class::Int { .. }) => Function::Min,
+            ("max", _, Class::Int { .. }) => Function::Max,
+            _ => return None,
+        };
+        Some(Aggregate { function, argument, state_type: state.data_type().clone() })
+    }
+
+    fn type_of(&self, expr: &Expr) -> DataType {
+        expr.data_type(self.columns)
+    }
+
+    fn at_depth(&self, expr: &Physical, depth: usize) -> Option<Expr> {
+        let operand = |expr: &Physical| (depth < MOST_DEPTH).then(|| self.at_depth(expr, depth + 1))?.map(Box::new);
+        let translated = if let Some(column) = expr.downcast_ref::<Column>() {
+            self.meanings.get(column.index())?.clone()?
+        } else if let Some(literal) = expr.downcast_ref::<Literal>() {
+            Expr::Literal(scalar_value(literal.value())?, literal.value().data_type())
+        } else if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
+            self.binary(expr, binary, &operand)?
+        } else if let Some(cast) = expr.downcast_ref::<CastExpr>() {
+            let inner = operand(cast.expr())?;
+            match Widening::between(&self.type_of(&inner), cast.cast_type())? {
+                Widening::Unit(_) => return None,
+                _ => Expr::Widen(inner, cast.cast_type().clone()),
+            }
+        } else if let Some(list) = expr.downcast_ref::<InListExpr>() {
+            let found = self.in_list(operand(list.expr())?, list.list())?;
+            if list.negated() { Expr::Not(Box::new(found)) } else { found }
+        } else if let Some(test) = expr.downcast_ref::<IsNullExpr>() {
+            Expr::IsNull(operand(test.arg())?)
+        } else if let Some(test) = expr.downcast_ref::<IsNotNullExpr>() {
+            Expr::Not(Box::new(Expr::IsNull(operand(test.arg())?)))
+        } else if let Some(not) = expr.downcast_ref::<NotExpr>() {
+            Expr::Not(operand(not.arg())?)
+        } else {
+            let call =
+                expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.fun().name() == "character_length")?;
+            Expr::Length(operand(call.args().first()?).filter(|text| self.type_of(text) == DataType::Utf8View)?)
+        };
+        Class::of(&self.type_of(&translated)).map(|_| translated)
+    }
+
+    fn binary(
+        &self,
+        whole: &Physical,
+        binary: &BinaryExpr,
+        operand: &dyn Fn(&Physical) -> Option<Box<Expr>>,
+    ) -> Option<Expr> {
+        if let Sql::And | Sql::Or = binary.op() {
+            let (mut waiting, mut terms) = (vec![whole], Vec::new());
+            while let Some(next) = waiting.pop() {
+                match next.downcast_ref::<BinaryExpr>().filter(|inner| inner.op() == binary.op()) {
+                    Some(inner) => waiting.extend([inner.right(), inner.left()]),
+                    None => terms.push(*operand(next).filter(|term| self.type_of(term) == DataType::Boolean)?),
+                }
+            }
+            return Some(if *binary.op() == Sql::And { Expr::And(terms) } else { Expr::Or(terms) });
+        }
+        let (left, right) = (operand(binary.left())?, operand(binary.right())?);
+        let types = (self.type_of(&left), self.type_of(&right));
+        let comparison = match binary.op() {
+            Sql::Eq | Sql::IsDistinctFrom | Sql::IsNotDistinctFrom => Comparison::Eq,
+            Sql::NotEq => Comparison::NotEq,
+            Sql::Lt => Comparison::Lt,
+            Sql::LtEq => Comparison::LtEq,
+            Sql::Gt => Comparison::Gt,
+            Sql::GtEq => Comparison::GtEq,
+            Sql::Plus => return self.arithmetic(Operator::Add, left, right, whole),
+            Sql::Minus => return self.arithmetic(Operator::Subtract, left, right, whole),
+            Sql::Multiply => return self.arithmetic(Operator::Multiply, left, right, whole),
+            _ => return None,
+        };
+        match binary.op() {
+            _ if types.0 != types.1 => None,
+            Sql::IsNotDistinctFrom => same(left, right),
+            Sql::IsDistinctFrom => same(left, right).map(Box::new).map(Expr::Not),
+            _ => Some(Expr::Compare(comparison, left, right)),
+        }
+    }
+
+    fn arithmetic(&self, operator: Operator, left: Box<Expr>, right: Box<Expr>, whole: &Physical) -> Option<Expr> {
+        let result = whole.data_type(self.input).ok().filter(|_| self.arithmetic)?;
+        let fits = match (self.type_of(&left), self.type_of(&right), &result) {
+            (DataType::Decimal128(_, left), DataType::Decimal128(_, right), DataType::Decimal128(_, scale)) => {
+                Some(*scale)
+                    == if operator == Operator::Multiply { left.checked_add(right) } else { Some(left.max(right)) }
+            }
+            (left, right, result) => {
+                left == *result && right == *result && (result.is_integer() || result.is_floating())
+            }
+        };
+        fits.then_some(Expr::Arithmetic(operator, left, right, result))
+    }
+
+    fn in_list(&self, operand: Box<Expr>, list: &[Physical]) -> Option<Expr> {
+        let data_type = self.type_of(&operand);
+        let listed = |item: &Physical| {
+            scalar_value(Some(item.downcast_ref::<Literal>()?.value()).filter(|value| value.data_type() == data_type)?)
+        };
+        let listed: Vec<Option<Value>> = list.iter().map(listed).collect::<Option<_>>().filter(|_| !list.is_empty())?;
+        let has_null = listed.contains(&None);
+        let mut values: Vec<Value> = listed.into_iter().flatten().collect();
+        values.sort_unstable();
+        values.dedup();
+        Some(Expr::In { operand, values: values.into(), has_null })
+    }
+}
+
+/// `left IS NOT DISTINCT FROM right`, for a column and a literal.
+fn same(left: Box<Expr>, right: Box<Expr>) -> Option<Expr> {
+    match (&*left, &*right) {
+        (Expr::Column(_), Expr::Literal(None, _)) => Some(Expr::IsNull(left)),
+        (Expr::Column(_), Expr::Literal(..)) => {
+            let present = Expr::Not(Box::new(Expr::IsNull(left.clone())));
+            Some(Expr::And(vec![present, Expr::Compare(Comparison::Eq, left, right)]))
+        }
+        _ => None,
+    }
+}
+
+/// The inner `None` is null.
+pub fn scalar_value(scalar: &ScalarValue) -> Option<Option<Value>> {
+    use ScalarValue::*;
+    fn int(value: &Option<impl Into<i128> + Copy>) -> Option<Value> {
+        value.map(|value| Value::Int(value.into()))
+    }
+    Some(match scalar {
+        Boolean(value) => value.map(Value::Bool),
+        Int8(value) => int(value),
+        Int16(value) => int(value),
+        Int32(value) | Date32(value) | Time32Second(value) | Time32Millisecond(value) => int(value),
+        Int64(value) | Date64(value) | Time64Microsecond(value) | Time64Nanosecond(value) => int(value),
+        TimestampSecond(value, _)
+        | TimestampMillisecond(value, _)
+        | TimestampMicrosecond(value, _)
+        | TimestampNanosecond(value, _) => int(value),
+        DurationSecond(value) | DurationMillisecond(value) | DurationMicrosecond(value) | DurationNanosecond(value) => {
+            int(value)
+        }
+        UInt8(value) => int(value),
+        UInt16(value) => int(value),
+        UInt32(value) => int(value),
+        UInt64(value) => int(value),
+        Decimal128(value, ..) => int(value),
+        Float32(value) => value.map(|value| Value::Float(value.into())),
+        Float64(value) => value.map(Value::Float),
+        Utf8View(text) => text.clone().map(|text| Value::Bytes(text.into())),
+        BinaryView(bytes) | FixedSizeBinary(_, bytes) => bytes.clone().map(|bytes| Value::Bytes(Bytes::from(bytes))),
+        _ => return None,
+    })
+}

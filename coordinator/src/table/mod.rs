@@ -1,0 +1,11 @@
+//! Tables over files and folders.
+
+mod catalog;
+mod partitions;
+mod provider;
+mod schema;
+mod snapshot;
+
+pub use catalog::{Catalog, ParquetFactory};
+pub use provider::ParquetTable;
+pub use snapshot::{Snapshot, TableFile};
