@@ -1,12 +1,13 @@
 //! Runs statements on a server, over Flight SQL.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use anyhow::{Context, Result, anyhow};
 use arrow_flight::FlightDescriptor;
-use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
-use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
-use futures::TryStreamExt;
+use arrow_flight::utils::flight_data_to_arrow_batch;
 use pagescan_shared::protocol::{MAX_MESSAGE_BYTES, STATS_HEADER};
 use pagescan_shared::remote::channel;
 use pagescan_shared::stats::Stats;
@@ -54,18 +55,17 @@ impl Remote {
         if with_stats {
             request.metadata_mut().insert(STATS_HEADER, MetadataValue::from_static("1"));
         }
-        let messages = client.do_get(request).await.map_err(|status| self.failure(&status))?.into_inner();
+        let mut messages = client.do_get(request).await.map_err(|status| self.failure(&status))?.into_inner();
 
-        let mut messages = FlightDataDecoder::new(messages.map_err(FlightError::from)).map_err(|error| match error {
-            FlightError::Tonic(status) => self.failure(&status),
-            other => other.into(),
-        });
-        let (mut writer, mut stats) = (output.begin(&info.try_decode_schema()?)?, Stats::default());
-        while let Some(message) = messages.try_next().await? {
-            match &message.payload {
-                DecodedPayload::RecordBatch(batch) => writer.write(batch)?,
-                DecodedPayload::None if with_stats => stats = serde_json::from_slice(&message.inner.app_metadata)?,
-                DecodedPayload::None | DecodedPayload::Schema(_) => {}
+        let schema = Arc::new(info.try_decode_schema()?);
+        let (mut writer, mut stats) = (output.begin(&schema)?, Stats::default());
+        // The first message repeats the schema.
+        messages.message().await.map_err(|status| self.failure(&status))?;
+        while let Some(message) = messages.message().await.map_err(|status| self.failure(&status))? {
+            if message.data_header.is_empty() {
+                stats = serde_json::from_slice(&message.app_metadata)?;
+            } else {
+                writer.write(&flight_data_to_arrow_batch(&message, schema.clone(), &HashMap::new())?)?;
             }
         }
         writer.finish()?;

@@ -1,1 +1,5 @@
+//! Data and Parquet files for pagescan's tests.
 
+pub mod by_hand;
+pub mod data;
+pub mod files;

@@ -1,0 +1,226 @@
+//! The program as its users run it.
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::Int64Type;
+use arrow::ipc::reader::StreamReader;
+use arrow_flight::{FlightClient, Ticket};
+use futures::TryStreamExt;
+use pagescan_tests::data;
+use pagescan_tests::files::{pages_of, write};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// Holds `t/a.parquet` and `t/b.parquet`, each of three pages of a thousand rows.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let (folder, batch) = (tempfile::tempdir().unwrap(), data::nested(6000));
+        write(&folder.path().join("t/a.parquet"), &batch.slice(0, 3000), pages_of(1000));
+        write(&folder.path().join("t/b.parquet"), &batch.slice(3000, 3000), pages_of(1000));
+        Self(folder)
+    }
+
+    /// `flags` are split at spaces, and `sql` is one argument.
+    fn command(&self, flags: &str, sql: Option<&str>) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pagescan"));
+        command.current_dir(self.0.path()).env_clear().env("PAGESCAN_DEVICE", "cpu").args(flags.split(' ')).args(sql);
+        command
+    }
+
+    fn bytes(&self, flags: &str, sql: Option<&str>) -> Vec<u8> {
+        let done = self.command(flags, sql).output().unwrap();
+        assert!(done.status.success(), "{flags}: {}", String::from_utf8_lossy(&done.stderr));
+        done.stdout
+    }
+
+    fn text(&self, flags: &str, sql: Option<&str>) -> String {
+        String::from_utf8(self.bytes(flags, sql)).unwrap()
+    }
+
+    fn fails(&self, flags: &str, sql: Option<&str>, mentions: &[&str]) {
+        let done =
+            self.command(flags, sql).env("RUST_BACKTRACE", "1").env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+        let message = String::from_utf8_lossy(&done.stderr);
+        assert!(!done.status.success() && !message.contains("backtrace"), "{flags}: {message}");
+        assert!(mentions.iter().all(|part| message.contains(part)), "{message:?} should mention {mentions:?}");
+    }
+
+    fn json(&self, name: &str) -> Value {
+        serde_json::from_slice(&std::fs::read(self.0.path().join(name)).unwrap()).unwrap()
+    }
+
+    fn serve(&self, flags: &str) -> Server {
+        let mut process =
+            self.command(&format!("serve --listen 127.0.0.1:0 {flags}"), None).stderr(Stdio::piped()).spawn().unwrap();
+        let mut urls = Vec::new();
+        for line in BufReader::new(process.stderr.as_mut().unwrap()).lines().map(Result::unwrap) {
+            urls.extend(line.split_once(" on ").map(|(_, url)| url.to_owned()));
+            if line.starts_with("serving") {
+                break;
+            }
+        }
+        Server { process, url: urls.pop().unwrap(), workers: urls }
+    }
+}
+
+struct Server {
+    process: Child,
+    url: String,
+    workers: Vec<String>,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+fn from_ipc(bytes: &[u8]) -> RecordBatch {
+    let reader = StreamReader::try_new(bytes, None).unwrap();
+    concat_batches(&reader.schema(), &reader.map(Result::unwrap).collect::<Vec<_>>()).unwrap()
+}
+
+#[test]
+fn results_come_in_every_format() {
+    let folder = Folder::new();
+    let sql = Some("select id, list, 'a,\"b\"' as text, 'NaN'::double as f from 't/' where id in (3, 11)");
+    assert_eq!(
+        folder.text("query --format csv", sql),
+        "id,list,text,f\n3,\"[3, 4, NULL]\",\"a,\"\"b\"\"\",NaN\n11,,\"a,\"\"b\"\"\",NaN\n"
+    );
+    let rows = json!([{"id": 3, "list": [3, 4, null], "text": "a,\"b\"", "f": "NaN"}, {"id": 11, "list": null, "text": "a,\"b\"", "f": "NaN"}]);
+    assert_eq!(serde_json::from_str::<Value>(&folder.text("query --format json", sql)).unwrap(), rows);
+    assert!(folder.text("query", sql).contains("| 11 | NULL "));
+
+    let none = Some("select id from t where id < 0");
+    assert_eq!(["csv", "json"].map(|format| folder.text(&format!("query --format {format}"), none)), ["id\n", "[]\n"]);
+    assert!(folder.text("query", none).contains("| id |"));
+
+    assert_eq!(folder.text("query --output copy.parquet", Some("select * from t")), "");
+    let script = "create external table c stored as parquet location 'copy.parquet'; select * from c;";
+    assert_eq!(from_ipc(&folder.bytes("query --format arrow", Some(script))), data::nested(6000));
+}
+
+#[test]
+fn read_pages_and_inspect_agree() {
+    let folder = Folder::new();
+    let pages =
+        from_ipc(&folder.bytes(
+            "read-pages t/b.parquet --column id --row-group 0 --pages 2,0-0,2 --format arrow --stats s.json",
+            None,
+        ));
+    assert_eq!(
+        pages["id"].as_primitive::<Int64Type>().values().to_vec(),
+        Vec::from_iter((3000..4000).chain(5000..6000))
+    );
+
+    let report: Value = serde_json::from_str(&folder.text("inspect t/b.parquet --format json", None)).unwrap();
+    let chunk = &report["row_groups"][0]["columns"][0];
+    let last = &chunk["pages"][2];
+    assert_eq!(json!([last["id"], last["first_row"], last["min"], last["max"]]), json!([2, 2000, "5000", "5999"]));
+    let stored: u64 = [&chunk["dictionary"], &chunk["pages"][0], last]
+        .iter()
+        .map(|page| page["bytes"]["length"].as_u64().unwrap())
+        .sum();
+    let stats = folder.json("s.json");
+    let data_bytes = stats["bytes_read"].as_u64().unwrap() - stats["metadata_bytes_read"].as_u64().unwrap();
+    assert!((stored..stored + 4096).contains(&data_bytes), "{stats}");
+    assert_eq!(stats["cpu_reasons"], json!({"device is cpu": 2}));
+    assert!(folder.text("inspect t/b.parquet --column point.y", None).contains("dictionary of 2571 entries"));
+}
+
+#[test]
+fn bad_input_is_named_and_leaves_no_output() {
+    let folder = Folder::new();
+    let pages = "read-pages t/a.parquet --column id --row-group 0 --pages";
+    folder.fails(&format!("{pages} 1-4000000000"), None, &["t/a.parquet", "no page 3", "0 to 2"]);
+    folder.fails(&format!("{pages} 2-1"), None, &["0,7-8"]);
+    folder.fails(&format!("{pages} 0 --device gpu"), None, &["no usable GPU", "doctor"]);
+    folder.fails(&format!("{pages} 0 --max-read 10"), None, &["max-read", "4 KiB"]);
+    folder.fails("inspect t", None, &["t: ", "folder"]);
+    folder.fails("query", Some("select * from 'nope.parquet'"), &["nope.parquet", "no such file"]);
+    folder.fails("query", Some("selec 1"), &["selec"]);
+    folder.fails("serve --data-dir nowhere", None, &["nowhere"]);
+    folder.fails("doctor --device gpu", None, &["no GPU is usable"]);
+    assert!(folder.text("doctor", None).contains("Direct I/O"));
+
+    std::fs::write(folder.0.path().join("out.csv"), "earlier").unwrap();
+    folder.fails("query --output out.csv", Some("select 1 / (id - 5000) from t"), &["Divide by zero"]);
+    assert_eq!(std::fs::read_to_string(folder.0.path().join("out.csv")).unwrap(), "earlier");
+    assert_eq!(std::fs::read_dir(folder.0.path()).unwrap().count(), 2);
+}
+
+#[test]
+fn a_closed_pipe_ends_the_program_quietly() {
+    let folder = Folder::new();
+    let mut process = folder
+        .command("query --format csv", Some("select * from t"))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    process.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
+    let done = process.wait_with_output().unwrap();
+    assert_eq!((done.status.code(), done.stderr), (Some(0), Vec::new()));
+}
+
+#[test]
+fn a_server_with_three_workers_answers_sql() {
+    let folder = Folder::new();
+    std::fs::write(folder.0.path().join("serve.toml"), "workers = 3\nmax-read = \"64KiB\"\nlisten = \"overridden\"")
+        .unwrap();
+    let server = folder.serve("--config serve.toml");
+    let query = format!("query --connect {} --format csv --stats s.json", server.url);
+    assert_eq!(
+        (server.workers.len(), folder.text(&query, Some("create external table e stored as parquet location 't/'"))),
+        (3, String::new())
+    );
+    assert_eq!(folder.text(&query, Some("select sum(id) s from e where id between 2999 and 3000")), "s\n5999\n");
+    assert_eq!(
+        ["units_sent", "pages_read", "row_groups_total"].map(|name| folder.json("s.json")[name].clone()),
+        [2, 2, 2]
+    );
+    folder.fails(&query, Some("select * from '../t'"), &["outside the data folder"]);
+    assert_eq!(folder.text(&query, Some("select count(*) n from e a join e b on a.id = b.id * 2")), "n\n3000\n");
+    assert_eq!(folder.json("s.json")["pages_read"], 12);
+
+    std::fs::write(folder.0.path().join("serve.toml"), "worker = 3").unwrap();
+    folder.fails("serve --config serve.toml", None, &["no setting worker", "workers"]);
+}
+
+#[tokio::test]
+async fn a_json_ticket_reads_pages_from_a_worker_or_the_server() {
+    let folder = Folder::new();
+    let server = folder.serve("--workers 2");
+    for url in [&server.url, &server.workers[1]] {
+        let mut client = FlightClient::new(pagescan_shared::remote::channel(&url.replace("grpc", "http")).unwrap());
+        let ticket = |column: &str| {
+            Ticket::new(json!({"file": "t/a.parquet", "column": column, "row_group": 0, "page_ids": [2]}).to_string())
+        };
+        let batches: Vec<RecordBatch> = client.do_get(ticket("id")).await.unwrap().try_collect().await.unwrap();
+        assert_eq!(batches[0]["id"].as_primitive::<Int64Type>().values().to_vec(), Vec::from_iter(2000..3000));
+        for (ticket, mention) in [(ticket("di"), "no column di"), (Ticket::new("{\"file\": 1}"), "page_ids")] {
+            let refusal = client.do_get(ticket).await.unwrap_err().to_string();
+            assert!(refusal.contains(mention), "{refusal}");
+        }
+    }
+}
+
+/// The stock client refuses any message over 4 MB.
+#[tokio::test]
+async fn wide_rows_come_in_small_messages() {
+    let folder = Folder::new();
+    let server = folder.serve("--workers 1");
+    let channel = pagescan_shared::remote::channel(&server.url.replace("grpc", "http")).unwrap();
+    let mut client = arrow_flight::sql::client::FlightSqlServiceClient::new(channel);
+    let sql = "select repeat(point.y, 100), [repeat('x', 2000 + id % 2)] from t";
+    let ticket = client.execute(sql.to_owned(), None).await.unwrap().endpoint.remove(0).ticket.unwrap();
+    let batches: Vec<RecordBatch> = client.do_get(ticket).await.unwrap().try_collect().await.unwrap();
+    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 6000);
+}

@@ -1,0 +1,182 @@
+//! A worker's stream breaks part-way, and the answer is still exact.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use pagescan_kernels::{Device, on_each_device};
+use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use pagescan_shared::remote::RemoteHolder;
+use pagescan_shared::work::{FileVersion, PageRequest, ScanEvent, ScanRequest};
+use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_tests::files::pages_of;
+use parquet::basic::Compression;
+use tokio::io::{AsyncReadExt, copy};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::rig::{Engine, RUNTIME, Rig, Truth, assert_mentions};
+
+on_each_device!(a_broken_stream_resumes_on_the_gpu);
+
+const ROWS: &str = "select id from t where id <> 5";
+const AGGREGATE: &str = "select count(*), sum(id) from t where id <> 5";
+
+#[derive(Debug, Clone, Copy)]
+enum Break {
+    WithError,
+    /// The stream just ends, as though it were done.
+    Silently,
+}
+
+/// Breaks its next scans just before a commit marker, when the batches for it have already been sent.
+#[derive(Debug)]
+struct Breaking {
+    inner: Arc<dyn Holder>,
+    how: Break,
+    markers_let_through: usize,
+    breaks_left: AtomicUsize,
+    /// The first row of each request.
+    starts: Arc<Mutex<Vec<u64>>>,
+}
+
+#[async_trait]
+impl Holder for Breaking {
+    fn url(&self) -> Option<&str> {
+        self.inner.url()
+    }
+
+    async fn list(&self, location: &str) -> Result<Costed<Listing>> {
+        self.inner.list(location).await
+    }
+
+    async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {
+        self.inner.footers(files).await
+    }
+
+    async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>> {
+        self.inner.indexes(requests).await
+    }
+
+    async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
+        self.inner.read_pages(request).await
+    }
+
+    fn scan(&self, request: ScanRequest) -> ScanStream {
+        self.starts.lock().unwrap().push(request.units[0].rows.span().start);
+        let events = self.inner.scan(request);
+        if self.breaks_left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_err() {
+            return events;
+        }
+        let (mut markers, allowed) = (0, self.markers_let_through);
+        let events = events.take_while(move |event| {
+            markers += usize::from(matches!(event, Ok(ScanEvent::Commit(_))));
+            std::future::ready(markers <= allowed)
+        });
+        let error =
+            matches!(self.how, Break::WithError).then(|| Err(Error::new(ErrorKind::WorkerLost, "broken by the test")));
+        events.chain(stream::iter(error)).boxed()
+    }
+}
+
+/// Two row groups, each large enough to be cut into several slices.
+fn table(rig: &Rig, rows: i64) -> Truth {
+    let batch =
+        RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from_iter_values(0..rows)) as ArrayRef)]).unwrap();
+    let properties = pages_of(10_000).set_dictionary_enabled(false).set_compression(Compression::UNCOMPRESSED);
+    rig.write("t", &batch, properties.set_max_row_group_row_count(Some(rows as usize / 2)));
+    Truth::of(&[("t", &batch)])
+}
+
+fn breaking(
+    rig: &Rig,
+    device: Option<&Arc<Device>>,
+    how: Break,
+    markers: usize,
+    breaks: usize,
+) -> (Arc<dyn Holder>, Arc<Mutex<Vec<u64>>>) {
+    let starts = Arc::new(Mutex::new(Vec::new()));
+    let wrap = |inner| {
+        Arc::new(Breaking {
+            inner,
+            how,
+            markers_let_through: markers,
+            breaks_left: breaks.into(),
+            starts: starts.clone(),
+        }) as _
+    };
+    (rig.served(device, wrap), starts)
+}
+
+fn resumes(rig: &Rig, device: Option<&Arc<Device>>, truth: &Truth) {
+    for (sql, how) in [(ROWS, Break::WithError), (AGGREGATE, Break::WithError), (AGGREGATE, Break::Silently)] {
+        let (holder, starts) = breaking(rig, device, how, 1, 2);
+        let stats = Engine::over(vec![holder]).agrees(truth, sql);
+        let starts = starts.lock().unwrap();
+        assert!(starts.len() == 3 && starts[1] > 0, "{sql} should resume within a row group: {starts:?}");
+        assert!(stats.units_retried >= 2 && stats.row_groups_read == 2, "{stats:?}");
+        assert_eq!(stats.pages_decoded_cpu == 0, device.is_some());
+    }
+}
+
+#[test]
+fn a_broken_stream_resumes_at_its_last_marker() {
+    let rig = Rig::new();
+    resumes(&rig, None, &table(&rig, 900_000));
+}
+
+fn a_broken_stream_resumes_on_the_gpu(device: Arc<Device>) {
+    let mut rig = Rig::new();
+    rig.memory.device_bytes = 1 << 20;
+    resumes(&rig, Some(&device), &table(&rig, 120_000));
+}
+
+#[test]
+fn another_holder_takes_over_from_one_that_always_breaks() {
+    let rig = Rig::new();
+    let truth = table(&rig, 40_000);
+    let engine =
+        Engine::over(vec![breaking(&rig, None, Break::WithError, 0, usize::MAX).0, rig.served(None, |worker| worker)]);
+    for sql in [ROWS, AGGREGATE] {
+        assert_eq!(engine.agrees(&truth, sql).units_retried, 1);
+    }
+}
+
+#[test]
+fn with_no_holder_left_the_query_fails_and_names_the_file() {
+    let rig = Rig::new();
+    table(&rig, 40_000);
+    for how in [Break::WithError, Break::Silently] {
+        let error = Engine::over(vec![breaking(&rig, None, how, 0, usize::MAX).0]).try_batches(AGGREGATE).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::WorkerLost);
+        assert_mentions(error, &["t: "]);
+    }
+}
+
+#[test]
+fn a_connection_cut_within_a_message_loses_nothing() {
+    let rig = Rig::new();
+    let truth = table(&rig, 900_000);
+    let worker = rig.served(None, |worker| worker).url().unwrap().trim_start_matches("http://").to_owned();
+    let holder = RUNTIME.block_on(async {
+        let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let holder = RemoteHolder::new(&format!("http://{}", proxy.local_addr().unwrap())).unwrap();
+        tokio::spawn(async move {
+            loop {
+                let (mut client, mut server) =
+                    (proxy.accept().await.unwrap().0, TcpStream::connect(&worker).await.unwrap());
+                let ((mut from_client, mut to_client), (from_server, mut to_server)) = (client.split(), server.split());
+                let mut from_server = from_server.take(3_000_001);
+                tokio::select! {
+                    _ = copy(&mut from_client, &mut to_server) => {}
+                    _ = copy(&mut from_server, &mut to_client) => {}
+                }
+            }
+        });
+        holder
+    });
+    assert!(Engine::over(vec![Arc::new(holder)]).agrees(&truth, ROWS).units_retried >= 2);
+}

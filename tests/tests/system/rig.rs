@@ -1,0 +1,172 @@
+//! A data folder, and workers and coordinators over it.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::RecordBatch;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::prelude::SessionContext;
+use futures::TryStreamExt;
+use pagescan_coordinator::{Coordinator, with_stage_service};
+use pagescan_kernels::{Device, LaneMemory};
+use pagescan_shared::holder::Holder;
+use pagescan_shared::ipc::with_layouts;
+use pagescan_shared::remote::RemoteHolder;
+use pagescan_shared::types::{retyped, table_type};
+use pagescan_tests::files;
+use pagescan_worker::internal::{DataFolder, Gpu, Worker, WorkerService};
+use pagescan_worker::{DeviceChoice, PageReader, PageRequest, Result, Settings, Stats};
+use parquet::file::properties::WriterPropertiesBuilder;
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Runtime};
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+pub static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().enable_all().thread_stack_size(16 << 20).build().unwrap());
+
+pub type Rows = Vec<Vec<String>>;
+
+pub struct Rig {
+    folder: TempDir,
+    pub settings: Settings,
+    pub memory: LaneMemory,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        // Small pieces make most uploads and downloads take several.
+        let mut settings = Settings::default();
+        settings.max_read = 16 << 10;
+        let memory = LaneMemory { device_bytes: 64 << 20, piece_bytes: 16 << 10, separate_allocations: true };
+        Self { folder: tempfile::tempdir().unwrap(), settings, memory }
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, batch: &RecordBatch, properties: WriterPropertiesBuilder) {
+        files::write(&self.path(name), batch, properties);
+    }
+
+    /// On this device, or on the CPU.
+    pub fn worker(&self, device: Option<&Arc<Device>>, url: Option<String>) -> Arc<Worker> {
+        let mut settings = self.settings.clone();
+        settings.device = if device.is_some() { DeviceChoice::Gpu } else { DeviceChoice::Cpu };
+        let gpu = |_: &Settings| Gpu::on(device.unwrap().clone(), 2, self.memory);
+        Arc::new(Worker::new(DataFolder::confined(self.folder.path()).unwrap(), settings, url, gpu).unwrap())
+    }
+
+    pub fn reader(&self, device: Option<&Arc<Device>>) -> PageReader {
+        PageReader::of(&self.worker(device, None))
+    }
+
+    pub fn engine(&self, device: Option<&Arc<Device>>) -> Engine {
+        Engine::over(vec![self.worker(device, None)])
+    }
+
+    /// Serves a worker over Flight on a free port, behind whatever `wrap` puts around it.
+    pub fn served(
+        &self,
+        device: Option<&Arc<Device>>,
+        wrap: impl FnOnce(Arc<dyn Holder>) -> Arc<dyn Holder>,
+    ) -> Arc<dyn Holder> {
+        RUNTIME.block_on(async {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("http://{}", listener.local_addr().unwrap());
+            let worker = wrap(self.worker(device, Some(url.clone())));
+            let routes = with_stage_service(Routes::new(WorkerService::server(worker.clone())), worker).unwrap();
+            tokio::spawn(
+                Server::builder()
+                    .add_routes(routes)
+                    .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))),
+            );
+            Arc::new(RemoteHolder::new(&url).unwrap())
+        })
+    }
+}
+
+pub fn request(file: &str, column: &str, page_ids: &[u32]) -> PageRequest {
+    PageRequest { file: file.into(), column: column.into(), row_group: 0, page_ids: page_ids.into() }
+}
+
+pub struct Engine(pub Arc<Coordinator>);
+
+impl Engine {
+    pub fn over(holders: Vec<Arc<dyn Holder>>) -> Self {
+        Self(Arc::new(Coordinator::new(holders, 64 << 20).unwrap()))
+    }
+
+    pub fn try_batches(&self, sql: &str) -> Result<(Vec<RecordBatch>, Stats)> {
+        let (coordinator, sql) = (self.0.clone(), sql.to_owned());
+        let run = async move {
+            let query = coordinator.plan(&sql).await?;
+            let batches = query.run()?.try_collect().await?;
+            Ok((batches, query.stats().await?))
+        };
+        RUNTIME.block_on(RUNTIME.spawn(run)).unwrap()
+    }
+
+    pub fn query(&self, sql: &str) -> (Rows, Stats) {
+        let (batches, stats) = self.try_batches(sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+        (rows(&batches), stats)
+    }
+
+    pub fn error(&self, sql: &str) -> String {
+        self.try_batches(sql).map(|(batches, _)| rows(&batches)).expect_err(sql).to_string()
+    }
+
+    /// Checks the answer, in any order, against DataFusion's on the same rows in memory.
+    pub fn agrees(&self, truth: &Truth, sql: &str) -> Stats {
+        let ((mut actual, stats), mut expected) = (self.query(sql), truth.query(sql));
+        actual.sort();
+        expected.sort();
+        let difference = actual.iter().zip(&expected).find(|(actual, expected)| actual != expected);
+        assert_eq!((actual.len(), difference), (expected.len(), None), "{sql}");
+        stats
+    }
+}
+
+/// Tables in memory.
+pub struct Truth(SessionContext);
+
+impl Truth {
+    pub fn of(tables: &[(&str, &RecordBatch)]) -> Self {
+        let context = SessionContext::new();
+        for (name, batch) in tables {
+            let fields: Vec<_> =
+                batch.schema().fields().iter().map(|field| retyped(field, table_type(field.data_type()))).collect();
+            let batch = with_layouts(batch, &Arc::new(arrow::datatypes::Schema::new(fields))).unwrap();
+            context.register_batch(*name, batch).unwrap();
+        }
+        Self(context)
+    }
+
+    pub fn query(&self, sql: &str) -> Rows {
+        let (context, owned) = (self.0.clone(), sql.to_owned());
+        let batches = RUNTIME.block_on(RUNTIME.spawn(async move { context.sql(&owned).await?.collect().await }));
+        rows(&batches.unwrap().unwrap_or_else(|error| panic!("{sql} in memory: {error}")))
+    }
+}
+
+pub fn rows(batches: &[RecordBatch]) -> Rows {
+    let options = FormatOptions::new().with_null("NULL");
+    let mut rows = Vec::new();
+    for batch in batches {
+        let columns: Vec<_> =
+            batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options).unwrap()).collect();
+        rows.extend(
+            (0..batch.num_rows()).map(|row| columns.iter().map(|column| column.value(row).to_string()).collect()),
+        );
+    }
+    rows
+}
+
+#[track_caller]
+pub fn assert_mentions(message: impl ToString, parts: &[&str]) {
+    let message = message.to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} should mention all of {parts:?}");
+}
