@@ -14,9 +14,11 @@ use crate::{Result, source};
 /// Query shapes kept compiled. One more empties the cache.
 const MAX_QUERY_KERNELS: usize = 1024;
 
+type Compilation = OnceLock<Result<Arc<QueryKernel>>>;
+
 pub struct Device {
     pub(crate) fixed: FixedKernels,
-    queries: Mutex<HashMap<String, Arc<OnceLock<Result<Arc<QueryKernel>>>>>>,
+    queries: Mutex<HashMap<String, Arc<Compilation>>>,
     pub(crate) backend: Arc<dyn Backend>,
 }
 

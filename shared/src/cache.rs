@@ -7,22 +7,28 @@ use parking_lot::Mutex;
 
 pub struct Cache<K, V> {
     limit: usize,
-    state: Mutex<(LruCache<K, (V, usize)>, usize)>,
+    state: Mutex<State<K, V>>,
+}
+
+struct State<K, V> {
+    /// Each value with its size.
+    entries: LruCache<K, (V, usize)>,
+    total: usize,
 }
 
 impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit: limit_bytes, state: Mutex::new((LruCache::unbounded(), 0)) }
+        Self { limit: limit_bytes, state: Mutex::new(State { entries: LruCache::unbounded(), total: 0 }) }
     }
 
     pub fn get(&self, key: &K) -> Option<V> {
-        self.state.lock().0.get(key).map(|(value, _)| value.clone())
+        self.state.lock().entries.get(key).map(|(value, _)| value.clone())
     }
 
     /// `bytes` is the memory that the value holds beyond its own size.
     pub fn insert(&self, key: K, value: V, bytes: usize) {
         let bytes = bytes + size_of::<(K, V)>();
-        let (entries, total) = &mut *self.state.lock();
+        let State { entries, total } = &mut *self.state.lock();
         *total += bytes;
         *total -= entries.put(key, (value, bytes)).map_or(0, |(_, replaced)| replaced);
         while *total > self.limit {
