@@ -37,6 +37,8 @@ pub struct QueryArgs {
     #[command(flatten)]
     pub result: ResultArgs,
     #[command(flatten)]
+    pub pruning: PruningArgs,
+    #[command(flatten)]
     pub decoding: DecodingArgs,
 }
 
@@ -88,6 +90,8 @@ pub struct ServeArgs {
     #[arg(long, value_name = "FILE", env = "PAGESCAN_CONFIG")]
     pub config: Option<PathBuf>,
     #[command(flatten)]
+    pub pruning: PruningArgs,
+    #[command(flatten)]
     pub decoding: DecodingArgs,
 }
 
@@ -116,6 +120,24 @@ pub struct ResultArgs {
     /// Say the same in a few lines on standard error
     #[arg(long)]
     pub summary: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Pruning")]
+pub struct PruningArgs {
+    /// Promise that no float column holds NaN, so that ranges such as x > 5 can prune
+    #[arg(long, env = "PAGESCAN_ASSUME_NO_NAN")]
+    pub assume_no_nan: bool,
+    /// Trust no statistics, bloom filter or dictionary, and test every row
+    #[arg(long, env = "PAGESCAN_NO_PRUNING")]
+    pub no_pruning: bool,
+}
+
+impl PruningArgs {
+    pub fn settings(&self, worker: &Settings) -> pagescan_coordinator::Settings {
+        let metadata_cache = worker.metadata_cache as usize;
+        pagescan_coordinator::Settings { metadata_cache, pruning: !self.no_pruning, assume_no_nan: self.assume_no_nan }
+    }
 }
 
 #[derive(Debug, Args)]

@@ -51,8 +51,11 @@ fn write_chunk(out: &mut impl Write, chunk: &ChunkReport) -> io::Result<()> {
     if let Some(dictionary) = &chunk.dictionary {
         writeln!(
             out,
-            "    dictionary of {} entries, {} bytes at {}",
-            dictionary.entries, dictionary.bytes.length, dictionary.bytes.offset
+            "    dictionary of {} entries, {} bytes at {}, used by {} pages",
+            dictionary.entries,
+            dictionary.bytes.length,
+            dictionary.bytes.offset,
+            if dictionary.complete { "all" } else { "some" }
         )?;
     }
     let heading =

@@ -51,8 +51,14 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<()> {
     let command = config::parse()?;
-    // Planning recurses over expressions.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(16 << 20).build()?;
+    // Planning recurses over expressions, and so needs deep stacks.
+    // A join can hold a thread for each core without yielding, and connections must be served meanwhile.
+    let threads = std::thread::available_parallelism().map_or(1, usize::from) * 4 + 4;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .thread_stack_size(16 << 20)
+        .build()?;
     let outcome = match command {
         Command::Query(args) => runtime.block_on(query::run(args)),
         Command::ReadPages(args) => runtime.block_on(read_pages::run(args)),

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, make_array};
+use arrow::compute::{SortOptions, sort_to_indices};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 use arrow::json::writer::JsonArray;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -21,6 +22,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempPath;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Format, ResultArgs};
 use crate::json::NonFiniteAsText;
@@ -40,11 +42,16 @@ pub fn write_error(error: io::Error) -> anyhow::Error {
     }
 }
 
-/// With `--output`, Ctrl-C must end `work` by way of an error, so that the unfinished file is removed.
+/// With `--output`, Ctrl-C or SIGTERM must end `work` by way of an error, so that the unfinished file is removed.
 pub async fn until_interrupted(args: &ResultArgs, work: impl Future<Output = Result<()>>) -> Result<()> {
+    if args.output.is_none() {
+        return work.await;
+    }
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::select! {
         outcome = work => outcome,
-        _ = async { tokio::signal::ctrl_c().await }, if args.output.is_some() => bail!("interrupted"),
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
     }
 }
 
@@ -130,6 +137,13 @@ pub struct Writer<'a> {
 impl Writer<'_> {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let batch = with_layouts(batch, &self.schema)?;
+        if matches!(self.encoder, Encoder::Table { .. } | Encoder::Csv { .. } | Encoder::Json(_)) {
+            for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
+                let advice =
+                    || format!("column {} has a value with no text form; cast it, or use --format arrow", field.name());
+                check_printable(array).with_context(advice)?;
+            }
+        }
         let bytes = match &mut self.encoder {
             Encoder::Nothing => Vec::new(),
             Encoder::Table { waiting, printed } => {
@@ -170,6 +184,22 @@ impl Writer<'_> {
 fn table(batches: &[RecordBatch]) -> Result<Vec<u8>> {
     let text = pretty_format_batches_with_options(batches, &FormatOptions::new().with_null("NULL"))?;
     Ok(format!("{text}\n").into_bytes())
+}
+
+/// Arrow's text writers would put an error's text in the cell of a date that the calendar does not reach.
+fn check_printable(array: &ArrayRef) -> Result<()> {
+    let data = array.to_data();
+    if array.data_type().is_temporal()
+        && array.null_count() < array.len()
+        && !matches!(array.data_type(), DataType::Interval(_))
+    {
+        let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
+        for descending in [false, true] {
+            let extreme = sort_to_indices(array, Some(SortOptions { descending, nulls_first: false }), Some(1))?;
+            formatter.value(extreme.value(0) as usize).try_to_string()?;
+        }
+    }
+    data.child_data().iter().try_for_each(|child| check_printable(&make_array(child.clone())))
 }
 
 /// CSV has no lists or structs.

@@ -28,7 +28,7 @@ pub async fn run(args: QueryArgs) -> Result<()> {
             let (folder, settings) = (DataFolder::unconfined(&args.data_dir)?, args.decoding.settings());
             let workers = workers::start(&folder, &settings, vec![None; workers::gpu_count(&settings)])?;
             let holders = workers.into_iter().map(|worker| worker as Arc<dyn Holder>).collect();
-            Engine::Embedded(Coordinator::new(holders, settings.metadata_cache as usize)?)
+            Engine::Embedded(Coordinator::new(holders, args.pruning.settings(&settings))?)
         }
     };
     match &args.sql {

@@ -41,7 +41,7 @@ pub async fn run(args: ServeArgs) -> Result<()> {
         eprintln!("worker on grpc://{}", listener.local_addr()?);
         servers.push(serve(listener, with_stage_service(Routes::new(WorkerService::server(worker.clone())), worker)?));
     }
-    let coordinator = Arc::new(Coordinator::new(holders, settings.metadata_cache as usize)?);
+    let coordinator = Arc::new(Coordinator::new(holders, args.pruning.settings(&settings))?);
 
     // The port opens last, so a client that can connect will not wait for a kernel to compile.
     let listener =

@@ -7,7 +7,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::Int64Type;
 use arrow::ipc::reader::StreamReader;
-use arrow_flight::{FlightClient, Ticket};
+use arrow_flight::{Action, FlightClient, Ticket};
 use futures::TryStreamExt;
 use pagescan_tests::data;
 use pagescan_tests::files::{pages_of, write};
@@ -146,6 +146,12 @@ fn bad_input_is_named_and_leaves_no_output() {
     folder.fails("inspect t", None, &["t: ", "folder"]);
     folder.fails("query", Some("select * from 'nope.parquet'"), &["nope.parquet", "no such file"]);
     folder.fails("query", Some("selec 1"), &["selec"]);
+    folder.fails(
+        "query --format json",
+        Some("select [arrow_cast(2147483647::int, 'Date32')] as far"),
+        &["column far", "no text form"],
+    );
+    folder.fails("query", Some("select * from t.parquet"), &["single quotes"]);
     folder.fails("serve --data-dir nowhere", None, &["nowhere"]);
     folder.fails("doctor --device gpu", None, &["no GPU is usable"]);
     assert!(folder.text("doctor", None).contains("Direct I/O"));
@@ -173,8 +179,11 @@ fn a_closed_pipe_ends_the_program_quietly() {
 #[test]
 fn a_server_with_three_workers_answers_sql() {
     let folder = Folder::new();
-    std::fs::write(folder.0.path().join("serve.toml"), "workers = 3\nmax-read = \"64KiB\"\nlisten = \"overridden\"")
-        .unwrap();
+    std::fs::write(
+        folder.0.path().join("serve.toml"),
+        "workers = 3\nassume-no-nan = true\nmax-read = \"64KiB\"\nlisten = \"overridden\"",
+    )
+    .unwrap();
     let server = folder.serve("--config serve.toml");
     let query = format!("query --connect {} --format csv --stats s.json", server.url);
     assert_eq!(
@@ -205,7 +214,14 @@ async fn a_json_ticket_reads_pages_from_a_worker_or_the_server() {
         };
         let batches: Vec<RecordBatch> = client.do_get(ticket("id")).await.unwrap().try_collect().await.unwrap();
         assert_eq!(batches[0]["id"].as_primitive::<Int64Type>().values().to_vec(), Vec::from_iter(2000..3000));
-        for (ticket, mention) in [(ticket("di"), "no column di"), (Ticket::new("{\"file\": 1}"), "page_ids")] {
+        let action = Action::new("page-map", json!({"file": "t/a.parquet", "column": "id"}).to_string());
+        let map: Value =
+            serde_json::from_slice(&client.do_action(action).await.unwrap().try_next().await.unwrap().unwrap())
+                .unwrap();
+        let inspected: Value =
+            serde_json::from_str(&folder.text("inspect t/a.parquet --column id --format json", None)).unwrap();
+        assert_eq!((&map, &map["row_groups"][0]["columns"][0]["dictionary"]["complete"]), (&inspected, &json!(true)));
+        for (ticket, mention) in [(ticket("di"), "no column di"), (Ticket::new("a.parquet"), "page_ids")] {
             let refusal = client.do_get(ticket).await.unwrap_err().to_string();
             assert!(refusal.contains(mention), "{refusal}");
         }

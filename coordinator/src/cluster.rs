@@ -3,18 +3,22 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
 
 use futures::future::try_join_all;
 use pagescan_shared::cache::Cache;
 use pagescan_shared::footer::Footer;
-use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest};
+use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest};
 use pagescan_shared::ids::ChunkId;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::work::FileVersion;
 use pagescan_shared::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::table::Snapshot;
+use crate::settings::Settings;
+use crate::table::{Snapshot, TableFile};
 
 pub type Holders = Arc<[Arc<dyn Holder>]>;
 
@@ -37,8 +41,9 @@ pub struct ListedFile {
 
 pub struct Cluster {
     pub holders: Holders,
-    footers: Cache<FileVersion, Arc<Footer>>,
+    pub settings: Settings,
     indexes: Cache<(FileVersion, ChunkId, bool), Option<Arc<ChunkIndex>>>,
+    /// By location. They hold the footers.
     snapshots: Cache<String, Arc<Snapshot>>,
 }
 
@@ -49,24 +54,24 @@ impl fmt::Debug for Cluster {
 }
 
 impl Cluster {
-    pub fn new(holders: Holders, cache_bytes: usize) -> Self {
-        let share = cache_bytes / 3;
-        Self { holders, footers: Cache::new(share), indexes: Cache::new(share), snapshots: Cache::new(share) }
+    pub fn new(holders: Holders, settings: Settings) -> Self {
+        let quarter = settings.metadata_cache / 4;
+        Self { holders, settings, indexes: Cache::new(quarter), snapshots: Cache::new(3 * quarter) }
     }
 
     /// The files at a location as they are now.
     pub async fn snapshot(&self, location: &str, stats: &mut Stats) -> Result<Arc<Snapshot>> {
+        let (started, key) = (Instant::now(), location.to_owned());
         let (prefix, files) = self.list(location, stats).await?;
-        let key = location.to_owned();
-        if let Some(known) =
-            self.snapshots.get(&key).filter(|known| known.files.iter().map(|file| &file.listed).eq(&files))
-        {
-            return Ok(known);
+        let earlier = self.snapshots.get(&key);
+        let unchanged = earlier.clone().filter(|earlier| earlier.files.iter().map(|file| &file.listed).eq(&files));
+        stats.listing_microseconds += started.elapsed().as_micros() as u64;
+        if let Some(unchanged) = unchanged {
+            return Ok(unchanged);
         }
-        let footers = self.footers(&files, stats).await?;
-        let bytes = footers.iter().map(|footer| footer.metadata.memory_size()).sum();
+        let footers = self.footers(&files, earlier.as_ref().map_or(&[], |earlier| &earlier.files), stats).await?;
         let snapshot = Arc::new(Snapshot::new(prefix, files.into_iter().zip(footers))?);
-        self.snapshots.insert(key, snapshot.clone(), bytes);
+        self.snapshots.insert(key, snapshot.clone(), snapshot.memory_bytes());
         Ok(snapshot)
     }
 
@@ -99,20 +104,40 @@ impl Cluster {
         ))
     }
 
-    async fn footers(&self, files: &[ListedFile], stats: &mut Stats) -> Result<Vec<Arc<Footer>>> {
-        let known: Vec<_> = files.iter().map(|file| self.footers.get(&file.version)).collect();
+    /// Only files that are not among the `earlier` ones are fetched.
+    async fn footers(
+        &self,
+        files: &[ListedFile],
+        earlier: &[TableFile],
+        stats: &mut Stats,
+    ) -> Result<Vec<Arc<Footer>>> {
+        let known = |file: &ListedFile| {
+            let at = earlier.binary_search_by(|other| other.listed.version.path.cmp(&file.version.path)).ok()?;
+            (earlier[at].listed.version == file.version).then(|| earlier[at].footer.clone())
+        };
+        let known: Vec<_> = files.iter().map(known).collect();
         let missing: Vec<&ListedFile> =
             files.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(file, _)| file).collect();
         let requests = missing.iter().map(|file| (file.replicas[0].holder, file.version.clone())).collect();
         let fetched =
             self.ask(requests, |holder, versions| async move { holder.footers(versions).await }, stats).await?;
-        let mut parsed = Vec::with_capacity(missing.len());
-        for (file, bytes) in missing.into_iter().zip(fetched) {
-            let footer = Arc::new(Footer::parse(&bytes).map_err(|error| error.in_file(&file.version.path))?);
-            self.footers.insert(file.version.clone(), footer.clone(), footer.metadata.memory_size());
-            parsed.push(footer);
-        }
-        Ok(fill_in(known, parsed))
+        let parse = |(file, bytes): (&ListedFile, Bytes)| {
+            Footer::parse(&bytes).map(Arc::new).map_err(|error| error.in_file(&file.version.path))
+        };
+        Ok(fill_in(known, missing.into_iter().zip(fetched).map(parse).collect::<Result<_>>()?))
+    }
+
+    /// For each hash of each chunk, whether its bloom filter may hold it.
+    pub async fn probe(
+        &self,
+        chunks: Vec<(&ListedFile, ChunkId, Vec<u64>)>,
+        stats: &mut Stats,
+    ) -> Result<Vec<Vec<bool>>> {
+        let probe = |(file, chunk, hashes): (&ListedFile, _, _)| {
+            (file.replicas[0].holder, BloomProbe { file: file.version.clone(), chunk, hashes })
+        };
+        let requests = chunks.into_iter().map(probe).collect();
+        self.ask(requests, |holder, probes| async move { holder.probe(probes).await }, stats).await
     }
 
     /// The page indexes of these chunks, where they have one. Column indexes come only with `bounds`.

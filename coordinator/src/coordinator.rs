@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -18,16 +19,17 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_distributed::{DistributedMetricsFormat, rewrite_distributed_plan_with_metrics};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use pagescan_shared::holder::{Holder, ScanStream};
+use pagescan_shared::holder::Holder;
 use pagescan_shared::stats::Stats;
-use pagescan_shared::work::PageRequest;
+
 use pagescan_shared::{Error, Result};
 
 use crate::cluster::Cluster;
 use crate::errors::from_engine;
 use crate::scan::PushDownAggregates;
+use crate::settings::Settings;
 use crate::table::{Catalog, ParquetFactory};
-use crate::{stages, statement};
+use crate::{limits, stages, statement};
 
 pub struct Coordinator {
     cluster: Arc<Cluster>,
@@ -44,16 +46,19 @@ pub struct Query {
 }
 
 impl Coordinator {
-    /// `cache_bytes` limits the memory for footers and page indexes.
-    pub fn new(holders: Vec<Arc<dyn Holder>>, cache_bytes: usize) -> Result<Self> {
-        let cluster = Arc::new(Cluster::new(holders.into(), cache_bytes));
+    pub fn new(holders: Vec<Arc<dyn Holder>>, settings: Settings) -> Result<Self> {
+        let cluster = Arc::new(Cluster::new(holders.into(), settings));
         let local = session(&cluster).map_err(from_engine)?;
         let staged = stages::staged_session(local.state(), &cluster.holders).map_err(from_engine)?;
         Ok(Self { cluster, local, staged: staged.map(SessionContext::new_with_state) })
     }
 
     pub async fn plan(&self, sql: &str) -> Result<Query> {
-        let (planned, planning) = statement::scope(Box::pin(self.plan_in_scope(sql))).await;
+        let started = Instant::now();
+        limits::check(sql)?;
+        let (planned, mut planning) = statement::scope(Box::pin(self.plan_in_scope(sql))).await;
+        planning.planning_microseconds =
+            (started.elapsed().as_micros() as u64).saturating_sub(planning.listing_microseconds);
         planned.map(|(plan, context)| Query { plan, context, planning })
     }
 
@@ -82,10 +87,10 @@ impl Coordinator {
         Ok((state.create_physical_plan(&plan).await.map_err(from_engine)?, state.task_ctx()))
     }
 
-    /// Passes a page ticket on to a worker that holds its file.
-    pub(crate) async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
-        let (_, files) = self.cluster.list(&request.file, &mut Stats::default()).await?;
-        self.cluster.holders[files[0].replicas[0].holder].read_pages(request).await
+    /// A worker to pass on a request about one file to.
+    pub(crate) async fn holder_of(&self, file: &str) -> Result<&dyn Holder> {
+        let (_, files) = self.cluster.list(file, &mut Stats::default()).await?;
+        Ok(&*self.cluster.holders[files[0].replicas[0].holder])
     }
 }
 
@@ -111,7 +116,13 @@ fn explain_missing_table(error: DataFusionError) -> Error {
     let message = error.find_root().to_string();
     let is_named = |(name, _): &&(String, Error)| message.ends_with(&format!(".{name}' not found"));
     let cause = statement::with(|statement| statement.misses.iter().find(is_named).map(|(_, cause)| cause.clone()));
-    cause.unwrap_or_else(|| from_engine(error))
+    match cause {
+        Some(cause) => cause,
+        None if message.ends_with(".parquet' not found") => {
+            Error::invalid(format!("{message}; a path goes in single quotes"))
+        }
+        None => from_engine(error),
+    }
 }
 
 fn check_allowed(plan: &LogicalPlan) -> Result<()> {

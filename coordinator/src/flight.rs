@@ -1,14 +1,17 @@
-//! The coordinator's Flight service: Flight SQL, and beside it the JSON page ticket, which Flight SQL's own
-//! dispatch would refuse for not being protobuf.
+//! The coordinator's Flight service: Flight SQL, and beside it the page ticket and the page map, which Flight
+//! SQL's own dispatch would refuse.
 
 use std::sync::Arc;
 
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
+use arrow_flight::sql::Any;
 use arrow_flight::{
     Action, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, PollInfo, SchemaResult, Ticket,
 };
 use async_trait::async_trait;
+use futures::{StreamExt, stream};
 use pagescan_shared::{ipc, protocol};
+use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::coordinator::Coordinator;
@@ -39,10 +42,13 @@ impl FlightService for CoordinatorService {
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
         let ticket = &request.get_ref().ticket;
-        if !ticket.trim_ascii_start().starts_with(b"{") {
+        let is_flight_sql =
+            Any::decode(ticket.clone()).is_ok_and(|any| any.type_url.contains("arrow.flight.protocol.sql"));
+        if is_flight_sql {
             return self.0.do_get(request).await;
         }
-        let (schema, events) = self.0.coordinator.read_pages(protocol::page_ticket(ticket)?).await?;
+        let pages = protocol::page_ticket(ticket)?;
+        let (schema, events) = self.0.coordinator.holder_of(&pages.file).await?.read_pages(pages).await?;
         Ok(Response::new(ipc::encode_pages(&schema, events)))
     }
 
@@ -75,10 +81,19 @@ impl FlightService for CoordinatorService {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
-        self.0.do_action(request).await
+        if request.get_ref().r#type != protocol::PAGE_MAP {
+            return self.0.do_action(request).await;
+        }
+        let map = protocol::map_request(&request.get_ref().body)?;
+        let answer = self.0.coordinator.holder_of(&map.file).await?.page_map(map).await?;
+        Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(answer))]).boxed()))
     }
 
     async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
-        self.0.list_actions(request).await
+        Ok(self
+            .0
+            .list_actions(request)
+            .await?
+            .map(|actions| actions.chain(stream::iter([Ok(protocol::page_map_action())])).boxed()))
     }
 }

@@ -1,9 +1,10 @@
 //! What one statement has seen while it is planned. DataFusion's catalog calls carry no context, so this
 //! travels with the task.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use datafusion::logical_expr::Expr;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::{Error, Result};
 use parking_lot::Mutex;
@@ -23,6 +24,8 @@ pub struct Statement {
     pub resolving: bool,
     /// Why each of these names is not a table. The engine also looks up names that it is about to create.
     pub misses: Vec<(String, Error)>,
+    /// Filters that the engine was told to apply itself.
+    pub kept_filters: HashSet<Expr>,
     snapshots: HashMap<String, Arc<Snapshot>>,
 }
 

@@ -49,7 +49,8 @@ DEVICE u32 convert(const Layout& layout, const u8* source, u32 bytes, u8* target
         constexpr i64 JULIAN_DAY_OF_1970 = 2440588, DAY_NANOSECONDS = 86400000000000;
         const i64 days = (i32)load_u32(source + 8) - JULIAN_DAY_OF_1970, tick = layout.parameter;
         *(u64*)target = (u64)days * (u64)(DAY_NANOSECONDS / tick) + (u64)((i64)load_u64(source) / tick);
-        return 0;
+        const i128 exact = (i128)days * DAY_NANOSECONDS + (i64)load_u64(source);
+        return tick == 1 && exact != (i64)exact ? Fault::Overflow : 0;
     }
     case Conversion::View:
         *(Bytes16*)target = {(u64)source, bytes};

@@ -35,6 +35,36 @@ DEVICE i64 characters(const View& text) {
     return count;
 }
 
+// A pattern's slot holds 16-bit tokens: a byte, 256 for `_`, or 257 for `%`. After a mismatch only the
+// last `%` need take more.
+DEVICE bool like(const View& text, const Slot& pattern) {
+    const u16* tokens = (const u16*)pattern.low;
+    const u32 count = (u32)pattern.high / 2, length = (u32)text.length;
+    const auto after_character = [&](u32 at) {
+        do at++; while (at < length && (text.data[at] & 0xc0) == 0x80);
+        return at;
+    };
+    u32 token = 0, resume_token = 0, resume_at = 0;
+    for (u32 at = 0; at < length;) {
+        const u32 wanted = token < count ? tokens[token] : 0xffff;
+        if (wanted == 257) {
+            resume_token = ++token;
+            resume_at = at;
+            if (token == count) return true;
+        } else if (wanted == 256 || wanted == text.data[at]) {
+            at = wanted == 256 ? after_character(at) : at + 1;
+            token++;
+        } else if (resume_token) {
+            token = resume_token;
+            at = resume_at = after_character(resume_at);
+        } else {
+            return false;
+        }
+    }
+    while (token < count && tokens[token] == 257) token++;
+    return token == count;
+}
+
 DEVICE i32 compare_slot(const Slot& slot, i128 key) { return slot_int(slot) < key ? -1 : slot_int(slot) > key; }
 DEVICE i32 compare_slot(const Slot& slot, const View& key) { return compare_bytes(slot_bytes(slot), key); }
 

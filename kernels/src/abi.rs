@@ -220,7 +220,7 @@ impl std::fmt::Display for Fault {
             Fault::BadBitWidth => "the dictionary codes are wider than 32 bits",
             Fault::BadCode => "a code lies outside the dictionary",
             Fault::LongDecimal => "a decimal is longer than 16 bytes",
-            Fault::Overflow => "a decimal is too large for the GPU",
+            Fault::Overflow => "a number is too large for the GPU",
         })
     }
 }

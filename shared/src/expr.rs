@@ -24,6 +24,8 @@ pub enum Expr {
         values: Arc<[Value]>,
         has_null: bool,
     },
+    /// Text against a pattern of [`crate::like`].
+    Like(Box<Expr>, Arc<str>),
     IsNull(Box<Expr>),
     Not(Box<Expr>),
     And(Vec<Expr>),
@@ -72,33 +74,50 @@ impl Expr {
                 data_type.clone()
             }
             Expr::Length(_) => DataType::Int32,
-            Expr::Compare(..) | Expr::In { .. } | Expr::IsNull(_) | Expr::Not(_) | Expr::And(_) | Expr::Or(_) => {
-                DataType::Boolean
-            }
+            Expr::Compare(..)
+            | Expr::In { .. }
+            | Expr::Like(..)
+            | Expr::IsNull(_)
+            | Expr::Not(_)
+            | Expr::And(_)
+            | Expr::Or(_) => DataType::Boolean,
         }
     }
 
     pub fn columns(&self) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
-        self.collect_columns(&mut found);
+        self.visit(&mut |expr| {
+            if let Expr::Column(at) = expr {
+                found.insert(*at);
+            }
+        });
         found
     }
 
-    fn collect_columns(&self, found: &mut BTreeSet<usize>) {
+    /// Calls `visitor` with this expression and everything within it.
+    pub fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Expr)) {
+        visitor(self);
         match self {
-            Expr::Column(at) => _ = found.insert(*at),
-            Expr::Literal(..) => {}
+            Expr::Column(_) | Expr::Literal(..) => {}
             Expr::Widen(operand, _)
             | Expr::In { operand, .. }
+            | Expr::Like(operand, _)
             | Expr::IsNull(operand)
             | Expr::Not(operand)
-            | Expr::Length(operand) => operand.collect_columns(found),
+            | Expr::Length(operand) => operand.visit(visitor),
             Expr::Compare(_, left, right) | Expr::Arithmetic(_, left, right, _) => {
-                left.collect_columns(found);
-                right.collect_columns(found);
+                left.visit(visitor);
+                right.visit(visitor);
             }
-            Expr::And(terms) | Expr::Or(terms) => terms.iter().for_each(|term| term.collect_columns(found)),
+            Expr::And(terms) | Expr::Or(terms) => terms.iter().for_each(|term| term.visit(visitor)),
         }
+    }
+
+    /// All of these as one flat AND, or `None` if there are none.
+    pub fn all(terms: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+        let flatten = |term| if let Expr::And(inner) = term { inner } else { vec![term] };
+        let mut terms: Vec<Expr> = terms.into_iter().flat_map(flatten).collect();
+        if terms.len() > 1 { Some(Expr::And(terms)) } else { terms.pop() }
     }
 }
 

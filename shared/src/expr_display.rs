@@ -62,6 +62,7 @@ impl Expr {
                     choices(null.into_iter().chain(values.iter().map(|value| literal(value, &data_type))))
                 )
             }
+            Expr::Like(operand, pattern) => format!("{} LIKE {pattern:?}", show(operand)),
             Expr::IsNull(operand) => format!("{} IS NULL", show(operand)),
             Expr::Not(operand) => format!("NOT ({})", show(operand)),
             Expr::And(terms) => join(terms, " AND "),

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use arrow::datatypes::FieldRef;
-use parquet::arrow::parquet_to_arrow_schema;
+use arrow::datatypes::{DataType, FieldRef, IntervalUnit};
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
+use parquet::basic::ConvertedType;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::{ColumnDescriptor, TypePtr};
 
@@ -33,6 +34,43 @@ impl FileColumn {
     }
 }
 
+/// A column, or a field within its structs.
+pub struct Found<'a> {
+    pub column: &'a FileColumn,
+    /// In the layout of [`table_type`].
+    pub data_type: DataType,
+    leaves: Range<u32>,
+}
+
+impl Found<'_> {
+    pub fn leaves(&self) -> impl Iterator<Item = LeafId> + use<> {
+        self.leaves.clone().map(LeafId)
+    }
+
+    /// The only leaf, if it has one value for each row.
+    pub fn flat_leaf(&self) -> Option<LeafId> {
+        (!self.data_type.is_nested()).then_some(LeafId(self.leaves.start))
+    }
+}
+
+/// An Arrow writer says which half of an interval it filled. Other writers fill both.
+fn has_months(metadata: &ParquetMetaData, leaf: LeafId) -> bool {
+    let file = metadata.file_metadata();
+    file.schema_descr().columns()[leaf.index()].converted_type() == ConvertedType::INTERVAL
+        && !file.key_value_metadata().into_iter().flatten().any(|pair| pair.key == ARROW_SCHEMA_META_KEY)
+}
+
+fn leaf_count(data_type: &DataType) -> u32 {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().map(|field| leaf_count(field.data_type())).sum(),
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => leaf_count(item.data_type()),
+        _ => 1,
+    }
+}
+
 #[derive(Debug)]
 pub struct Footer {
     pub metadata: ParquetMetaData,
@@ -55,7 +93,12 @@ impl Footer {
         let root = |leaf: u32| descriptor.get_column_root_idx(leaf as usize);
         let groups = leaves.chunk_by(|&left, &right| root(left) == root(right));
         let column = |(field, leaves): (&FieldRef, &[u32])| FileColumn {
-            field: retyped(field, table_type(field.data_type())),
+            field: match field.data_type() {
+                DataType::Interval(_) if has_months(&metadata, LeafId(leaves[0])) => {
+                    retyped(field, DataType::Interval(IntervalUnit::MonthDayNano))
+                }
+                other => retyped(field, table_type(other)),
+            },
             node: descriptor.get_column_root_ptr(leaves[0] as usize),
             leaves: leaves[0]..leaves[0] + leaves.len() as u32,
         };
@@ -78,8 +121,31 @@ impl Footer {
         self.by_name.get(name).map(|&at| &self.columns[at])
     }
 
+    /// Follows a scan's path for a column.
+    pub fn find(&self, path: &[String]) -> Option<Found<'_>> {
+        let column = self.column(path.first()?)?;
+        let (mut data_type, mut leaves) = (column.field.data_type(), column.leaves.clone());
+        for name in &path[1..] {
+            let DataType::Struct(fields) = data_type else { return None };
+            let (at, field) = fields.find(name)?;
+            data_type = field.data_type();
+            leaves.start += fields[..at].iter().map(|earlier| leaf_count(earlier.data_type())).sum::<u32>();
+            leaves.end = leaves.start + leaf_count(data_type);
+        }
+        Some(Found {
+            column,
+            data_type: if path.len() == 1 { data_type.clone() } else { table_type(data_type) },
+            leaves,
+        })
+    }
+
     pub fn column_of(&self, leaf: LeafId) -> &FileColumn {
         &self.columns[self.columns.partition_point(|column| column.leaves.end <= leaf.0)]
+    }
+
+    /// Whether a leaf is an interval that may have months as well as days.
+    pub fn has_months(&self, leaf: LeafId) -> bool {
+        has_months(&self.metadata, leaf)
     }
 
     pub fn leaf(&self, leaf: LeafId) -> &ColumnDescriptor {

@@ -13,7 +13,7 @@ use crate::ids::ChunkId;
 use crate::page_index::PageBounds;
 use crate::page_map::PageMap;
 use crate::stats::Stats;
-use crate::work::{FileVersion, PageRequest, ScanEvent, ScanRequest};
+use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 
 /// An answer, and what was read to give it.
 pub type Costed<T> = (T, Stats);
@@ -50,6 +50,13 @@ impl ChunkIndex {
     }
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BloomProbe {
+    pub file: FileVersion,
+    pub chunk: ChunkId,
+    pub hashes: Vec<u64>,
+}
+
 #[async_trait]
 pub trait Holder: Debug + Send + Sync {
     /// The worker's Flight URL, if it has one.
@@ -62,6 +69,12 @@ pub trait Holder: Debug + Send + Sync {
 
     /// `None` for a chunk without a usable offset index.
     async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>>;
+
+    /// For each hash, whether its chunk may hold it. A filter that cannot be used may hold anything.
+    async fn probe(&self, probes: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>>;
+
+    /// As JSON.
+    async fn page_map(&self, request: MapRequest) -> Result<Bytes>;
 
     /// Dropping the stream stops the work.
     fn scan(&self, request: ScanRequest) -> ScanStream;

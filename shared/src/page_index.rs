@@ -32,7 +32,7 @@ fn parse_location(reader: &mut Reader<'_>) -> Parsed<PageLocation> {
     })?;
     let [offset, length, first_row] = numbers;
     match (ByteRange::from_stored(offset, length), u64::try_from(first_row)) {
-        (Some(bytes), Ok(first_row)) => Ok(PageLocation { bytes, first_row }),
+        (Some(bytes), Ok(first_row)) => Ok(PageLocation { bytes, first_row, continues: false }),
         _ => Err(Fault::Malformed("a negative or missing number")),
     }
 }

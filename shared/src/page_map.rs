@@ -11,7 +11,16 @@ use crate::rows::RowRanges;
 pub struct PageLocation {
     /// Header and body.
     pub bytes: ByteRange,
+    /// How many rows start before this page.
     pub first_row: u64,
+    /// Whether it begins with the rest of the row before that one, as a V1 list page may.
+    pub continues: bool,
+}
+
+impl PageLocation {
+    fn first_touched(&self) -> u64 {
+        self.first_row.saturating_sub(self.continues.into())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,8 +29,10 @@ pub struct PageMap {
     pub pages: Vec<PageLocation>,
     /// Rows in the row group.
     pub rows: u64,
-    /// Whether `first_row` is known, and pages start on rows. V1 list pages without an index promise neither.
+    /// Whether the pages' rows are known. For a list without an index, only its levels can tell them.
     pub numbered: bool,
+    /// Whether every page's header has been seen to use the dictionary.
+    pub all_coded: bool,
 }
 
 impl PageMap {
@@ -40,7 +51,7 @@ impl PageMap {
             return None;
         }
         let before = ByteRange { offset: chunk.offset, length: first.bytes.offset - chunk.offset };
-        Some(Self { dictionary: (before.length > 0).then_some(before), pages, rows, numbered: true })
+        Some(Self { dictionary: (before.length > 0).then_some(before), pages, rows, numbered: true, all_coded: false })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = PageId> + use<> {
@@ -53,7 +64,7 @@ impl PageMap {
             return 0..self.rows;
         }
         let end = self.pages.get(page.index() + 1).map_or(self.rows, |next| next.first_row);
-        self.pages[page.index()].first_row..end
+        self.pages[page.index()].first_touched()..end
     }
 
     /// The pages needed to decode these rows, in order.
@@ -63,9 +74,14 @@ impl PageMap {
         }
         let span = rows.span();
         let first = self.pages.partition_point(|page| page.first_row <= span.start).saturating_sub(1);
-        let end = self.pages.partition_point(|page| page.first_row < span.end);
+        let end = self.pages.partition_point(|page| page.first_touched() < span.end);
         let candidates = (first as u32..end as u32).map(PageId);
         candidates.filter(|&page| !rows.overlapping(&self.rows_of(page)).is_empty()).collect()
+    }
+
+    /// Whether each page is known to hold whole rows.
+    pub fn is_aligned(&self) -> bool {
+        self.numbered && !self.pages.iter().any(|page| page.continues)
     }
 
     pub fn stored_bytes(&self, pages: &[PageId]) -> u64 {

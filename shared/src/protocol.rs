@@ -1,15 +1,18 @@
-//! How [`crate::holder::Holder`]'s calls map to Flight. Only the JSON page ticket is public.
+//! How [`crate::holder::Holder`]'s calls map to Flight. Only the page ticket and the page map, in JSON, are public.
 
+use arrow_flight::ActionType;
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::work::{PageRequest, ScanRequest};
+use crate::work::{MapRequest, PageRequest, ScanRequest};
 use crate::{Error, Result};
 
 pub const LIST: &str = "pagescan.list";
 pub const FOOTERS: &str = "pagescan.footers";
 pub const INDEXES: &str = "pagescan.indexes";
+pub const PROBE: &str = "pagescan.probe";
+pub const PAGE_MAP: &str = "page-map";
 
 /// The largest gRPC message between nodes. One row must fit, and protobuf allows no more.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -54,4 +57,18 @@ pub fn page_ticket(bytes: &[u8]) -> Result<PageRequest> {
     const EXAMPLE: &str = r#"{"file": "a.parquet", "column": "x", "row_group": 0, "page_ids": [0, 7]}"#;
     serde_json::from_slice(bytes)
         .map_err(|error| Error::invalid(format!("bad ticket ({error}); a ticket looks like {EXAMPLE}")))
+}
+
+const MAP_EXAMPLE: &str = r#"{"file": "a.parquet", "column": "x", "row_group": 0}, of which only "file" is needed"#;
+
+pub fn page_map_action() -> ActionType {
+    ActionType {
+        r#type: PAGE_MAP.to_owned(),
+        description: format!("A file's pages and dictionaries, as JSON. The body is {MAP_EXAMPLE}"),
+    }
+}
+
+pub fn map_request(bytes: &[u8]) -> Result<MapRequest> {
+    serde_json::from_slice(bytes)
+        .map_err(|error| Error::invalid(format!("bad request ({error}); it looks like {MAP_EXAMPLE}")))
 }

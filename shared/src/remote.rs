@@ -14,9 +14,9 @@ use serde::de::DeserializeOwned;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use crate::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
 use crate::protocol::{self, MAX_MESSAGE_BYTES, WorkerTicket};
-use crate::work::{FileVersion, PageRequest, ScanEvent, ScanRequest};
+use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use crate::{Error, ErrorKind, Result, ipc};
 
 /// HTTP/2 credit: about two result messages ahead per stream.
@@ -58,11 +58,15 @@ impl RemoteHolder {
         Error::new(ErrorKind::WorkerLost, format!("lost the worker at {}: {why}", self.url))
     }
 
-    async fn call<T: DeserializeOwned>(&self, name: &str, request: impl Serialize) -> Result<T> {
-        let action = Action::new(name, protocol::encode(&request)?);
-        let answer = async { self.client.clone().do_action(action).await?.into_inner().message().await };
+    async fn act(&self, name: &str, body: impl Into<Bytes>) -> Result<Bytes> {
+        let answer =
+            async { self.client.clone().do_action(Action::new(name, body)).await?.into_inner().message().await };
         let answer = answer.await.map_err(|status| self.failure(status))?;
-        protocol::decode(&answer.ok_or_else(|| self.lost("it gave no answer"))?.body)
+        Ok(answer.ok_or_else(|| self.lost("it gave no answer"))?.body)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, name: &str, request: impl Serialize) -> Result<T> {
+        protocol::decode(&self.act(name, protocol::encode(&request)?).await?)
     }
 
     async fn get(self, ticket: WorkerTicket) -> Result<(SchemaRef, ScanStream)> {
@@ -95,6 +99,14 @@ impl Holder for RemoteHolder {
 
     async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>> {
         self.call(protocol::INDEXES, requests).await
+    }
+
+    async fn probe(&self, probes: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>> {
+        self.call(protocol::PROBE, probes).await
+    }
+
+    async fn page_map(&self, request: MapRequest) -> Result<Bytes> {
+        self.act(protocol::PAGE_MAP, serde_json::to_vec(&request).map_err(Error::internal)?).await
     }
 
     fn scan(&self, request: ScanRequest) -> ScanStream {

@@ -4,33 +4,34 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-const REASON_PREFIX: &str = "cpu_because: ";
-
-macro_rules! counters {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// What was read and where it was decoded. `--stats` writes this as JSON.
+macro_rules! stats {
+    (
+        counters { $($(#[$doc:meta])* $name:ident,)* }
+        tallies { $($(#[$tally_doc:meta])* $tally:ident as $prefix:literal,)* }
+    ) => {
+        /// What was pruned, what was read and where it was decoded. `--stats` writes this as JSON.
         #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[non_exhaustive]
         pub struct Stats {
             $($(#[$doc])* pub $name: u64,)*
-            /// `pages_decoded_cpu`, split by why the GPU did not decode them.
-            pub cpu_reasons: BTreeMap<String, u64>,
+            $($(#[$tally_doc])* pub $tally: BTreeMap<String, u64>,)*
         }
 
         #[doc(hidden)]
         impl Stats {
             pub fn add(&mut self, other: &Stats) {
                 $(self.$name += other.$name;)*
-                for (reason, pages) in &other.cpu_reasons {
-                    *self.cpu_reasons.entry(reason.clone()).or_default() += pages;
-                }
+                $(for (reason, count) in &other.$tally {
+                    *self.$tally.entry(reason.clone()).or_default() += count;
+                })*
             }
 
-            /// Everything as named counters, which is all that the engine's metrics carry between nodes.
+            /// What is not zero, as named counters, which is all that the engine's metrics carry between nodes.
             pub fn counters(&self) -> Vec<(String, u64)> {
-                let fixed = [$((stringify!($name).to_owned(), self.$name)),*];
-                let reasons = self.cpu_reasons.iter().map(|(why, pages)| (format!("{REASON_PREFIX}{why}"), *pages));
-                fixed.into_iter().chain(reasons).collect()
+                let fixed = [$((stringify!($name), self.$name)),*].into_iter().filter(|(_, count)| *count > 0);
+                let mut counters: Vec<_> = fixed.map(|(name, count)| (name.to_owned(), count)).collect();
+                $(counters.extend(self.$tally.iter().map(|(reason, count)| (format!("{}{reason}", $prefix), *count)));)*
+                counters
             }
 
             /// The reverse of [`Self::counters`]. Other names are ignored.
@@ -38,9 +39,9 @@ macro_rules! counters {
                 match name {
                     $(stringify!($name) => self.$name += value,)*
                     _ => {
-                        if let Some(reason) = name.strip_prefix(REASON_PREFIX) {
-                            *self.cpu_reasons.entry(reason.to_owned()).or_default() += value;
-                        }
+                        $(if let Some(reason) = name.strip_prefix($prefix) {
+                            *self.$tally.entry(reason.to_owned()).or_default() += value;
+                        })*
                     }
                 }
             }
@@ -48,33 +49,71 @@ macro_rules! counters {
     };
 }
 
-counters! {
-    /// The size of the files that were scanned or pruned.
-    bytes_total,
-    /// Bytes asked of the operating system, metadata and the gaps in merged reads included.
-    bytes_read,
-    /// The part of `bytes_read` spent on footers, indexes and walks over page headers.
-    metadata_bytes_read,
-    /// Read calls made.
-    read_requests,
-    /// Row groups in those files.
-    row_groups_total,
-    /// Row groups left after pruning.
-    row_groups_read,
-    /// Data pages read. A page that two slices of a row group share is read, and counted, for each.
-    pages_read,
-    /// Dictionary pages read.
-    dictionaries_read,
-    /// Data pages decoded on a GPU.
-    pages_decoded_gpu,
-    /// Data pages decoded on the CPU.
-    pages_decoded_cpu,
-    /// Rows that workers returned. A partial aggregate is one row.
-    rows_returned,
-    /// Work units that were sent to a worker over Flight.
-    units_sent,
-    /// Work units that were asked for again after a stream broke.
-    units_retried,
+stats! {
+    counters {
+        /// The files that were scanned or pruned.
+        files_total,
+        /// Their size.
+        bytes_total,
+        /// Their row groups.
+        row_groups_total,
+        /// Files that their folders' values ruled out.
+        files_pruned_by_partition,
+        /// Row groups of the other files that the footer's statistics ruled out.
+        row_groups_pruned_by_statistics,
+        /// Row groups that bloom filters then ruled out.
+        row_groups_pruned_by_bloom_filter,
+        /// Row groups of which column indexes then left nothing.
+        row_groups_pruned_by_page_index,
+        /// All rows that column indexes ruled out.
+        rows_pruned_by_page_index,
+        /// Rows that a join's build side or a sort's limit ruled out before they were read.
+        rows_pruned_by_dynamic_filter,
+        /// Row groups that a worker ruled out by their dictionaries.
+        row_groups_pruned_by_dictionary,
+        /// Data pages that were not read because none of their rows passed the filter.
+        pages_skipped_by_filter,
+        /// Row groups that workers were asked for and did not rule out.
+        row_groups_read,
+        /// The stored size of the pages and dictionaries that were read.
+        bytes_needed,
+        /// Bytes asked of the operating system: those, metadata, and the gaps in merged reads.
+        bytes_read,
+        /// The part of `bytes_read` spent on footers, indexes, bloom filters and walks over page headers.
+        metadata_bytes_read,
+        /// Read calls made.
+        read_requests,
+        /// Data pages read. A page that two slices of a row group share is read, and counted, for each.
+        pages_read,
+        /// Dictionary pages read.
+        dictionaries_read,
+        /// Dictionaries that the filter was tried on, on a GPU.
+        dictionaries_probed_gpu,
+        /// The same on the CPU.
+        dictionaries_probed_cpu,
+        /// Data pages decoded on a GPU.
+        pages_decoded_gpu,
+        /// Data pages decoded on the CPU.
+        pages_decoded_cpu,
+        /// GPU tasks that read all their columns at once, since the filter had been leaving nearly every page.
+        tasks_in_one_phase,
+        /// Rows that workers returned. A partial aggregate is one row.
+        rows_returned,
+        /// Work units that were sent to a worker over Flight.
+        units_sent,
+        /// Work units that were asked for again after a stream broke.
+        units_retried,
+        /// Time spent checking which files exist and whether they have changed.
+        listing_microseconds,
+        /// The rest of the time from SQL to assigned work units.
+        planning_microseconds,
+    }
+    tallies {
+        /// `pages_decoded_cpu`, split by why the GPU did not decode them.
+        cpu_reasons as "cpu_because: ",
+        /// For each thing that kept the filter from pruning, how many of the remaining row groups it concerns.
+        not_pruned as "not_pruned: ",
+    }
 }
 
 #[doc(hidden)]

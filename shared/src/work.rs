@@ -27,8 +27,12 @@ pub struct FileVersion {
 /// What to do with the rows of every unit of a scan.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScanSpec {
-    /// The table's columns that the filter and the output refer to. Each file is searched for them by name.
+    /// The table's columns that the filter and the output refer to.
     pub columns: SchemaRef,
+    /// How each is found in a file: by its name, and for a struct's field by the names below that.
+    pub paths: Vec<Vec<String>>,
+    /// Whether workers may skip a unit by its dictionaries.
+    pub pruning: bool,
     pub filter: Option<Expr>,
     pub output: Output,
 }
@@ -83,6 +87,8 @@ pub struct WorkUnit {
 pub struct ScanRequest {
     pub spec: Arc<ScanSpec>,
     pub units: Vec<WorkUnit>,
+    /// The receiver may want only the first results, so the worker starts small, and speeds up as they are taken.
+    pub slow_start: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -120,4 +126,13 @@ pub struct PageRequest {
     pub row_group: u32,
     /// Data pages by their ordinal within the chunk, from 0. They are read once each, in page order.
     pub page_ids: Vec<u32>,
+}
+
+/// The JSON body of the Flight action that gives a file's page map, or the part for one column or row group.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MapRequest {
+    pub file: String,
+    pub column: Option<String>,
+    pub row_group: Option<u32>,
 }

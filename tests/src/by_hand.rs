@@ -45,34 +45,42 @@ pub fn dictionary_page(num_values: u32, bytes: &[u8]) -> Page {
 
 /// A file of one row group and one column, such as `optional int32 x`, without a page index.
 pub fn write(path: &Path, column: &str, rows: u64, pages: &[Page]) {
-    let schema = Arc::new(parse_message_type(&format!("message file {{ {column}; }}")).unwrap());
+    write_columns(path, rows, &[(column, pages.to_vec())]);
+}
+
+pub fn write_columns(path: &Path, rows: u64, columns: &[(&str, Vec<Page>)]) {
+    let fields: String = columns.iter().map(|(column, _)| format!("{column};")).collect();
+    let schema = Arc::new(parse_message_type(&format!("message file {{ {fields} }}")).unwrap());
     let mut file = SerializedFileWriter::new(File::create(path).unwrap(), schema, Default::default()).unwrap();
-    let mut stored = TrackedWrite::new(Vec::new());
-    for page in pages {
-        SerializedPageWriter::new(&mut stored)
-            .write_page(CompressedPage::new(page.clone(), page.buffer().len()))
-            .unwrap();
-    }
-    let stored = Bytes::from(stored.into_inner().unwrap());
-    let data_pages = pages.iter().filter(|page| page.page_type() != PageType::DICTIONARY_PAGE);
-    let metadata = ColumnChunkMetaData::builder(file.schema_descr().column(0))
-        .set_encodings(pages.iter().map(Page::encoding).collect())
-        .set_num_values(data_pages.map(|page| i64::from(page.num_values())).sum())
-        .set_total_compressed_size(stored.len() as i64)
-        .set_total_uncompressed_size(stored.len() as i64)
-        .build()
-        .unwrap();
-    let bytes_written = stored.len() as u64;
-    let chunk = ColumnCloseResult {
-        bytes_written,
-        rows_written: rows,
-        metadata,
-        bloom_filter: None,
-        column_index: None,
-        offset_index: None,
-    };
+    let leaves = file.schema_descr().columns().to_vec();
     let mut group = file.next_row_group().unwrap();
-    group.append_column(&stored, chunk).unwrap();
+    for (leaf, (_, pages)) in leaves.into_iter().zip(columns) {
+        let mut stored = TrackedWrite::new(Vec::new());
+        for page in pages {
+            SerializedPageWriter::new(&mut stored)
+                .write_page(CompressedPage::new(page.clone(), page.buffer().len()))
+                .unwrap();
+        }
+        let stored = Bytes::from(stored.into_inner().unwrap());
+        let data_pages = pages.iter().filter(|page| page.page_type() != PageType::DICTIONARY_PAGE);
+        let metadata = ColumnChunkMetaData::builder(leaf)
+            .set_encodings(pages.iter().map(Page::encoding).collect())
+            .set_num_values(data_pages.map(|page| i64::from(page.num_values())).sum())
+            .set_total_compressed_size(stored.len() as i64)
+            .set_total_uncompressed_size(stored.len() as i64)
+            .build()
+            .unwrap();
+        let bytes_written = stored.len() as u64;
+        let chunk = ColumnCloseResult {
+            bytes_written,
+            rows_written: rows,
+            metadata,
+            bloom_filter: None,
+            column_index: None,
+            offset_index: None,
+        };
+        group.append_column(&stored, chunk).unwrap();
+    }
     group.close().unwrap();
     file.close().unwrap();
 }

@@ -104,7 +104,9 @@ pub fn every_type(rows: usize, seed: u64) -> RecordBatch {
 pub fn nested(rows: usize) -> RecordBatch {
     let numbers = 0..rows as i32;
     let list = |row: i32| (row % 11 != 0).then(|| (0..row % 5).map(move |item| (item != 2).then_some(row + item)));
-    let x: ArrayRef = Arc::new(Int32Array::from_iter(numbers.clone().map(|row| (row % 3 != 0).then_some(row))));
+    // In memory, DataFusion reads a field without regard to its struct's null.
+    let x = numbers.clone().map(|row| (row % 3 != 0 && row % 7 != 0).then_some(row));
+    let x: ArrayRef = Arc::new(Int32Array::from_iter(x));
     let y: ArrayRef = Arc::new(StringArray::from_iter_values(numbers.clone().map(|row| format!("{row:040}"))));
     let fields = vec![Field::new("x", DataType::Int32, true), Field::new("y", DataType::Utf8, false)];
     let point = StructArray::new(fields.into(), vec![x, y], Some(numbers.clone().map(|row| row % 7 != 0).collect()));

@@ -40,6 +40,7 @@ pub struct ChunkReport {
     pub bytes: ByteRange,
     pub offset_index: bool,
     pub column_index: bool,
+    pub bloom_filter: bool,
     pub min: Option<String>,
     pub max: Option<String>,
     pub nulls: Option<u64>,
@@ -51,6 +52,8 @@ pub struct ChunkReport {
 pub struct DictionaryReport {
     pub bytes: ByteRange,
     pub entries: u32,
+    /// Whether every data page uses it, so that it lists all of the chunk's values.
+    pub complete: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -71,10 +74,20 @@ pub struct PageReport {
 
 /// Describes every chunk, or those of one column or one row group.
 pub fn inspect(path: &str, column: Option<&str>, row_group: Option<u32>) -> Result<FileReport> {
-    let (settings, stats) = (Settings::default(), &mut Stats::default());
-    let store = Store::new(DataFolder::unconfined(Path::new("."))?, settings.clone());
+    let settings = Settings::default();
+    report(&Store::new(DataFolder::unconfined(Path::new("."))?, settings.clone()), &settings, path, column, row_group)
+}
+
+pub fn report(
+    store: &Store,
+    settings: &Settings,
+    path: &str,
+    column: Option<&str>,
+    row_group: Option<u32>,
+) -> Result<FileReport> {
+    let stats = &mut Stats::default();
     let file = store.load(path, stats)?;
-    let (footer, open) = (&file.footer, file.open(&settings)?);
+    let (footer, open) = (&file.footer, file.open(settings)?);
     let leaves: Vec<LeafId> = match column {
         Some(name) => vec![footer.find_leaf(name).map_err(|error| error.in_file(path))?],
         None => footer.columns.iter().flat_map(|column| column.leaves()).collect(),
@@ -84,7 +97,7 @@ pub fn inspect(path: &str, column: Option<&str>, row_group: Option<u32>) -> Resu
     for row_group in groups {
         footer.check_row_group(row_group).map_err(|error| error.in_file(path))?;
         let chunk = |&leaf: &LeafId| {
-            describe(&store, &Locator { file: &file, open: &open, chunk: ChunkId { row_group, leaf } }, stats)
+            describe(store, &Locator { file: &file, open: &open, chunk: ChunkId { row_group, leaf } }, stats)
         };
         let columns = leaves.iter().map(chunk).collect::<Result<_>>()?;
         row_groups.push(RowGroupReport { id: row_group.0, rows: footer.rows(row_group), columns });
@@ -110,16 +123,17 @@ fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<C
     let show =
         |bound: Option<&[u8]>| Some(Value::from_bound(bound?, chunk.column_type(), &leaf_type)?.display(&leaf_type));
 
-    let map = store.maps(file, &[id], stats)?.remove(0);
+    let map = store.chunks(file, &[id], stats)?.remove(0).map;
     let bounds = locator.page_bounds(map.pages.len(), stats)?;
     let (mut dictionary, mut pages) = (None, Vec::new());
     locator.walk(stats, |bytes, header| {
         if header.kind == PageKind::Dictionary {
-            dictionary = Some(DictionaryReport { bytes, entries: header.values });
+            dictionary = Some(DictionaryReport { bytes, entries: header.values, complete: true });
             return;
         }
+        dictionary.iter_mut().for_each(|dictionary| dictionary.complete &= header.encoding.uses_dictionary());
         let id = PageId(pages.len() as u32);
-        let rows = (map.numbered && id.index() < map.pages.len()).then(|| map.rows_of(id));
+        let rows = (map.is_aligned() && id.index() < map.pages.len()).then(|| map.rows_of(id));
         let (min, max, nulls) = match bounds.as_ref().and_then(|bounds| bounds.get(id.index())) {
             Some(page) if page.all_null => (None, None, page.nulls),
             Some(page) => (Some(&page.min[..]), Some(&page.max[..]), page.nulls),
@@ -149,6 +163,7 @@ fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<C
         bytes: file.footer.chunk_bytes(id)?,
         offset_index: chunk.offset_index_offset().is_some(),
         column_index: bounds.is_some(),
+        bloom_filter: chunk.bloom_filter_offset().is_some(),
         min: show(statistics.and_then(|statistics| statistics.min_bytes_opt())),
         max: show(statistics.and_then(|statistics| statistics.max_bytes_opt())),
         nulls: statistics.and_then(|statistics| statistics.null_count_opt()),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, make_array, new_empty_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
-use pagescan_shared::footer::Footer;
+use pagescan_shared::footer::{FileColumn, Footer};
 use pagescan_shared::ids::LeafId;
+use pagescan_shared::types::retyped;
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::errors::ParquetError;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
@@ -30,6 +31,18 @@ pub fn isolate(footer: &Footer, leaf: LeafId) -> Result<(TypePtr, FieldRef)> {
         Ok((node, field))
     });
     isolated.map_err(Error::unsupported)
+}
+
+/// A column cut down to the one field that these names lead to, through structs alone.
+pub fn struct_field(column: &FileColumn, below: &[String]) -> Result<(TypePtr, FieldRef)> {
+    fn narrowed(field: &FieldRef, below: &[String]) -> Option<FieldRef> {
+        let Some((name, below)) = below.split_first() else { return Some(field.clone()) };
+        let DataType::Struct(fields) = field.data_type() else { return None };
+        Some(retyped(field, DataType::Struct(vec![narrowed(fields.find(name)?.1, below)?].into())))
+    }
+    let field =
+        narrowed(&column.field, below).ok_or_else(|| Error::invalid(format!("no field {}", below.join("."))))?;
+    Ok((path_to(&column.node, below).map_err(Error::unsupported)?, field))
 }
 
 fn path_to(node: &TypePtr, below: &[String]) -> Result<TypePtr, ParquetError> {

@@ -22,13 +22,16 @@
 //! ```
 
 mod cpu;
+mod dictionary;
 mod engine;
 mod files;
 mod gpu;
 mod inspect;
+mod job;
 mod leaf;
 mod pages;
 mod partial;
+mod phases;
 mod pool;
 mod read;
 mod scan;
@@ -36,6 +39,7 @@ mod service;
 mod settings;
 mod slice;
 mod unit;
+mod window;
 mod worker;
 
 pub use gpu::DeviceArray;

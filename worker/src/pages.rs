@@ -1,7 +1,7 @@
 //! The primitive: read and decode chosen pages of one column chunk.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::files::folder::DataFolder;
 use crate::gpu::{self, DeviceArray, Gpu, Route};
 use crate::scan::Scan;
-use crate::unit::{Chunk, Source, StoredColumn, Unit};
+use crate::unit::{Source, StoredColumn, Unit};
 use crate::{Error, ErrorKind, PageRequest, Result, Settings, Stats, leaf, slice};
 
 /// Reads pages of local Parquet files. Keep one and share it: it holds threads, GPU memory, and the footers
@@ -103,7 +103,8 @@ impl Selected {
         let leaf = file.footer.find_leaf(&request.column).map_err(named)?;
         let id = ChunkId { row_group: RowGroupId(request.row_group), leaf };
         file.footer.check_row_group(id.row_group).map_err(named)?;
-        let chunk = Chunk { id, map: engine.store.maps(&file, &[id], &mut stats)?.remove(0) };
+        let chunk = engine.store.chunks(&file, &[id], &mut stats)?.remove(0);
+        let chunk = if chunk.map.is_aligned() { chunk } else { chunk.unnumbered() };
         let mut pages: Vec<PageId> = request.page_ids.iter().copied().map(PageId).collect();
         pages.sort_unstable();
         pages.dedup();
@@ -117,14 +118,23 @@ impl Selected {
         );
         let spec = ScanSpec {
             columns: Arc::new(Schema::new(vec![stored.clone()])),
+            paths: vec![vec![stored.name().clone()]],
+            pruning: false,
             filter: None,
             output: Output::Rows(vec![0]),
         };
+        stats.files_total = 1;
         stats.bytes_total = file.version.size;
         stats.row_groups_total = file.footer.metadata.num_row_groups() as u64;
         stats.row_groups_read = 1;
-        let sources = vec![Source::Stored(StoredColumn { field: stored, node, chunks: vec![chunk] })];
-        Ok(Self { unit: Unit { file, sources }, spec: Arc::new(spec), pages, field: Arc::new(field), stats })
+        let sources = vec![Source::Stored(StoredColumn { field: stored, node, chunks: vec![chunk], unwrap: false })];
+        Ok(Self {
+            unit: Unit { file, sources, may_match: OnceLock::new() },
+            spec: Arc::new(spec),
+            pages,
+            field: Arc::new(field),
+            stats,
+        })
     }
 
     fn column(&self) -> &StoredColumn {
@@ -141,7 +151,7 @@ impl Selected {
         let schema = Arc::new(Schema::new(vec![self.field.clone()]));
         let events = if self.column().chunks[0].map.numbered {
             let (rows, bytes) = self.extent();
-            let scan = Scan::new(engine, self.spec, bytes);
+            let scan = Scan::new(engine, self.spec, bytes, false);
             let tasks = scan.tasks(0, self.unit, &rows, self.stats);
             scan.events(stream::iter(tasks).map(Ok).boxed())
         } else {

@@ -10,21 +10,27 @@ use pagescan_shared::holder::ScanStream;
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::work::{Commit, Position, ScanEvent, ScanRequest, ScanSpec};
 
+use crate::dictionary::DictionaryFilter;
 use crate::engine::Engine;
-use crate::gpu::{self, Program, Route};
+use crate::gpu::{self, Route};
+use crate::job::{Job, Place};
+use crate::phases::Phases;
 use crate::slice::{self, Slice};
 use crate::unit::Unit;
-use crate::{DeviceChoice, Error, Result, Stats, cpu};
+use crate::{DeviceChoice, Error, Result, Stats, window};
 
 /// Tasks that may be running or finished but unsent, for each thread. This bounds a slow client's cost.
 const TASKS_AHEAD: usize = 2;
 
 pub struct Scan {
     engine: Arc<Engine>,
-    spec: Arc<ScanSpec>,
+    job: Job,
+    dictionaries: Option<DictionaryFilter>,
+    /// `None` if the filter needs every column anyway.
+    phases: Option<Phases>,
+    /// What tasks are sized by.
     bytes: u64,
-    /// The GPU's kernel for this scan if it needs one, or why the scan stays on the CPU.
-    program: Result<Option<Program>, String>,
+    slow_start: bool,
 }
 
 /// Consecutive slices that run together.
@@ -53,31 +59,45 @@ impl Task {
 }
 
 pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
-    let scan = Scan::new(engine, request.spec, request.units.iter().map(|unit| unit.bytes).sum());
+    let scan = Scan::new(
+        engine,
+        request.spec,
+        request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add),
+        request.slow_start,
+    );
     let (planner, ahead) = (scan.clone(), scan.engine.metadata_pool.threads());
     let planned = stream::iter(request.units).enumerate().map(move |(at, work)| {
         let scan = planner.clone();
         planner.engine.metadata_pool.run(move || {
             let mut stats = Stats::default();
-            let unit = Unit::bind(&scan.engine.store, &scan.spec, &work, &mut stats)?;
+            let unit = Unit::bind(&scan.engine.store, &scan.job.spec, &work, &mut stats)?;
             Ok(scan.tasks(at, unit, &work.rows, stats))
         })
     });
-    scan.events(planned.buffered(ahead).map_ok(|tasks| stream::iter(tasks).map(Ok)).try_flatten().boxed())
+    let planned = window::in_order(planned.map(Ok).boxed(), scan.first_window(ahead), ahead);
+    scan.events(planned.map_ok(|tasks| stream::iter(tasks).map(Ok)).try_flatten().boxed())
 }
 
 impl Scan {
     /// `bytes` is about how much the whole scan will read.
-    pub fn new(engine: Arc<Engine>, spec: Arc<ScanSpec>, bytes: u64) -> Arc<Self> {
-        let program = engine.gpu_for(bytes).map_err(str::to_owned).and_then(|_| Program::generate(&spec));
-        Arc::new(Self { engine, spec, bytes, program })
+    pub fn new(engine: Arc<Engine>, spec: Arc<ScanSpec>, bytes: u64, slow_start: bool) -> Arc<Self> {
+        let job = Job::new(spec, engine.gpu_for(bytes).map(drop).map_err(str::to_owned));
+        let dictionaries = DictionaryFilter::new(&job.spec, job.programs.is_ok());
+        let has_second_phase =
+            job.spec.filter.is_some() && !job.spec.output_columns().is_subset(&job.spec.filter_columns());
+        let (phases, bytes) = (has_second_phase.then(Phases::default), if slow_start { 0 } else { bytes });
+        Arc::new(Self { engine, job, dictionaries, phases, bytes, slow_start })
+    }
+
+    fn first_window(&self, most: usize) -> usize {
+        if self.slow_start { 1 } else { most }
     }
 
     /// A task for each slice of the request's unit number `at`.
     pub fn tasks(&self, at: usize, unit: Unit, rows: &RowRanges, mut stats: Stats) -> Vec<Task> {
-        let route = match &self.program {
+        let route = match &self.job.programs {
             Ok(_) if rows.is_empty() => Route::Cpu(String::new()),
-            Ok(_) => gpu::route(&self.spec, &unit),
+            Ok(_) => gpu::route(&self.job.spec, &unit),
             Err(reason) => Route::Cpu(reason.clone()),
         };
         let gpu = self.engine.gpu().ok().filter(|_| matches!(route, Route::Gpu(_)));
@@ -113,6 +133,7 @@ impl Scan {
             }
         });
         let ahead = TASKS_AHEAD * self.engine.cpu_pool.threads();
+        let first_window = self.first_window(ahead);
         let started = grouped.map_ok(move |task| {
             let pool = match (&task.route, self.engine.gpu()) {
                 (Route::Gpu(_), Ok(gpu)) => &gpu.pool,
@@ -121,7 +142,10 @@ impl Scan {
             let scan = self.clone();
             pool.run(move || scan.finish(task))
         });
-        started.try_buffered(ahead).map_ok(|events| stream::iter(events).map(Ok)).try_flatten().boxed()
+        window::in_order(started.boxed(), first_window, ahead)
+            .map_ok(|events| stream::iter(events).map(Ok))
+            .try_flatten()
+            .boxed()
     }
 
     fn finish(&self, mut task: Task) -> Result<Vec<ScanEvent>> {
@@ -135,20 +159,52 @@ impl Scan {
     }
 
     fn decode(&self, slices: &[Slice], route: &Route, stats: &mut Stats) -> Result<Vec<RecordBatch>> {
-        let settings = &self.engine.settings;
-        let reason = match (route, self.engine.gpu(), &self.program) {
-            (Route::Gpu(on_cpu), Ok(gpu), Ok(program)) => {
-                let query = (&*self.spec, program.as_ref());
-                match gpu.with_lane(|lane| gpu::run(lane, query, slices, on_cpu, settings, stats)) {
-                    Ok(Ok(batches)) => return Ok(batches),
-                    Ok(Err(stop)) => stop.into_cpu_reason()?,
-                    Err(error) if settings.device == DeviceChoice::Auto => error.to_string(),
-                    Err(error) => return Err(error),
+        let reason = match (route, self.engine.gpu()) {
+            (Route::Gpu(on_cpu), Ok(gpu)) => {
+                match gpu.with_lane(|lane| self.decode_at(Place::Gpu(lane), slices, on_cpu, stats)) {
+                    Err(error) if self.engine.settings.device == DeviceChoice::Auto => error.to_string(),
+                    outcome => return outcome?,
                 }
             }
-            (Route::Cpu(reason), ..) => reason.clone(),
-            _ => return Err(Error::internal("a task was routed to a GPU that the scan does not use")),
+            (Route::Gpu(_), Err(reason)) => reason.to_owned(),
+            (Route::Cpu(reason), _) => reason.clone(),
         };
-        cpu::run(&self.spec, slices, settings, &reason, stats)
+        self.decode_at(Place::Cpu(&reason), slices, &[], stats)
+    }
+
+    fn decode_at(
+        &self,
+        mut place: Place<'_>,
+        slices: &[Slice],
+        on_cpu: &[(usize, String)],
+        stats: &mut Stats,
+    ) -> Result<Vec<RecordBatch>> {
+        let (settings, mut live) = (&self.engine.settings, Vec::with_capacity(slices.len()));
+        for slice in slices {
+            let probe = || {
+                self.dictionaries
+                    .as_ref()
+                    .map_or(Ok(true), |filter| filter.may_match(&slice.unit, &mut place, settings, stats))
+            };
+            if slice.unit.may_match.get_or_init(probe).clone()? {
+                live.push(slice.clone());
+            } else {
+                stats.row_groups_pruned_by_dictionary += u64::from(slice.first);
+            }
+        }
+        if live.is_empty() {
+            return Ok(Vec::new());
+        }
+        let Some(phases) = &self.phases else { return self.job.run(&mut place, &live, on_cpu, true, settings, stats) };
+        let one_phase = matches!(place, Place::Gpu(_)) && phases.choose_one();
+        let batches = self.job.run(&mut place, &live, on_cpu, one_phase, settings, stats)?;
+        let skipped = live.iter().map(Slice::pages).sum::<u64>().saturating_sub(stats.pages_read);
+        stats.pages_skipped_by_filter += skipped;
+        if one_phase {
+            stats.tasks_in_one_phase += 1;
+        } else {
+            phases.observe(stats.pages_read, skipped);
+        }
+        Ok(batches)
     }
 }

@@ -27,7 +27,7 @@ impl WorkerService {
 }
 
 fn only_pages<T>() -> Reply<T> {
-    Err(Status::unimplemented("a worker serves DoGet with a page ticket; send SQL to the coordinator"))
+    Err(Status::unimplemented("a worker serves page tickets and the page-map action; send SQL to the coordinator"))
 }
 
 #[async_trait]
@@ -56,13 +56,15 @@ impl FlightService for WorkerService {
             protocol::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
             protocol::FOOTERS => encode(&self.0.footers(decode(&body)?).await?)?,
             protocol::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,
+            protocol::PROBE => encode(&self.0.probe(decode(&body)?).await?)?,
+            protocol::PAGE_MAP => self.0.page_map(protocol::map_request(&body)?).await?,
             _ => return only_pages(),
         };
         Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(answer))]).boxed()))
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
-        Ok(Response::new(stream::empty().boxed()))
+        Ok(Response::new(stream::iter([Ok(protocol::page_map_action())]).boxed()))
     }
 
     async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {

@@ -21,6 +21,15 @@ pub struct Slice {
     pub rows: RowRanges,
     /// Its size, where 1 is the target.
     pub weight: f64,
+    /// Whether its unit starts with it.
+    pub first: bool,
+}
+
+impl Slice {
+    /// The data pages that hold its rows.
+    pub fn pages(&self) -> u64 {
+        self.unit.chunks().map(|chunk| chunk.map.pages_holding(&self.rows).len() as u64).sum()
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +42,7 @@ pub struct Target {
 pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
     let footer = &unit.file.footer;
     let Some(pace) = unit.chunks().max_by_key(|chunk| footer.chunk(chunk.id).compressed_size()) else {
-        return vec![Slice { unit: unit.clone(), rows: rows.clone(), weight: 0.0 }];
+        return vec![Slice { unit: unit.clone(), rows: rows.clone(), weight: 0.0, first: true }];
     };
     let group_rows = pace.map.rows.max(1) as f64;
     let (mut stored, mut memory) = (0.0, unit.sources.len() as f64 * DECODED_BYTES);
@@ -45,7 +54,12 @@ pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
 
     let (mut slices, mut start, mut covered) = (Vec::new(), 0, 0.0);
     let mut close = |start: u64, end: u64, covered: f64| {
-        slices.push(Slice { unit: unit.clone(), rows: rows.within(start..end), weight: covered * row_weight });
+        slices.push(Slice {
+            unit: unit.clone(),
+            rows: rows.within(start..end),
+            weight: covered * row_weight,
+            first: start == 0,
+        });
     };
     let pages = pace.map.pages_holding(rows);
     for &page in pages.iter().take(if pace.map.numbered { usize::MAX } else { 1 }) {

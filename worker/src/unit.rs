@@ -1,6 +1,6 @@
 //! A work unit bound to its file: where each of the scan's columns comes from.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::FieldRef;
 use pagescan_shared::error::id_choices;
@@ -12,19 +12,27 @@ use parquet::schema::types::TypePtr;
 
 use crate::files::parquet_file::ParquetFile;
 use crate::files::store::Store;
-use crate::{Error, Result, Stats};
+use crate::{Error, Result, Stats, leaf};
 
+#[derive(Clone)]
 pub struct Chunk {
     pub id: ChunkId,
     pub map: Arc<PageMap>,
+    /// Where to leave a better map for later queries, once a list's levels have given its pages' rows.
+    pub learnt: Arc<OnceLock<Arc<PageMap>>>,
+    /// Whether the map's only page is really the dictionary, whose entries are to be read as rows.
+    pub is_dictionary: bool,
 }
 
+#[derive(Clone)]
 pub struct StoredColumn {
     /// The file's own type, which may be narrower than the table's.
     pub field: FieldRef,
     pub node: TypePtr,
     /// One for each leaf of `node`.
     pub chunks: Vec<Chunk>,
+    /// Whether the scan wants just the one leaf, without the structs around it.
+    pub unwrap: bool,
 }
 
 pub enum Source {
@@ -37,6 +45,8 @@ pub struct Unit {
     pub file: Arc<ParquetFile>,
     /// One for each of the scan's columns.
     pub sources: Vec<Source>,
+    /// What its dictionaries say, found out by whichever of its slices runs first.
+    pub may_match: OnceLock<Result<bool>>,
 }
 
 impl Unit {
@@ -49,13 +59,11 @@ impl Unit {
         }
 
         let used = &spec.filter_columns() | &spec.output_columns();
-        let fields = spec.columns.fields().iter().enumerate();
-        let found = fields.map(|(at, field)| file.footer.column(field.name()).filter(|_| used.contains(&at)));
-        let found: Vec<_> = found.collect();
+        let find = |(at, path): (usize, &Vec<String>)| file.footer.find(path).filter(|_| used.contains(&at));
+        let found: Vec<_> = spec.paths.iter().enumerate().map(find).collect();
         let leaves = found.iter().flatten().flat_map(|column| column.leaves());
         let ids: Vec<ChunkId> = leaves.map(|leaf| ChunkId { row_group: work.row_group, leaf }).collect();
-        let maps = store.maps(&file, &ids, stats)?;
-        let mut chunks = ids.into_iter().zip(maps).map(|(id, map)| Chunk { id, map });
+        let mut chunks = store.chunks(&file, &ids, stats)?.into_iter();
 
         let mut sources = Vec::with_capacity(found.len());
         for (at, column) in found.into_iter().enumerate() {
@@ -68,13 +76,13 @@ impl Unit {
             chunks
                 .iter()
                 .try_for_each(|chunk| check_pages(chunk, work).map_err(|error| file.locate(error, chunk.id)))?;
-            sources.push(Source::Stored(StoredColumn {
-                field: column.field.clone(),
-                node: column.node.clone(),
-                chunks,
-            }));
+            let (node, field) = match &spec.paths[at][1..] {
+                [] => (column.column.node.clone(), column.column.field.clone()),
+                below => leaf::struct_field(column.column, below).map_err(named)?,
+            };
+            sources.push(Source::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() > 1 }));
         }
-        Ok(Self { file, sources })
+        Ok(Self { file, sources, may_match: OnceLock::new() })
     }
 
     pub fn stored(&self, column: usize) -> Option<&StoredColumn> {
@@ -92,6 +100,9 @@ impl Unit {
 /// Reads are worked out from the unit's rows. They must stay within the pages that it names.
 fn check_pages(chunk: &Chunk, work: &WorkUnit) -> Result<()> {
     let Ok(at) = work.pages.binary_search_by_key(&chunk.id.leaf, |(leaf, _)| *leaf) else { return Ok(()) };
+    if !chunk.map.is_aligned() {
+        return Ok(());
+    }
     let named = &work.pages[at].1;
     chunk.check_ids(named)?;
     match chunk.map.pages_holding(&work.rows).into_iter().find(|page| named.binary_search(page).is_err()) {
@@ -101,6 +112,11 @@ fn check_pages(chunk: &Chunk, work: &WorkUnit) -> Result<()> {
 }
 
 impl Chunk {
+    /// The same pages, without a claim about their rows.
+    pub fn unnumbered(&self) -> Self {
+        Self { map: Arc::new(PageMap { numbered: false, ..PageMap::clone(&self.map) }), ..self.clone() }
+    }
+
     pub fn check_ids(&self, pages: &[PageId]) -> Result<()> {
         let count = self.map.pages.len();
         match pages.iter().find(|page| page.index() >= count) {

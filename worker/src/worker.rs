@@ -6,15 +6,15 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
-use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
-use pagescan_shared::work::{FileVersion, ScanRequest};
+use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use pagescan_shared::work::{FileVersion, MapRequest, ScanRequest};
 
 use crate::engine::Engine;
 use crate::files::folder::DataFolder;
 use crate::files::store::in_parallel;
 use crate::gpu::Gpu;
 use crate::pages::Selected;
-use crate::{DeviceChoice, PageRequest, Result, Settings, scan};
+use crate::{DeviceChoice, Error, PageRequest, Result, Settings, inspect, scan};
 
 pub struct Worker {
     pub(crate) engine: Arc<Engine>,
@@ -79,6 +79,17 @@ impl Holder for Worker {
     async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>> {
         self.on_metadata_pool(|engine| in_parallel(requests, |request, stats| engine.store.index(&request, stats)))
             .await
+    }
+
+    async fn probe(&self, probes: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>> {
+        self.on_metadata_pool(|engine| in_parallel(probes, |probe, stats| engine.store.probe(&probe, stats))).await
+    }
+
+    async fn page_map(&self, MapRequest { file, column, row_group }: MapRequest) -> Result<Bytes> {
+        let report = move |engine: &Engine| {
+            inspect::report(&engine.store, &engine.settings, &file, column.as_deref(), row_group)
+        };
+        Ok(serde_json::to_vec(&self.on_metadata_pool(report).await?).map_err(Error::internal)?.into())
     }
 
     fn scan(&self, request: ScanRequest) -> ScanStream {

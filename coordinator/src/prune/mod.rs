@@ -1,9 +1,107 @@
-//! Pruning: pure functions from metadata and a filter to the rows that may match. What is absent or cannot
-//! be trusted prunes nothing.
+//! The coordinator's pruning steps. Each narrows a list of candidates, as a pure function of metadata.
 
+pub mod bloom;
+pub mod obstacles;
 pub mod pages;
-mod predicate;
 pub mod row_groups;
-mod zone;
 
-pub use predicate::Predicate;
+use std::sync::Arc;
+
+use pagescan_shared::ids::RowGroupId;
+use pagescan_shared::prune::{LeafBounds, Predicate, Zone};
+use pagescan_shared::rows::RowRanges;
+use pagescan_shared::types::Widening;
+use pagescan_shared::value::Value;
+use pagescan_shared::work::ScanSpec;
+
+use crate::table::{Snapshot, TableFile};
+
+/// Rows of one row group that no step has ruled out yet.
+#[derive(Debug, Clone)]
+pub struct Candidate {
+    /// A position in the snapshot.
+    pub file: usize,
+    pub row_group: RowGroupId,
+    pub rows: RowRanges,
+    /// Whether every row is known to match, so that later steps need not look.
+    settled: bool,
+    /// For positions in the predicate's columns, the values that bloom filters have ruled out.
+    absent: Vec<(usize, Arc<[Value]>)>,
+}
+
+impl Candidate {
+    pub fn new(file: usize, row_group: RowGroupId, rows: RowRanges) -> Self {
+        Self { file, row_group, rows, settled: false, absent: Vec::new() }
+    }
+}
+
+/// Where one file's knowledge of one column comes from.
+pub enum Bounds<'a> {
+    Fixed(Zone),
+    Leaf(LeafBounds<'a>),
+}
+
+impl Bounds<'_> {
+    pub fn zone(&self, row_group: RowGroupId) -> Zone {
+        match self {
+            Bounds::Fixed(zone) => zone.clone(),
+            Bounds::Leaf(leaf) => leaf.of_chunk(row_group),
+        }
+    }
+}
+
+/// A scan's filter, set against a table's files.
+pub struct Pruner<'a> {
+    pub snapshot: &'a Snapshot,
+    pub spec: &'a ScanSpec,
+    pub predicate: Predicate,
+    no_nan: bool,
+}
+
+impl<'a> Pruner<'a> {
+    /// `None` if there is nothing to prune by.
+    pub fn new(snapshot: &'a Snapshot, spec: &'a ScanSpec, no_nan: bool) -> Option<Self> {
+        let filter = spec.filter.as_ref().filter(|_| spec.pruning)?;
+        Some(Self { snapshot, spec, predicate: Predicate::new(filter, spec.columns.clone()), no_nan })
+    }
+
+    pub fn bounds_of(&self, file: &'a TableFile, column: usize) -> Bounds<'a> {
+        let field = self.spec.columns.field(column);
+        let Some(found) = file.footer.find(&self.spec.paths[column]) else {
+            return Bounds::Fixed(Zone::constant(file.partition_value(field.name()).cloned()));
+        };
+        match found.flat_leaf().zip(Widening::between(&found.data_type, field.data_type())) {
+            Some((leaf, widening)) => Bounds::Leaf(LeafBounds {
+                footer: &file.footer,
+                leaf,
+                file_type: found.data_type,
+                widening,
+                no_nan: self.no_nan,
+            }),
+            None => Bounds::Fixed(Zone::UNKNOWN),
+        }
+    }
+
+    /// One for each of the predicate's columns.
+    fn bounds(&self, file: usize) -> Vec<Bounds<'a>> {
+        self.predicate.columns.iter().map(|&column| self.bounds_of(&self.snapshot.files[file], column)).collect()
+    }
+
+    /// All that is known of the candidate's row group as a whole.
+    fn zones(&self, bounds: &[Bounds<'_>], candidate: &Candidate) -> Vec<Zone> {
+        bounds
+            .iter()
+            .enumerate()
+            .map(|(at, bounds)| candidate.with_absent(at, bounds.zone(candidate.row_group)))
+            .collect()
+    }
+}
+
+impl Candidate {
+    fn with_absent(&self, column: usize, mut zone: Zone) -> Zone {
+        if let Some(values) = &mut zone.values {
+            values.absent = self.absent.iter().find(|(other, _)| *other == column).map(|(_, absent)| absent.clone());
+        }
+        zone
+    }
+}

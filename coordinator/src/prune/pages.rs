@@ -6,24 +6,36 @@ use std::sync::Arc;
 use pagescan_shared::holder::ChunkIndex;
 use pagescan_shared::ids::{ChunkId, PageId};
 use pagescan_shared::rows::RowRanges;
+use pagescan_shared::stats::Stats;
 
-use super::Predicate;
-use super::row_groups::{Candidate, bounds, zones};
-use super::zone::Bounds;
+use super::{Bounds, Candidate, Pruner};
+
+pub type Indexes = Vec<(ChunkId, Arc<ChunkIndex>)>;
 
 /// The chunks whose column indexes could narrow a candidate.
-pub fn useful_indexes(candidate: &Candidate<'_>, predicate: &Predicate<'_>) -> Vec<ChunkId> {
+pub fn useful_indexes(pruner: &Pruner<'_>, candidate: &Candidate) -> Vec<ChunkId> {
     let chunk = |bounds: &Bounds<'_>| match bounds {
-        Bounds::Leaf(leaf) if !candidate.settled => Some(ChunkId { row_group: candidate.row_group, leaf: leaf.leaf }),
+        Bounds::Leaf(leaf) if !candidate.settled => Some(leaf.chunk(candidate.row_group))
+            .filter(|&chunk| leaf.footer.chunk(chunk).column_index_offset().is_some()),
         _ => None,
     };
-    let indexed = |&chunk: &ChunkId| candidate.file.footer.chunk(chunk).column_index_offset().is_some();
-    bounds(candidate.file, predicate).iter().filter_map(chunk).filter(indexed).collect()
+    pruner.bounds(candidate.file).iter().filter_map(chunk).collect()
 }
 
-pub fn prune(candidate: &mut Candidate<'_>, predicate: &Predicate<'_>, indexes: &[(ChunkId, Arc<ChunkIndex>)]) {
-    let bounds = bounds(candidate.file, predicate);
-    let mut zones = zones(&bounds, candidate.row_group);
+/// `indexes` has an entry for each candidate.
+pub fn prune(pruner: &Pruner<'_>, candidates: &mut Vec<Candidate>, indexes: &[Indexes], stats: &mut Stats) {
+    for (candidate, indexes) in candidates.iter_mut().zip(indexes).filter(|(_, indexes)| !indexes.is_empty()) {
+        let before = candidate.rows.count();
+        narrow(pruner, candidate, indexes);
+        stats.rows_pruned_by_page_index += before - candidate.rows.count();
+        stats.row_groups_pruned_by_page_index += u64::from(candidate.rows.is_empty());
+    }
+    candidates.retain(|candidate| !candidate.rows.is_empty());
+}
+
+fn narrow(pruner: &Pruner<'_>, candidate: &mut Candidate, indexes: &Indexes) {
+    let bounds = pruner.bounds(candidate.file);
+    let mut zones = pruner.zones(&bounds, candidate);
 
     // Where each page starts, and what its column holds from there on.
     let mut changes = Vec::new();
@@ -32,7 +44,11 @@ pub fn prune(candidate: &mut Candidate<'_>, predicate: &Predicate<'_>, indexes: 
         let Some((_, index)) = indexes.iter().find(|(chunk, _)| chunk.leaf == leaf.leaf) else { continue };
         for (page, stated) in index.bounds.iter().flatten().enumerate() {
             let rows = index.map.rows_of(PageId(page as u32));
-            changes.push((rows.start, column, leaf.of_page(stated, rows.end - rows.start)));
+            changes.push((
+                rows.start,
+                column,
+                candidate.with_absent(column, leaf.of_page(stated, rows.end - rows.start)),
+            ));
         }
     }
     if changes.is_empty() {
@@ -40,13 +56,18 @@ pub fn prune(candidate: &mut Candidate<'_>, predicate: &Predicate<'_>, indexes: 
     }
     changes.sort_by_key(|(start, ..)| *start);
 
-    let (mut kept, mut changes) = (RowRanges::default(), changes.into_iter().peekable());
+    let (mut matching, mut changes) = (RowRanges::default(), changes.into_iter().peekable());
     while let Some((start, column, zone)) = changes.next() {
         zones[column] = zone;
         let end = changes.peek().map_or(u64::MAX, |(next, ..)| *next);
-        if start < end && predicate.judge(&zones).can_be_true {
-            candidate.rows.within(start..end).ranges().iter().for_each(|range| kept.push(range.clone()));
+        if start < end && pruner.predicate.judge(|column| &zones[column]).can_be_true {
+            matching.push(start..end);
         }
     }
-    candidate.rows = kept;
+    candidate.rows = matching
+        .ranges()
+        .iter()
+        .flat_map(|range| candidate.rows.within(range.clone()).ranges().to_vec())
+        .collect::<Vec<_>>()
+        .into();
 }

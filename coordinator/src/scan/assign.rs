@@ -12,6 +12,8 @@ use crate::cluster::Replica;
 pub struct Assignment {
     /// Its file's stamp is that of the chosen replica.
     pub unit: WorkUnit,
+    /// Its file's position in the snapshot.
+    pub file: usize,
     /// Whether an earlier attempt has already delivered the unit's first rows.
     pub resumed: bool,
     replicas: Arc<[Replica]>,
@@ -19,6 +21,10 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    pub fn new(unit: WorkUnit, file: usize, replicas: Arc<[Replica]>) -> Self {
+        Self { unit, file, resumed: false, replicas, chosen: 0 }
+    }
+
     pub fn holder(&self) -> usize {
         self.replicas[self.chosen].holder
     }
@@ -40,9 +46,7 @@ impl Assignment {
 
 /// Gives each unit to the least loaded of its holders. Units with the least choice go first, and among those
 /// the largest. They keep their order.
-pub fn assign(units: Vec<(WorkUnit, Arc<[Replica]>)>, holders: usize) -> Vec<Assignment> {
-    let mut assignments: Vec<_> =
-        units.into_iter().map(|(unit, replicas)| Assignment { unit, resumed: false, replicas, chosen: 0 }).collect();
+pub fn assign(mut assignments: Vec<Assignment>, holders: usize) -> Vec<Assignment> {
     let mut order: Vec<&mut Assignment> = assignments.iter_mut().collect();
     order.sort_by_key(|assignment| (assignment.replicas.len(), Reverse(assignment.unit.bytes)));
     let mut loads = vec![0_u64; holders];

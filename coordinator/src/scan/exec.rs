@@ -6,46 +6,67 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use futures::{TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_shared::work::Output;
 
+use super::dynamic;
 use super::feed::{self, Delivery};
-use super::plan::ScanPlan;
+use super::plan::{Planner, ScanPlan};
 use crate::cluster::Holders;
 use crate::errors::to_engine;
 
-/// Counters that only planning moves, and that the operator's line shows.
-const PLANNED: [&str; 2] = ["bytes_total", "row_groups_total"];
+/// Other counters appear once they are not zero.
+const ALWAYS_SHOWN: [&str; 7] = [
+    "row_groups_read",
+    "bytes_needed",
+    "bytes_read",
+    "read_requests",
+    "pages_read",
+    "pages_decoded_gpu",
+    "pages_decoded_cpu",
+];
 
 #[derive(Debug)]
 pub struct ScanExec {
     pub plan: ScanPlan,
     pub holders: Holders,
+    /// Where the scan runs beside its planner, the engine's dynamic filters can prune it further.
+    planner: Option<Planner>,
+    dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {
     /// Partitions take the units in turn.
-    pub fn new(plan: ScanPlan, partitions: usize, holders: Holders) -> Self {
+    pub fn new(plan: ScanPlan, partitions: usize, holders: Holders, planner: Option<Planner>) -> Self {
         let properties = Arc::new(PlanProperties::new(
             EquivalenceProperties::new(plan.schema.clone()),
             Partitioning::UnknownPartitioning(partitions),
             EmissionType::Incremental,
             Boundedness::Bounded,
         ));
-        Self { plan, holders, properties, metrics: ExecutionPlanMetricsSet::new() }
+        Self {
+            plan,
+            holders,
+            planner,
+            dynamic_filters: Vec::new(),
+            properties,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
     }
 
     pub fn partitions(&self) -> usize {
@@ -53,13 +74,13 @@ impl ScanExec {
     }
 
     pub fn with_plan(&self, plan: ScanPlan) -> Arc<dyn ExecutionPlan> {
-        Arc::new(Self::new(plan, self.partitions(), self.holders.clone()))
+        Arc::new(Self::new(plan, self.partitions(), self.holders.clone(), self.planner.clone()))
     }
 }
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ScanPlan { location, spec, assignments, stats, schema } = &self.plan;
+        let ScanPlan { location, spec, assignments, stats, schema, .. } = &self.plan;
         let names: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         let kind = if matches!(spec.output, Output::Rows(_)) { "columns" } else { "aggregates" };
         write!(out, "PageScan: location={location}, {kind}=[{}]", names.join(", "))?;
@@ -67,8 +88,9 @@ impl DisplayAs for ScanExec {
             write!(out, ", filter={}", filter.display(&spec.columns))?;
         }
         let rows: u64 = assignments.iter().map(|assignment| assignment.unit.rows.count()).sum();
-        write!(out, ", bytes_total={}, row_groups_total={}", stats.bytes_total, stats.row_groups_total)?;
-        write!(out, ", units={}, candidate_rows={rows}, pruning_bytes_read={}", assignments.len(), stats.bytes_read)
+        let planned: Vec<String> = stats.counters().iter().map(|(name, count)| format!("{name}={count}")).collect();
+        write!(out, ", pruning=[{}], units={}, candidate_rows={rows}", planned.join(", "), assignments.len())?;
+        self.dynamic_filters.iter().try_for_each(|filter| write!(out, ", {filter}"))
     }
 }
 
@@ -87,9 +109,31 @@ impl ExecutionPlan for ScanExec {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
+        self.dynamic_filters.iter().apply_until_stop(visit)
+    }
+
+    /// Keeps dynamic filters as hints. The operators above still apply them.
+    fn handle_child_pushdown_result(
+        &self,
+        _: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+        let dynamic: Vec<_> =
+            offered.parent_filters.iter().map(|offer| offer.filter.clone()).filter(dynamic::is_dynamic).collect();
+        let answer = FilterPushdownPropagation::all_unsupported(offered);
+        let usable =
+            self.planner.is_some() && self.plan.spec.pruning && matches!(self.plan.spec.output, Output::Rows(_));
+        if dynamic.is_empty() || !usable {
+            return Ok(answer);
+        }
+        let scan = Self::new(self.plan.clone(), self.partitions(), self.holders.clone(), self.planner.clone());
+        Ok(answer.with_updated_node(Arc::new(Self {
+            dynamic_filters: [self.dynamic_filters.clone(), dynamic].concat(),
+            ..scan
+        })))
     }
 
     fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
@@ -102,9 +146,8 @@ impl ExecutionPlan for ScanExec {
         let output_rows = MetricBuilder::new(&metrics).output_rows(partition);
         let mut counters = HashMap::<String, Count>::new();
         let mut record = move |delivery: &Delivery| {
-            for (name, value) in
-                delivery.stats.counters().into_iter().filter(|(name, _)| !PLANNED.contains(&name.as_str()))
-            {
+            let always = ALWAYS_SHOWN.iter().filter(|_| counters.is_empty()).map(|&name| (name.to_owned(), 0));
+            for (name, value) in always.chain(delivery.stats.counters()).collect::<Vec<_>>() {
                 let counter = counters
                     .entry(name)
                     .or_insert_with_key(|name| MetricBuilder::new(&metrics).counter(name.clone(), partition));
@@ -113,15 +156,18 @@ impl ExecutionPlan for ScanExec {
             output_rows.add(delivery.batches.iter().map(RecordBatch::num_rows).sum());
         };
         record(&Delivery { batches: Vec::new(), stats: Default::default() });
-        let batches =
-            feed::run(self.holders.clone(), self.plan.spec.clone(), own).map_err(to_engine).map_ok(move |delivery| {
-                record(&delivery);
-                let schema = schema.clone();
-                stream::iter(delivery.batches.into_iter().map(move |batch| -> Result<RecordBatch> {
-                    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-                    Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
-                }))
-            });
+        let deliveries = match self.planner.clone().filter(|_| !self.dynamic_filters.is_empty()) {
+            Some(planner) => dynamic::run(planner, self.plan.clone(), self.dynamic_filters.clone(), own).boxed(),
+            None => feed::run(self.holders.clone(), self.plan.spec.clone(), own, self.plan.slow_start).boxed(),
+        };
+        let batches = deliveries.map_err(to_engine).map_ok(move |delivery| {
+            record(&delivery);
+            let schema = schema.clone();
+            stream::iter(delivery.batches.into_iter().map(move |batch| -> Result<RecordBatch> {
+                let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+                Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
+            }))
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.plan.schema.clone(), batches.try_flatten())))
     }
 

@@ -55,7 +55,8 @@ impl Attempt {
                     }
                     let touched = |position: Position| position.unit + usize::from(position.row > 0);
                     let newly = &self.assignments[touched(self.committed)..touched(next)];
-                    stats.row_groups_read += newly.iter().filter(|assignment| !assignment.resumed).count() as u64;
+                    let started = newly.iter().filter(|assignment| !assignment.resumed).count() as u64;
+                    stats.row_groups_read += started.saturating_sub(stats.row_groups_pruned_by_dictionary);
                     (self.committed, self.failures) = (next, 0);
                     return Step::Delivered(Delivery { batches, stats });
                 }
@@ -85,6 +86,7 @@ impl Attempt {
 struct Feed {
     holders: Holders,
     spec: Arc<ScanSpec>,
+    slow_start: bool,
     attempts: SelectAll<BoxStream<'static, Step>>,
 }
 
@@ -96,7 +98,10 @@ impl Feed {
             .for_each(|assignment| by_holder.entry(assignment.holder()).or_default().push(assignment));
         for (holder, assignments) in by_holder {
             let units = assignments.iter().map(|assignment| assignment.unit.clone()).collect();
-            let (holder, request) = (self.holders[holder].clone(), ScanRequest { spec: self.spec.clone(), units });
+            let (holder, request) = (
+                self.holders[holder].clone(),
+                ScanRequest { spec: self.spec.clone(), units, slow_start: self.slow_start },
+            );
             let events = match failures {
                 0 | 1 => holder.scan(request),
                 _ => tokio::time::sleep(PAUSE * failures as u32)
@@ -134,8 +139,9 @@ pub fn run(
     holders: Holders,
     spec: Arc<ScanSpec>,
     assignments: Vec<Assignment>,
+    slow_start: bool,
 ) -> impl Stream<Item = Result<Delivery>> {
-    let mut feed = Feed { holders, spec, attempts: SelectAll::new() };
+    let mut feed = Feed { holders, spec, slow_start, attempts: SelectAll::new() };
     feed.start(assignments, 0);
     stream::try_unfold(feed, |mut feed| async { Ok(feed.next().await?.map(|delivery| (delivery, feed))) })
 }

@@ -2,6 +2,7 @@
 
 mod aggregate_rule;
 mod assign;
+mod dynamic;
 mod exec;
 mod feed;
 mod plan;
@@ -9,4 +10,4 @@ pub mod translate;
 
 pub use aggregate_rule::PushDownAggregates;
 pub use exec::ScanExec;
-pub use plan::{ScanPlan, plan};
+pub use plan::{Planner, ScanPlan};

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::assign::{Assignment, assign};
 use crate::cluster::Cluster;
-use crate::prune::row_groups::{self, Candidate};
-use crate::prune::{Predicate, pages};
-use crate::table::Snapshot;
+use crate::prune::pages::Indexes;
+use crate::prune::{Candidate, Pruner, bloom, obstacles, pages, row_groups};
+use crate::table::{Snapshot, TableFile};
 
 /// Plain data, so that a stage can carry it to a worker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -24,98 +24,142 @@ pub struct ScanPlan {
     /// The spec's output, under the names that the engine expects.
     pub schema: SchemaRef,
     pub assignments: Arc<[Assignment]>,
-    /// The table's size, and the cost of pruning.
+    /// Whether a limit above may end the scan early.
+    pub slow_start: bool,
+    /// The table's size, what each step pruned, and at what cost.
     pub stats: Stats,
 }
 
-/// `limit` is for a scan without a filter, of which that many rows will do.
-pub async fn plan(
-    cluster: &Cluster,
-    location: &str,
-    snapshot: &Snapshot,
-    spec: ScanSpec,
-    limit: Option<usize>,
-) -> Result<ScanPlan> {
-    let mut stats = Stats::default();
-    stats.bytes_total = snapshot.files.iter().map(|file| file.listed.version.size).sum();
-    stats.row_groups_total = snapshot.files.iter().map(|file| file.footer.metadata.num_row_groups() as u64).sum();
+#[derive(Debug, Clone)]
+pub struct Planner {
+    pub cluster: Arc<Cluster>,
+    pub snapshot: Arc<Snapshot>,
+}
 
-    let predicate = spec.filter.as_ref().map(|filter| Predicate::new(filter, &spec.columns));
-    let mut candidates = row_groups::prune(&snapshot.files, predicate.as_ref());
-    if let Some(predicate) = &predicate {
-        let wanted = candidates.iter().map(|candidate| pages::useful_indexes(candidate, predicate)).collect();
-        let indexes = fetch(cluster, &candidates, wanted, true, &mut stats).await?;
-        candidates
-            .iter_mut()
-            .zip(indexes)
-            .for_each(|(candidate, indexes)| pages::prune(candidate, predicate, &indexes));
+impl Planner {
+    pub fn pruner<'a>(&'a self, spec: &'a ScanSpec) -> Option<Pruner<'a>> {
+        Pruner::new(&self.snapshot, spec, self.cluster.settings.assume_no_nan)
     }
-    if let Some(mut left) = limit.map(|limit| limit as u64) {
-        for candidate in &mut candidates {
-            candidate.rows = candidate.rows.first(left);
-            left -= candidate.rows.count();
+
+    /// With a `limit`, any that many rows of the result will do.
+    pub async fn plan(&self, location: &str, spec: ScanSpec, limit: Option<usize>) -> Result<ScanPlan> {
+        let mut stats = Stats::default();
+        stats.files_total = self.snapshot.files.len() as u64;
+        (stats.bytes_total, stats.row_groups_total) = (self.snapshot.bytes, self.snapshot.row_groups);
+        let mut candidates = match self.pruner(&spec) {
+            Some(pruner) => {
+                let mut candidates = row_groups::surviving(&pruner, &mut stats);
+                self.narrow(&pruner, &mut candidates, &mut stats).await?;
+                obstacles::explain(&pruner, &candidates, &mut stats);
+                candidates
+            }
+            None => row_groups::all(&self.snapshot),
+        };
+        if let (Some(mut left), None) = (limit.map(|limit| limit as u64), &spec.filter) {
+            candidates.retain_mut(|candidate| {
+                candidate.rows = candidate.rows.first(left);
+                left -= candidate.rows.count();
+                !candidate.rows.is_empty()
+            });
         }
+        let assignments = self.assign(&spec, &candidates, &mut stats).await?.into();
+        let slow_start = limit.is_some() && spec.filter.is_some();
+        Ok(ScanPlan {
+            location: location.to_owned(),
+            schema: spec.output_schema(),
+            spec: Arc::new(spec),
+            assignments,
+            slow_start,
+            stats,
+        })
     }
-    candidates.retain(|candidate| !candidate.rows.is_empty());
 
-    // A whole row group needs all pages, and so no index to name them.
-    let indexed = |candidate: &Candidate<'_>| {
-        let has_index = |&chunk: &ChunkId| candidate.file.footer.chunk(chunk).offset_index_offset().is_some();
-        if candidate.is_whole() { Vec::new() } else { chunks(candidate, &spec).filter(has_index).collect() }
-    };
-    let maps = fetch(cluster, &candidates, candidates.iter().map(indexed).collect(), false, &mut stats).await?;
-    let units = candidates
-        .iter()
-        .zip(maps)
-        .map(|(candidate, maps)| (unit(candidate, &spec, maps), candidate.file.listed.replicas.clone()));
-    let assignments = assign(units.collect(), cluster.holders.len()).into();
-    Ok(ScanPlan {
-        location: location.to_owned(),
-        schema: spec.output_schema(),
-        spec: Arc::new(spec),
-        assignments,
-        stats,
-    })
-}
+    /// The steps that need more than footers: bloom filters, and then column indexes.
+    pub async fn narrow(&self, pruner: &Pruner<'_>, candidates: &mut Vec<Candidate>, stats: &mut Stats) -> Result<()> {
+        let questions = bloom::questions(pruner, candidates);
+        let probe = |question: &bloom::Question| {
+            (&self.file(&candidates[question.candidate]).listed, question.chunk, question.hashes())
+        };
+        let answers = self.cluster.probe(questions.iter().map(probe).collect(), stats).await?;
+        bloom::prune(pruner, candidates, questions, answers, stats);
 
-/// The chunks that the scan reads in a candidate's row group.
-fn chunks(candidate: &Candidate<'_>, spec: &ScanSpec) -> impl Iterator<Item = ChunkId> {
-    let columns = spec.columns.fields().iter().filter_map(|field| candidate.file.footer.column(field.name()));
-    columns.flat_map(|column| column.leaves()).map(|leaf| ChunkId { row_group: candidate.row_group, leaf })
-}
-
-type Indexes = Vec<(ChunkId, Arc<ChunkIndex>)>;
-
-/// For each candidate, the indexes of those of its `wanted` chunks that have one.
-async fn fetch(
-    cluster: &Cluster,
-    candidates: &[Candidate<'_>],
-    wanted: Vec<Vec<ChunkId>>,
-    bounds: bool,
-    stats: &mut Stats,
-) -> Result<Vec<Indexes>> {
-    let mut requests = Vec::new();
-    for (candidate, chunks) in candidates.iter().zip(&wanted) {
-        requests.extend(chunks.iter().map(|&chunk| (&candidate.file.listed, chunk)));
+        let wanted = candidates.iter().map(|candidate| pages::useful_indexes(pruner, candidate)).collect();
+        let indexes = self.indexes(candidates, wanted, true, stats).await?;
+        pages::prune(pruner, candidates, &indexes, stats);
+        Ok(())
     }
-    let mut indexes = cluster.indexes(&requests, bounds, stats).await?.into_iter();
-    let found = |chunks: Vec<ChunkId>| chunks.into_iter().filter_map(|chunk| Some((chunk, indexes.next()??))).collect();
-    Ok(wanted.into_iter().map(found).collect())
+
+    pub async fn assign(
+        &self,
+        spec: &ScanSpec,
+        candidates: &[Candidate],
+        stats: &mut Stats,
+    ) -> Result<Vec<Assignment>> {
+        // A whole row group needs all pages, and so no index to name them.
+        let indexed = |candidate: &Candidate| {
+            let file = self.file(candidate);
+            let has_index = |&chunk: &ChunkId| file.footer.chunk(chunk).offset_index_offset().is_some();
+            let whole = candidate.rows.count() == file.footer.rows(candidate.row_group);
+            if whole { Vec::new() } else { chunks(file, candidate, spec).into_iter().filter(has_index).collect() }
+        };
+        let maps = self.indexes(candidates, candidates.iter().map(indexed).collect(), false, stats).await?;
+        let assignment = |(candidate, maps): (&Candidate, Indexes)| {
+            let file = self.file(candidate);
+            Assignment::new(unit(file, candidate, spec, &maps), candidate.file, file.listed.replicas.clone())
+        };
+        Ok(assign(candidates.iter().zip(maps).map(assignment).collect(), self.cluster.holders.len()))
+    }
+
+    fn file(&self, candidate: &Candidate) -> &TableFile {
+        &self.snapshot.files[candidate.file]
+    }
+
+    /// For each candidate, the indexes of those of its `wanted` chunks that have one.
+    async fn indexes(
+        &self,
+        candidates: &[Candidate],
+        wanted: Vec<Vec<ChunkId>>,
+        bounds: bool,
+        stats: &mut Stats,
+    ) -> Result<Vec<Indexes>> {
+        let mut requests = Vec::new();
+        for (candidate, chunks) in candidates.iter().zip(&wanted) {
+            requests.extend(chunks.iter().map(|&chunk| (&self.file(candidate).listed, chunk)));
+        }
+        let mut indexes = self.cluster.indexes(&requests, bounds, stats).await?.into_iter();
+        let found =
+            |chunks: Vec<ChunkId>| chunks.into_iter().filter_map(|chunk| Some((chunk, indexes.next()??))).collect();
+        Ok(wanted.into_iter().map(found).collect())
+    }
 }
 
-fn unit(candidate: &Candidate<'_>, spec: &ScanSpec, mut maps: Indexes) -> WorkUnit {
-    let Candidate { file, row_group, rows, .. } = candidate;
+/// The chunks that the scan reads in a candidate's row group, in order.
+fn chunks(file: &TableFile, candidate: &Candidate, spec: &ScanSpec) -> Vec<ChunkId> {
+    let mut leaves: Vec<_> =
+        spec.paths.iter().filter_map(|path| file.footer.find(path)).flat_map(|found| found.leaves()).collect();
+    leaves.sort_unstable();
+    leaves.dedup();
+    leaves.into_iter().map(|leaf| ChunkId { row_group: candidate.row_group, leaf }).collect()
+}
+
+fn unit(file: &TableFile, candidate: &Candidate, spec: &ScanSpec, maps: &Indexes) -> WorkUnit {
     let stored_bytes = |chunk| file.footer.chunk(chunk).compressed_size().max(0) as u64;
-    let mut bytes: u64 = chunks(candidate, spec).map(stored_bytes).fold(0, u64::saturating_add);
-    maps.sort_by_key(|(chunk, _)| chunk.leaf);
+    let mut bytes = chunks(file, candidate, spec).into_iter().map(stored_bytes).fold(0, u64::saturating_add);
     let name_pages = |(chunk, index): &(ChunkId, Arc<ChunkIndex>)| {
-        let pages = index.map.pages_holding(rows);
-        bytes -= stored_bytes(*chunk);
-        bytes += index.map.stored_bytes(&pages) + index.map.dictionary.map_or(0, |dictionary| dictionary.length);
+        let pages = index.map.pages_holding(&candidate.rows);
+        let needed = index.map.stored_bytes(&pages) + index.map.dictionary.map_or(0, |dictionary| dictionary.length);
+        bytes = bytes.saturating_sub(stored_bytes(*chunk).saturating_sub(needed));
         (chunk.leaf, pages)
     };
     let pages = maps.iter().map(name_pages).collect();
     let fields = spec.columns.fields().iter().enumerate();
     let partition = fields.filter_map(|(at, field)| Some((at, file.partition_value(field.name())?.clone()))).collect();
-    WorkUnit { file: file.listed.version.clone(), row_group: *row_group, rows: rows.clone(), pages, partition, bytes }
+    WorkUnit {
+        file: file.listed.version.clone(),
+        row_group: candidate.row_group,
+        rows: candidate.rows.clone(),
+        pages,
+        partition,
+        bytes,
+    }
 }

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use datafusion::logical_expr::Operator as Sql;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal, NotExpr,
+    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::scalar::ScalarValue;
 use pagescan_shared::expr::{Aggregate, Comparison, Expr, Function, Operator};
-use pagescan_shared::types::{Class, Widening};
+use pagescan_shared::types::{Class, Widening, table_type};
 use pagescan_shared::value::Value;
 
 type Physical = Arc<dyn PhysicalExpr>;
@@ -39,6 +39,30 @@ impl<'a> Translator<'a> {
 
     pub fn for_aggregates(columns: &'a Schema, input: &'a Schema, meanings: Vec<Option<Expr>>) -> Self {
         Self { columns, input, meanings, arithmetic: true }
+    }
+
+    /// For a filter on a scan's output.
+    pub fn for_output(columns: &'a Schema, input: &'a Schema, meanings: Vec<Option<Expr>>) -> Self {
+        Self { columns, input, meanings, arithmetic: false }
+    }
+
+    /// A condition that every row which passes `expr` passes too. It leaves out what does not translate.
+    pub fn implied(&self, expr: &Physical) -> Option<Expr> {
+        self.implied_at_depth(expr, 0).filter(|implied| !matches!(implied, Expr::Literal(Some(Value::Bool(true)), _)))
+    }
+
+    fn implied_at_depth(&self, expr: &Physical, depth: usize) -> Option<Expr> {
+        let inner = |term: &Physical| (depth < MOST_DEPTH).then(|| self.implied_at_depth(term, depth + 1))?;
+        if let Some(case) = expr.downcast_ref::<CaseExpr>() {
+            // A partitioned join has a branch for each partition.
+            let branches = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
+            return branches.map(inner).collect::<Option<_>>().map(Expr::Or);
+        }
+        match expr.downcast_ref::<BinaryExpr>().map(BinaryExpr::op) {
+            Some(Sql::And) => Expr::all(chain(expr, &Sql::And).into_iter().filter_map(inner)),
+            Some(Sql::Or) => chain(expr, &Sql::Or).into_iter().map(inner).collect::<Option<_>>().map(Expr::Or),
+            _ => self.predicate(expr),
+        }
     }
 
     pub fn predicate(&self, expr: &Physical) -> Option<Expr> {
@@ -76,15 +100,26 @@ impl<'a> Translator<'a> {
         let translated = if let Some(column) = expr.downcast_ref::<Column>() {
             self.meanings.get(column.index())?.clone()?
         } else if let Some(literal) = expr.downcast_ref::<Literal>() {
-            Expr::Literal(scalar_value(literal.value())?, literal.value().data_type())
+            // Text within structs, and what it is compared with, is not held as views. A scan reads it so.
+            Expr::Literal(scalar_value(literal.value())?, table_type(&literal.value().data_type()))
         } else if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
             self.binary(expr, binary, &operand)?
         } else if let Some(cast) = expr.downcast_ref::<CastExpr>() {
             let inner = operand(cast.expr())?;
-            match Widening::between(&self.type_of(&inner), cast.cast_type())? {
+            let (from, to) = (self.type_of(&inner), cast.cast_type());
+            let to = if matches!(to, DataType::Utf8 | DataType::Binary) { table_type(to) } else { to.clone() };
+            match Widening::between(&from, &to)? {
                 Widening::Unit(_) => return None,
-                _ => Expr::Widen(inner, cast.cast_type().clone()),
+                _ if from == to => *inner,
+                _ => Expr::Widen(inner, to),
             }
+        } else if let Some(like) = expr.downcast_ref::<LikeExpr>().filter(|like| !like.case_insensitive()) {
+            let pattern = like.pattern().downcast_ref::<Literal>()?.value().try_as_str()??;
+            let matches = Expr::Like(
+                operand(like.expr()).filter(|text| self.type_of(text) == DataType::Utf8View)?,
+                pattern.into(),
+            );
+            if like.negated() { Expr::Not(Box::new(matches)) } else { matches }
         } else if let Some(list) = expr.downcast_ref::<InListExpr>() {
             let found = self.in_list(operand(list.expr())?, list.list())?;
             if list.negated() { Expr::Not(Box::new(found)) } else { found }
@@ -109,13 +144,8 @@ impl<'a> Translator<'a> {
         operand: &dyn Fn(&Physical) -> Option<Box<Expr>>,
     ) -> Option<Expr> {
         if let Sql::And | Sql::Or = binary.op() {
-            let (mut waiting, mut terms) = (vec![whole], Vec::new());
-            while let Some(next) = waiting.pop() {
-                match next.downcast_ref::<BinaryExpr>().filter(|inner| inner.op() == binary.op()) {
-                    Some(inner) => waiting.extend([inner.right(), inner.left()]),
-                    None => terms.push(*operand(next).filter(|term| self.type_of(term) == DataType::Boolean)?),
-                }
-            }
+            let term = |term| Some(*operand(term).filter(|term| self.type_of(term) == DataType::Boolean)?);
+            let terms = chain(whole, binary.op()).into_iter().map(term).collect::<Option<_>>()?;
             return Some(if *binary.op() == Sql::And { Expr::And(terms) } else { Expr::Or(terms) });
         }
         let (left, right) = (operand(binary.left())?, operand(binary.right())?);
@@ -157,7 +187,10 @@ impl<'a> Translator<'a> {
     fn in_list(&self, operand: Box<Expr>, list: &[Physical]) -> Option<Expr> {
         let data_type = self.type_of(&operand);
         let listed = |item: &Physical| {
-            scalar_value(Some(item.downcast_ref::<Literal>()?.value()).filter(|value| value.data_type() == data_type)?)
+            scalar_value(
+                Some(item.downcast_ref::<Literal>()?.value())
+                    .filter(|value| table_type(&value.data_type()) == data_type)?,
+            )
         };
         let listed: Vec<Option<Value>> = list.iter().map(listed).collect::<Option<_>>().filter(|_| !list.is_empty())?;
         let has_null = listed.contains(&None);
@@ -168,11 +201,25 @@ impl<'a> Translator<'a> {
     }
 }
 
-/// `left IS NOT DISTINCT FROM right`, for a column and a literal.
+/// The operands of a run of one operator, in order.
+fn chain<'a>(expr: &'a Physical, operator: &Sql) -> Vec<&'a Physical> {
+    let (mut waiting, mut operands) = (vec![expr], Vec::new());
+    while let Some(next) = waiting.pop() {
+        match next.downcast_ref::<BinaryExpr>().filter(|inner| inner.op() == operator) {
+            Some(inner) => waiting.extend([inner.right(), inner.left()]),
+            None => operands.push(next),
+        }
+    }
+    operands
+}
+
+/// `left IS NOT DISTINCT FROM right`, for a literal on the right. The left is written twice, so it must be small.
 fn same(left: Box<Expr>, right: Box<Expr>) -> Option<Expr> {
-    match (&*left, &*right) {
-        (Expr::Column(_), Expr::Literal(None, _)) => Some(Expr::IsNull(left)),
-        (Expr::Column(_), Expr::Literal(..)) => {
+    let mut size = 0;
+    left.visit(&mut |_| size += 1);
+    match &*right {
+        Expr::Literal(None, _) => Some(Expr::IsNull(left)),
+        Expr::Literal(..) if size <= 4 => {
             let present = Expr::Not(Box::new(Expr::IsNull(left.clone())));
             Some(Expr::And(vec![present, Expr::Compare(Comparison::Eq, left, right)]))
         }
@@ -206,8 +253,10 @@ pub fn scalar_value(scalar: &ScalarValue) -> Option<Option<Value>> {
         Decimal128(value, ..) => int(value),
         Float32(value) => value.map(|value| Value::Float(value.into())),
         Float64(value) => value.map(Value::Float),
-        Utf8View(text) => text.clone().map(|text| Value::Bytes(text.into())),
-        BinaryView(bytes) | FixedSizeBinary(_, bytes) => bytes.clone().map(|bytes| Value::Bytes(Bytes::from(bytes))),
+        Utf8(text) | Utf8View(text) => text.clone().map(|text| Value::Bytes(text.into())),
+        Binary(bytes) | BinaryView(bytes) | FixedSizeBinary(_, bytes) => {
+            bytes.clone().map(|bytes| Value::Bytes(Bytes::from(bytes)))
+        }
         _ => return None,
     })
 }

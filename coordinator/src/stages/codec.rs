@@ -46,7 +46,7 @@ impl PhysicalExtensionCodec for ScanCodec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (plan, partitions, urls): (ScanPlan, usize, Vec<String>) = protocol::decode(bytes).map_err(to_engine)?;
         let holders = urls.into_iter().map(|url| self.holder(url)).collect::<pagescan_shared::Result<_>>();
-        Ok(Arc::new(ScanExec::new(plan, partitions, holders.map_err(to_engine)?)))
+        Ok(Arc::new(ScanExec::new(plan, partitions, holders.map_err(to_engine)?, None)))
     }
 
     fn try_encode(

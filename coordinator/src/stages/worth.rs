@@ -43,7 +43,7 @@ pub async fn is_worth_stages(plan: &LogicalPlan) -> Result<bool> {
         snapshots.push(table.snapshot().await.map_err(to_engine)?);
     }
     let many = |keys: &HashSet<Column>| {
-        let rows = snapshots.iter().map(|snapshot| snapshot.rows()).fold(0, u64::saturating_add);
+        let rows = snapshots.iter().map(|snapshot| snapshot.rows).fold(0, u64::saturating_add);
         rows.min(keys.iter().map(|key| distinct_values(&snapshots, &key.name)).fold(1, u64::saturating_mul))
             > FEW_GROUPS
     };

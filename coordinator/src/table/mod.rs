@@ -1,6 +1,7 @@
 //! Tables over files and folders.
 
 mod catalog;
+mod columns;
 mod partitions;
 mod provider;
 mod schema;
@@ -8,4 +9,4 @@ mod snapshot;
 
 pub use catalog::{Catalog, ParquetFactory};
 pub use provider::ParquetTable;
-pub use snapshot::{Snapshot, TableFile};
+pub use snapshot::{Block, Snapshot, TableFile};

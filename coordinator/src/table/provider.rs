@@ -1,17 +1,14 @@
 //! A location as a DataFusion table.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{self, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use pagescan_shared::Error;
@@ -19,9 +16,10 @@ use pagescan_shared::expr::Expr;
 use pagescan_shared::work::{Output, ScanSpec};
 
 use super::Snapshot;
+use super::columns::ScanColumns;
 use crate::cluster::Cluster;
 use crate::errors::to_engine;
-use crate::scan::{self, ScanExec, translate::Translator};
+use crate::scan::{Planner, ScanExec, translate::Translator};
 use crate::stages::Staged;
 use crate::statement;
 
@@ -47,16 +45,12 @@ impl ParquetTable {
         statement::snapshot(&self.cluster, &self.location).await
     }
 
-    fn positions(&self, filter: &logical_expr::Expr) -> Result<BTreeSet<usize>> {
-        filter.column_refs().into_iter().map(|column| Ok(self.schema.index_of(&column.name)?)).collect()
-    }
-
     /// A view or a prepared statement keeps the columns that it was planned with.
-    fn check_columns(&self, columns: &Schema, now: &Snapshot) -> pagescan_shared::Result<()> {
+    fn check_columns(&self, columns: &ScanColumns<'_>, now: &Snapshot) -> pagescan_shared::Result<()> {
         if Arc::ptr_eq(&self.schema, &now.schema) {
             return Ok(());
         }
-        for field in columns.fields() {
+        for field in columns.paths.iter().filter_map(|path| self.schema.field_with_name(&path[0]).ok()) {
             let same = now.schema.field_with_name(field.name()).is_ok_and(|current| {
                 current.data_type() == field.data_type() && (field.is_nullable() || !current.is_nullable())
             });
@@ -69,13 +63,19 @@ impl ParquetTable {
     }
 }
 
-/// The filter as a scan of these columns would evaluate it, if it can.
-fn push_down(filter: &logical_expr::Expr, columns: &SchemaRef) -> Option<Expr> {
-    let schema = DFSchema::try_from(columns.clone()).ok()?;
-    let physical =
-        create_physical_expr(&unnormalize_col(filter.clone()), &schema, &ExecutionProps::new(), &Default::default())
-            .ok()?;
-    Translator::for_filters(columns).predicate(&physical)
+/// The filter as a scan would evaluate it, if it can. `columns` gains what it needs.
+fn exactly(filter: &logical_expr::Expr, columns: &mut ScanColumns<'_>) -> Option<Expr> {
+    let mut extended = columns.clone();
+    let bound = extended.bind(filter).ok()?;
+    let translated = Translator::for_filters(&extended.schema()).predicate(&bound)?;
+    *columns = extended;
+    Some(translated)
+}
+
+/// The part of the filter that a scan can evaluate. The engine's own filter needs its columns anyway.
+fn in_part(filter: &logical_expr::Expr, columns: &mut ScanColumns<'_>) -> Option<Expr> {
+    let bound = columns.bind(filter).ok()?;
+    Translator::for_filters(&columns.schema()).implied(&bound)
 }
 
 #[async_trait]
@@ -89,13 +89,12 @@ impl TableProvider for ParquetTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&logical_expr::Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&logical_expr::Expr| {
-            let columns =
-                self.positions(filter).and_then(|columns| Ok(self.schema.project(&Vec::from_iter(columns))?));
-            match columns.ok().and_then(|columns| push_down(filter, &Arc::new(columns))) {
-                Some(_) => TableProviderFilterPushDown::Exact,
-                None => TableProviderFilterPushDown::Unsupported,
+        let support = |&filter: &&logical_expr::Expr| {
+            if exactly(filter, &mut ScanColumns::new(&self.schema, &[])).is_some() {
+                return TableProviderFilterPushDown::Exact;
             }
+            statement::with(|statement| statement.kept_filters.insert(unnormalize_col(filter.clone())));
+            TableProviderFilterPushDown::Inexact
         };
         Ok(filters.iter().map(support).collect())
     }
@@ -108,38 +107,46 @@ impl TableProvider for ParquetTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let mut used = BTreeSet::from_iter(projection.iter().copied());
+        let mut columns = ScanColumns::new(&self.schema, &projection);
+        let (mut pushed, mut unpushed, mut residue) = (Vec::new(), Vec::new(), Vec::new());
         for filter in filters {
-            used.append(&mut self.positions(filter)?);
+            if let Some(translated) = exactly(filter, &mut columns) {
+                pushed.push(translated);
+                continue;
+            }
+            pushed.extend(in_part(filter, &mut columns));
+            let filter = unnormalize_col(filter.clone());
+            unpushed.push(format!("{:.100}: only the engine evaluates this", filter.to_string()));
+            // The optimizer may have rewritten a filter since it was accepted, into a form that no longer fits.
+            if !statement::with(|statement| statement.kept_filters.contains(&filter)) {
+                filter
+                    .column_refs()
+                    .into_iter()
+                    .try_for_each(|column| columns.bind(&logical_expr::Expr::Column(column.clone())).map(drop))?;
+                residue.push(filter);
+            }
         }
-        let used = Vec::from_iter(used);
-        let columns = Arc::new(self.schema.project(&used)?);
-        let projection: Vec<usize> =
-            projection.iter().map(|column| used.partition_point(|other| other < column)).collect();
         let snapshot = self.snapshot().await.map_err(to_engine)?;
         self.check_columns(&columns, &snapshot).map_err(to_engine)?;
 
-        // The optimizer may have rewritten a filter since it was accepted, into a form that no longer fits.
-        let (mut pushed, mut residue) = (Vec::new(), Vec::new());
-        for filter in filters {
-            match push_down(filter, &columns) {
-                Some(Expr::And(terms)) => pushed.extend(terms),
-                Some(term) => pushed.push(term),
-                None => residue.push(unnormalize_col(filter.clone())),
-            }
-        }
-        let filter = if pushed.len() > 1 { Some(Expr::And(pushed)) } else { pushed.pop() };
-        let output = Output::Rows(if residue.is_empty() { projection.clone() } else { (0..used.len()).collect() });
-        let spec = ScanSpec { columns: columns.clone(), filter, output };
-        let limit = limit.filter(|_| filters.is_empty());
-        let plan = scan::plan(&self.cluster, &self.location, &snapshot, spec, limit).await.map_err(to_engine)?;
+        let output =
+            Output::Rows((0..if residue.is_empty() { projection.len() } else { columns.paths.len() }).collect());
+        let (filter, pruning) = (Expr::all(pushed), self.cluster.settings.pruning);
+        let spec = ScanSpec { columns: columns.schema(), paths: columns.paths.clone(), pruning, filter, output };
+        let planner = Planner { cluster: self.cluster.clone(), snapshot };
+        let mut plan =
+            planner.plan(&self.location, spec, limit.filter(|_| unpushed.is_empty())).await.map_err(to_engine)?;
+        plan.stats.not_pruned.extend(unpushed.into_iter().map(|reason| (reason, plan.assignments.len() as u64)));
         statement::with(|statement| statement.stats.add(&plan.stats));
 
         let staged = state.config().get_extension::<Staged>().is_some();
-        let partitions = if staged { state.config().target_partitions() } else { 1 };
-        let scan = Arc::new(ScanExec::new(plan, partitions, self.cluster.holders.clone()));
+        let (partitions, planner) =
+            if staged { (state.config().target_partitions(), None) } else { (1, Some(planner)) };
+        let scan = Arc::new(ScanExec::new(plan, partitions, self.cluster.holders.clone(), planner));
         let Some(residue) = conjunction(residue) else { return Ok(scan) };
-        let predicate = state.create_physical_expr(residue, &DFSchema::try_from(columns)?)?;
-        Ok(Arc::new(FilterExecBuilder::new(predicate, scan).apply_projection(Some(projection))?.build()?))
+        let predicate = state.create_physical_expr(residue, &DFSchema::try_from(columns.schema())?)?;
+        Ok(Arc::new(
+            FilterExecBuilder::new(predicate, scan).apply_projection(Some((0..projection.len()).collect()))?.build()?,
+        ))
     }
 }

@@ -68,9 +68,13 @@ fn merge_types(left: &DataType, right: &DataType) -> Option<DataType> {
             Some(FixedSizeList(child(left, right)?, *size))
         }
         (Map(left, sorted), Map(right, other)) => Some(Map(child(left, right)?, *sorted && *other)),
-        (Struct(left), Struct(right)) if left.len() == right.len() => {
-            let matched = left.iter().map(|field| child(field, right.find(field.name())?.1));
-            matched.collect::<Option<_>>().map(Struct)
+        (Struct(left), Struct(right)) => {
+            let merged = |field: &FieldRef| match (left.find(field.name()), right.find(field.name())) {
+                (Some((_, left)), Some((_, right))) => child(left, right),
+                _ => Some(Arc::new(field.as_ref().clone().with_nullable(true))),
+            };
+            let added = right.iter().filter(|field| left.find(field.name()).is_none());
+            left.iter().chain(added).map(merged).collect::<Option<_>>().map(Struct)
         }
         _ if left.is_integer() && right.is_integer() && ![left, right].contains(&&UInt64) => {
             [Int16, Int32, Int64].into_iter().find(|wider| holds(left, wider) && holds(right, wider))

@@ -9,9 +9,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use pagescan_kernels::{Device, on_each_device};
-use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
 use pagescan_shared::remote::RemoteHolder;
-use pagescan_shared::work::{FileVersion, PageRequest, ScanEvent, ScanRequest};
+use pagescan_shared::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use pagescan_shared::{Error, ErrorKind, Result};
 use pagescan_tests::files::pages_of;
 use parquet::basic::Compression;
@@ -59,6 +59,14 @@ impl Holder for Breaking {
 
     async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>> {
         self.inner.indexes(requests).await
+    }
+
+    async fn probe(&self, probes: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>> {
+        self.inner.probe(probes).await
+    }
+
+    async fn page_map(&self, request: MapRequest) -> Result<Bytes> {
+        self.inner.page_map(request).await
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {

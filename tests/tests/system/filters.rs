@@ -14,6 +14,7 @@ on_each_device!(
     pushed_down_filters,
     survivors_come_back_whole,
     only_pages_with_a_survivor_are_read,
+    a_filter_that_leaves_every_page_gets_one_phase,
     columns_that_the_gpu_lacks_join_its_survivors,
     absent_and_partition_columns_are_filtered_too,
     work_too_large_for_the_pool_is_split_or_moved,
@@ -41,6 +42,8 @@ const FILTERS: &[&str] = &[
     "text = '' or text > 'zebra' or word_r = 'it''s \"quoted\"' and text < 'ab'",
     "text in ('a', 'é', '日本語', 'a string of more than twelve bytes', 'absent') and word_r <> text",
     "bytes >= x'c3' and fixed = arrow_cast(x'ff01000207', 'FixedSizeBinary(5)')",
+    "text like 'a%' and word_r not like '%e_ra' or text like '_本%語_%' or word_r like 'it\\''s%\"'",
+    "text like '%a%b%1' or text like '' or text like '%%é_' or word_r like '%twelve bytes' and i32_r = 2",
     "length(text) = 3 and id between 1400 and 4600",
 ];
 
@@ -84,8 +87,25 @@ fn only_pages_with_a_survivor_are_read(device: Arc<Device>) {
         let stats = rig
             .engine(device)
             .agrees(&Truth::of(&[("t", &batch)]), "select id, text, f32 from t where id in (499, 500, 510, 5999)");
-        assert_eq!((stats.pages_read, stats.rows_returned), (12 + 2 * 3, 4));
+        assert_eq!((stats.pages_read, stats.pages_skipped_by_filter, stats.rows_returned), (12 + 2 * 3, 2 * 9, 4));
+        let stats = rig
+            .engine(device)
+            .agrees(&Truth::of(&[("t", &batch)]), "select sum(i64) from t where id in (499, 500, 510, 5999)");
+        assert_eq!(stats.pages_read, 12 + 3);
     }
+}
+
+fn a_filter_that_leaves_every_page_gets_one_phase(device: Arc<Device>) {
+    let (mut rig, batch) = (Rig::new(), data::every_type(30_000, 17));
+    rig.memory.device_bytes = 150_000;
+    rig.write("t", &batch, pages_of(250).set_dictionary_enabled(false));
+    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    // Which tasks go first in two phases depends on how many threads run ahead, but with this many some must follow.
+    for sql in ["select id from t where i32_r < 20 limit 30000", "select sum(id) from t where i32_r < 20"] {
+        let stats = engine.agrees(&truth, sql);
+        assert!(stats.tasks_in_one_phase > 0 && stats.pages_decoded_cpu == 0, "{sql}: {stats:?}");
+    }
+    assert_eq!(engine.agrees(&truth, "select id from t where i32 > 2147000000").tasks_in_one_phase, 0);
 }
 
 fn columns_that_the_gpu_lacks_join_its_survivors(device: Arc<Device>) {
@@ -151,7 +171,7 @@ fn what_cannot_be_pushed_down_is_left_to_the_engine() {
     rig.write("t", &batch, pages_of(500));
     let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
     for filter in
-        ["text like '%bra1%' and i32_r < 20", "i32_r + 1 = 3 or f16 > 2", "case when flag then i8 else i16 end > 1"]
+        ["text ilike '%BRA1%' and i32_r < 20", "i32_r + 1 = 3 or f16 > 2", "case when flag then i8 else i16 end > 1"]
     {
         let sql = format!("select id, text from t where {filter}");
         assert!(engine.agrees(&truth, &sql).rows_returned > truth.query(&sql).len() as u64);

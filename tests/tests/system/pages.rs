@@ -99,6 +99,23 @@ fn types_that_only_other_writers_make(device: Arc<Device>) {
         TimestampNanosecondArray::from(vec![before, None, after, after, before]),
     );
 
+    let rig = Rig::new();
+    by_hand::write(
+        &rig.path("far"),
+        "optional int96 x",
+        1,
+        &[data_page(1, Encoding::PLAIN, &[&levels(&[1]), &int96(2_932_896, 0)])],
+    );
+    let interval = data_page(1, Encoding::PLAIN, &[&ints(&[14, 3, 2])]);
+    by_hand::write(&rig.path("interval"), "required fixed_len_byte_array(12) x (INTERVAL)", 1, &[interval]);
+    for device in [None, Some(&device)] {
+        assert_mentions(
+            rig.engine(device).error("select * from far"),
+            &["far, column x, row group 0, page 0", "1677 to 2262"],
+        );
+        assert_eq!(rig.engine(device).query("select * from 'interval'").0, [["14 mons 3 days 0.002000000 secs"]]);
+    }
+
     let decimals =
         data_page(3, Encoding::PLAIN, &[&[1, 0, 0, 0, 0xff], &[2, 0, 0, 0, 0, 0x80], &[9, 0, 0, 0, 0xfe], &[0; 8]]);
     let expected = Decimal128Array::from(vec![-1, 128, -2 << 64]).with_precision_and_scale(25, 3).unwrap();

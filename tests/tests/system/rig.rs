@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
@@ -97,7 +97,11 @@ pub struct Engine(pub Arc<Coordinator>);
 
 impl Engine {
     pub fn over(holders: Vec<Arc<dyn Holder>>) -> Self {
-        Self(Arc::new(Coordinator::new(holders, 64 << 20).unwrap()))
+        Self::with(holders, Default::default())
+    }
+
+    pub fn with(holders: Vec<Arc<dyn Holder>>, settings: pagescan_coordinator::Settings) -> Self {
+        Self(Arc::new(Coordinator::new(holders, settings).unwrap()))
     }
 
     pub fn try_batches(&self, sql: &str) -> Result<(Vec<RecordBatch>, Stats)> {
@@ -169,4 +173,20 @@ pub fn rows(batches: &[RecordBatch]) -> Rows {
 pub fn assert_mentions(message: impl ToString, parts: &[&str]) {
     let message = message.to_string();
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} should mention all of {parts:?}");
+}
+
+pub fn column(name: &str, array: impl Array + 'static) -> RecordBatch {
+    RecordBatch::try_from_iter([(name, Arc::new(array) as ArrayRef)]).unwrap()
+}
+
+impl Rig {
+    /// Checks `select * from t where FILTER` against `batch`, and how many row groups each filter reads.
+    #[track_caller]
+    pub fn reads(&self, batch: &RecordBatch, cases: &[(&str, u64)]) {
+        let (engine, truth) = (self.engine(None), Truth::of(&[("t", batch)]));
+        for (filter, row_groups) in cases {
+            let stats = engine.agrees(&truth, &format!("select * from t where {filter}"));
+            assert_eq!(stats.row_groups_read, *row_groups, "{filter}: {stats:?}");
+        }
+    }
 }

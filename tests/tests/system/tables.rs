@@ -1,20 +1,11 @@
 //! Tables over files, folders and globs.
 
-use std::sync::Arc;
-
-use arrow::array::{
-    Array, ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray,
-    TimestampNanosecondArray,
-};
+use arrow::array::{Int32Array, Int64Array, StringArray, TimestampMillisecondArray, TimestampNanosecondArray};
 use futures::TryStreamExt;
 use pagescan_tests::files::pages_of;
 use pagescan_worker::ErrorKind;
 
-use crate::rig::{RUNTIME, Rig, assert_mentions};
-
-fn column(name: &str, array: impl Array + 'static) -> RecordBatch {
-    RecordBatch::try_from_iter([(name, Arc::new(array) as ArrayRef)]).unwrap()
-}
+use crate::rig::{RUNTIME, Rig, assert_mentions, column};
 
 fn put(rig: &Rig, path: &str, value: i32) {
     rig.write(path, &column("x", Int32Array::from(vec![value])), pages_of(10));
@@ -134,4 +125,28 @@ fn a_server_reaches_nothing_outside_its_folder() {
     assert_mentions(engine.error(&format!("copy (select 1) to '{outside}.csv'")), &["COPY is not supported"]);
     assert_mentions(engine.error(&format!("create external table c stored as csv location '{outside}'")), &["PARQUET"]);
     assert_eq!(std::fs::read_dir(other.path("")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_struct_may_gain_and_reorder_fields() {
+    let rig = Rig::new();
+    let engine = rig.engine(None);
+    for (file, value) in [("t/a", "{a: 1::int, b: 'x'}"), ("t/b", "{c: true, a: 5000000000}")] {
+        let batch = engine.try_batches(&format!("select {value} as s, [{value}] as l")).unwrap().0.remove(0);
+        rig.write(file, &batch, pages_of(10));
+    }
+    assert_eq!(
+        engine.query("select s, l from t where s.c is null").0,
+        [["{a: 1, b: x, c: NULL}", "[{a: 1, b: x, c: NULL}]"]]
+    );
+    assert_eq!(engine.query("select s from t where s.a > 1").0, [["{a: 5000000000, b: NULL, c: true}"]]);
+}
+
+#[test]
+fn a_statement_too_deep_to_plan_is_refused() {
+    let engine = Rig::new().engine(None);
+    for link in [" or 1 = 2", " + 1", "::int", " is null", " union all select 1"] {
+        assert_mentions(engine.error(&format!("select 1{}", link.repeat(20_000))), &["over 2000 operators"]);
+    }
+    assert_eq!(engine.query(&format!("select -1 in (-1{})", ", -2".repeat(5000))).0, [["true"]]);
 }

@@ -1,25 +1,31 @@
 //! Reads and decodes chosen rows of a unit's columns on the CPU.
 
+use std::sync::Arc;
+
 use arrow::array::ArrayRef;
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::Fields;
+
+use arrow::datatypes::{DataType, Fields, IntervalUnit};
 use bytes::Bytes;
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::value::repeated;
 use pagescan_shared::work::ScanSpec;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection, RowSelectionPolicy};
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::Type as Physical;
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::schema::types::Type;
 
+use super::adapt::adapt;
 use super::columns::{BATCH_ROWS, Columns};
 use super::pages::{LAST_PAGE, SparseChunk};
+use super::split_rows::learn_rows;
 use crate::files::parquet_file::ParquetFile;
-use crate::leaf::schema_of;
+use crate::leaf::{self, schema_of};
 use crate::pool::without_panic;
 use crate::read::{Host, LoadedChunk, LoadedPage, Loader};
-use crate::unit::{Source, StoredColumn, Unit};
+use crate::unit::{Chunk, Source, StoredColumn, Unit};
 use crate::{Error, Result, Settings, Stats};
 
 /// Appends `rows` of the `wanted` columns to `into`, in the table's types.
@@ -37,7 +43,8 @@ pub fn columns(
     }
     let chunks = wanted.iter().filter_map(|&column| unit.stored(column)).flat_map(|stored| &stored.chunks);
     let request: Vec<_> = chunks.map(|chunk| (chunk, chunk.map.pages_holding(rows))).collect();
-    let mut loaded = Loader::new(&unit.file, settings)?.load(&request, &mut Host, stats)?.into_iter();
+    let loader = Loader::new(&unit.file, settings)?;
+    let mut loaded = loader.load(&request, &mut Host, stats)?.into_iter();
     for &column in wanted {
         let field = spec.columns.field(column);
         match &unit.sources[column] {
@@ -50,9 +57,9 @@ pub fn columns(
             }
             Source::Stored(stored) => {
                 let chunks: Vec<_> = loaded.by_ref().take(stored.chunks.len()).collect();
-                for array in decode(&unit.file, stored, &chunks, rows)? {
-                    let strict = CastOptions { safe: false, ..CastOptions::default() };
-                    let widened = cast_with_options(&array, field.data_type(), &strict).map_err(|error| {
+                for array in decode_or_distrust(&loader, &unit.file, stored, chunks, rows, stats)? {
+                    let array = if stored.unwrap { leaf::unwrap(&array)? } else { array };
+                    let widened = adapt(&array, field.data_type()).map_err(|error| {
                         let message = format!("a value does not fit the table's type {} ({error})", field.data_type());
                         unit.file.locate(Error::invalid(message), stored.chunks[0].id)
                     });
@@ -64,6 +71,35 @@ pub fn columns(
     Ok(())
 }
 
+/// An offset index promises that a list's pages start on rows, and some break the promise. They are then
+/// read whole, as though there were no index.
+fn decode_or_distrust(
+    loader: &Loader<'_>,
+    file: &ParquetFile,
+    column: &StoredColumn,
+    loaded: Vec<LoadedChunk<Bytes>>,
+    rows: &RowRanges,
+    stats: &mut Stats,
+) -> Result<Vec<ArrayRef>> {
+    let is_list = |chunk: &Chunk| file.footer.leaf(chunk.id.leaf).max_rep_level() > 0;
+    match decode(file, column, &loaded, rows) {
+        Err(_) if column.chunks.iter().any(|chunk| is_list(chunk) && chunk.map.numbered) => {
+            let chunks = column.chunks.iter().map(Chunk::unnumbered).collect();
+            let column = StoredColumn { chunks, ..column.clone() };
+            let request: Vec<_> = column.chunks.iter().map(|chunk| (chunk, chunk.map.ids().collect())).collect();
+            decode_or_distrust(loader, file, &column, loader.load(&request, &mut Host, stats)?, rows, stats)
+        }
+        Ok(arrays) => {
+            let worth_learning = |chunk: &Chunk| !chunk.map.numbered && is_list(chunk) && rows.count() < chunk.map.rows;
+            for (chunk, loaded) in column.chunks.iter().zip(&loaded).filter(|(chunk, _)| worth_learning(chunk)) {
+                learn_rows(file, column, chunk, loaded);
+            }
+            Ok(arrays)
+        }
+        error => error,
+    }
+}
+
 /// Decodes exactly these rows of one column, from pages that hold them.
 pub fn decode(
     file: &ParquetFile,
@@ -72,8 +108,20 @@ pub fn decode(
     rows: &RowRanges,
 ) -> Result<Vec<ArrayRef>> {
     blame_last_page(file, column, || {
-        let hint = Fields::from(vec![column.field.clone()]);
-        let levels = parquet_to_arrow_field_levels(&schema_of(&column.node)?, ProjectionMask::all(), Some(&hint))?;
+        let levels = match column.field.data_type() {
+            // The decoder would drop an interval's months, so it is told that the column is plain bytes.
+            DataType::Interval(IntervalUnit::MonthDayNano) => {
+                let bytes =
+                    Type::primitive_type_builder(column.node.name(), Physical::FIXED_LEN_BYTE_ARRAY).with_length(12);
+                let node = Arc::new(bytes.with_repetition(column.node.get_basic_info().repetition()).build()?);
+                parquet_to_arrow_field_levels(&schema_of(&node)?, ProjectionMask::all(), None)?
+            }
+
+            _ if column.chunks.iter().any(|chunk| file.footer.has_months(chunk.id.leaf)) => {
+                return Err(ParquetError::NYI("intervals within lists, structs and maps cannot be read".into()));
+            }
+            _ => levels_of(column)?,
+        };
         let mut arrays = Vec::new();
         for run in runs(column, loaded, rows) {
             let ranges = run.ranges().iter().map(|range| range.start as usize..range.end as usize);
@@ -90,6 +138,11 @@ pub fn decode(
             decoded => Err(ParquetError::General(format!("found {decoded} of {} rows", rows.count()))),
         }
     })
+}
+
+fn levels_of(column: &StoredColumn) -> Result<FieldLevels, ParquetError> {
+    let hint = Fields::from(vec![column.field.clone()]);
+    parquet_to_arrow_field_levels(&schema_of(&column.node)?, ProjectionMask::all(), Some(&hint))
 }
 
 /// Turns a failure of the `parquet` crate, which may be a panic, into an error that names the page.
@@ -117,17 +170,18 @@ fn last_cause(message: &str) -> &str {
 }
 
 /// Given a finely mixed selection, the decoder reads every row between those selected, and would fall into
-/// a hole. Such a selection is decoded in runs that have none.
+/// a hole. Such a selection is decoded in runs that have none, and so are pages that split rows.
 fn runs(column: &StoredColumn, loaded: &[LoadedChunk<Bytes>], rows: &RowRanges) -> Vec<RowRanges> {
     if let RowSelectionPolicy::Auto { threshold } = RowSelectionPolicy::default()
+        && column.chunks.iter().all(|chunk| chunk.map.is_aligned())
         && rows.span().end > (2 * rows.ranges().len() * (threshold + 1)) as u64
     {
         return vec![rows.clone()];
     }
     let mut cuts = vec![0, u64::MAX];
     for (chunk, loaded) in column.chunks.iter().zip(loaded).filter(|(chunk, _)| chunk.map.numbered) {
-        let held: Vec<_> = loaded.pages.iter().filter_map(|page| page.id).map(|id| chunk.map.rows_of(id)).collect();
-        cuts.extend(held.windows(2).filter(|pair| pair[0].end < pair[1].start).map(|pair| pair[0].end));
+        let ids: Vec<_> = loaded.pages.iter().filter_map(|page| page.id).collect();
+        cuts.extend(ids.windows(2).filter(|pair| pair[0].0 + 1 < pair[1].0).map(|pair| chunk.map.rows_of(pair[0]).end));
     }
     cuts.sort_unstable();
     cuts.windows(2).map(|pair| rows.within(pair[0]..pair[1])).filter(|run| !run.is_empty()).collect()

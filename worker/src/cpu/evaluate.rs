@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Int32Array, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Int32Array, Scalar, StringViewArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::{cmp, numeric};
-use arrow::compute::{CastOptions, and_kleene, cast_with_options, is_null, not, or_kleene, take};
+use arrow::compute::{CastOptions, and_kleene, cast_with_options, is_null, like, not, or_kleene, take};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use pagescan_shared::expr::{Comparison, Expr, Operator};
 use pagescan_shared::value::{Value, float_key, repeated};
@@ -92,6 +92,10 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
             let found = members(&array, values)?;
             let decided = has_null.then(|| NullBuffer::new(found.clone()));
             Arc::new(BooleanArray::new(found, NullBuffer::union(array.nulls(), decided.as_ref())))
+        }
+        Expr::Like(inner, pattern) => {
+            let pattern = Scalar::new(StringViewArray::from_iter_values([pattern]));
+            Arc::new(like(&array(inner, piece)?, &pattern)?)
         }
         Expr::IsNull(inner) => Arc::new(is_null(&array(inner, piece)?)?),
         Expr::Not(inner) => Arc::new(not(&boolean(inner, piece)?)?),

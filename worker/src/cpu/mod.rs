@@ -1,9 +1,12 @@
 //! The CPU path: the `parquet` crate's decoder and Arrow's kernels, on the same slices as the GPU path.
 
+mod adapt;
 mod aggregate;
 pub mod columns;
 pub mod decode;
 mod evaluate;
+mod int96;
+mod levels;
 mod pages;
 pub mod split_rows;
 

@@ -14,6 +14,12 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use arrow::datatypes::{DataType, TimeUnit};
+use parquet::basic::{Encoding, Type as Physical};
+use parquet::schema::types::ColumnDescPtr;
+
+use super::int96;
+use super::levels::{RowStarts, row_starts};
 use crate::read::LoadedPage;
 use crate::unit::Chunk;
 
@@ -30,7 +36,10 @@ enum Slot {
 
 pub struct SparseChunk {
     id: ChunkId,
-    numbered: bool,
+    aligned: bool,
+    is_dictionary: bool,
+    int96_as_nanoseconds: bool,
+    descriptor: ColumnDescPtr,
     slots: VecDeque<Slot>,
     decompressor: SerializedPageReader<Joined>,
 }
@@ -38,6 +47,7 @@ pub struct SparseChunk {
 impl SparseChunk {
     /// `pages` are in order, the dictionary first. Without row numbers, rows count from the first of them.
     pub fn new<'a>(footer: &Footer, chunk: &Chunk, pages: impl Iterator<Item = &'a LoadedPage<Bytes>>) -> Result<Self> {
+        let aligned = chunk.map.is_aligned();
         let (mut slots, mut joined, mut next_row) = (VecDeque::new(), Joined::default(), 0);
         for page in pages {
             let rows = page.id.filter(|_| chunk.map.numbered).map(|id| chunk.map.rows_of(id));
@@ -45,7 +55,7 @@ impl SparseChunk {
                 slots.extend((rows.start > next_row).then(|| Slot::Hole((rows.start - next_row) as usize)));
                 next_row = rows.end;
             }
-            let num_rows = rows.map(|rows| (rows.end - rows.start) as usize);
+            let num_rows = rows.filter(|_| aligned).map(|rows| (rows.end - rows.start) as usize);
             let metadata =
                 PageMetadata { num_rows, num_levels: Some(page.header.values as usize), is_dict: page.id.is_none() };
             slots.push_back(Slot::Loaded(page.id, metadata));
@@ -57,7 +67,53 @@ impl SparseChunk {
             .set_total_compressed_size(joined.len() as i64)
             .build()?;
         let decompressor = SerializedPageReader::new(Arc::new(joined), &metadata, 0, None)?;
-        Ok(Self { id: chunk.id, numbered: chunk.map.numbered, slots, decompressor })
+        let (is_dictionary, descriptor) = (chunk.is_dictionary, stored.column_descr_ptr());
+        let coarse = matches!(footer.column_of(chunk.id.leaf).field.data_type(), DataType::Timestamp(unit, _) if *unit != TimeUnit::Nanosecond);
+        let int96_as_nanoseconds = stored.column_type() == Physical::INT96 && !coarse;
+        Ok(Self { id: chunk.id, aligned, int96_as_nanoseconds, is_dictionary, descriptor, slots, decompressor })
+    }
+
+    fn present(&self, page: Page) -> Result<Page> {
+        if self.int96_as_nanoseconds {
+            int96::check(&page, &self.descriptor)?;
+        }
+        let max_repetition = self.descriptor.max_rep_level();
+        match page {
+            Page::DictionaryPage { buf, num_values, .. } if self.is_dictionary => {
+                Ok(as_data_page(&buf, num_values, self.descriptor.max_def_level()))
+            }
+            _ if self.aligned && max_repetition > 0 && page.is_data_page() => {
+                match row_starts(&page, max_repetition, 1) {
+                    Ok(RowStarts { first_level: Some(1..), .. }) => {
+                        Err(ParquetError::General("the page starts within a row".into()))
+                    }
+                    _ => Ok(page),
+                }
+            }
+            _ => Ok(page),
+        }
+    }
+}
+
+/// A dictionary's entries as a V2 page in which none is null.
+fn as_data_page(entries: &[u8], count: u32, max_level: i16) -> Page {
+    let mut levels = Vec::new();
+    if max_level > 0 {
+        // One run, whose length is a varint of five bytes however small it is.
+        let header = u64::from(count) << 1;
+        levels.extend((0..5).map(|at| (header >> (7 * at)) as u8 & 0x7f | if at < 4 { 0x80 } else { 0 }));
+        levels.extend(&max_level.to_le_bytes()[..1 + usize::from(max_level > 255)]);
+    }
+    Page::DataPageV2 {
+        buf: [&levels, entries].concat().into(),
+        num_values: count,
+        encoding: Encoding::PLAIN,
+        num_nulls: 0,
+        num_rows: count,
+        def_levels_byte_len: levels.len() as u32,
+        rep_levels_byte_len: 0,
+        is_compressed: false,
+        statistics: None,
     }
 }
 
@@ -68,7 +124,7 @@ impl PageReader for SparseChunk {
             Some(Slot::Hole(_)) => Err(ParquetError::General("a page holds fewer rows than its index says".into())),
             Some(Slot::Loaded(page, _)) => {
                 LAST_PAGE.set(Some((self.id, page)));
-                self.decompressor.get_next_page()
+                self.decompressor.get_next_page()?.map(|page| self.present(page)).transpose()
             }
         }
     }
@@ -88,7 +144,7 @@ impl PageReader for SparseChunk {
     }
 
     fn at_record_boundary(&mut self) -> Result<bool> {
-        Ok(self.numbered || self.slots.is_empty())
+        Ok(self.aligned || self.slots.is_empty())
     }
 }
 

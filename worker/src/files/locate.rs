@@ -1,13 +1,13 @@
 //! Finds a chunk's pages, from its offset index or by walking their headers.
 
 use bytes::Bytes;
-use pagescan_shared::ids::{ByteRange, ChunkId, PageId};
+use pagescan_shared::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
 use pagescan_shared::page_header::{PageHeader, PageKind};
 use pagescan_shared::page_index::{PageBounds, parse_column_index, parse_offset_index};
 use pagescan_shared::page_map::{PageLocation, PageMap};
 
 use super::open::OpenFile;
-use super::parquet_file::ParquetFile;
+use super::parquet_file::{MAGIC, ParquetFile};
 use crate::{Error, ErrorKind, Result, Stats};
 
 /// Most headers are under 100 bytes. Those with statistics of long strings take more reads.
@@ -22,7 +22,17 @@ pub struct Locator<'a> {
 }
 
 impl Locator<'_> {
-    /// Reads and parses an index. A scan can do without one, so a damaged one counts as absent.
+    /// A scan can do without an index or a bloom filter, so a damaged one counts as absent.
+    pub fn unless_damaged<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome.map_err(|error| self.file.locate(error, self.chunk)) {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                tracing::warn!("scanning without some metadata: {error}");
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
     fn index<T>(
         &self,
         (offset, length): (Option<i64>, Option<i32>),
@@ -32,14 +42,7 @@ impl Locator<'_> {
         let Some(range) = offset.zip(length).and_then(|(at, length)| ByteRange::from_stored(at, length.into())) else {
             return Ok(None);
         };
-        let parsed = self.open.read_metadata(range, stats).and_then(|bytes| parse(&bytes));
-        match parsed.map_err(|error| self.file.locate(error, self.chunk)) {
-            Err(error) if error.kind() == ErrorKind::Damaged => {
-                tracing::warn!("ignoring a page index: {error}");
-                Ok(None)
-            }
-            other => other.map(Some),
-        }
+        self.unless_damaged(self.open.read_metadata(range, stats).and_then(|bytes| parse(&bytes)))
     }
 
     pub fn indexed_map(&self, stats: &mut Stats) -> Result<Option<PageMap>> {
@@ -59,11 +62,12 @@ impl Locator<'_> {
     }
 
     pub fn walked_map(&self, stats: &mut Stats) -> Result<PageMap> {
-        let mut map = PageMap { dictionary: None, pages: Vec::new(), rows: 0, numbered: true };
+        let mut map = PageMap { dictionary: None, pages: Vec::new(), rows: 0, numbered: true, all_coded: true };
         let mut values = 0;
         self.walk(stats, |bytes, header| {
             if header.is_data() {
-                map.pages.push(PageLocation { bytes, first_row: values });
+                map.pages.push(PageLocation { bytes, first_row: values, continues: false });
+                map.all_coded &= header.encoding.uses_dictionary();
                 values += u64::from(header.values);
             } else {
                 map.dictionary = Some(bytes);
@@ -78,6 +82,16 @@ impl Locator<'_> {
     /// Visits the dictionary and data pages in order. It ends by counting values, not bytes, since some
     /// writers leave headers out of the chunk's size.
     pub fn walk(&self, stats: &mut Stats, mut visit: impl FnMut(ByteRange, PageHeader)) -> Result<()> {
+        self.walk_from_footer(stats, true, &mut visit).map(drop)
+    }
+
+    /// Returns where the last page ends. Only with `search` does it look for an unlisted dictionary.
+    fn walk_from_footer(
+        &self,
+        stats: &mut Stats,
+        search: bool,
+        visit: &mut dyn FnMut(ByteRange, PageHeader),
+    ) -> Result<u64> {
         let footer = &self.file.footer;
         let located = |error| self.file.locate(error, self.chunk);
         let expected = match footer.leaf(self.chunk.leaf).max_rep_level() {
@@ -100,6 +114,11 @@ impl Locator<'_> {
                     return Err(here(Error::damaged(format!("the pages end after {values} of {expected} values"))));
                 }
                 _ => {
+                    if search && offset == start && header.encoding.uses_dictionary() {
+                        self.unlisted_dictionary(start, stats)?
+                            .into_iter()
+                            .for_each(|(bytes, header)| visit(bytes, header));
+                    }
                     values += u64::from(header.values);
                     pages += 1;
                     visit(bytes, header);
@@ -113,7 +132,40 @@ impl Locator<'_> {
                 "the pages hold {values} values, and the footer says {expected}"
             ))));
         }
-        Ok(())
+        Ok(offset)
+    }
+
+    /// A dictionary that the footer does not point to ends where the data pages start. It may begin at the
+    /// chunk's deprecated `file_offset`, or where the chunk before it ends.
+    fn unlisted_dictionary(&self, end: u64, stats: &mut Stats) -> Result<Option<(ByteRange, PageHeader)>> {
+        let footer = &self.file.footer;
+        let ChunkId { row_group, leaf } = self.chunk;
+        let previous = match (row_group.0.checked_sub(1), leaf.0.checked_sub(1)) {
+            (_, Some(leaf)) => Some(ChunkId { row_group, leaf: LeafId(leaf) }),
+            (Some(group), None) => {
+                let leaves = footer.metadata.file_metadata().schema_descr().num_columns() as u32;
+                Some(ChunkId { row_group: RowGroupId(group), leaf: LeafId(leaves - 1) })
+            }
+            (None, None) => None,
+        };
+        let mut starts = vec![footer.chunk(self.chunk).file_offset() as u64];
+        match previous {
+            None => starts.push(MAGIC.len() as u64),
+            // Its own stated range is no guide, since it may lack a dictionary's offset too.
+            Some(chunk) => {
+                starts.extend(Locator { chunk, ..*self }.walk_from_footer(stats, false, &mut |_, _| ()).ok())
+            }
+        }
+        for offset in starts.into_iter().filter(|offset| (MAGIC.len() as u64..end).contains(offset)) {
+            match self.header_at(offset, &mut Bytes::new(), stats) {
+                Ok(header) if header.kind == PageKind::Dictionary && offset + header.stored_bytes() == end => {
+                    return Ok(Some((ByteRange { offset, length: end - offset }, header)));
+                }
+                Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 
     /// `ahead` holds bytes already read from `offset` on.

@@ -1,5 +1,6 @@
 //! Local files: finding them, reading them, and remembering their metadata.
 
+pub mod bloom;
 pub mod folder;
 pub mod locate;
 pub mod open;

@@ -12,7 +12,7 @@ use super::open::{OpenFile, changed, stamp};
 use crate::pool::without_panic;
 use crate::{Error, ErrorKind, Result, Settings, Stats};
 
-const MAGIC: &[u8] = b"PAR1";
+pub const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
 /// The footer's length and the magic.
 const TAIL_BYTES: u64 = 8;

@@ -2,47 +2,62 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use pagescan_shared::cache::Cache;
-use pagescan_shared::holder::{ChunkIndex, Costed, IndexRequest, Listing};
+use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, IndexRequest, Listing};
 use pagescan_shared::ids::ChunkId;
 use pagescan_shared::page_map::PageMap;
 use pagescan_shared::work::FileVersion;
 use rayon::prelude::*;
 
+use super::bloom;
 use super::folder::DataFolder;
 use super::locate::Locator;
 use super::open::{OpenFile, changed, stamp};
 use super::parquet_file::ParquetFile;
+use crate::unit::Chunk;
 use crate::{Error, ErrorKind, Result, Settings, Stats};
 
 /// File times advance in ticks. A file this new could change again and keep its stamp, so it is not cached.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
+/// A chunk's map, and the better one that may be learnt later.
+type Located = (Arc<PageMap>, Arc<OnceLock<Arc<PageMap>>>);
+
 pub struct Store {
     folder: DataFolder,
     settings: Settings,
+    /// Far smaller than footers, so that a listing stays cheap for tables whose footers do not all fit.
+    versions: Cache<Arc<str>, FileVersion>,
     files: Cache<Arc<str>, Arc<ParquetFile>>,
-    maps: Cache<(FileVersion, ChunkId), Arc<PageMap>>,
+    maps: Cache<(FileVersion, ChunkId), Located>,
 }
 
 impl Store {
     pub fn new(folder: DataFolder, settings: Settings) -> Self {
-        let half = settings.metadata_cache as usize / 2;
-        Self { folder, settings, files: Cache::new(half), maps: Cache::new(half) }
+        let eighth = settings.metadata_cache as usize / 8;
+        Self {
+            folder,
+            settings,
+            versions: Cache::new(eighth),
+            files: Cache::new(4 * eighth),
+            maps: Cache::new(3 * eighth),
+        }
     }
 
     pub fn list(&self, location: &str) -> Result<Costed<Listing>> {
         let found = self.folder.find(location)?;
-        let known: Vec<_> = found.files.iter().map(|(path, now)| self.cached(path, stamp(now))).collect();
+        let current = |(path, now): &(String, Metadata)| {
+            self.versions.get(&path.as_str().into()).filter(|known| known.stamp == stamp(now))
+        };
+        let known: Vec<_> = found.files.iter().map(current).collect();
         let missing: Vec<&str> =
             found.files.iter().zip(&known).filter(|(_, file)| file.is_none()).map(|((path, _), _)| &**path).collect();
         let (loaded, stats) = in_parallel(missing, |path, stats| Ok(self.load(path, stats)?.version.clone()))?;
         let mut loaded = loaded.into_iter();
-        let files =
-            known.into_iter().filter_map(|file| file.map(|file| file.version.clone()).or_else(|| loaded.next()));
+        let files = known.into_iter().filter_map(|file| file.or_else(|| loaded.next()));
         Ok((Listing { prefix: found.prefix, files: files.collect() }, stats))
     }
 
@@ -63,6 +78,7 @@ impl Store {
             if settled {
                 let bytes = file.footer_bytes.len() + file.footer.metadata.memory_size();
                 self.files.insert(path.into(), file.clone(), bytes);
+                self.versions.insert(file.version.path.clone(), file.version.clone(), path.len());
             }
             Ok(file)
         };
@@ -80,9 +96,9 @@ impl Store {
     }
 
     /// Where these chunks' pages are.
-    pub fn maps(&self, file: &ParquetFile, chunks: &[ChunkId], stats: &mut Stats) -> Result<Vec<Arc<PageMap>>> {
+    pub fn chunks(&self, file: &ParquetFile, chunks: &[ChunkId], stats: &mut Stats) -> Result<Vec<Chunk>> {
         let mut opened = None;
-        let mut map = |chunk: ChunkId| {
+        let mut locate = |chunk: ChunkId| -> Result<Located> {
             let key = (file.version.clone(), chunk);
             if let Some(map) = self.maps.get(&key) {
                 return Ok(map);
@@ -94,11 +110,29 @@ impl Store {
             let locator = Locator { file, open, chunk };
             // One page is no evidence that the index's sizes include headers, and one header is cheap to read.
             let indexed = locator.indexed_map(stats)?.filter(|map| map.pages.len() > 1);
-            let map = Arc::new(indexed.map_or_else(|| locator.walked_map(stats), Ok)?);
-            self.maps.insert(key, map.clone(), size_of::<PageMap>() + size_of_val(map.pages.as_slice()));
-            Ok(map)
+            Ok(self.remember(key, indexed.map_or_else(|| locator.walked_map(stats), Ok)?))
         };
-        chunks.iter().map(|&chunk| map(chunk)).collect()
+        let chunk = |id, (map, learnt): Located| Chunk {
+            id,
+            map: learnt.get().cloned().unwrap_or(map),
+            learnt,
+            is_dictionary: false,
+        };
+        chunks.iter().map(|&id| Ok(chunk(id, locate(id)?))).collect()
+    }
+
+    fn remember(&self, key: (FileVersion, ChunkId), map: PageMap) -> Located {
+        let bytes = (size_of::<PageMap>() + size_of_val(map.pages.as_slice())) * if map.numbered { 1 } else { 2 };
+        let located = (Arc::new(map), Arc::default());
+        self.maps.insert(key, located.clone(), bytes);
+        located
+    }
+
+    pub fn probe(&self, probe: &BloomProbe, stats: &mut Stats) -> Result<Vec<bool>> {
+        let file = self.get(&probe.file, stats)?;
+        file.footer.check_row_group(probe.chunk.row_group)?;
+        let locator = Locator { file: &file, open: &file.open(&self.settings)?, chunk: probe.chunk };
+        bloom::probe(&locator, &probe.hashes, &self.settings, stats)
     }
 
     pub fn index(&self, request: &IndexRequest, stats: &mut Stats) -> Result<Option<ChunkIndex>> {
@@ -109,9 +143,9 @@ impl Store {
         let locator = Locator { file: &file, open: &open, chunk };
         let Some(map) = locator.indexed_map(stats)? else { return Ok(None) };
         let bounds = if request.bounds { locator.page_bounds(map.pages.len(), stats)? } else { None };
-        if map.pages.len() > 1 {
-            let bytes = size_of::<PageMap>() + size_of_val(map.pages.as_slice());
-            self.maps.insert((file.version.clone(), chunk), Arc::new(map.clone()), bytes);
+        let key = (file.version.clone(), chunk);
+        if map.pages.len() > 1 && self.maps.get(&key).is_none() {
+            self.remember(key, map.clone());
         }
         Ok(Some(ChunkIndex { map, bounds }))
     }

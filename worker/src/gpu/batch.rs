@@ -15,7 +15,7 @@ use super::layout::{Purpose, element_bytes, layout};
 use super::resident::{Resident, ResidentPage};
 use crate::slice::Slice;
 use crate::unit::{Chunk, Source};
-use crate::{Error, Settings, Stats};
+use crate::{Settings, Stats};
 
 /// A decoded column, in a layout of [`Purpose`].
 #[derive(Debug, Clone, Copy)]
@@ -113,8 +113,7 @@ impl Batch<'_> {
         element_bytes(data_type, purpose).ok_or_else(|| Stop::NeedsCpu(format!("type {data_type}")))
     }
 
-    /// Decodes the selected rows of loaded columns into arrays from [`Self::new_column`]. With a selection,
-    /// every slice must have the columns stored.
+    /// Decodes the selected rows of loaded columns into arrays from [`Self::new_column`].
     pub fn decode(
         &mut self,
         columns: &BTreeMap<usize, DeviceColumn>,
@@ -125,7 +124,7 @@ impl Batch<'_> {
         for (&column, &array) in columns {
             for at in 0..self.slices.len() {
                 match &self.slices[at].unit.sources[column] {
-                    Source::Constant(value) => self.fill(at, column, value.as_ref(), array, purpose)?,
+                    Source::Constant(value) => self.fill(at, column, value.as_ref(), array, purpose, selection)?,
                     Source::Stored(_) => self.plan_chunk(at, column, array, purpose, selection, &mut launches)?,
                 }
             }
@@ -192,10 +191,8 @@ impl Batch<'_> {
         value: Option<&Value>,
         array: DeviceColumn,
         purpose: Purpose,
+        selection: Option<&Selection>,
     ) -> Result<(), Stop> {
-        if purpose == Purpose::Output {
-            return Err(Error::internal("constant output columns are made on the host").into());
-        }
         let value_bytes = self.element_bytes(column, purpose)?;
         let value = match value {
             None => Ptr::NULL,
@@ -206,9 +203,12 @@ impl Batch<'_> {
             Some(value) => self.lane.upload(&value.to_le_bytes(value_bytes as usize))?,
         };
         let rows = self.candidates.of_slice(at);
+        let rows = selection.map_or(rows.clone(), |selection| {
+            selection.survivors.before(rows.start)..selection.survivors.before(rows.end)
+        });
         let values = array.values.plus(rows.start as usize * value_bytes as usize);
         let valid = if array.valid == Ptr::NULL { Ptr::NULL } else { array.valid.plus(rows.start as usize) };
-        // SAFETY: a compute array has an element for every candidate.
+        // SAFETY: the array has an element for every selected row.
         Ok(unsafe { self.lane.fill(FillArgs { value, values, valid, value_bytes, rows: rows.len() as u32 }) }?)
     }
 }
@@ -223,7 +223,7 @@ fn plain_kernel(layout: Layout) -> PageEncoding {
 /// Returns where the decoded dictionary will be.
 fn plan_dictionary(lane: &mut Lane, page: &ResidentPage, layout: Layout, launches: &mut Launches) -> Result<Ptr, Stop> {
     let entries = page.header.values;
-    if !matches!(page.header.encoding, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY) {
+    if page.header.encoding != Encoding::PLAIN {
         return Err(Stop::NeedsCpu(format!("dictionary in {}", page.header.encoding)));
     }
     if u64::from(entries) > u64::from(page.task.data_bytes) * 8 {

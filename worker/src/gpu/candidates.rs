@@ -70,7 +70,8 @@ impl Survivors {
         self.ranks[self.words.len()] as usize
     }
 
-    fn before(&self, candidate: u32) -> u32 {
+    /// How many survivors precede a candidate.
+    pub fn before(&self, candidate: u32) -> u32 {
         let word = candidate as usize / 32;
         let below = self.words.get(word).map_or(0, |bits| bits & ((1 << (candidate % 32)) - 1));
         self.ranks[word] + below.count_ones()

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Schema};
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Ptr, Slot};
 use pagescan_shared::expr::{Aggregate, Expr, Function, Operator};
+use pagescan_shared::like;
 use pagescan_shared::types::{Class, Widening};
 use pagescan_shared::value::Value;
 use pagescan_shared::work::{Output, ScanSpec};
@@ -30,22 +31,45 @@ pub struct Program {
     arguments: Vec<Argument>,
 }
 
+/// The kernels that a scan may need. Each is compiled when it is first used.
+pub struct Programs {
+    /// The filter alone.
+    pub mask: Option<Program>,
+    /// The filter and the aggregates.
+    pub fused: Option<Program>,
+    /// The aggregates alone, for rows that have passed the filter.
+    pub after_mask: Option<Program>,
+}
+
+impl Programs {
+    /// An error is why the CPU must do the scan.
+    pub fn generate(spec: &ScanSpec) -> Result<Self, String> {
+        let (schema, filter) = (&spec.columns, spec.filter.as_ref());
+        let aggregates =
+            if let Output::Aggregates(aggregates) = &spec.output { Some(aggregates.as_slice()) } else { None };
+        Ok(Self {
+            mask: Program::generate(schema, filter, None)?,
+            fused: aggregates.map_or(Ok(None), |_| Program::generate(schema, filter, aggregates))?,
+            after_mask: Program::generate(schema, None, aggregates)?,
+        })
+    }
+}
+
 impl Program {
-    /// `None` if there is nothing to compute. An error is why the CPU must do it.
-    pub fn generate(spec: &ScanSpec) -> Result<Option<Self>, String> {
-        let mut writer = Writer {
-            schema: &spec.columns,
-            body: String::new(),
-            arguments: Vec::new(),
-            terms: 0,
-            columns: HashMap::new(),
-        };
-        let keep = spec.filter.as_ref().map(|filter| writer.term(filter)).transpose()?;
+    /// `None` if there is nothing to compute.
+    fn generate(
+        schema: &Schema,
+        filter: Option<&Expr>,
+        aggregates: Option<&[Aggregate]>,
+    ) -> Result<Option<Self>, String> {
+        let mut writer =
+            Writer { schema, body: String::new(), arguments: Vec::new(), terms: 0, columns: HashMap::new() };
+        let keep = filter.map(|filter| writer.term(filter)).transpose()?;
         let keep = keep.map(|keep| format!("ok{keep} && v{keep}"));
-        let code = match (&spec.output, keep) {
-            (Output::Rows(_), None) => return Ok(None),
-            (Output::Rows(_), Some(keep)) => mask_kernel(&writer.body, &keep),
-            (Output::Aggregates(aggregates), keep) => {
+        let code = match (aggregates, keep) {
+            (None, None) => return Ok(None),
+            (None, Some(keep)) => mask_kernel(&writer.body, &keep),
+            (Some(aggregates), keep) => {
                 writer.line(format!("if (!({})) continue;", keep.as_deref().unwrap_or("true")));
                 writer.aggregate_kernel(aggregates)?
             }
@@ -255,6 +279,11 @@ bool overflow = false;
                 let (listed, term) = (class(&operand.data_type(self.schema))?, self.term(operand)?);
                 let found = format!("in_list({}, {})", self.slot(Argument::List(values.clone())), key(listed, term));
                 (found, if *has_null { format!("ok{term} && v{}", self.terms) } else { format!("ok{term}") })
+            }
+            Expr::Like(operand, pattern) => {
+                let tokens = Value::Bytes(bytemuck::cast_slice(&like::tokens(pattern)).to_vec().into());
+                let (term, slot) = (self.term(operand)?, self.slot(Argument::Literal(tokens)));
+                (format!("like(v{term}, {slot})"), format!("ok{term}"))
             }
             Expr::IsNull(operand) => (format!("!ok{}", self.term(operand)?), always()),
             Expr::Not(operand) => {

@@ -10,11 +10,11 @@ mod resident;
 mod route;
 mod run;
 
-pub use codegen::Program;
+pub use codegen::Programs;
 pub use device::Gpu;
 pub use output::DeviceArray;
 pub use route::{Route, route};
-pub use run::{run, run_to_device};
+pub use run::{Work, run, run_to_device};
 
 use pagescan_kernels::abi::Fault;
 

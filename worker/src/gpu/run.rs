@@ -12,7 +12,7 @@ use pagescan_shared::work::{Output, ScanSpec};
 use super::Stop;
 use super::batch::{Batch, Selection};
 use super::candidates::{Candidates, Survivors};
-use super::codegen::Program;
+use super::codegen::{Program, Programs};
 use super::layout::Purpose;
 use super::output::{self, DeviceArray};
 use super::resident::Resident;
@@ -27,20 +27,26 @@ const AGGREGATE_BLOCKS: usize = 512;
 /// Sizes are estimates, and dictionary codes can expand without bound. A task that does not fit is halved this often.
 const MOST_HALVINGS: u32 = 10;
 
-/// Runs slices that share one route: `on_cpu` is what it leaves to the CPU. They agree, too, in which
-/// columns their files have.
+pub struct Work<'a> {
+    pub spec: &'a ScanSpec,
+    pub programs: &'a Programs,
+    /// The columns that the slices' route leaves to the CPU, each with its reason.
+    pub on_cpu: &'a [(usize, String)],
+    /// Whether to read all columns before filtering.
+    pub one_phase: bool,
+}
+
+/// The slices share one route, and agree in which columns their files have.
 pub fn run(
     lane: &mut Lane,
-    (spec, program): (&ScanSpec, Option<&Program>),
+    work: &Work<'_>,
     slices: &[Slice],
-    on_cpu: &[(usize, String)],
     settings: &Settings,
     stats: &mut Stats,
 ) -> Result<Vec<RecordBatch>, Stop> {
-    let parts = in_parts(lane, spec, slices, settings, stats, &|batch| match (&spec.output, program) {
-        (Output::Aggregates(aggregates), Some(program)) => Ok(vec![aggregate(batch, program, aggregates)?]),
-        (Output::Rows(projection), _) => rows(batch, program, projection, on_cpu),
-        (Output::Aggregates(_), None) => Err(Error::internal("an aggregate has no kernel").into()),
+    let parts = in_parts(lane, work.spec, slices, settings, stats, &|batch| match &work.spec.output {
+        Output::Aggregates(aggregates) => Ok(vec![aggregate(batch, work, aggregates)?]),
+        Output::Rows(projection) => rows(batch, work, projection),
     });
     Ok(parts?.concat())
 }
@@ -96,25 +102,26 @@ fn in_parts<T>(
     Ok(results)
 }
 
-/// Decodes `columns` for every candidate, runs the program over them, and downloads what it writes.
+/// Decodes the selected rows of `columns`, runs the program over them, and downloads what it writes.
 fn compute(
     batch: &mut Batch<'_>,
     program: &Program,
     columns: BTreeSet<usize>,
+    selection: Option<&Selection>,
     blocks: usize,
     output_bytes: usize,
 ) -> Result<(Ptr, HostBytes), Stop> {
-    let rows = batch.candidates.count;
-    batch.load(&Vec::from_iter(columns.iter().copied()), None)?;
+    let rows = batch.rows(selection);
+    batch.load(&Vec::from_iter(columns.iter().copied()), selection)?;
     let mut arrays = BTreeMap::new();
     for column in columns {
         arrays.insert(column, batch.new_column(column, Purpose::Compute, rows, Lane::allocate)?);
     }
-    batch.decode(&arrays, Purpose::Compute, None)?;
+    batch.decode(&arrays, Purpose::Compute, selection)?;
     let lane = &mut *batch.lane;
     let kernel = lane.device().query_kernel(&program.code)?;
     let (slots, output) = (program.slots(lane, &arrays)?, lane.allocate(output_bytes)?);
-    // SAFETY: the slots are the program's own, its columns have a row for each candidate, and both callers
+    // SAFETY: the slots are the program's own, its columns have each selected row, and both callers
     // size the output for their blocks.
     unsafe {
         lane.run_query(&kernel, blocks, &slots, rows, output)?;
@@ -122,11 +129,22 @@ fn compute(
     }
 }
 
-fn aggregate(batch: &mut Batch<'_>, program: &Program, aggregates: &[Aggregate]) -> Result<RecordBatch, Stop> {
-    let columns = &batch.spec.filter_columns() | &batch.spec.output_columns();
-    let blocks = Lane::blocks_for(batch.candidates.count).min(AGGREGATE_BLOCKS);
-    let (_, states) = compute(batch, program, columns, blocks, blocks * aggregates.len() * size_of::<Partial>())?;
-    let mut partials = Partials::new(aggregates);
+fn aggregate(batch: &mut Batch<'_>, work: &Work<'_>, aggregates: &[Aggregate]) -> Result<RecordBatch, Stop> {
+    let (mut partials, mut columns) = (Partials::new(aggregates), work.spec.output_columns());
+    let (program, selection) = match &work.programs.mask {
+        Some(mask) if !work.one_phase => (&work.programs.after_mask, Some(filter(batch, mask)?)),
+        _ => {
+            columns.append(&mut work.spec.filter_columns());
+            (&work.programs.fused, None)
+        }
+    };
+    let program = program.as_ref().ok_or_else(|| Error::internal("an aggregate has no kernel"))?;
+    let blocks = Lane::blocks_for(batch.rows(selection.as_ref())).min(AGGREGATE_BLOCKS);
+    if blocks == 0 {
+        return Ok(partials.finish(work.spec.output_schema())?);
+    }
+    let (_, states) =
+        compute(batch, program, columns, selection.as_ref(), blocks, blocks * aggregates.len() * size_of::<Partial>())?;
     for (at, partial) in
         (0..aggregates.len()).cycle().zip(states.typed::<Partial>()).filter(|(_, partial)| partial.count > 0)
     {
@@ -143,29 +161,31 @@ fn aggregate(batch: &mut Batch<'_>, program: &Program, aggregates: &[Aggregate])
 fn filter(batch: &mut Batch<'_>, program: &Program) -> Result<Selection, Stop> {
     let rows = batch.candidates.count;
     let (mask, words) =
-        compute(batch, program, batch.spec.filter_columns(), Lane::blocks_for(rows), rows.div_ceil(32) * 4)?;
+        compute(batch, program, batch.spec.filter_columns(), None, Lane::blocks_for(rows), rows.div_ceil(32) * 4)?;
     let survivors = Survivors::new(words.typed());
     let ranks = if survivors.count() > 0 { batch.lane.upload(&survivors.ranks)? } else { Ptr::NULL };
     Ok(Selection { survivors, mask, ranks })
 }
 
-/// The filter's pages come first. Of the other columns, only pages with a surviving row are read.
-fn rows(
-    batch: &mut Batch<'_>,
-    program: Option<&Program>,
-    projection: &[usize],
-    on_cpu: &[(usize, String)],
-) -> Result<Vec<RecordBatch>, Stop> {
-    let selection = program.map(|program| filter(batch, program)).transpose()?;
-    let (spec, slices, count) = (batch.spec, batch.slices, batch.rows(selection.as_ref()));
-    if count == 0 {
-        return Ok(Vec::new());
-    }
-    let reason = |column: usize| on_cpu.iter().find(|(other, _)| *other == column).map(|(_, reason)| reason.as_str());
+/// In two phases the filter's pages come first, and of the other columns only pages with a surviving row.
+fn rows(batch: &mut Batch<'_>, work: &Work<'_>, projection: &[usize]) -> Result<Vec<RecordBatch>, Stop> {
+    let (spec, slices) = (batch.spec, batch.slices);
+    let reason =
+        |column: usize| work.on_cpu.iter().find(|(other, _)| *other == column).map(|(_, reason)| reason.as_str());
     let (on_gpu, on_host): (Vec<usize>, Vec<usize>) = spec
         .output_columns()
         .iter()
         .partition(|&&column| slices[0].unit.stored(column).is_some() && reason(column).is_none());
+    if work.one_phase {
+        let mut all = spec.filter_columns();
+        all.extend(&on_gpu);
+        batch.load(&Vec::from_iter(all), None)?;
+    }
+    let selection = work.programs.mask.as_ref().map(|mask| filter(batch, mask)).transpose()?;
+    let count = batch.rows(selection.as_ref());
+    if count == 0 {
+        return Ok(Vec::new());
+    }
 
     let mut columns = Columns::new(count as u64);
     let packed = output::pack(batch, &on_gpu, selection.as_ref(), Lane::allocate)?;

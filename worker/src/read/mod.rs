@@ -4,3 +4,4 @@ mod load;
 mod plan;
 
 pub use load::{Destination, Host, LoadedChunk, LoadedPage, Loader};
+pub use plan::coalesce;

@@ -1,0 +1,75 @@
+//! Says why the filter could not prune what is left.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pagescan_shared::expr::Expr;
+use pagescan_shared::like;
+use pagescan_shared::prune::Zone;
+use pagescan_shared::stats::Stats;
+
+use super::{Bounds, Candidate, Pruner};
+
+pub fn explain(pruner: &Pruner<'_>, candidates: &[Candidate], stats: &mut Stats) {
+    let mut tally = BTreeMap::<(usize, &'static str), u64>::new();
+    let open: Vec<&Candidate> = candidates.iter().filter(|candidate| !candidate.settled).collect();
+    for obstacle in pruner.spec.filter.iter().flat_map(in_the_filter).filter(|_| !open.is_empty()) {
+        tally.insert(obstacle, open.len() as u64);
+    }
+    for of_file in open.chunk_by(|left, right| left.file == right.file) {
+        for (bounds, &column) in pruner.bounds(of_file[0].file).iter().zip(&pruner.predicate.columns) {
+            for obstacle in of_file.iter().flat_map(|candidate| in_the_file(pruner, bounds, column, candidate)) {
+                *tally.entry((column, obstacle)).or_default() += 1;
+            }
+        }
+    }
+    for ((column, obstacle), count) in tally {
+        *stats.not_pruned.entry(format!("{}: {obstacle}", pruner.spec.columns.field(column).name())).or_default() +=
+            count;
+    }
+}
+
+fn in_the_filter(filter: &Expr) -> BTreeSet<(usize, &'static str)> {
+    let mut found = BTreeSet::new();
+    filter.visit(&mut |expr| {
+        let obstacle = match expr {
+            Expr::Length(_) => "bounds say nothing of a length",
+            Expr::Like(_, pattern) if like::prefix(pattern).0.is_empty() => "the pattern has no prefix",
+            _ => return,
+        };
+        found.extend(expr.columns().into_iter().map(|column| (column, obstacle)));
+    });
+    found
+}
+
+fn in_the_file(pruner: &Pruner<'_>, bounds: &Bounds<'_>, column: usize, candidate: &Candidate) -> Vec<&'static str> {
+    let leaf = match bounds {
+        Bounds::Leaf(leaf) => leaf,
+        Bounds::Fixed(Zone { values: Some(values), .. }) if values.min.is_none() => {
+            return vec!["its bounds do not suit the table's type"];
+        }
+        Bounds::Fixed(_) => return Vec::new(),
+    };
+    let (chunk, zone) = (leaf.footer.chunk(leaf.chunk(candidate.row_group)), leaf.of_chunk(candidate.row_group));
+    let only_because = |without: Zone| {
+        let can_be_true = |term, zone| pruner.predicate.judge_term(term, zone).can_be_true;
+        pruner
+            .predicate
+            .terms
+            .iter()
+            .any(|term| term.column == column && can_be_true(term, &zone) && !can_be_true(term, &without))
+    };
+    let uncounted = chunk.statistics().is_none_or(|stated| stated.null_count_opt().is_none());
+    let whole = candidate.rows.count() == leaf.footer.rows(candidate.row_group);
+    let obstacle = match leaf.chunk_interval(candidate.row_group) {
+        _ if zone.values.is_none() => None,
+        Err(doubt) => Some(doubt),
+        Ok(_) if zone.nan && only_because(Zone { nan: false, ..zone.clone() }) => {
+            Some("it may hold NaN (see --assume-no-nan)")
+        }
+        Ok(_) if uncounted && only_because(Zone { null: false, ..zone.clone() }) => {
+            Some("the footer has no null count")
+        }
+        Ok(_) => whole.then_some("its bounds span the filter's values"),
+    };
+    obstacle.into_iter().chain(chunk.column_index_offset().is_none().then_some("it has no page index")).collect()
+}

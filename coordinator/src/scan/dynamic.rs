@@ -1,0 +1,129 @@
+//! Prunes a scan again while it runs, by what a join's build side or a sort's limit has ruled out.
+//!
+//! A join's filter is final before the scan starts. A sort's tightens as rows arrive, so the scan goes in
+//! waves that double in size, and takes first the row groups that are likeliest to tighten it further.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use pagescan_shared::expr::{Comparison, Expr};
+use pagescan_shared::stats::Stats;
+use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_shared::{Error, Result};
+
+use super::assign::Assignment;
+use super::feed::{self, Delivery};
+use super::plan::{Planner, ScanPlan};
+use super::translate::Translator;
+use crate::prune::{Candidate, Pruner, row_groups};
+
+type Filter = Arc<dyn PhysicalExpr>;
+
+pub fn is_dynamic(filter: &Filter) -> bool {
+    filter.exists(|expr| Ok(expr.is::<DynamicFilterPhysicalExpr>())).unwrap_or_default()
+}
+
+fn may_still_change(filter: &Filter) -> bool {
+    let open = |filter: &DynamicFilterPhysicalExpr| filter.wait_complete().now_or_never().is_none();
+    filter.exists(|expr| Ok(expr.downcast_ref().is_some_and(open))).unwrap_or(true)
+}
+
+struct Waves {
+    planner: Planner,
+    plan: ScanPlan,
+    filters: Vec<Filter>,
+    waiting: Vec<Candidate>,
+    size: usize,
+}
+
+/// `filters` refer to the plan's output, and the engine applies their meaning in any case.
+pub fn run(
+    planner: Planner,
+    plan: ScanPlan,
+    filters: Vec<Filter>,
+    assignments: Vec<Assignment>,
+) -> impl Stream<Item = Result<Delivery>> {
+    let candidate =
+        |assignment: Assignment| Candidate::new(assignment.file, assignment.unit.row_group, assignment.unit.rows);
+    let waves = Waves { planner, plan, filters, waiting: assignments.into_iter().map(candidate).collect(), size: 1 };
+    let next = |mut waves: Waves| async move {
+        if waves.waiting.is_empty() {
+            return Ok::<_, Error>(None);
+        }
+        let (spec, assignments, stats) = waves.next().await?;
+        let results = feed::run(waves.planner.cluster.holders.clone(), spec, assignments, waves.plan.slow_start);
+        Ok(Some((stream::iter([Ok(Delivery { batches: Vec::new(), stats })]).chain(results), waves)))
+    };
+    stream::try_unfold(waves, next).try_flatten()
+}
+
+impl Waves {
+    /// What the filters say now, as far as a scan can use it.
+    fn current(&self) -> Option<Expr> {
+        let (spec, Output::Rows(columns)) = (&self.plan.spec, &self.plan.spec.output) else { return None };
+        // A sort tells the two zeros apart, and a scan's filter does not.
+        let meaning =
+            |&column: &usize| (!spec.columns.field(column).data_type().is_floating()).then_some(Expr::Column(column));
+        let translator =
+            Translator::for_output(&spec.columns, &self.plan.schema, columns.iter().map(meaning).collect());
+        Expr::all(
+            self.filters.iter().filter_map(|filter| translator.implied(&snapshot_physical_expr(filter.clone()).ok()?)),
+        )
+    }
+
+    async fn next(&mut self) -> Result<(Arc<ScanSpec>, Vec<Assignment>, Stats)> {
+        let last = !self.filters.iter().any(may_still_change);
+        let current = self.current();
+        let filter = Expr::all(self.plan.spec.filter.iter().chain(&current).cloned());
+        let spec = Arc::new(ScanSpec { filter, ..ScanSpec::clone(&self.plan.spec) });
+        let pruner = self.planner.pruner(&spec).filter(|_| current.is_some());
+
+        let rows = |candidates: &[Candidate]| candidates.iter().map(|candidate| candidate.rows.count()).sum::<u64>();
+        let (before, mut cost) = (rows(&self.waiting), Stats::default());
+        if let Some((pruner, current)) = pruner.as_ref().zip(current.as_ref()) {
+            row_groups::prune(pruner, &mut self.waiting, &mut cost);
+            if !last {
+                best_first(pruner, current, &mut self.waiting);
+            }
+        }
+        let later = self.waiting.split_off(if last { self.waiting.len() } else { self.size.min(self.waiting.len()) });
+        let mut wave = std::mem::replace(&mut self.waiting, later);
+        self.size *= 2;
+        if let Some(pruner) = &pruner {
+            self.planner.narrow(pruner, &mut wave, &mut cost).await?;
+        }
+        let assignments = self.planner.assign(&spec, &wave, &mut cost).await?;
+
+        let mut stats = Stats::default();
+        stats.rows_pruned_by_dynamic_filter = before - rows(&self.waiting) - rows(&wave);
+        (stats.bytes_read, stats.metadata_bytes_read) = (cost.bytes_read, cost.metadata_bytes_read);
+        stats.read_requests = cost.read_requests;
+        Ok((spec.clone(), assignments, stats))
+    }
+}
+
+/// A sort's filter starts with its first key, which it wants above or below some value.
+fn best_first(pruner: &Pruner<'_>, filter: &Expr, candidates: &mut [Candidate]) {
+    let mut key = None;
+    filter.visit(&mut |expr| {
+        if let Expr::Compare(comparison @ (Comparison::Lt | Comparison::Gt), left, _) = expr
+            && let Expr::Column(column) = **left
+        {
+            key.get_or_insert((column, *comparison == Comparison::Gt));
+        }
+    });
+    let Some((column, descending)) = key else { return };
+    let interval = |candidate: &Candidate| {
+        pruner.bounds_of(&pruner.snapshot.files[candidate.file], column).zone(candidate.row_group).values
+    };
+    if descending {
+        candidates
+            .sort_by_cached_key(|candidate| interval(candidate).and_then(|values| values.max).map(std::cmp::Reverse));
+    } else {
+        candidates.sort_by_cached_key(|candidate| interval(candidate).and_then(|values| values.min));
+    }
+}

@@ -1,0 +1,87 @@
+//! From statistics to zones, trusting no more of them than the format allows.
+
+use arrow::datatypes::DataType;
+use parquet::basic::{ColumnOrder, Type as Physical};
+
+use super::zone::{Interval, Zone};
+use crate::footer::Footer;
+use crate::ids::{ChunkId, LeafId, RowGroupId};
+use crate::page_index::PageBounds;
+use crate::types::{Class, Widening};
+use crate::value::Value;
+
+/// Reads a file's statistics for a leaf that is not repeated, in terms of the table's type.
+pub struct LeafBounds<'a> {
+    pub footer: &'a Footer,
+    pub leaf: LeafId,
+    pub file_type: DataType,
+    pub widening: Widening,
+    /// The user's promise that floats hold no NaN.
+    pub no_nan: bool,
+}
+
+impl LeafBounds<'_> {
+    pub fn chunk(&self, row_group: RowGroupId) -> ChunkId {
+        ChunkId { row_group, leaf: self.leaf }
+    }
+
+    pub fn of_chunk(&self, row_group: RowGroupId) -> Zone {
+        let statistics = self.footer.chunk(self.chunk(row_group)).statistics();
+        let bare = statistics.is_none_or(|stated| stated.min_bytes_opt().or(stated.max_bytes_opt()).is_none());
+        let nulls = statistics.and_then(|stated| stated.null_count_opt());
+        self.zone(self.chunk_interval(row_group).ok(), nulls, bare && nulls == Some(self.footer.rows(row_group)))
+    }
+
+    /// Some writers mark a page all null when they merely have no bounds for it, so the count must agree.
+    pub fn of_page(&self, page: &PageBounds, rows: u64) -> Zone {
+        match page.all_null {
+            true => self.zone(None, page.nulls.filter(|&nulls| nulls == rows), page.nulls == Some(rows)),
+            false => self.zone(self.interval(&page.min, &page.max, false).ok(), page.nulls, false),
+        }
+    }
+
+    /// The chunk's bounds, or why it has none that can be used.
+    pub fn chunk_interval(&self, row_group: RowGroupId) -> Result<Interval, &'static str> {
+        const ABSENT: &str = "the footer has no bounds";
+        let stated = self.footer.chunk(self.chunk(row_group)).statistics().ok_or(ABSENT)?;
+        let (min, max) = stated.min_bytes_opt().zip(stated.max_bytes_opt()).ok_or(ABSENT)?;
+        self.interval(min, max, stated.is_min_max_deprecated())
+    }
+
+    fn zone(&self, interval: Option<Interval>, nulls: Option<u64>, all_null: bool) -> Zone {
+        let nullable = self.footer.leaf(self.leaf).max_def_level() > 0;
+        if nullable && all_null {
+            return Zone::constant(None);
+        }
+        let nan = self.file_type.is_floating() && !self.no_nan;
+        Zone { null: nullable && nulls != Some(0), nan, values: Some(interval.unwrap_or_default()) }
+    }
+
+    /// One senseless bound puts the other in doubt.
+    fn interval(&self, min: &[u8], max: &[u8], deprecated: bool) -> Result<Interval, &'static str> {
+        let leaf = self.footer.leaf(self.leaf);
+        let physical = leaf.physical_type();
+        // Without a column order, writers compared everything as signed.
+        let signed = !matches!(physical, Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY)
+            && !matches!(Class::of(&self.file_type), Some(Class::Int { signed: false, .. }));
+        let ordered = match self.footer.metadata.file_metadata().column_order(self.leaf.index()) {
+            ColumnOrder::TYPE_DEFINED_ORDER(_) => signed || !deprecated,
+            ColumnOrder::UNDEFINED => signed,
+            ColumnOrder::UNKNOWN => false,
+        };
+        if !ordered || physical == Physical::INT96 {
+            return Err("the bounds are not in the type's order");
+        }
+        let value = |bytes: &[u8]| {
+            let shortened = physical == Physical::FIXED_LEN_BYTE_ARRAY && bytes.len() != leaf.type_length() as usize;
+            if shortened && matches!(self.file_type, DataType::Decimal128(..)) {
+                return None;
+            }
+            Value::from_bound(bytes, physical, &self.file_type)?.widen(self.widening)
+        };
+        match (value(min), value(max)) {
+            (Some(min), Some(max)) if min <= max => Ok(Interval::new(Some(min), Some(max))),
+            _ => Err("the bounds are NaN or malformed"),
+        }
+    }
+}

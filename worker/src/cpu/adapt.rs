@@ -1,0 +1,53 @@
+//! From what the decoder gives for a file to the table's type.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, StructArray, make_array, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, FieldRef, IntervalMonthDayNano, IntervalUnit};
+use arrow::error::ArrowError;
+use pagescan_shared::types::retyped;
+
+/// Structs are matched by name, and a field that the file lacks is null.
+pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    use DataType::*;
+    match (array.data_type(), to) {
+        (from, _) if from == to => Ok(array.clone()),
+        (FixedSizeBinary(12), Interval(IntervalUnit::MonthDayNano)) => intervals(array),
+        (Struct(_), Struct(fields)) => {
+            let field = |field: &FieldRef| match array.as_struct().column_by_name(field.name()) {
+                Some(own) => adapt(own, field.data_type()),
+                None => Ok(new_null_array(field.data_type(), array.len())),
+            };
+            let columns = fields.iter().map(field).collect::<Result<_, _>>()?;
+            Ok(Arc::new(StructArray::try_new(fields.clone(), columns, array.nulls().cloned())?))
+        }
+        (List(own), LargeList(item)) => strict_cast(&adapt(array, &List(retyped(own, item.data_type().clone())))?, to),
+        (List(_), List(item))
+        | (LargeList(_), LargeList(item))
+        | (FixedSizeList(..), FixedSizeList(item, _))
+        | (Map(..), Map(item, _)) => {
+            let data = array.to_data();
+            let items = adapt(&make_array(data.child_data()[0].clone()), item.data_type())?;
+            Ok(make_array(data.into_builder().data_type(to.clone()).child_data(vec![items.to_data()]).build()?))
+        }
+        _ => strict_cast(array, to),
+    }
+}
+
+fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+/// Parquet stores months, days and milliseconds, each as an unsigned 32-bit number.
+fn intervals(stored: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let interval = |bytes: &[u8]| {
+        let [months, days, milliseconds] = [0, 1, 2].map(|at| u32::from_le_bytes(bytes.as_chunks().0[at]));
+        let signed = |count| {
+            i32::try_from(count).map_err(|_| ArrowError::CastError(format!("an interval of {count} months or days")))
+        };
+        Ok(IntervalMonthDayNano::new(signed(months)?, signed(days)?, i64::from(milliseconds) * 1_000_000))
+    };
+    let values = stored.as_fixed_size_binary().iter().map(|bytes| bytes.map(interval).transpose());
+    Ok(Arc::new(values.collect::<Result<IntervalMonthDayNanoArray, ArrowError>>()?))
+}

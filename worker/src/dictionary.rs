@@ -1,0 +1,141 @@
+//! Prunes a unit by its dictionaries, before any data page is read.
+//!
+//! A dictionary page holds PLAIN values, so it is scanned like a data page, by the device that the unit runs
+//! on: the count of its entries that pass a term of the filter tells whether any row can.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::DataType;
+use pagescan_shared::expr::{Aggregate, Expr, Function};
+use pagescan_shared::ids::ByteRange;
+use pagescan_shared::page_header::{PageHeader, PageKind};
+use pagescan_shared::page_map::{PageLocation, PageMap};
+use pagescan_shared::prune::{Predicate, Term, Zone};
+use pagescan_shared::value::Value;
+use pagescan_shared::work::{Output, ScanSpec};
+use parquet::basic::{Encoding, Type as Physical};
+use parquet::file::metadata::ColumnChunkMetaData;
+
+use crate::job::{Job, Place};
+use crate::slice::Slice;
+use crate::unit::{Chunk, Source, StoredColumn, Unit};
+use crate::{ErrorKind, Result, Settings, Stats};
+
+/// A dictionary page's header has no statistics, and is far shorter than this.
+const HEADER_READ: u64 = 128;
+
+pub struct DictionaryFilter {
+    predicate: Predicate,
+    /// For each of the predicate's terms, a scan that counts the rows that pass it.
+    counts: Vec<Job>,
+}
+
+impl DictionaryFilter {
+    pub fn new(spec: &ScanSpec, for_gpu: bool) -> Option<Self> {
+        let predicate = Predicate::new(spec.filter.as_ref().filter(|_| spec.pruning)?, spec.columns.clone());
+        let count = Aggregate {
+            function: Function::Count,
+            argument: Expr::Literal(Some(Value::Int(1)), DataType::Int64),
+            state_type: DataType::Int64,
+        };
+        let job = |term: &Term| {
+            let spec = ScanSpec {
+                filter: Some(term.expr.clone()),
+                output: Output::Aggregates(vec![count.clone()]),
+                ..spec.clone()
+            };
+            Job::new(Arc::new(spec), if for_gpu { Ok(()) } else { Err(String::new()) })
+        };
+        Some(Self { counts: predicate.terms.iter().map(job).collect(), predicate })
+    }
+
+    pub fn may_match(
+        &self,
+        unit: &Unit,
+        place: &mut Place<'_>,
+        settings: &Settings,
+        stats: &mut Stats,
+    ) -> Result<bool> {
+        let mut cost = Stats::default();
+        let verdict =
+            self.predicate.may_match(&mut |term| match self.can_be_true(term, unit, place, settings, &mut cost) {
+                // The scan itself will meet the fault, if it matters, and name its place.
+                Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::InvalidRequest) => Ok(true),
+                verdict => verdict,
+            })?;
+        stats.bytes_read += cost.bytes_read;
+        stats.metadata_bytes_read += cost.metadata_bytes_read;
+        stats.read_requests += cost.read_requests;
+        stats.bytes_needed += if verdict { 0 } else { cost.bytes_needed };
+        stats.dictionaries_read += cost.pages_read;
+        stats.dictionaries_probed_gpu += cost.pages_decoded_gpu;
+        stats.dictionaries_probed_cpu += cost.pages_decoded_cpu;
+        Ok(verdict)
+    }
+
+    fn can_be_true(
+        &self,
+        at: usize,
+        unit: &Unit,
+        place: &mut Place<'_>,
+        settings: &Settings,
+        stats: &mut Stats,
+    ) -> Result<bool> {
+        let term = &self.predicate.terms[at];
+        let column = match &unit.sources[term.column] {
+            Source::Constant(value) => {
+                return Ok(self.predicate.judge_term(term, &Zone::constant(value.clone())).can_be_true);
+            }
+            Source::Stored(column) => column,
+        };
+        let (chunk, stated) = (&column.chunks[0], unit.file.footer.chunk(column.chunks[0].id));
+        let Some(bytes) = chunk.map.dictionary.filter(|_| is_all_coded(chunk, stated)) else { return Ok(true) };
+
+        // A dictionary says nothing about nulls.
+        let nullable = stated.column_descr().max_def_level() > 0;
+        let nulls = nullable && stated.statistics().and_then(|statistics| statistics.null_count_opt()) != Some(0);
+        if nulls && self.predicate.judge_term(term, &Zone::constant(None)).can_be_true {
+            return Ok(true);
+        }
+        let start = ByteRange { length: bytes.length.min(HEADER_READ), ..bytes };
+        let header = PageHeader::parse(&unit.file.open(settings)?.read_metadata(start, stats)?)?;
+        let Some(header) = header.filter(|header| header.kind == PageKind::Dictionary && header.values > 0) else {
+            return Ok(true);
+        };
+        let slice = entries_as_rows(unit, term.column, column, bytes, header.values.into());
+        let counts = self.counts[at].run(place, &[slice], &[], true, settings, stats)?;
+        Ok(counts.iter().any(|batch| batch.column(0).to_data().buffer::<i64>(0)[0] > 0))
+    }
+}
+
+/// Whether every data page provably uses the dictionary.
+fn is_all_coded(chunk: &Chunk, stated: &ColumnChunkMetaData) -> bool {
+    if chunk.map.all_coded {
+        return true;
+    }
+    if let Some(data_pages) = stated.page_encoding_stats_mask() {
+        let coded = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
+        return data_pages.encodings().next().is_some() && data_pages.encodings().all(coded);
+    }
+    // With RLE_DICTIONARY the dictionary page itself is PLAIN, and so hides any page that fell back.
+    #[expect(deprecated)]
+    let harmless = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE | Encoding::BIT_PACKED);
+    stated.column_type() != Physical::BOOLEAN
+        && stated.encodings().any(|encoding| encoding == Encoding::PLAIN_DICTIONARY)
+        && stated.encodings().all(harmless)
+}
+
+/// A unit whose only page is the dictionary.
+fn entries_as_rows(unit: &Unit, at: usize, column: &StoredColumn, bytes: ByteRange, rows: u64) -> Slice {
+    let pages = vec![PageLocation { bytes, first_row: 0, continues: false }];
+    let map = Arc::new(PageMap { dictionary: None, pages, rows, numbered: true, all_coded: false });
+    let chunk = Chunk { id: column.chunks[0].id, map, learnt: Arc::default(), is_dictionary: true };
+    let mut sources: Vec<Source> = unit.sources.iter().map(|_| Source::Constant(None)).collect();
+    sources[at] = Source::Stored(StoredColumn { chunks: vec![chunk], ..column.clone() });
+    Slice {
+        unit: Arc::new(Unit { file: unit.file.clone(), sources, may_match: OnceLock::new() }),
+        rows: (0..rows).into(),
+        weight: 0.0,
+        first: true,
+    }
+}

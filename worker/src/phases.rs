@@ -1,0 +1,27 @@
+//! Chooses between one phase and two for a scan's GPU tasks.
+//!
+//! Two phases read fewer pages, at the price of a wait between them. Once the filter is seen to leave nearly
+//! every page, tasks read everything at once, and only a sample of them keeps watch.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// One phase is chosen when two would have skipped at most one page in this many.
+const PAGES_PER_SKIP: u64 = 20;
+const TASKS_PER_SAMPLE: usize = 8;
+
+#[derive(Default)]
+pub struct Phases {
+    dense: AtomicBool,
+    tasks: AtomicUsize,
+}
+
+impl Phases {
+    pub fn choose_one(&self) -> bool {
+        self.dense.load(Relaxed) && self.tasks.fetch_add(1, Relaxed) % TASKS_PER_SAMPLE != TASKS_PER_SAMPLE - 1
+    }
+
+    /// A task in two phases read and skipped this many pages.
+    pub fn observe(&self, read: u64, skipped: u64) {
+        self.dense.store(skipped * PAGES_PER_SKIP <= read, Relaxed);
+    }
+}
