@@ -34,6 +34,9 @@ pub struct QueryArgs {
     /// Where relative paths start
     #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
     pub data_dir: PathBuf,
+    /// Write what each thread and GPU stream did, as a Chrome trace
+    #[arg(long, value_name = "FILE", conflicts_with = "connect")]
+    pub timeline: Option<PathBuf>,
     #[command(flatten)]
     pub result: ResultArgs,
     #[command(flatten)]

@@ -36,11 +36,9 @@ pub fn run(args: &DoctorArgs) -> Result<()> {
         }
         Err(error) => findings.push(("GPUs".to_owned(), Err(error.to_string()))),
     }
-    let unused = "this version does not use it, and decodes ZSTD and gzip on the CPU";
-    let nvcomp = if has_nvcomp() {
-        Ok(format!("found; {unused}"))
-    } else {
-        Err(format!("`pip install nvidia-libnvcomp-cu13` has it; {unused}"))
+    let nvcomp = match has_nvcomp() {
+        true => Ok("ZSTD is decompressed on the GPU".to_owned()),
+        false => Err(pagescan_kernels::Error::NoNvcomp.to_string()),
     };
     findings.push(("nvCOMP".to_owned(), nvcomp));
     let direct = folder.try_direct_io().map(|()| format!("works in {}", folder.root().display()));

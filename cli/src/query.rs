@@ -4,12 +4,12 @@ use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
 use pagescan_coordinator::{Coordinator, split_script};
 use pagescan_shared::holder::Holder;
 use pagescan_shared::stats::Stats;
-use pagescan_worker::internal::DataFolder;
+use pagescan_worker::internal::{DataFolder, start_timeline, timeline_json, timeline_span};
 
 use crate::args::{QueryArgs, ResultArgs};
 use crate::output::{Output, until_interrupted};
@@ -31,11 +31,16 @@ pub async fn run(args: QueryArgs) -> Result<()> {
             Engine::Embedded(Coordinator::new(holders, args.pruning.settings(&settings))?)
         }
     };
+    if args.timeline.is_some() {
+        start_timeline();
+    }
     match &args.sql {
         Some(script) => engine.script(script, &args.result).await,
         None if stdin().is_terminal() => engine.prompt(&args.result).await,
         None => engine.script(&std::io::read_to_string(stdin())?, &args.result).await,
-    }
+    }?;
+    let Some(path) = &args.timeline else { return Ok(()) };
+    std::fs::write(path, timeline_json().to_string()).with_context(|| format!("cannot write {}", path.display()))
 }
 
 impl Engine {
@@ -84,7 +89,9 @@ impl Engine {
             Engine::Embedded(coordinator) => coordinator,
             Engine::Remote(remote) => return remote.statement(sql, output, with_stats).await,
         };
+        let (_statement, planning) = (timeline_span("statement"), timeline_span("plan"));
         let query = coordinator.plan(sql).await?;
+        drop(planning);
         let (mut batches, mut writer) = (query.run()?, output.begin(&query.schema())?);
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch)?;

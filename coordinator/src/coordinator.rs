@@ -29,7 +29,7 @@ use crate::errors::from_engine;
 use crate::scan::PushDownAggregates;
 use crate::settings::Settings;
 use crate::table::{Catalog, ParquetFactory};
-use crate::{limits, stages, statement};
+use crate::{limits, stages, statement, wildcard};
 
 pub struct Coordinator {
     cluster: Arc<Cluster>,
@@ -65,7 +65,7 @@ impl Coordinator {
     async fn plan_in_scope(&self, sql: &str) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
         let state = self.local.state();
         statement::with(|statement| statement.resolving = true);
-        let plan = state.create_logical_plan(sql).await.map_err(explain_missing_table)?;
+        let plan = wildcard::plan(&state, sql).await.map_err(explain_missing_table)?;
         statement::with(|statement| statement.resolving = false);
         check_allowed(&plan)?;
 
@@ -95,7 +95,9 @@ impl Coordinator {
 }
 
 fn session(cluster: &Arc<Cluster>) -> datafusion::common::Result<SessionContext> {
-    let config = SessionConfig::new().with_information_schema(true).with_create_default_catalog_and_schema(false);
+    let mut config = SessionConfig::new().with_information_schema(true).with_create_default_catalog_and_schema(false);
+    // The filter that `min` and `max` offer a scan leaves out some of the aggregates, whose rows it would lose.
+    config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     let names = config.options().catalog.clone();
     let mut rules = PhysicalOptimizer::new().rules;
     let after = rules.iter().position(|rule| rule.name() == "aggregate_statistics").map_or(0, |at| at + 1);

@@ -15,6 +15,7 @@ mod settings;
 mod stages;
 mod statement;
 mod table;
+mod wildcard;
 
 pub use coordinator::{Coordinator, Query};
 pub use flight::CoordinatorService;

@@ -14,6 +14,11 @@ DEVICE bool already_failed(const u64* status) {
     return __syncthreads_or(threadIdx.x == 0 && *(const volatile u64*)status != 0);
 }
 
+// How many bits of a mask are set before this one, given that count for each word.
+DEVICE u32 rank(const u32* mask, const u32* ranks, u32 bit) {
+    return ranks[bit / 32] + __popc(mask[bit / 32] & ((1u << bit % 32) - 1));
+}
+
 // Loads `count` bits, 1 to 32. It touches only aligned words that hold one of them, and every
 // allocation is a whole number of words.
 DEVICE u32 load_bits(const u8* base, u64 bit, u32 count) {
@@ -27,6 +32,9 @@ DEVICE u32 load_bits(const u8* base, u64 bit, u32 count) {
 
 DEVICE u32 load_u32(const u8* at) { return load_bits(at, 0, 32); }
 DEVICE u64 load_u64(const u8* at) { return load_u32(at) | (u64)load_u32(at + 4) << 32; }
+
+// The top bit of each byte of the word that is zero.
+DEVICE u32 zero_bytes(u32 word) { return ~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080; }
 
 struct Plus {
     template <class T> DEVICE T operator()(T left, T right) const { return left + right; }

@@ -12,6 +12,7 @@ struct HybridState {
     u16 starts[RUNS];
     u32 runs;
     u32 covered;
+    ScanState<u32> scan;
 };
 
 // Only thread 0's copy moves.

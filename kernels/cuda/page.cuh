@@ -24,8 +24,7 @@ DEVICE u32 destination(const DecodeArgs& args, const PageTask& task, u32 row) {
     if (row < span.start || row >= span.end) return UNWANTED;
     const u32 candidate = span.target + (row - span.start);
     if (!args.mask) return candidate;
-    const u32 word = args.mask[candidate / 32], bit = 1u << candidate % 32;
-    return word & bit ? args.ranks[candidate / 32] + __popc(word & (bit - 1)) : UNWANTED;
+    return args.mask[candidate / 32] >> candidate % 32 & 1 ? rank(args.mask, args.ranks, candidate) : UNWANTED;
 }
 
 // Reads `rows` levels into `state.present`, unless all are present. Returns how many are, or UNWANTED.

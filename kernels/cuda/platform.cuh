@@ -1,5 +1,5 @@
 // What the kernels assume of their compiler. NVRTC has no standard headers, and the emulator defines
-// the three macros in its own way.
+// the macros in its own way.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -14,6 +14,9 @@ typedef __int128 i128;
 
 #ifndef KERNEL
 #define KERNEL(name, Args) extern "C" __global__ void __launch_bounds__(THREADS) name(const Args args)
+// With few enough registers that this many blocks share a multiprocessor.
+#define CROWDED_KERNEL(name, Args, blocks) \
+    extern "C" __global__ void __launch_bounds__(THREADS, blocks) name(const Args args)
 #define DEVICE __device__ __forceinline__
 #define SHARED __shared__
 #endif

@@ -1,5 +1,5 @@
 // What a query's generated code calls. It follows DataFusion: floats in total order with both zeros
-// equal, bytes unsigned, integers wrapping. Where a decimal may have overflowed, the CPU decides.
+// equal, bytes unsigned, integers wrapping. Where a result is in doubt, the CPU decides.
 
 DEVICE i128 slot_int(const Slot& slot) { return (i128)((u128)slot.high << 64 | slot.low); }
 DEVICE double slot_float(const Slot& slot) { return __longlong_as_double(slot.low); }
@@ -15,11 +15,13 @@ DEVICE double widen_float(u32 bits) {
     return __longlong_as_double((u64)(bits >> 31) << 63 | 0x7ff8ull << 48 | (u64)(bits & 0x7fffff) << 29);
 }
 
-DEVICE i64 float_key(double value) {
+// Unlike a comparison, `min` and `max` tell the two zeros apart.
+DEVICE i64 total_order(double value) {
     const i64 bits = __double_as_longlong(value);
-    if ((u64)bits << 1 == 0) return 0;
     return bits < 0 ? bits ^ 0x7fffffffffffffffll : bits;
 }
+
+DEVICE i64 float_key(double value) { return value == 0 ? 0 : total_order(value); }
 
 DEVICE i32 compare_bytes(const View& left, const View& right) {
     const u32 shared = (u32)lesser(left.length, right.length);
@@ -29,14 +31,50 @@ DEVICE i32 compare_bytes(const View& left, const View& right) {
     return (i32)left.length - (i32)right.length;
 }
 
+// Goes through bytes, of which there must be some, by aligned words. Bits of `inside` mark those that count.
+struct Words {
+    const u32* next;
+    i32 at;  // Of the word's first byte, which may lie before the start.
+    u32 inside;
+
+    DEVICE Words(const u8* data, u32 from) {
+        const u32 lead = (u32)(u64)(data + from) & 3;
+        next = (const u32*)(data + from - lead);
+        at = from - lead;
+        inside = 0x80808080u << 8 * lead;
+    }
+
+    DEVICE void advance() {
+        next++;
+        at += 4;
+        inside = 0x80808080u;
+    }
+};
+
 DEVICE i64 characters(const View& text) {
-    u32 count = 0;
-    for (u32 at = 0; at < (u32)text.length; at++) count += (text.data[at] & 0xc0) != 0x80;
+    u32 count = (u32)text.length;
+    if (count == 0) return 0;
+    for (Words words(text.data, 0); words.at < (i32)text.length; words.advance()) {
+        const u32 word = *words.next, left = (u32)text.length - words.at;
+        count -= __popc(word & ~word << 1 & words.inside & (left < 4 ? (1u << 8 * left) - 1 : ~0u));
+    }
     return count;
 }
 
-// A pattern's slot holds 16-bit tokens: a byte, 256 for `_`, or 257 for `%`. After a mismatch only the
-// last `%` need take more.
+// Where two bytes next follow each other, from a place within the text. Otherwise no earlier than its last byte.
+DEVICE u32 find_pair(const View& text, u32 from, u32 first, u32 second) {
+    u32 carried = 0;
+    for (Words words(text.data, from); words.at < (i32)text.length; words.advance()) {
+        const u32 word = *words.next, firsts = zero_bytes(word ^ first * 0x01010101) & words.inside;
+        const u32 pairs = (firsts << 8 | carried) & zero_bytes(word ^ second * 0x01010101);
+        if (pairs) return words.at + __ffs(pairs) / 8 - 2;
+        carried = firsts >> 24;
+    }
+    return (u32)text.length;
+}
+
+// A pattern's slot holds 16-bit tokens: a byte, 256 for `_`, or 257 for `%`. Each piece between two
+// `%` takes the first place where it matches, and the last must end with the text.
 DEVICE bool like(const View& text, const Slot& pattern) {
     const u16* tokens = (const u16*)pattern.low;
     const u32 count = (u32)pattern.high / 2, length = (u32)text.length;
@@ -44,25 +82,30 @@ DEVICE bool like(const View& text, const Slot& pattern) {
         do at++; while (at < length && (text.data[at] & 0xc0) == 0x80);
         return at;
     };
-    u32 token = 0, resume_token = 0, resume_at = 0;
-    for (u32 at = 0; at < length;) {
-        const u32 wanted = token < count ? tokens[token] : 0xffff;
-        if (wanted == 257) {
-            resume_token = ++token;
-            resume_at = at;
-            if (token == count) return true;
-        } else if (wanted == 256 || wanted == text.data[at]) {
-            at = wanted == 256 ? after_character(at) : at + 1;
-            token++;
-        } else if (resume_token) {
-            token = resume_token;
-            at = resume_at = after_character(resume_at);
-        } else {
-            return false;
+    // Matches the tokens up to the next `%`, and moves past them if it can.
+    const auto piece_matches = [&](u32& token, u32& at) {
+        u32 next = token, end = at;
+        for (; next < count && tokens[next] != 257; next++) {
+            if (end >= length || (tokens[next] != 256 && tokens[next] != text.data[end])) return false;
+            end = tokens[next] == 256 ? after_character(end) : end + 1;
+        }
+        if (next == count && end < length) return false;
+        token = next;
+        at = end;
+        return true;
+    };
+    u32 token = 0, at = 0;
+    if (!piece_matches(token, at)) return false;
+    while (token < count) {
+        if (++token == count) return true;
+        const u32 first = tokens[token], second = token + 1 < count ? tokens[token + 1] : 257;
+        for (;; at = after_character(at)) {
+            if ((first | second) < 256 && at < length) at = find_pair(text, at, first, second);
+            if (piece_matches(token, at)) break;
+            if (at >= length) return false;
         }
     }
-    while (token < count && tokens[token] == 257) token++;
-    return token == count;
+    return true;
 }
 
 DEVICE i32 compare_slot(const Slot& slot, i128 key) { return slot_int(slot) < key ? -1 : slot_int(slot) > key; }
@@ -86,60 +129,39 @@ DEVICE u32 magnitude_bits(i128 value) {
     return high ? 128 - __clzll(high) : 64 - __clzll((u64)magnitude);
 }
 
-DEVICE i128 decimal_add(i128 left, i128 right, bool& overflow) {
-    overflow |= magnitude_bits(left) > 125 || magnitude_bits(right) > 125;
-    return (u128)left + (u128)right;
+DEVICE bool is_small(i128 value) { return value == (i64)value; }
+
+DEVICE i128 decimal_add(i128 left, i128 right, bool& doubt) {
+    const i128 sum = (u128)left + (u128)right;
+    doubt |= ((sum ^ left) & (sum ^ right)) < 0;
+    return sum;
 }
 
-DEVICE i128 decimal_subtract(i128 left, i128 right, bool& overflow) {
-    overflow |= magnitude_bits(left) > 125 || magnitude_bits(right) > 125;
-    return (u128)left - (u128)right;
+DEVICE i128 decimal_subtract(i128 left, i128 right, bool& doubt) {
+    const i128 difference = (u128)left - (u128)right;
+    doubt |= ((left ^ right) & (left ^ difference)) < 0;
+    return difference;
 }
 
-DEVICE i128 decimal_multiply(i128 left, i128 right, bool& overflow) {
-    overflow |= magnitude_bits(left) + magnitude_bits(right) > 126;
+DEVICE i128 decimal_multiply(i128 left, i128 right, bool& doubt) {
+    if (!is_small(left) || !is_small(right)) doubt |= magnitude_bits(left) + magnitude_bits(right) > 126;
     return (u128)left * (u128)right;
 }
 
-struct Sum {
-    DEVICE i128 operator()(i128 left, i128 right) const { return (u128)left + (u128)right; }
-    DEVICE double operator()(double left, double right) const { return left + right; }
-};
+// `least` is the one value of the operands' type that cannot be negated.
+template <class T> DEVICE T divisor(T left, T right, T least, bool& doubt) {
+    const bool unfit = right == 0 || (right == -1 && left == least);
+    doubt |= unfit;
+    return unfit ? 1 : right;
+}
 
-struct Least {
-    template <class T> DEVICE T operator()(T left, T right) const { return lesser(left, right); }
-};
+constexpr i128 LEAST_DECIMAL = (i128)((u128)1 << 127);
 
-DEVICE Slot to_slot(i128 value) { return {(u64)value, (u64)(value >> 64)}; }
-DEVICE Slot to_slot(double value) { return {(u64)__double_as_longlong(value), 0}; }
+DEVICE i128 decimal_divide(i128 left, i128 right, bool& doubt) { return left / divisor(left, right, LEAST_DECIMAL, doubt); }
+DEVICE i128 decimal_modulo(i128 left, i128 right, bool& doubt) { return left % divisor(left, right, LEAST_DECIMAL, doubt); }
 
-struct ReduceState {
-    alignas(16) u8 values[THREADS * 16];
-    u32 counts[THREADS];
-};
-
-template <class T, class Combine> struct Accumulator {
-    T value = 0;
-    u32 count = 0;
-
-    DEVICE void add(T other, u32 other_count) {
-        if (other_count == 0) return;
-        value = count ? Combine()(value, other) : other;
-        count += other_count;
-    }
-
-    // Merges the block's accumulators, in the same order on every run.
-    DEVICE void finish(ReduceState& state, Partial& partial) {
-        T* values = (T*)state.values;
-        for (u32 half = THREADS / 2; half > 0; half /= 2) {
-            if (threadIdx.x >= half && threadIdx.x < 2 * half) {
-                values[threadIdx.x] = value;
-                state.counts[threadIdx.x] = count;
-            }
-            __syncthreads();
-            if (threadIdx.x < half) add(values[threadIdx.x + half], state.counts[threadIdx.x + half]);
-        }
-        if (threadIdx.x == 0) partial = {to_slot(value), count};
-        __syncthreads();
-    }
-};
+// Processors disagree on the sign of a NaN that they compute, and so on where it sorts.
+DEVICE double ordered(double value, bool& doubt) {
+    doubt |= value != value;
+    return value;
+}

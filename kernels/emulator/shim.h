@@ -10,6 +10,7 @@
 #include <memory>
 #include <numeric>
 #include <random>
+#include <utility>
 
 namespace emulator {
 
@@ -149,16 +150,26 @@ inline unsigned __ballot_sync(unsigned, int predicate) {
     return word;
 }
 
+inline void __syncwarp() { emulator::exchange(0); }
+inline int __any_sync(unsigned lanes, int predicate) { return __ballot_sync(lanes, predicate) != 0; }
+
+template <class T> T __shfl_sync(unsigned, T value, unsigned lane) {
+    return (T)emulator::exchange(value)[lane % emulator::LANES].received;
+}
+
 template <class T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
     const unsigned lane = threadIdx.x % emulator::LANES;
     return (T)emulator::exchange(value)[lane >= distance ? lane - distance : lane].received;
 }
 
-inline unsigned long long atomicCAS(unsigned long long* at, unsigned long long expected, unsigned long long value) {
-    return __sync_val_compare_and_swap(at, expected, value);
-}
+// One launch runs on one host thread, and fibers only switch at barriers.
+template <class T> T atomicCAS(T* at, T expected, T value) { return std::exchange(*at, T(*at == expected ? value : *at)); }
+template <class T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
+template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, T(std::max(*at, value))); }
 
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
+inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
+inline int __ffs(unsigned word) { return __builtin_ffs(word); }
 inline int __clzll(unsigned long long word) { return word ? __builtin_clzll(word) : 64; }
 inline float __uint_as_float(unsigned bits) { return emulator::same_bits<float>(bits); }
 inline double __longlong_as_double(long long bits) { return emulator::same_bits<double>(bits); }
@@ -166,6 +177,7 @@ inline long long __double_as_longlong(double value) { return emulator::same_bits
 
 #define DEVICE inline
 #define SHARED static thread_local
+#define CROWDED_KERNEL(name, Args, blocks) KERNEL(name, Args)
 #define KERNEL(name, Args)                                                                     \
     static void name##_body(const Args args);                                                  \
     extern "C" bool name(const void* args, unsigned blocks, unsigned long long schedule) {     \

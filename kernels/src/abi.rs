@@ -71,8 +71,9 @@ declare! {
         BadBitWidth = 4,
         BadCode = 5,
         LongDecimal = 6,
-        /// Not damage: a number is too large for the kernel, and the CPU must take over.
+        /// Not damage: a number is too large for the kernel, or has no agreed value, and the CPU must take over.
         Overflow = 7,
+        BadZstd = 8,
     }
 
     /// How a stored value becomes an element of an array.
@@ -107,7 +108,7 @@ declare! {
     }
 
     /// Sizes are under 2^31 - 1, as they are in Parquet.
-    struct SnappyTask {
+    struct CompressedPage {
         input: Ptr to "const u8",
         output: Ptr to "u8",
         input_bytes: u32,
@@ -117,8 +118,17 @@ declare! {
     }
 
     struct SnappyArgs {
-        tasks: Ptr to "const SnappyTask",
+        tasks: Ptr to "const CompressedPage",
         status: Ptr to "u64",
+    }
+
+    /// What nvCOMP made of each task.
+    struct ZstdArgs {
+        tasks: Ptr to "const CompressedPage",
+        written: Ptr to "const u64",
+        verdicts: Ptr to "const u32",
+        status: Ptr to "u64",
+        pages: u64,
     }
 
     struct Layout {
@@ -196,18 +206,32 @@ declare! {
         high: u64,
     }
 
-    /// One block's share of one aggregate.
+    /// One aggregate of some of a group's rows. A float's value is its bits.
     struct Partial {
         value: Slot,
         count: u64,
     }
 
+    /// Each kernel's source says which of these it uses.
     struct QueryArgs {
         slots: Ptr to "const Slot",
-        /// A mask, or each block's [`Partial`]s.
-        output: Ptr to "u8",
+        /// A bit for each row.
+        mask: Ptr to "u32",
+        ranks: Ptr to "const u32",
+        /// For each row, the row that stands for its group.
+        leaders: Ptr to "u32",
+        table: Ptr to "u32",
+        /// By copy, then group, then aggregate.
+        partials: Ptr to "Partial",
         status: Ptr to "u64",
-        rows: u64,
+        rows: u32,
+        /// Whether the rows have passed the filter already. Its columns are then not needed.
+        filtered: u32,
+        /// A power of two, above the number of rows.
+        table_size: u32,
+        groups: u32,
+        copies: u32,
+        unused: u32,
     }
 }
 
@@ -220,7 +244,8 @@ impl std::fmt::Display for Fault {
             Fault::BadBitWidth => "the dictionary codes are wider than 32 bits",
             Fault::BadCode => "a code lies outside the dictionary",
             Fault::LongDecimal => "a decimal is longer than 16 bytes",
-            Fault::Overflow => "a number is too large for the GPU",
+            Fault::Overflow => "an overflow, a division by zero or a computed NaN",
+            Fault::BadZstd => "the ZSTD data is corrupt",
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The little that lanes need from CUDA, so that tests can put the emulator in its place.
 
 use std::ffi::c_void;
+use std::time::Instant;
 
 use crate::Result;
 use crate::abi::Ptr;
@@ -9,7 +10,25 @@ use crate::abi::Ptr;
 #[derive(Debug, Clone, Copy)]
 pub struct Function(pub usize);
 
+/// Arrays on the device with an element for each page, which is a `u64` in all but the last.
+pub struct ZstdBatch {
+    pub pages: usize,
+    pub inputs: Ptr,
+    pub input_sizes: Ptr,
+    pub outputs: Ptr,
+    pub output_sizes: Ptr,
+    /// Receives how much each page held.
+    pub written: Ptr,
+    /// Receives a `u32` that is 0 where all went well.
+    pub verdicts: Ptr,
+    /// As large as [`Stream::zstd_scratch_bytes`] asks for.
+    pub scratch: Ptr,
+    pub scratch_bytes: usize,
+}
+
 pub trait Backend: Send + Sync {
+    fn has_zstd(&self) -> bool;
+
     /// Aligned to 16 bytes or more.
     fn allocate(&self, bytes: usize) -> Result<Ptr>;
 
@@ -19,7 +38,7 @@ pub trait Backend: Send + Sync {
 
     fn compile(&self, code: &str) -> Result<Box<dyn Module>>;
 
-    /// A stream with this much pinned host memory.
+    /// A stream with this much pinned host memory, which starts on a page.
     fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>>;
 }
 
@@ -46,10 +65,26 @@ pub trait Stream: Send {
     /// `args` points to the kernel's argument struct, whose pointers are valid for what the kernel does.
     unsafe fn launch(&self, function: Function, blocks: u32, args: *const c_void) -> Result<()>;
 
+    /// For this many pages, of which the largest and all together have these sizes when decompressed.
+    fn zstd_scratch_bytes(&self, pages: usize, largest: usize, total: usize) -> Result<usize>;
+
+    /// # Safety
+    /// The batch is as [`ZstdBatch`] says.
+    unsafe fn decompress_zstd(&self, batch: &ZstdBatch) -> Result<()>;
+
     /// Sets one of two fences after the work queued so far.
     fn set_fence(&self, fence: usize) -> Result<()>;
 
     fn wait_for_fence(&self, fence: usize) -> Result<()>;
 
     fn wait(&self) -> Result<()>;
+
+    /// Forgets earlier stamps, and sets the device's clock by the host's.
+    fn start_clock(&mut self) -> Result<()>;
+
+    /// Notes when the device gets this far.
+    fn stamp(&mut self) -> Result<()>;
+
+    /// The stamps since the clock started, all of which the device has passed.
+    fn take_stamps(&mut self) -> Result<Vec<Instant>>;
 }

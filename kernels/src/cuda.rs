@@ -2,11 +2,13 @@
 
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result, sys};
 
 use crate::abi::{Ptr, THREADS};
-use crate::backend::{Backend, Function, Module, Stream};
+use crate::backend::{Backend, Function, Module, Stream, ZstdBatch};
+use crate::nvcomp::{Nvcomp, has_nvcomp};
 use crate::{Error, Result, nvrtc};
 
 #[derive(Debug, Clone)]
@@ -66,6 +68,10 @@ impl Cuda {
 }
 
 impl Backend for Cuda {
+    fn has_zstd(&self) -> bool {
+        has_nvcomp()
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Ptr> {
         self.context.bind_to_thread()?;
         // SAFETY: the memory is uninitialised, and only kernels and copies will see it.
@@ -87,10 +93,12 @@ impl Backend for Cuda {
 
     fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>> {
         let stream = self.context.new_stream()?;
-        let fences = [self.context.new_event(None)?, self.context.new_event(None)?];
+        // A thread that waits sleeps, since there are more lanes than cores and reading needs them all.
+        let fence = || self.context.new_event(Some(sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC));
+        let fences = [fence()?, fence()?, fence()?];
         // SAFETY: lanes write this memory before they read it. No flags: write-combined memory is slow to read.
         let pinned = unsafe { result::malloc_host(pinned_bytes, 0) }? as usize;
-        Ok(Box::new(Queue { stream, fences, pinned }))
+        Ok(Box::new(CudaQueue { stream, fences, pinned, clock: Instant::now(), stamps: Vec::new() }))
     }
 }
 
@@ -115,13 +123,19 @@ impl Drop for CudaModule {
     }
 }
 
-struct Queue {
+/// The fence that a wait for all work uses.
+const LAST_FENCE: usize = 2;
+
+struct CudaQueue {
     stream: Arc<CudaStream>,
-    fences: [CudaEvent; 2],
+    fences: [CudaEvent; 3],
     pinned: usize,
+    /// When the device passed the first of the stamps.
+    clock: Instant,
+    stamps: Vec<CudaEvent>,
 }
 
-impl Stream for Queue {
+impl Stream for CudaQueue {
     fn attach(&self) -> Result<()> {
         Ok(self.stream.context().bind_to_thread()?)
     }
@@ -146,6 +160,15 @@ impl Stream for Queue {
         Ok(unsafe { result::launch_kernel(function, (blocks, 1, 1), (THREADS, 1, 1), 0, stream, &mut [args as _]) }?)
     }
 
+    fn zstd_scratch_bytes(&self, pages: usize, largest: usize, total: usize) -> Result<usize> {
+        Nvcomp::get()?.scratch_bytes(pages, largest, total, self.stream.cu_stream().cast())
+    }
+
+    unsafe fn decompress_zstd(&self, batch: &ZstdBatch) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { Nvcomp::get()?.decompress(batch, self.stream.cu_stream().cast()) }
+    }
+
     fn set_fence(&self, fence: usize) -> Result<()> {
         Ok(self.fences[fence].record(&self.stream)?)
     }
@@ -155,11 +178,31 @@ impl Stream for Queue {
     }
 
     fn wait(&self) -> Result<()> {
-        Ok(self.stream.synchronize()?)
+        self.set_fence(LAST_FENCE)?;
+        self.wait_for_fence(LAST_FENCE)
+    }
+
+    fn start_clock(&mut self) -> Result<()> {
+        self.stamps.clear();
+        self.stamp()?;
+        self.stream.synchronize()?;
+        self.clock = Instant::now();
+        Ok(())
+    }
+
+    fn stamp(&mut self) -> Result<()> {
+        self.stamps.push(self.stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT))?);
+        Ok(())
+    }
+
+    fn take_stamps(&mut self) -> Result<Vec<Instant>> {
+        let stamps = std::mem::take(&mut self.stamps);
+        let time = |stamp| Ok(self.clock + Duration::from_secs_f32(stamps[0].elapsed_ms(stamp)?.max(0.0) / 1e3));
+        stamps.iter().skip(1).map(time).collect()
     }
 }
 
-impl Drop for Queue {
+impl Drop for CudaQueue {
     fn drop(&mut self) {
         _ = self.wait();
         // SAFETY: the memory came from `malloc_host`, and every copy has ended.

@@ -9,6 +9,7 @@ use crate::abi::Ptr;
 use crate::backend::{Backend, Function, Module};
 use crate::cuda::{Cuda, GpuInfo};
 use crate::launch::FixedKernels;
+use crate::source::QueryStep;
 use crate::{Result, source};
 
 /// Query shapes kept compiled. One more empties the cache.
@@ -18,12 +19,13 @@ type Compilation = OnceLock<Result<Arc<QueryKernel>>>;
 
 pub struct Device {
     pub(crate) fixed: FixedKernels,
-    queries: Mutex<HashMap<String, Arc<Compilation>>>,
+    queries: Mutex<HashMap<(QueryStep, String), Arc<Compilation>>>,
     pub(crate) backend: Arc<dyn Backend>,
 }
 
 /// A kernel generated for one query shape.
 pub struct QueryKernel {
+    pub(crate) name: &'static str,
     pub(crate) function: Function,
     _module: Box<dyn Module>,
 }
@@ -39,18 +41,22 @@ impl Device {
         Ok(Arc::new(Self { fixed, queries: Mutex::default(), backend }))
     }
 
-    /// Compiles generated code, once however many threads ask at the same time.
-    pub fn query_kernel(&self, generated: &str) -> Result<Arc<QueryKernel>> {
+    pub fn has_zstd(&self) -> bool {
+        self.backend.has_zstd()
+    }
+
+    /// Compiles one step of generated code, once however many threads ask at the same time.
+    pub fn query_kernel(&self, step: QueryStep, generated: &str) -> Result<Arc<QueryKernel>> {
         let entry = {
-            let mut queries = self.queries.lock();
-            if queries.len() == MAX_QUERY_KERNELS && !queries.contains_key(generated) {
+            let (mut queries, key) = (self.queries.lock(), (step, generated.to_owned()));
+            if queries.len() == MAX_QUERY_KERNELS && !queries.contains_key(&key) {
                 queries.clear();
             }
-            queries.entry(generated.to_owned()).or_default().clone()
+            queries.entry(key).or_default().clone()
         };
         let compile = || {
-            let module = self.backend.compile(&source::query(generated))?;
-            Ok(Arc::new(QueryKernel { function: module.function("query")?, _module: module }))
+            let (module, name) = (self.backend.compile(&source::query(step, generated))?, step.kernel_name());
+            Ok(Arc::new(QueryKernel { name, function: module.function(name)?, _module: module }))
         };
         entry.get_or_init(compile).clone()
     }

@@ -1,15 +1,16 @@
 //! A backend that compiles the kernels' source with the host's C++ compiler, and runs it as fibers.
 
-use std::alloc::{Layout, alloc, dealloc};
+use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::ffi::c_void;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use libloading::Library;
 
 use crate::abi::Ptr;
-use crate::backend::{Backend, Function, Module, Stream};
+use crate::backend::{Backend, Function, Module, Stream, ZstdBatch};
 use crate::{Device, Error, Result, nvrtc, source};
 
 /// The order in which a block's threads run between barriers.
@@ -39,7 +40,16 @@ fn layout(bytes: usize) -> Layout {
     Layout::from_size_align(bytes.max(1), 16).expect("sizes are bounded by a lane's pool")
 }
 
+/// Direct reads need whole pages.
+fn pinned_layout(bytes: usize) -> Layout {
+    layout(bytes).align_to(4096).expect("it is a power of two")
+}
+
 impl Backend for Emulator {
+    fn has_zstd(&self) -> bool {
+        true
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Ptr> {
         // SAFETY: the layout is not empty, and the write stays within it.
         unsafe {
@@ -76,8 +86,11 @@ impl Backend for Emulator {
     }
 
     fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>> {
-        let pinned = self.allocate(pinned_bytes)?;
-        Ok(Box::new(Immediate { pinned, pinned_bytes, schedule: self.schedule, launches: self.launches.clone() }))
+        // SAFETY: the layout is not empty.
+        let pinned = Ptr(unsafe { alloc_zeroed(pinned_layout(pinned_bytes)) } as u64);
+        assert!(pinned != Ptr::NULL, "out of memory");
+        let (schedule, launches) = (self.schedule, self.launches.clone());
+        Ok(Box::new(Immediate { pinned, pinned_bytes, schedule, launches, stamps: Vec::new() }))
     }
 }
 
@@ -97,6 +110,7 @@ struct Immediate {
     pinned_bytes: usize,
     schedule: Schedule,
     launches: Arc<AtomicU64>,
+    stamps: Vec<Instant>,
 }
 
 impl Stream for Immediate {
@@ -133,6 +147,40 @@ impl Stream for Immediate {
         together.then_some(()).ok_or_else(|| Error::Cuda("a block's threads did not all reach a barrier".to_owned()))
     }
 
+    fn zstd_scratch_bytes(&self, _: usize, _: usize, total: usize) -> Result<usize> {
+        Ok(total)
+    }
+
+    /// The `zstd` crate stands in for nvCOMP.
+    unsafe fn decompress_zstd(&self, batch: &ZstdBatch) -> Result<()> {
+        for page in 0..batch.pages {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let of = |array: Ptr| (array.0 as *mut usize).add(page);
+                let input = std::slice::from_raw_parts(*of(batch.inputs) as *const u8, *of(batch.input_sizes));
+                let output = std::slice::from_raw_parts_mut(*of(batch.outputs) as *mut u8, *of(batch.output_sizes));
+                let written = zstd::bulk::decompress_to_buffer(input, output);
+                *(batch.verdicts.0 as *mut u32).add(page) = written.is_err().into();
+                *of(batch.written) = written.unwrap_or(0);
+            }
+        }
+        Ok(())
+    }
+
+    fn start_clock(&mut self) -> Result<()> {
+        self.stamps.clear();
+        Ok(())
+    }
+
+    fn stamp(&mut self) -> Result<()> {
+        self.stamps.push(Instant::now());
+        Ok(())
+    }
+
+    fn take_stamps(&mut self) -> Result<Vec<Instant>> {
+        Ok(std::mem::take(&mut self.stamps))
+    }
+
     fn set_fence(&self, _: usize) -> Result<()> {
         Ok(())
     }
@@ -149,6 +197,6 @@ impl Stream for Immediate {
 impl Drop for Immediate {
     fn drop(&mut self) {
         // SAFETY: it was allocated with this layout, and no work is ever pending.
-        unsafe { dealloc(self.pinned.0 as *mut u8, layout(self.pinned_bytes)) }
+        unsafe { dealloc(self.pinned.0 as *mut u8, pinned_layout(self.pinned_bytes)) }
     }
 }

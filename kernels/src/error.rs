@@ -13,6 +13,11 @@ pub enum Error {
          PAGESCAN_CUDA_LIBS to the folder that holds the library"
     )]
     NoNvrtc,
+    #[error(
+        "nvCOMP (libnvcomp.so.5 or 6) was not found; run `pip install nvidia-libnvcomp-cu13` and add the folder \
+         that holds the library to PAGESCAN_CUDA_LIBS"
+    )]
+    NoNvcomp,
     #[error("CUDA failed: {0}")]
     Cuda(String),
     #[error("a kernel did not compile: {0}")]

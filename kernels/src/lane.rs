@@ -1,16 +1,22 @@
 //! One stream with its own device memory and pinned staging memory. Lanes overlap with each other, so
 //! the code that drives one can be plain and blocking.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use crate::abi::{Fault, Ptr};
-use crate::backend::{Function, Stream};
+use crate::backend::Function;
 use crate::device::{Device, DeviceBuffer, QueryKernel};
+use crate::queue::{Command, Queue, Timing};
 use crate::{Error, Result};
 
 const ALIGNMENT: usize = 16;
+/// A piece starts and ends on this, as direct reads need.
+const PAGE_BYTES: usize = 4096;
+/// A copy this long uses the bus well, and need not wait for more.
+const ENOUGH_TO_COPY: usize = 2 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct LaneMemory {
@@ -41,10 +47,11 @@ impl HostBytes {
 
 pub struct Lane {
     // First, so that it is dropped, and has waited, before the memory and kernels that it uses.
-    stream: Box<dyn Stream>,
+    pub(crate) queue: Queue,
     memory: LaneMemory,
     pool: Option<DeviceBuffer>,
-    used: usize,
+    /// Uploads take it from the start, so that they lie side by side. All else takes it from the end.
+    free: Range<usize>,
     separate: Vec<DeviceBuffer>,
     results: Vec<DeviceBuffer>,
     half: usize,
@@ -56,15 +63,16 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(device: Arc<Device>, mut memory: LaneMemory) -> Result<Self> {
-        memory.piece_bytes = memory.piece_bytes.next_multiple_of(ALIGNMENT);
+        memory.piece_bytes = memory.piece_bytes.next_multiple_of(PAGE_BYTES);
+        memory.device_bytes -= memory.device_bytes % ALIGNMENT;
         let pool = if memory.separate_allocations { None } else { Some(device.allocate(memory.device_bytes)?) };
-        let stream = device.backend.stream(2 * memory.piece_bytes)?;
+        let queue = Queue::new(device.backend.stream(2 * memory.piece_bytes)?);
         let (separate, results, launched) = (Vec::new(), Vec::new(), Vec::new());
         Ok(Self {
-            stream,
+            queue,
             memory,
             pool,
-            used: 0,
+            free: 0..0,
             separate,
             results,
             half: 0,
@@ -79,15 +87,21 @@ impl Lane {
         &self.device
     }
 
-    pub fn piece_bytes(&self) -> usize {
-        self.memory.piece_bytes
+    /// Notes when the device does each copy and kernel, until [`Self::stop_timing`].
+    pub fn start_timing(&mut self) -> Result<()> {
+        self.queue.stream.attach()?;
+        self.queue.start_timing()
+    }
+
+    pub fn stop_timing(&mut self) -> Result<Vec<Timing>> {
+        self.queue.stop_timing()
     }
 
     /// Starts a batch on the calling thread. All memory of the last batch is released.
     pub fn begin(&mut self) -> Result<()> {
-        self.stream.attach()?;
-        self.stream.wait()?;
-        (self.used, self.staged) = (0, 0);
+        self.queue.stream.attach()?;
+        self.queue.reset()?;
+        (self.free, self.staged) = (0..self.memory.device_bytes, 0);
         self.separate.clear();
         self.results.clear();
         self.launched.clear();
@@ -97,11 +111,15 @@ impl Lane {
 
     /// Uninitialised memory that lasts until the next batch.
     pub fn allocate(&mut self, bytes: usize) -> Result<Ptr> {
-        let start = self.used;
-        if bytes > self.memory.device_bytes.saturating_sub(start + ALIGNMENT) {
-            return Err(Error::PoolFull);
-        }
-        self.used += bytes.next_multiple_of(ALIGNMENT);
+        self.free.end -= self.room_for(bytes)?;
+        self.memory_at(self.free.end, bytes)
+    }
+
+    fn room_for(&self, bytes: usize) -> Result<usize> {
+        if bytes < self.free.len() { Ok(bytes.next_multiple_of(ALIGNMENT)) } else { Err(Error::PoolFull) }
+    }
+
+    fn memory_at(&mut self, start: usize, bytes: usize) -> Result<Ptr> {
         if let Some(pool) = &self.pool {
             return Ok(Ptr(pool.address()).plus(start));
         }
@@ -126,45 +144,53 @@ impl Lane {
         Ok(std::mem::take(&mut self.results))
     }
 
-    fn pinned(&self, half: usize, start: usize, bytes: usize) -> *mut [u8] {
-        assert!(start + bytes <= self.memory.piece_bytes);
-        let first = self.stream.pinned().wrapping_add(half * self.memory.piece_bytes + start);
-        std::ptr::slice_from_raw_parts_mut(first, bytes)
+    fn pinned(&self, start: usize, bytes: usize) -> *mut [u8] {
+        assert!(start + bytes <= 2 * self.memory.piece_bytes);
+        std::ptr::slice_from_raw_parts_mut(self.queue.stream.pinned().wrapping_add(start), bytes)
     }
 
-    /// Pinned memory that no queued copy uses.
-    fn stage(&mut self, bytes: usize) -> Result<*mut [u8]> {
-        if self.staged + bytes > self.memory.piece_bytes {
-            self.stream.set_fence(self.half)?;
+    /// The start of pinned memory that no queued copy uses.
+    fn stage(&mut self, bytes: usize, alignment: usize) -> Result<usize> {
+        let mut start = self.staged.next_multiple_of(alignment.max(ALIGNMENT));
+        if start + bytes > self.memory.piece_bytes {
+            self.queue.send_upload()?;
+            self.queue.stream.set_fence(self.half)?;
             self.half ^= 1;
-            self.stream.wait_for_fence(self.half)?;
-            self.staged = 0;
+            self.queue.stream.wait_for_fence(self.half)?;
+            start = 0;
         }
-        let room = self.pinned(self.half, self.staged, bytes);
-        self.staged += bytes.next_multiple_of(ALIGNMENT);
-        Ok(room)
+        self.staged = start + bytes;
+        Ok(self.half * self.memory.piece_bytes + start)
     }
 
-    /// Uploads what `fill` writes. It is called with consecutive pieces, and the offset of each.
+    /// Uploads what `fill` writes. It is called with consecutive pieces, and the offset of each. Their
+    /// addresses are multiples of `alignment`, which divides 4096.
     pub fn upload_with<E: From<Error>>(
         &mut self,
         bytes: usize,
+        alignment: usize,
         mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
     ) -> Result<Ptr, E> {
-        let target = self.allocate(bytes)?;
+        let room = self.room_for(bytes)?;
+        let target = self.memory_at(self.free.start, bytes)?;
+        self.free.start += room;
         for offset in (0..bytes).step_by(self.memory.piece_bytes) {
+            let length = self.memory.piece_bytes.min(bytes - offset);
+            let start = self.stage(length, alignment)?;
             // SAFETY: `stage` hands out each part of the pinned memory once, until its copy has ended.
-            let piece = unsafe { &mut *self.stage(self.memory.piece_bytes.min(bytes - offset))? };
-            fill(offset, piece)?;
-            // SAFETY: as above, and the piece lies within `target`.
-            unsafe { self.stream.upload(target.plus(offset), piece) }?;
+            fill(offset, unsafe { &mut *self.pinned(start, length) })?;
+            // SAFETY: as above. The piece lies within `target`, and only the pool's allocations merge.
+            unsafe { self.queue.upload(target.plus(offset), start, length, ALIGNMENT) }?;
+            if self.queue.held_bytes() >= ENOUGH_TO_COPY || self.pool.is_none() {
+                self.queue.send_upload()?;
+            }
         }
         Ok(target)
     }
 
     pub fn upload<T: Pod>(&mut self, values: &[T]) -> Result<Ptr> {
         let bytes: &[u8] = bytemuck::cast_slice(values);
-        self.upload_with(bytes.len(), |offset, piece| {
+        self.upload_with(bytes.len(), 1, |offset, piece| {
             piece.copy_from_slice(&bytes[offset..offset + piece.len()]);
             Ok(())
         })
@@ -179,10 +205,11 @@ impl Lane {
         let empty = |&(_, bytes): &(Ptr, usize)| HostBytes { words: vec![0; bytes.div_ceil(16)], bytes };
         let mut fetched: Vec<HostBytes> = regions.iter().map(empty).collect();
 
+        self.queue.send_all()?;
         // The stream copies in order, so these copies cannot overtake uploads from the same pinned memory.
         let mut arriving: Vec<(usize, usize, *mut [u8])> = Vec::new();
-        let mut land = |stream: &dyn Stream, arriving: &mut Vec<(usize, usize, *mut [u8])>| -> Result<()> {
-            stream.wait()?;
+        let mut land = |queue: &mut Queue, arriving: &mut Vec<(usize, usize, *mut [u8])>| -> Result<()> {
+            queue.wait()?;
             for (region, offset, piece) in arriving.drain(..) {
                 let target: &mut [u8] = bytemuck::cast_slice_mut(&mut fetched[region].words);
                 // SAFETY: the copy into this piece has ended.
@@ -194,18 +221,18 @@ impl Lane {
         for (region, &(source, bytes)) in regions.iter().enumerate() {
             for offset in (0..bytes).step_by(piece_bytes) {
                 let length = piece_bytes.min(bytes - offset);
-                if filled + length > piece_bytes {
-                    land(&*self.stream, &mut arriving)?;
+                if filled + length > 2 * piece_bytes {
+                    land(&mut self.queue, &mut arriving)?;
                     filled = 0;
                 }
-                let piece = self.pinned(0, filled, length);
+                let piece = self.pinned(filled, length);
                 // SAFETY: the piece is read only by `land`, and the source is the caller's promise.
-                unsafe { self.stream.download(&mut *piece, source.plus(offset)) }?;
+                self.queue.send("download", |stream| unsafe { stream.download(&mut *piece, source.plus(offset)) })?;
                 arriving.push((region, offset, piece));
                 filled += length.next_multiple_of(ALIGNMENT);
             }
         }
-        land(&*self.stream, &mut arriving)?;
+        land(&mut self.queue, &mut arriving)?;
         self.staged = 0;
 
         let status = fetched.remove(0).typed::<u64>()[0];
@@ -217,11 +244,17 @@ impl Lane {
 
     /// # Safety
     /// `Args` is the kernel's argument struct, and its pointers are valid for `blocks` blocks.
-    pub(crate) unsafe fn launch<Args: Pod>(&self, function: Function, blocks: usize, args: Args) -> Result<()> {
-        if blocks == 0 {
-            return Ok(());
+    pub(crate) unsafe fn launch<Args: Pod>(
+        &mut self,
+        name: &'static str,
+        function: Function,
+        blocks: usize,
+        args: Args,
+    ) {
+        if blocks > 0 {
+            let args = bytemuck::pod_collect_to_vec(&[args]);
+            // SAFETY: the caller's promise.
+            unsafe { self.queue.push(name, Command::Launch { function, blocks: blocks as u32, args }) }
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.stream.launch(function, blocks as u32, std::ptr::from_ref(&args).cast()) }
     }
 }

@@ -12,7 +12,9 @@ mod error;
 mod lane;
 mod launch;
 mod libraries;
+mod nvcomp;
 pub mod nvrtc;
+mod queue;
 pub mod source;
 #[cfg(feature = "emulator")]
 pub mod testing;
@@ -21,5 +23,6 @@ pub use cuda::{GpuInfo, driver_version, gpus};
 pub use device::{Device, DeviceBuffer, QueryKernel};
 pub use error::{Error, Result};
 pub use lane::{HostBytes, Lane, LaneMemory};
-pub use launch::PageEncoding;
-pub use libraries::has_nvcomp;
+pub use launch::{Codec, PageEncoding};
+pub use nvcomp::has_nvcomp;
+pub use queue::Timing;

@@ -12,9 +12,3 @@ pub fn preload(prefixes: &[&str]) {
         }
     }
 }
-
-pub fn has_nvcomp() -> bool {
-    preload(&["libnvcomp.so."]);
-    // SAFETY: as above. Nothing in the library is called.
-    unsafe { Library::new("libnvcomp.so.5") }.is_ok()
-}

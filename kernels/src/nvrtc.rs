@@ -26,7 +26,14 @@ pub fn compile(code: &str, architecture: u32) -> Result<Vec<u8>> {
     let code = CString::new(source::constants() + code).map_err(|error| Error::Compile(error.to_string()))?;
     let target = format!("--gpu-architecture=sm_{architecture}");
     // Fused multiply-add would round differently from the CPU.
-    let options = [target.as_str(), "--std=c++17", "--device-int128", "--fmad=false", "--generate-line-info"];
+    let options = [
+        target.as_str(),
+        "--std=c++17",
+        "--device-int128",
+        "--fmad=false",
+        "--device-as-default-execution-space",
+        "--generate-line-info",
+    ];
     let program = result::create_program(&code, Some(c"pagescan.cu")).map_err(failed)?;
     // SAFETY: `program` is live until the last line, and `cubin` has the size that NVRTC asked for.
     unsafe {

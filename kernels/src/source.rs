@@ -4,7 +4,8 @@ use crate::abi::{DECLARATIONS, THREADS};
 
 macro_rules! files {
     ($($name:literal),*) => {
-        concat!($("#line 1 \"", $name, "\"\n", include_str!(concat!("../cuda/", $name)),)*)
+        concat!($("\n#line 1 \"", $name, "\"\n", include_str!(concat!("../cuda/", $name)),)*)
+
     };
 }
 
@@ -17,6 +18,7 @@ pub(crate) fn constants() -> String {
 pub fn fixed() -> String {
     let kernels = files!(
         "snappy.cu",
+        "zstd.cu",
         "hybrid.cuh",
         "convert.cuh",
         "page.cuh",
@@ -28,11 +30,40 @@ pub fn fixed() -> String {
         "pack_bits.cu",
         "strings.cu"
     );
+
     [files!("platform.cuh"), DECLARATIONS, files!("block.cuh"), kernels].concat()
 }
 
-/// `generated` defines `KERNEL(query, QueryArgs)`.
-pub fn query(generated: &str) -> String {
-    [files!("platform.cuh"), DECLARATIONS, files!("block.cuh", "query.cuh"), "#line 1 \"generated\"\n", generated]
-        .concat()
+/// The kernels that are built around a query's generated code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum QueryStep {
+    Filter,
+    FindGroups,
+    /// For few groups, or none.
+    Reduce,
+    /// For many groups.
+    Scatter,
+}
+
+impl QueryStep {
+    pub(crate) fn kernel_name(self) -> &'static str {
+        match self {
+            QueryStep::Filter => "filter",
+            QueryStep::FindGroups => "find_groups",
+            QueryStep::Reduce => "reduce_groups",
+            QueryStep::Scatter => "scatter_groups",
+        }
+    }
+}
+
+/// `generated` defines what the step's source says that it needs.
+pub fn query(step: QueryStep, generated: &str) -> String {
+    let kernel = match step {
+        QueryStep::Filter => files!("filter.cu"),
+        QueryStep::FindGroups => files!("find_groups.cu"),
+        QueryStep::Reduce => files!("reduce_groups.cu"),
+        QueryStep::Scatter => files!("scatter_groups.cu"),
+    };
+    let library = files!("block.cuh", "query.cuh", "grouping.cuh");
+    [files!("platform.cuh"), DECLARATIONS, library, "#line 1 \"generated\"\n", generated, kernel].concat()
 }

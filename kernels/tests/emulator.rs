@@ -1,13 +1,16 @@
 //! The emulator must expose the faults that the other tests rely on it to find.
 
+use pagescan_kernels::abi::QueryArgs;
 use pagescan_kernels::emulator::{self, Schedule};
+use pagescan_kernels::source::QueryStep;
 use pagescan_kernels::{Lane, LaneMemory, Result};
 
-const MIRROR: &str = "KERNEL(query, QueryArgs) {
+const MIRROR: &str = "DEVICE bool passes(const QueryArgs& args, u32 row, bool&) {
     SHARED u32 cells[THREADS];
-    cells[threadIdx.x] = threadIdx.x + 1;
+    cells[row] = row + 1;
     BARRIER
-    ((u32*)args.output)[threadIdx.x] = cells[THREADS - 1 - threadIdx.x];
+    args.table[row] = cells[THREADS - 1 - row];
+    return true;
 }";
 
 fn runner(schedule: Schedule) -> impl FnMut(&str) -> Result<Vec<u32>> {
@@ -15,12 +18,12 @@ fn runner(schedule: Schedule) -> impl FnMut(&str) -> Result<Vec<u32>> {
     let memory = LaneMemory { device_bytes: 1 << 20, piece_bytes: 4096, separate_allocations: false };
     let mut lane = Lane::new(device.clone(), memory).unwrap();
     move |barrier| {
-        let kernel = device.query_kernel(&MIRROR.replace("BARRIER", barrier))?;
+        let kernel = device.query_kernel(QueryStep::Filter, &MIRROR.replace("BARRIER", barrier))?;
         lane.begin()?;
-        let output = lane.allocate(1024)?;
+        let (output, mask) = (lane.allocate(1024)?, lane.allocate(32)?);
         // SAFETY: one block writes a word for each thread.
         unsafe {
-            lane.run_query(&kernel, 1, &[], 0, output)?;
+            lane.run_query(&kernel, 1, QueryArgs { table: output, mask, rows: 256, ..QueryArgs::default() });
             Ok(lane.download(&[(output, 1024)])?[0].typed().to_vec())
         }
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pagescan_kernels::abi::{Fault, SnappyTask};
-use pagescan_kernels::{Device, Error, Lane, LaneMemory, Result, on_each_device};
+use pagescan_kernels::abi::{CompressedPage, Fault};
+use pagescan_kernels::{Codec, Device, Error, Lane, LaneMemory, Result, on_each_device};
 use rand::prelude::*;
 
 on_each_device!(streams_of_every_texture, elements_that_compressors_rarely_write, damage_is_refused_or_decoded_alike);
@@ -18,12 +18,12 @@ fn decompress(lane: &mut Lane, streams: &[(Vec<u8>, usize)]) -> Result<Vec<Vec<u
     for (tag, (stream, size)) in streams.iter().enumerate() {
         let (input, output) = (lane.upload(stream)?, lane.allocate(*size)?);
         let (input_bytes, output_bytes) = (stream.len() as u32, *size as u32);
-        tasks.push(SnappyTask { input, output, input_bytes, output_bytes, tag: tag as u32, unused: 0 });
+        tasks.push(CompressedPage { input, output, input_bytes, output_bytes, tag: tag as u32, unused: 0 });
     }
     let regions: Vec<_> = tasks.iter().map(|task| (task.output, task.output_bytes as usize)).collect();
     // SAFETY: everything was allocated above, at these sizes.
     let outputs = unsafe {
-        lane.decompress_snappy(&tasks)?;
+        lane.decompress(Codec::Snappy, &tasks)?;
         lane.download(&regions)?
     };
     Ok(outputs.iter().map(|output| output.typed().to_vec()).collect())

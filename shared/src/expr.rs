@@ -30,10 +30,13 @@ pub enum Expr {
     Not(Box<Expr>),
     And(Vec<Expr>),
     Or(Vec<Expr>),
-    /// Integers wrap, and a decimal that overflows is an error. The type is the result's.
+    /// Integers wrap. A decimal that overflows is an error, and so is an exact division by zero. The type is the
+    /// result's.
     Arithmetic(Operator, Box<Expr>, Box<Expr>, DataType),
     /// Characters in a string.
     Length(Box<Expr>),
+    /// The result beside the first true condition, else the last operand. Nothing else can fail for that row.
+    Case(Vec<(Expr, Expr)>, Box<Expr>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +67,8 @@ pub enum Operator {
     Add,
     Subtract,
     Multiply,
+    Divide,
+    Modulo,
 }
 
 impl Expr {
@@ -74,6 +79,7 @@ impl Expr {
                 data_type.clone()
             }
             Expr::Length(_) => DataType::Int32,
+            Expr::Case(_, otherwise) => otherwise.data_type(columns),
             Expr::Compare(..)
             | Expr::In { .. }
             | Expr::Like(..)
@@ -110,7 +116,24 @@ impl Expr {
                 right.visit(visitor);
             }
             Expr::And(terms) | Expr::Or(terms) => terms.iter().for_each(|term| term.visit(visitor)),
+            Expr::Case(branches, otherwise) => {
+                branches.iter().flat_map(|(when, then)| [when, then]).for_each(|term| term.visit(visitor));
+                otherwise.visit(visitor);
+            }
         }
+    }
+
+    /// Whether some row could make it an error.
+    pub fn can_fail(&self) -> bool {
+        let mut found = false;
+        self.visit(&mut |expr| {
+            let Expr::Arithmetic(operator, _, right, result) = expr else { return };
+            let divides = matches!(operator, Operator::Divide | Operator::Modulo) && !result.is_floating();
+            let safe_divisor = matches!(**right, Expr::Literal(Some(Value::Int(..-1 | 1..)), _));
+            // Below the greatest precision, a decimal result's type has room for any operands.
+            found |= (divides && !safe_divisor) || matches!(result, DataType::Decimal128(38, _));
+        });
+        found
     }
 
     /// All of these as one flat AND, or `None` if there are none.
@@ -121,7 +144,14 @@ impl Expr {
     }
 }
 
-/// An ungrouped aggregate, whose partial state is one value of `state_type`.
+/// Without keys, all rows are one group.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Aggregation {
+    pub keys: Vec<Expr>,
+    pub aggregates: Vec<Aggregate>,
+}
+
+/// An aggregate whose partial state is one value of `state_type`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Aggregate {
     pub function: Function,
@@ -129,10 +159,13 @@ pub struct Aggregate {
     pub state_type: DataType,
 }
 
-/// Sums wrap, and all but `Count` are null over no values. `Min` and `Max` take the integer class only.
+/// Sums wrap, and all but `Count` are null over no values. `Min` and `Max` take integers, and floats
+/// in IEEE total order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Function {
     Count,
+    /// What an average divides by.
+    CountOrNull,
     Sum,
     Min,
     Max,

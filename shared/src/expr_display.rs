@@ -26,6 +26,8 @@ impl Operator {
             Operator::Add => '+',
             Operator::Subtract => '-',
             Operator::Multiply => '*',
+            Operator::Divide => '/',
+            Operator::Modulo => '%',
         }
     }
 }
@@ -71,6 +73,10 @@ impl Expr {
                 format!("({} {} {})", show(left), operator.symbol(), show(right))
             }
             Expr::Length(operand) => format!("length({})", show(operand)),
+            Expr::Case(branches, otherwise) => {
+                let branch = |(when, then): &(Expr, Expr)| format!("WHEN {} THEN {} ", show(when), show(then));
+                format!("CASE {}ELSE {} END", branches.iter().map(branch).collect::<String>(), show(otherwise))
+            }
         }
     }
 }

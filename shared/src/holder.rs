@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use std::sync::OnceLock;
+
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -41,6 +43,9 @@ pub struct IndexRequest {
 pub struct ChunkIndex {
     pub map: PageMap,
     pub bounds: Option<Vec<PageBounds>>,
+    /// The pages with the greatest lower and the least upper bound, once pruning has looked for them.
+    #[serde(skip)]
+    pub tightest: OnceLock<Option<[usize; 2]>>,
 }
 
 impl ChunkIndex {

@@ -55,6 +55,7 @@ impl Eq for Value {}
 
 impl Value {
     /// An integer that sorts as the value does. Bytes have none.
+    #[inline]
     pub fn key(&self) -> Option<i128> {
         match self {
             Value::Bool(value) => Some(i128::from(*value)),

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::expr::{Aggregate, Expr};
+use crate::expr::{Aggregation, Expr};
 use crate::ids::{LeafId, PageId, RowGroupId};
 use crate::rows::RowRanges;
 use crate::stats::Stats;
@@ -41,17 +41,18 @@ pub struct ScanSpec {
 pub enum Output {
     /// These columns of the rows that pass the filter.
     Rows(Vec<usize>),
-    /// Rows of partial states, which the engine merges.
-    Aggregates(Vec<Aggregate>),
+    /// Rows of keys and partial states, which the engine merges. A group may come any number of times.
+    Aggregates(Aggregation),
 }
 
 impl ScanSpec {
     pub fn output_schema(&self) -> SchemaRef {
         let fields: Vec<Field> = match &self.output {
             Output::Rows(columns) => columns.iter().map(|&at| self.columns.field(at).clone()).collect(),
-            Output::Aggregates(aggregates) => {
-                let state = |(at, one): (usize, &Aggregate)| Field::new(at.to_string(), one.state_type.clone(), true);
-                aggregates.iter().enumerate().map(state).collect()
+            Output::Aggregates(Aggregation { keys, aggregates }) => {
+                let keys = keys.iter().map(|key| key.data_type(&self.columns));
+                let types = keys.chain(aggregates.iter().map(|one| one.state_type.clone()));
+                types.enumerate().map(|(at, data_type)| Field::new(at.to_string(), data_type, true)).collect()
             }
         };
         Arc::new(Schema::new(fields))
@@ -64,7 +65,9 @@ impl ScanSpec {
     pub fn output_columns(&self) -> BTreeSet<usize> {
         match &self.output {
             Output::Rows(columns) => columns.iter().copied().collect(),
-            Output::Aggregates(aggregates) => aggregates.iter().flat_map(|one| one.argument.columns()).collect(),
+            Output::Aggregates(Aggregation { keys, aggregates }) => {
+                keys.iter().chain(aggregates.iter().map(|one| &one.argument)).flat_map(Expr::columns).collect()
+            }
         }
     }
 }

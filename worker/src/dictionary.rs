@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::DataType;
-use pagescan_shared::expr::{Aggregate, Expr, Function};
+use pagescan_shared::expr::{Aggregate, Aggregation, Expr, Function};
 use pagescan_shared::ids::ByteRange;
 use pagescan_shared::page_header::{PageHeader, PageKind};
 use pagescan_shared::page_map::{PageLocation, PageMap};
@@ -16,6 +16,7 @@ use pagescan_shared::work::{Output, ScanSpec};
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::file::metadata::ColumnChunkMetaData;
 
+use crate::files::locate::Locator;
 use crate::job::{Job, Place};
 use crate::slice::Slice;
 use crate::unit::{Chunk, Source, StoredColumn, Unit};
@@ -41,7 +42,7 @@ impl DictionaryFilter {
         let job = |term: &Term| {
             let spec = ScanSpec {
                 filter: Some(term.expr.clone()),
-                output: Output::Aggregates(vec![count.clone()]),
+                output: Output::Aggregates(Aggregation { keys: Vec::new(), aggregates: vec![count.clone()] }),
                 ..spec.clone()
             };
             Job::new(Arc::new(spec), if for_gpu { Ok(()) } else { Err(String::new()) })
@@ -52,7 +53,7 @@ impl DictionaryFilter {
     pub fn may_match(
         &self,
         unit: &Unit,
-        place: &mut Place<'_>,
+        place: &mut Place<'_, '_>,
         settings: &Settings,
         stats: &mut Stats,
     ) -> Result<bool> {
@@ -77,7 +78,7 @@ impl DictionaryFilter {
         &self,
         at: usize,
         unit: &Unit,
-        place: &mut Place<'_>,
+        place: &mut Place<'_, '_>,
         settings: &Settings,
         stats: &mut Stats,
     ) -> Result<bool> {
@@ -89,12 +90,16 @@ impl DictionaryFilter {
             Source::Stored(column) => column,
         };
         let (chunk, stated) = (&column.chunks[0], unit.file.footer.chunk(column.chunks[0].id));
-        let Some(bytes) = chunk.map.dictionary.filter(|_| is_all_coded(chunk, stated)) else { return Ok(true) };
+        let all_coded = is_all_coded(chunk, stated);
+        let Some(bytes) = chunk.map.dictionary.filter(|_| all_coded != Some(false)) else { return Ok(true) };
 
         // A dictionary says nothing about nulls.
         let nullable = stated.column_descr().max_def_level() > 0;
         let nulls = nullable && stated.statistics().and_then(|statistics| statistics.null_count_opt()) != Some(0);
         if nulls && self.predicate.judge_term(term, &Zone::constant(None)).can_be_true {
+            return Ok(true);
+        }
+        if self.a_bound_passes(term, column, stated) {
             return Ok(true);
         }
         let start = ByteRange { length: bytes.length.min(HEADER_READ), ..bytes };
@@ -104,25 +109,47 @@ impl DictionaryFilter {
         };
         let slice = entries_as_rows(unit, term.column, column, bytes, header.values.into());
         let counts = self.counts[at].run(place, &[slice], &[], true, settings, stats)?;
-        Ok(counts.iter().any(|batch| batch.column(0).to_data().buffer::<i64>(0)[0] > 0))
+        let found = counts.iter().any(|batch| batch.column(0).to_data().buffer::<i64>(0)[0] > 0);
+        if found || all_coded.is_some() {
+            return Ok(found);
+        }
+        let locator = Locator { file: &unit.file, open: &unit.file.open(settings)?, chunk: chunk.id };
+        Ok(!locator.uses_only_its_dictionary(&chunk.map, stats)?)
+    }
+
+    /// A chunk's bounds are nearly always among its values, so a probe would then be in vain.
+    fn a_bound_passes(&self, term: &Term, column: &StoredColumn, stated: &ColumnChunkMetaData) -> bool {
+        let data_type = self.counts[0].spec.columns.field(term.column).data_type();
+        let Some(bounds) = stated.statistics().filter(|_| data_type == column.field.data_type()) else { return false };
+        let exact = [
+            bounds.min_bytes_opt().filter(|_| bounds.min_is_exact()),
+            bounds.max_bytes_opt().filter(|_| bounds.max_is_exact()),
+        ];
+        let mut values =
+            exact.into_iter().flatten().filter_map(|bound| Value::from_bound(bound, stated.column_type(), data_type));
+        values.any(|value| self.predicate.judge_term(term, &Zone::constant(Some(value))).is_always_true())
     }
 }
 
-/// Whether every data page provably uses the dictionary.
-fn is_all_coded(chunk: &Chunk, stated: &ColumnChunkMetaData) -> bool {
-    if chunk.map.all_coded {
-        return true;
+/// Whether every data page uses the dictionary, or `None` if only their headers can tell.
+fn is_all_coded(chunk: &Chunk, stated: &ColumnChunkMetaData) -> Option<bool> {
+    if chunk.map.all_coded || stated.column_type() == Physical::BOOLEAN {
+        return Some(chunk.map.all_coded);
     }
     if let Some(data_pages) = stated.page_encoding_stats_mask() {
         let coded = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
-        return data_pages.encodings().next().is_some() && data_pages.encodings().all(coded);
+        return Some(data_pages.encodings().next().is_some() && data_pages.encodings().all(coded));
     }
-    // With RLE_DICTIONARY the dictionary page itself is PLAIN, and so hides any page that fell back.
     #[expect(deprecated)]
     let harmless = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE | Encoding::BIT_PACKED);
-    stated.column_type() != Physical::BOOLEAN
-        && stated.encodings().any(|encoding| encoding == Encoding::PLAIN_DICTIONARY)
-        && stated.encodings().all(harmless)
+    let listed = |wanted| stated.encodings().any(|encoding| encoding == wanted);
+    match listed(Encoding::PLAIN_DICTIONARY) && stated.encodings().all(harmless) {
+        true => Some(true),
+        // Without an index, the headers have been walked already.
+        false if stated.offset_index_offset().is_none() => Some(false),
+        // With RLE_DICTIONARY the dictionary page itself is PLAIN, and so hides any page that fell back.
+        false => None,
+    }
 }
 
 /// A unit whose only page is the dictionary.

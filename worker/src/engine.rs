@@ -1,21 +1,26 @@
 //! What a worker owns, and the choice of a device for a piece of work.
 
+use pagescan_shared::work::{Output, ScanSpec};
+
 use crate::files::folder::DataFolder;
 use crate::files::store::Store;
 use crate::gpu::Gpu;
 use crate::pool::{Pool, cores};
-use crate::slice::Target;
+use crate::slice::{Target, decoded_bytes};
 use crate::{DeviceChoice, Error, ErrorKind, Result, Settings};
 
 /// Under `auto`, less than this many stored bytes stay on the CPU.
-const WORTH_A_GPU: u64 = 16 << 20;
+const WORTH_A_GPU: u64 = 64 << 20;
 /// The same while the GPU has yet to start, which takes about a second.
 const WORTH_STARTING_A_GPU: u64 = 2 << 30;
 
-/// The least and most stored bytes in a task. Between them, every thread gets two tasks.
+/// The least and most stored bytes in a task. Between them it is a share of the work that is left, so that
+/// all threads finish together.
 const GPU_TASK_BYTES: (u64, u64) = (4 << 20, 32 << 20);
 const CPU_TASK_BYTES: (u64, u64) = (1 << 20, 8 << 20);
 const CPU_TASK_MEMORY: u64 = 128 << 20;
+/// A row's share of a hash table, and its group's number.
+const GROUPING_BYTES: u64 = 16;
 
 pub struct Engine {
     pub settings: Settings,
@@ -69,12 +74,20 @@ impl Engine {
         }
     }
 
-    /// How large a task should be, out of work of this many stored bytes.
-    pub fn target(&self, gpu: Option<&Gpu>, bytes: u64) -> Target {
-        let (pool, (least, most), memory_bytes) = match gpu {
-            Some(gpu) => (&gpu.pool, GPU_TASK_BYTES, gpu.lane_bytes()),
-            None => (&self.cpu_pool, CPU_TASK_BYTES, CPU_TASK_MEMORY),
+    /// How large a task should be, with this many of the scan's stored bytes to go.
+    pub fn target(&self, gpu: Option<&Gpu>, spec: &ScanSpec, bytes: u64) -> Target {
+        let (shares, (least, most), memory_bytes) = match gpu {
+            Some(gpu) => (gpu.pool.threads(), GPU_TASK_BYTES, gpu.lane_bytes()),
+            None => (2 * self.cpu_pool.threads(), CPU_TASK_BYTES, CPU_TASK_MEMORY),
         };
-        Target { stored_bytes: (bytes / (2 * pool.threads() as u64)).clamp(least, most), memory_bytes }
+        let grouping = matches!(&spec.output, Output::Aggregates(aggregation) if !aggregation.keys.is_empty());
+        Target {
+            stored_bytes: (bytes / shares as u64).clamp(least, most),
+            memory_bytes,
+            row_bytes: decoded_bytes(spec, spec.filter_columns())
+                + decoded_bytes(spec, spec.output_columns())
+                + if grouping { GROUPING_BYTES } else { 0 },
+            zstd_scratch: gpu.is_some(),
+        }
     }
 }

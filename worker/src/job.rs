@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use pagescan_kernels::Lane;
+
 use pagescan_shared::work::ScanSpec;
 
-use crate::gpu::{self, Programs};
+use crate::gpu::{self, Programs, Seat};
 use crate::slice::Slice;
 use crate::{Result, Settings, Stats, cpu};
 
@@ -16,8 +16,8 @@ pub struct Job {
     pub programs: Result<Programs, String>,
 }
 
-pub enum Place<'a> {
-    Gpu(&'a mut Lane),
+pub enum Place<'a, 'lane> {
+    Gpu(&'a mut Seat<'lane>),
     /// For this reason.
     Cpu(&'a str),
 }
@@ -32,7 +32,7 @@ impl Job {
     /// others before it filters.
     pub fn run(
         &self,
-        place: &mut Place<'_>,
+        place: &mut Place<'_, '_>,
         slices: &[Slice],
         on_cpu: &[(usize, String)],
         one_phase: bool,
@@ -40,9 +40,9 @@ impl Job {
         stats: &mut Stats,
     ) -> Result<Vec<RecordBatch>> {
         let reason = match (place, &self.programs) {
-            (Place::Gpu(lane), Ok(programs)) => {
+            (Place::Gpu(seat), Ok(programs)) => {
                 match gpu::run(
-                    lane,
+                    seat,
                     &gpu::Work { spec: &self.spec, programs, on_cpu, one_phase },
                     slices,
                     settings,
@@ -55,6 +55,6 @@ impl Job {
             (Place::Gpu(_), Err(reason)) => reason.clone(),
             (Place::Cpu(reason), _) => (*reason).to_owned(),
         };
-        cpu::run(&self.spec, slices, settings, &reason, stats)
+        cpu::run(&self.spec, slices, settings, &reason, self.programs.is_err(), stats)
     }
 }

@@ -38,6 +38,7 @@ mod scan;
 mod service;
 mod settings;
 mod slice;
+mod timeline;
 mod unit;
 mod window;
 mod worker;
@@ -58,5 +59,6 @@ pub mod internal {
     pub use crate::inspect::{ChunkReport, FileReport, PageReport, inspect};
     pub use crate::pool::panic_is_caught;
     pub use crate::service::WorkerService;
+    pub use crate::timeline::{span as timeline_span, start as start_timeline, to_json as timeline_json};
     pub use crate::worker::Worker;
 }

@@ -152,7 +152,7 @@ impl Selected {
         let events = if self.column().chunks[0].map.numbered {
             let (rows, bytes) = self.extent();
             let scan = Scan::new(engine, self.spec, bytes, false);
-            let tasks = scan.tasks(0, self.unit, &rows, self.stats);
+            let tasks = scan.tasks(0, self.unit, &rows, bytes, self.stats);
             scan.events(stream::iter(tasks).map(Ok).boxed())
         } else {
             let settings = engine.settings.clone();
@@ -187,7 +187,7 @@ impl Selected {
         let ((rows, bytes), file, id) = (self.extent(), self.unit.file.clone(), self.column().chunks[0].id);
         let unsupported =
             |reason| file.locate(Error::unsupported(format!("only the CPU decodes these pages: {reason}")), id);
-        if let Route::Cpu(reason) = gpu::route(&self.spec, &self.unit) {
+        if let Route::Cpu(reason) = gpu::route(gpu, &self.spec, &self.unit) {
             return Err(unsupported(reason));
         }
         let mut pages = Pages {
@@ -195,10 +195,10 @@ impl Selected {
             arrays: Vec::new(),
             stats: self.stats,
         };
-        let slices = slice::cut(Arc::new(self.unit), &rows, engine.target(Some(gpu), bytes));
+        let slices = slice::cut(Arc::new(self.unit), &rows, engine.target(Some(gpu), &self.spec, bytes));
         for slice in slices.chunks(1).filter(|_| !rows.is_empty()) {
             match gpu
-                .with_lane(|lane| gpu::run_to_device(lane, &self.spec, slice, &engine.settings, &mut pages.stats))?
+                .with_lane(|seat| gpu::run_to_device(seat, &self.spec, slice, &engine.settings, &mut pages.stats))?
             {
                 Ok(arrays) => pages.arrays.extend(arrays),
                 Err(stop) => return Err(unsupported(stop.into_cpu_reason()?)),

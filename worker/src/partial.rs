@@ -1,40 +1,87 @@
-//! The partial state of ungrouped aggregates, into which both the CPU and the GPU path merge.
+//! The partial states of aggregates, into which both the CPU and the GPU path merge.
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
+use arrow::buffer::{MutableBuffer, NullBuffer};
+use arrow::datatypes::{DataType, SchemaRef};
 use pagescan_shared::expr::{Aggregate, Function};
-use pagescan_shared::value::{Value, repeated};
 
 use crate::Result;
+use crate::cpu::columns::BATCH_ROWS;
 
-pub struct Partials<'a> {
-    aggregates: &'a [Aggregate],
-    states: Vec<Option<Value>>,
+/// One aggregate of one group. A sum of floats is held as its bits, and other floats as their [`total_order`].
+#[derive(Debug, Clone, Copy, Default)]
+pub struct State {
+    pub value: i128,
+    /// Of values that are not null.
+    pub count: u64,
 }
 
-impl<'a> Partials<'a> {
-    pub fn new(aggregates: &'a [Aggregate]) -> Self {
-        let empty = |aggregate: &Aggregate| (aggregate.function == Function::Count).then_some(Value::Int(0));
-        Self { aggregates, states: aggregates.iter().map(empty).collect() }
+/// How two states combine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Merge {
+    Count,
+    IntegerSum,
+    FloatSum,
+    Least,
+    Greatest,
+}
+
+/// From a double's bits to an integer that sorts in IEEE total order, and back.
+pub fn total_order(bits: i64) -> i64 {
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+impl Merge {
+    pub fn of(aggregate: &Aggregate) -> Self {
+        match aggregate.function {
+            Function::Count | Function::CountOrNull => Merge::Count,
+            Function::Sum if aggregate.state_type.is_floating() => Merge::FloatSum,
+            Function::Sum => Merge::IntegerSum,
+            Function::Min => Merge::Least,
+            Function::Max => Merge::Greatest,
+        }
     }
 
-    /// Merges the aggregate of some more rows.
-    pub fn merge(&mut self, at: usize, value: Value) {
-        self.states[at] = Some(match (self.aggregates[at].function, self.states[at].take(), value) {
-            (_, None, value) => value,
-            (Function::Min, Some(state), value) => state.min(value),
-            (Function::Max, Some(state), value) => state.max(value),
-            (_, Some(Value::Int(state)), Value::Int(value)) => Value::Int(state.wrapping_add(value)),
-            (_, Some(Value::Float(state)), Value::Float(value)) => Value::Float(state + value),
-            (_, Some(state), value) => unreachable!("{state:?} and {value:?} are not sums of one type"),
-        });
+    #[inline]
+    pub fn add(self, state: &mut State, other: State) {
+        let float = |bits: i128| f64::from_bits(bits as u64);
+        state.value = match self {
+            _ if other.count == 0 => return,
+            Merge::Count => 0,
+            Merge::IntegerSum => state.value.wrapping_add(other.value),
+            _ if state.count == 0 => other.value,
+            Merge::FloatSum => (float(state.value) + float(other.value)).to_bits().into(),
+            Merge::Least => state.value.min(other.value),
+            Merge::Greatest => state.value.max(other.value),
+        };
+        state.count += other.count;
     }
+}
 
-    /// One row. A sum is cut to its state's width, which is how it wraps.
-    pub fn finish(self, schema: SchemaRef) -> Result<RecordBatch> {
-        let array =
-            |(state, aggregate): (&Option<Value>, &Aggregate)| repeated(state.as_ref(), &aggregate.state_type, 1);
-        let columns = self.states.iter().zip(self.aggregates).map(array).collect::<Result<_>>()?;
-        Ok(RecordBatch::try_new(schema, columns)?)
+/// An element for each group. A sum is cut to its state's width, which is how it wraps.
+pub fn to_array(aggregate: &Aggregate, states: &[State]) -> Result<ArrayRef> {
+    let (merge, data_type) = (Merge::of(aggregate), &aggregate.state_type);
+    let width = data_type.primitive_width().unwrap_or_default();
+    let mut values = MutableBuffer::new(width * states.len());
+    for state in states {
+        let float = || f64::from_bits(total_order(state.value as i64) as u64);
+        let value = match (merge, data_type) {
+            (Merge::Count, _) => state.count.into(),
+            (Merge::Least | Merge::Greatest, DataType::Float32) => (float() as f32).to_bits().into(),
+            (Merge::Least | Merge::Greatest, DataType::Float64) => float().to_bits().into(),
+            _ => state.value,
+        };
+        values.extend_from_slice(&value.to_le_bytes()[..width]);
     }
+    let valid = |state: &State| state.count > 0 || aggregate.function == Function::Count;
+    let nulls = NullBuffer::from_iter(states.iter().map(valid));
+    let data = ArrayData::builder(data_type.clone()).len(states.len()).add_buffer(values.into()).nulls(Some(nulls));
+    Ok(make_array(data.build()?))
+}
+
+/// `columns` are the keys and then the states.
+pub fn to_batches(columns: Vec<ArrayRef>, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    let all = RecordBatch::try_new(schema.clone(), columns)?;
+    let rows = all.num_rows();
+    Ok((0..rows).step_by(BATCH_ROWS).map(|start| all.slice(start, BATCH_ROWS.min(rows - start))).collect())
 }

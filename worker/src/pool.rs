@@ -1,14 +1,31 @@
 //! Threads for blocking work, which async code awaits.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
+use pagescan_shared::holder::Costed;
+use parking_lot::Mutex;
+use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Stats};
 
-pub struct Pool(ThreadPool);
+/// How long a large scan's job lets others go first.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// By when each is due, and then in order of arrival.
+type Waiting = BTreeMap<(Instant, u64), Box<dyn FnOnce() + Send>>;
+
+pub struct Pool {
+    threads: ThreadPool,
+    waiting: Arc<Mutex<Waiting>>,
+    arrivals: AtomicU64,
+}
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -17,11 +34,11 @@ pub fn cores() -> usize {
 impl Pool {
     pub fn new(name: &'static str, threads: usize) -> Result<Self> {
         let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(move |at| format!("{name}-{at}"));
-        builder.build().map(Self).map_err(Error::internal)
+        Ok(Self { threads: builder.build().map_err(Error::internal)?, waiting: Arc::default(), arrivals: 0.into() })
     }
 
     pub fn threads(&self) -> usize {
-        self.0.current_num_threads()
+        self.threads.current_num_threads()
     }
 
     /// Queues `job` at once. It is skipped if the future is dropped before a thread is free.
@@ -29,14 +46,48 @@ impl Pool {
         &self,
         job: Job,
     ) -> impl Future<Output = Result<T>> + use<T, Job> {
+        self.run_in_turn(false, job)
+    }
+
+    /// The same, but a `patient` job lets the others pass.
+    pub fn run_in_turn<T: Send + 'static, Job: FnOnce() -> Result<T> + Send + 'static>(
+        &self,
+        patient: bool,
+        job: Job,
+    ) -> impl Future<Output = Result<T>> + use<T, Job> {
         let (sender, receiver) = oneshot::channel();
-        self.0.spawn(move || {
+        let job = move || {
             if !sender.is_canceled() {
                 _ = sender.send(without_panic(job).unwrap_or_else(|message| Err(Error::internal(message))));
             }
+        };
+        let due = Instant::now() + if patient { PATIENCE } else { Duration::ZERO };
+        self.waiting.lock().insert((due, self.arrivals.fetch_add(1, Ordering::Relaxed)), Box::new(job));
+        let waiting = self.waiting.clone();
+        self.threads.spawn(move || {
+            let first = waiting.lock().pop_first();
+            first.into_iter().for_each(|(_, job)| job());
         });
         async { receiver.await.map_err(Error::internal)? }
     }
+}
+
+/// Runs `job` for each item on the current pool, and adds up the costs. The first item's failure wins.
+pub fn in_parallel<I: Send, T: Send>(
+    items: Vec<I>,
+    job: impl Fn(I, &mut Stats) -> Result<T> + Sync,
+) -> Result<Costed<Vec<T>>> {
+    let costed = |item| {
+        let mut stats = Stats::default();
+        job(item, &mut stats).map(|result| (result, stats))
+    };
+    let (mut results, mut total) = (Vec::new(), Stats::default());
+    for outcome in items.into_par_iter().map(costed).collect::<Vec<_>>() {
+        let (result, stats) = outcome?;
+        results.push(result);
+        total.add(&stats);
+    }
+    Ok((results, total))
 }
 
 thread_local! {

@@ -1,26 +1,31 @@
 //! Runs a scan: units become slices, slices are grouped into tasks, and tasks run side by side. Results
 //! leave in source order, each task's followed by a commit marker.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayData, RecordBatch};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use pagescan_shared::holder::ScanStream;
 use pagescan_shared::rows::RowRanges;
-use pagescan_shared::work::{Commit, Position, ScanEvent, ScanRequest, ScanSpec};
+use pagescan_shared::work::{Commit, Output, Position, ScanEvent, ScanRequest, ScanSpec};
 
 use crate::dictionary::DictionaryFilter;
 use crate::engine::Engine;
 use crate::gpu::{self, Route};
 use crate::job::{Job, Place};
 use crate::phases::Phases;
+use crate::pool::cores;
 use crate::slice::{self, Slice};
 use crate::unit::Unit;
-use crate::{DeviceChoice, Error, Result, Stats, window};
+use crate::window::{self, Window};
+use crate::{DeviceChoice, Error, Result, Stats, timeline};
 
-/// Tasks that may be running or finished but unsent, for each thread. This bounds a slow client's cost.
-const TASKS_AHEAD: usize = 2;
+/// Results that a scan may hold for its client, for each core. This bounds a slow client's cost.
+const UNSENT_BYTES: usize = 64 << 20;
+/// The tasks of a scan of more stored bytes let those of lookups pass.
+const LARGE_SCAN: u64 = 64 << 20;
 
 pub struct Scan {
     engine: Arc<Engine>,
@@ -28,8 +33,7 @@ pub struct Scan {
     dictionaries: Option<DictionaryFilter>,
     /// `None` if the filter needs every column anyway.
     phases: Option<Phases>,
-    /// What tasks are sized by.
-    bytes: u64,
+    large: bool,
     slow_start: bool,
 }
 
@@ -40,6 +44,23 @@ pub struct Task {
     route: Route,
     next: Position,
     stats: Stats,
+}
+
+struct Finished {
+    events: Vec<ScanEvent>,
+    bytes: usize,
+}
+
+/// Batches are often slices of the same buffers, which count once.
+fn memory_held(batches: &[RecordBatch]) -> usize {
+    let mut arrays: Vec<ArrayData> =
+        batches.iter().flat_map(RecordBatch::columns).map(|array| array.to_data()).collect();
+    let mut buffers = HashMap::new();
+    while let Some(array) = arrays.pop() {
+        buffers.extend(array.buffers().iter().map(|buffer| (buffer.data_ptr(), buffer.capacity())));
+        arrays.extend_from_slice(array.child_data());
+    }
+    buffers.values().sum()
 }
 
 impl Task {
@@ -59,22 +80,21 @@ impl Task {
 }
 
 pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
-    let scan = Scan::new(
-        engine,
-        request.spec,
-        request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add),
-        request.slow_start,
-    );
-    let (planner, ahead) = (scan.clone(), scan.engine.metadata_pool.threads());
+    let mut bytes_left = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
+    let scan = Scan::new(engine, request.spec, bytes_left, request.slow_start);
+    let planner = scan.clone();
     let planned = stream::iter(request.units).enumerate().map(move |(at, work)| {
-        let scan = planner.clone();
-        planner.engine.metadata_pool.run(move || {
-            let mut stats = Stats::default();
+        let (scan, bytes) = (planner.clone(), bytes_left);
+        bytes_left = bytes_left.saturating_sub(work.bytes);
+        let plan = planner.engine.metadata_pool.run_in_turn(scan.large, move || {
+            let (_span, mut stats) = (timeline::span("locate pages"), Stats::default());
             let unit = Unit::bind(&scan.engine.store, &scan.job.spec, &work, &mut stats)?;
-            Ok(scan.tasks(at, unit, &work.rows, stats))
-        })
+            Ok(scan.tasks(at, unit, &work.rows, bytes, stats))
+        });
+        Ok((0, plan))
     });
-    let planned = window::in_order(planned.map(Ok).boxed(), scan.first_window(ahead), ahead);
+    let window = Window { running: scan.engine.metadata_pool.threads(), bytes: 0, slow_start: scan.slow_start };
+    let planned = window::in_order(planned.boxed(), window, |_| 0);
     scan.events(planned.map_ok(|tasks| stream::iter(tasks).map(Ok)).try_flatten().boxed())
 }
 
@@ -85,23 +105,20 @@ impl Scan {
         let dictionaries = DictionaryFilter::new(&job.spec, job.programs.is_ok());
         let has_second_phase =
             job.spec.filter.is_some() && !job.spec.output_columns().is_subset(&job.spec.filter_columns());
-        let (phases, bytes) = (has_second_phase.then(Phases::default), if slow_start { 0 } else { bytes });
-        Arc::new(Self { engine, job, dictionaries, phases, bytes, slow_start })
+        let (phases, large) = (has_second_phase.then(Phases::default), bytes > LARGE_SCAN);
+        Arc::new(Self { engine, job, dictionaries, phases, large, slow_start })
     }
 
-    fn first_window(&self, most: usize) -> usize {
-        if self.slow_start { 1 } else { most }
-    }
-
-    /// A task for each slice of the request's unit number `at`.
-    pub fn tasks(&self, at: usize, unit: Unit, rows: &RowRanges, mut stats: Stats) -> Vec<Task> {
-        let route = match &self.job.programs {
-            Ok(_) if rows.is_empty() => Route::Cpu(String::new()),
-            Ok(_) => gpu::route(&self.job.spec, &unit),
-            Err(reason) => Route::Cpu(reason.clone()),
+    /// A task for each slice of the request's unit number `at`, from which on there are `bytes_left` to read.
+    pub fn tasks(&self, at: usize, unit: Unit, rows: &RowRanges, bytes_left: u64, mut stats: Stats) -> Vec<Task> {
+        let route = match (&self.job.programs, self.engine.gpu()) {
+            (Ok(_), Ok(gpu)) if !rows.is_empty() => gpu::route(gpu, &self.job.spec, &unit),
+            (Ok(_), _) => Route::Cpu(String::new()),
+            (Err(reason), _) => Route::Cpu(reason.clone()),
         };
         let gpu = self.engine.gpu().ok().filter(|_| matches!(route, Route::Gpu(_)));
-        let slices = slice::cut(Arc::new(unit), rows, self.engine.target(gpu, self.bytes));
+        let target = self.engine.target(gpu, &self.job.spec, if self.slow_start { 0 } else { bytes_left });
+        let slices = slice::cut(Arc::new(unit), rows, target);
         let last = slices.len() - 1;
         let task = |(index, slice): (usize, Slice)| {
             let next = if index == last {
@@ -132,36 +149,55 @@ impl Scan {
                 }
             }
         });
-        let ahead = TASKS_AHEAD * self.engine.cpu_pool.threads();
-        let first_window = self.first_window(ahead);
+        let threads = match (&self.job.programs, self.engine.gpu()) {
+            (Ok(_), Ok(gpu)) => gpu.pool.threads().max(cores()),
+            _ => cores(),
+        };
+        // A few more than there are threads, so that none is idle until the client next asks for a result.
+        let window = Window {
+            running: threads + threads.div_ceil(2),
+            bytes: UNSENT_BYTES * cores(),
+            slow_start: self.slow_start,
+        };
         let started = grouped.map_ok(move |task| {
             let pool = match (&task.route, self.engine.gpu()) {
                 (Route::Gpu(_), Ok(gpu)) => &gpu.pool,
                 _ => &self.engine.cpu_pool,
             };
             let scan = self.clone();
-            pool.run(move || scan.finish(task))
+            (self.guess_result(&task), pool.run_in_turn(self.large, move || scan.finish(task)))
         });
-        window::in_order(started.boxed(), first_window, ahead)
-            .map_ok(|events| stream::iter(events).map(Ok))
+        window::in_order(started.boxed(), window, |finished| finished.bytes)
+            .map_ok(|finished| stream::iter(finished.events).map(Ok))
             .try_flatten()
             .boxed()
     }
 
-    fn finish(&self, mut task: Task) -> Result<Vec<ScanEvent>> {
+    fn guess_result(&self, task: &Task) -> usize {
+        let spec = &self.job.spec;
+        let rows = task.slices.iter().filter(|_| matches!(spec.output, Output::Rows(_)));
+        let bytes = rows.map(|slice| slice.result_bytes(spec, spec.output_columns())).fold(0, u64::saturating_add);
+        bytes.min(u32::MAX.into()) as usize
+    }
+
+    fn finish(&self, mut task: Task) -> Result<Finished> {
+        let _span = timeline::span("task");
         let outcome = self.decode(&task.slices, &task.route, &mut task.stats);
         // Before any error too, since a file that is being rewritten looks damaged.
         task.slices.iter().try_for_each(|slice| slice.unit.file.check_unchanged())?;
         let batches = outcome?;
         task.stats.rows_returned += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
         let commit = ScanEvent::Commit(Commit { next: task.next, stats: task.stats });
-        Ok(batches.into_iter().map(ScanEvent::Batch).chain([commit]).collect())
+        Ok(Finished {
+            bytes: memory_held(&batches),
+            events: batches.into_iter().map(ScanEvent::Batch).chain([commit]).collect(),
+        })
     }
 
     fn decode(&self, slices: &[Slice], route: &Route, stats: &mut Stats) -> Result<Vec<RecordBatch>> {
         let reason = match (route, self.engine.gpu()) {
             (Route::Gpu(on_cpu), Ok(gpu)) => {
-                match gpu.with_lane(|lane| self.decode_at(Place::Gpu(lane), slices, on_cpu, stats)) {
+                match gpu.with_lane(|seat| self.decode_at(Place::Gpu(seat), slices, on_cpu, stats)) {
                     Err(error) if self.engine.settings.device == DeviceChoice::Auto => error.to_string(),
                     outcome => return outcome?,
                 }
@@ -174,7 +210,7 @@ impl Scan {
 
     fn decode_at(
         &self,
-        mut place: Place<'_>,
+        mut place: Place<'_, '_>,
         slices: &[Slice],
         on_cpu: &[(usize, String)],
         stats: &mut Stats,

@@ -1,14 +1,18 @@
 //! Cuts a unit into slices of a size that decodes well. It does no I/O.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pagescan_shared::ids::PageId;
 use pagescan_shared::rows::RowRanges;
+use pagescan_shared::work::ScanSpec;
+use parquet::basic::CompressionCodec;
 
+use crate::gpu::{Purpose, element_bytes};
 use crate::unit::{Chunk, Unit};
 
-/// A decoded value and its validity, in the widest layout, once for the filter and once for the output.
-const DECODED_BYTES: f64 = 2.0 * 17.0;
+/// What nvCOMP asks for, for each byte that it is to produce.
+const ZSTD_SCRATCH: f64 = 3.1;
 
 /// A page that straddles a cut is read twice. A cut waits until that wastes under this share of the slice,
 const MOST_WASTE: f64 = 0.25;
@@ -26,6 +30,16 @@ pub struct Slice {
 }
 
 impl Slice {
+    /// About how large these columns are when all its rows are decoded.
+    pub fn result_bytes(&self, spec: &ScanSpec, columns: BTreeSet<usize>) -> u64 {
+        let chunks = columns.iter().filter_map(|&column| self.unit.stored(column)).flat_map(|stored| &stored.chunks);
+        let per_row = |chunk: &Chunk| {
+            self.unit.file.footer.chunk(chunk.id).uncompressed_size().max(0) as u64 / chunk.map.rows.max(1)
+        };
+        let unpacked = chunks.map(per_row).fold(0, u64::saturating_add);
+        self.rows.count().saturating_mul(unpacked.saturating_add(decoded_bytes(spec, columns)))
+    }
+
     /// The data pages that hold its rows.
     pub fn pages(&self) -> u64 {
         self.unit.chunks().map(|chunk| chunk.map.pages_holding(&self.rows).len() as u64).sum()
@@ -36,6 +50,15 @@ impl Slice {
 pub struct Target {
     pub stored_bytes: u64,
     pub memory_bytes: u64,
+    /// The memory that a row takes beside its pages and the bytes of its strings.
+    pub row_bytes: u64,
+    pub zstd_scratch: bool,
+}
+
+/// The size of a decoded row of these columns, without the bytes of its strings.
+pub fn decoded_bytes(spec: &ScanSpec, columns: BTreeSet<usize>) -> u64 {
+    let width = |column: usize| element_bytes(spec.columns.field(column).data_type(), Purpose::Output).unwrap_or(16);
+    columns.into_iter().map(|column| u64::from(width(column)) + 1).sum()
 }
 
 /// Cuts fall where the largest column's pages start. There is always at least one slice.
@@ -45,10 +68,12 @@ pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
         return vec![Slice { unit: unit.clone(), rows: rows.clone(), weight: 0.0, first: true }];
     };
     let group_rows = pace.map.rows.max(1) as f64;
-    let (mut stored, mut memory) = (0.0, unit.sources.len() as f64 * DECODED_BYTES);
+    let (mut stored, mut memory) = (0.0, target.row_bytes as f64);
     for chunk in unit.chunks().map(|chunk| footer.chunk(chunk.id)) {
         stored += chunk.compressed_size() as f64 / group_rows;
-        memory += (chunk.compressed_size() as f64 + 2.0 * chunk.uncompressed_size() as f64) / group_rows;
+        let scratch = target.zstd_scratch && chunk.compression_codec() == CompressionCodec::ZSTD;
+        let copies = if scratch { 2.0 + ZSTD_SCRATCH } else { 2.0 };
+        memory += (chunk.compressed_size() as f64 + copies * chunk.uncompressed_size() as f64) / group_rows;
     }
     let row_weight = (stored / target.stored_bytes as f64).max(memory / target.memory_bytes as f64);
 

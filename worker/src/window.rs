@@ -1,34 +1,91 @@
-//! Runs a bounded number of jobs ahead of whoever takes their results.
+//! Runs jobs ahead of whoever takes their results, within bounds on their number and on the results' size.
 
+use std::collections::BTreeMap;
 use std::task::Poll;
 
-use futures::stream::{self, BoxStream, FuturesOrdered};
-use futures::{Stream, StreamExt};
+use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::{FutureExt, Stream, StreamExt};
 
 use crate::Result;
 
-/// Yields the jobs' results in order. At first `window` jobs may be under way or waiting to be taken, and one
-/// more for each result that is, up to `most`.
+/// Results that may wait behind a slow job, for each job that may run.
+const WAITING_PER_RUNNING: usize = 3;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Window {
+    /// Jobs under way at once.
+    pub running: usize,
+    /// Bytes of results that have not been taken, with those expected of jobs under way. Two jobs always fit.
+    pub bytes: usize,
+    /// Whether to start with one job, and allow one more for each result that is taken.
+    pub slow_start: bool,
+}
+
+/// Yields the jobs' results in order. Each job comes with a guess at its result's size, which counts until
+/// `size` has measured a result.
 pub fn in_order<T, Job: Future<Output = Result<T>>>(
-    jobs: BoxStream<'static, Result<Job>>,
-    mut window: usize,
-    most: usize,
+    jobs: BoxStream<'static, Result<(usize, Job)>>,
+    window: Window,
+    size: fn(&T) -> usize,
 ) -> impl Stream<Item = Result<T>> {
-    let (mut jobs, mut running) = (jobs.fuse(), FuturesOrdered::new());
+    let most_ahead = window.running * (1 + WAITING_PER_RUNNING);
+    let (mut jobs, mut running, mut waiting) = (jobs.fuse(), FuturesUnordered::new(), BTreeMap::new());
+    let (mut started, mut taken, mut held, mut expected, mut measured) = (0, 0, 0, 0, false);
     stream::poll_fn(move |context| {
-        while running.len() < window {
-            match jobs.poll_next_unpin(context) {
-                Poll::Ready(Some(job)) => running.push_back(job?),
-                Poll::Ready(None) | Poll::Pending => break,
+        loop {
+            let ahead = started - taken;
+            let room = running.len() < window.running
+                && ahead < if window.slow_start { most_ahead.min(taken + 1) } else { most_ahead }
+                && (ahead < 2 || held + (running.len() + 1) * expected <= window.bytes);
+            if room && let Poll::Ready(Some(job)) = jobs.poll_next_unpin(context) {
+                let ((guess, job), at) = (job?, started);
+                running.push(job.map(move |result| (at, result)));
+                (started, expected) = (started + 1, if measured { expected } else { expected.max(guess) });
+            } else if let Poll::Ready(Some((at, result))) = running.poll_next_unpin(context) {
+                let bytes = result.as_ref().map_or(0, size);
+                (held, expected, measured) =
+                    (held + bytes, if measured { bytes.max(expected / 2) } else { bytes }, true);
+                waiting.insert(at, (bytes, result));
+            } else {
+                break;
             }
         }
-        match running.poll_next_unpin(context) {
-            Poll::Ready(None) if !jobs.is_done() => Poll::Pending,
-            Poll::Ready(Some(result)) => {
-                window = most.min(window + 1);
+        match waiting.remove(&taken) {
+            Some((bytes, result)) => {
+                (taken, held) = (taken + 1, held - bytes);
                 Poll::Ready(Some(result))
             }
-            other => other,
+            None if started == taken && jobs.is_done() => Poll::Ready(None),
+            None => Poll::Pending,
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use futures::executor::block_on_stream;
+
+    use super::*;
+
+    /// How many jobs have started when the tenth result is taken, if each result is this large.
+    fn started_by_the_tenth(bytes: usize, slow_start: bool) -> usize {
+        let started = Arc::new(AtomicUsize::new(0));
+        let counter = started.clone();
+        let jobs =
+            stream::repeat_with(move || Ok((bytes, std::future::ready(Ok((counter.fetch_add(1, Relaxed), bytes))))));
+        let results = in_order(jobs.boxed(), Window { running: 8, bytes: 1000, slow_start }, |result| result.1);
+        assert!(block_on_stream(results).take(10).map(|result| result.unwrap().0).eq(0..10));
+        started.load(Relaxed)
+    }
+
+    #[test]
+    fn a_slow_taker_holds_jobs_back() {
+        assert_eq!(started_by_the_tenth(1, false), 9 + 32);
+        assert_eq!(started_by_the_tenth(200, false), 9 + 5);
+        assert_eq!(started_by_the_tenth(5000, false), 9 + 2);
+        assert_eq!(started_by_the_tenth(1, true), 9 + 10);
+    }
 }

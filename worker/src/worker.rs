@@ -11,9 +11,9 @@ use pagescan_shared::work::{FileVersion, MapRequest, ScanRequest};
 
 use crate::engine::Engine;
 use crate::files::folder::DataFolder;
-use crate::files::store::in_parallel;
 use crate::gpu::Gpu;
 use crate::pages::Selected;
+use crate::pool::in_parallel;
 use crate::{DeviceChoice, Error, PageRequest, Result, Settings, inspect, scan};
 
 pub struct Worker {

@@ -33,6 +33,7 @@ fn in_the_filter(filter: &Expr) -> BTreeSet<(usize, &'static str)> {
     filter.visit(&mut |expr| {
         let obstacle = match expr {
             Expr::Length(_) => "bounds say nothing of a length",
+            Expr::Arithmetic(..) | Expr::Case(..) => "bounds are not carried through arithmetic or CASE",
             Expr::Like(_, pattern) if like::prefix(pattern).0.is_empty() => "the pattern has no prefix",
             _ => return,
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use pagescan_shared::holder::ChunkIndex;
 use pagescan_shared::ids::{ChunkId, PageId};
+use pagescan_shared::prune::{Interval, Zone};
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::stats::Stats;
 
@@ -33,9 +34,42 @@ pub fn prune(pruner: &Pruner<'_>, candidates: &mut Vec<Candidate>, indexes: &[In
     candidates.retain(|candidate| !candidate.rows.is_empty());
 }
 
+/// In an unsorted column, all pages' bounds have most values in common. If those values can match, no page can be
+/// pruned, which this tells without judging each.
+fn matches_on_every_page(pruner: &Pruner<'_>, bounds: &[Bounds<'_>], zones: &[Zone], indexes: &Indexes) -> bool {
+    let common = |(bounds, whole): (&Bounds<'_>, &Zone)| {
+        let Bounds::Leaf(leaf) = bounds else { return Some(whole.clone()) };
+        let index = indexes.iter().find(|(chunk, _)| chunk.leaf == leaf.leaf).map(|(_, index)| index);
+        let Some((index, pages)) = index.and_then(|index| Some((index, index.bounds.as_ref()?))) else {
+            return Some(whole.clone());
+        };
+        let interval = |page: usize| {
+            let rows = index.map.rows_of(PageId(page as u32));
+            leaf.of_page(&pages[page], rows.end - rows.start).values
+        };
+        let [greatest_min, least_max] = (*index.tightest.get_or_init(|| {
+            let all: Vec<Interval> = (0..pages.len()).map(interval).collect::<Option<_>>()?;
+            let greatest_min = (0..all.len()).max_by_key(|&page| &all[page].min)?;
+            Some([greatest_min, (0..all.len()).min_by_key(|&page| (all[page].max.is_none(), &all[page].max))?])
+        }))?;
+        let (min, max) = (interval(greatest_min)?.min, interval(least_max)?.max);
+        let absent = whole.values.as_ref().and_then(|values| values.absent.clone());
+        (max.is_none() || min <= max).then_some(Zone {
+            null: false,
+            nan: whole.nan,
+            values: Some(Interval { min, max, absent }),
+        })
+    };
+    let common: Option<Vec<Zone>> = bounds.iter().zip(zones).map(common).collect();
+    common.is_some_and(|zones| pruner.predicate.judge(|column| &zones[column]).can_be_true)
+}
+
 fn narrow(pruner: &Pruner<'_>, candidate: &mut Candidate, indexes: &Indexes) {
     let bounds = pruner.bounds(candidate.file);
     let mut zones = pruner.zones(&bounds, candidate);
+    if matches_on_every_page(pruner, &bounds, &zones, indexes) {
+        return;
+    }
 
     // Where each page starts, and what its column holds from there on.
     let mut changes = Vec::new();

@@ -1,4 +1,4 @@
-//! Replaces an ungrouped partial aggregate and its scan by one scan that returns the partial state.
+//! Replaces a partial aggregate and its scan by one scan that returns the partial states.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::projection::ProjectionExec;
-use pagescan_shared::expr::Expr;
+use pagescan_shared::expr::{Aggregation, Expr};
 use pagescan_shared::work::{Output, ScanSpec};
 
 use super::translate::Translator;
@@ -38,16 +38,22 @@ impl PhysicalOptimizerRule for PushDownAggregates {
 
 fn push_down(node: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>> {
     let partial = node.downcast_ref::<AggregateExec>()?;
+    let grouping = partial.group_expr();
     let plain = *partial.mode() == AggregateMode::Partial
-        && partial.group_expr().is_true_no_grouping()
-        && !partial.aggr_expr().is_empty()
-        && partial.filter_expr().iter().all(Option::is_none);
+        && (grouping.is_true_no_grouping() || grouping.is_single())
+        && !partial.schema().fields().is_empty();
     let (scan, meanings) = plain.then(|| scan_below(partial.input(), MOST_PROJECTIONS))??;
     let (spec, input) = (&scan.plan.spec, partial.input().schema());
-    let translator = Translator::for_aggregates(&spec.columns, &input, meanings);
-    let aggregates =
-        partial.aggr_expr().iter().map(|aggregate| translator.aggregate(aggregate)).collect::<Option<_>>()?;
-    let spec = Arc::new(ScanSpec { output: Output::Aggregates(aggregates), ..ScanSpec::clone(spec) });
+    let translator = Translator::for_output(&spec.columns, &input, meanings);
+    let keys = grouping.expr().iter().map(|(key, _)| translator.expr(key)).collect::<Option<_>>()?;
+    let filtered = partial.aggr_expr().iter().zip(partial.filter_expr());
+    let states = filtered.map(|(aggregate, filter)| translator.aggregate(aggregate, filter.as_ref()));
+    let aggregates = states.collect::<Option<Vec<_>>>()?.concat();
+    let spec =
+        Arc::new(ScanSpec { output: Output::Aggregates(Aggregation { keys, aggregates }), ..ScanSpec::clone(spec) });
+    if spec.output_schema().fields().len() != partial.schema().fields().len() {
+        return None;
+    }
     Some(scan.with_plan(ScanPlan { spec, schema: partial.schema(), ..scan.plan.clone() }))
 }
 
@@ -60,6 +66,6 @@ fn scan_below(node: &Arc<dyn ExecutionPlan>, projections: usize) -> Option<(&Sca
     let projection = node.downcast_ref::<ProjectionExec>()?;
     let (scan, meanings) = scan_below(projection.input(), projections.checked_sub(1)?)?;
     let input = projection.input().schema();
-    let translator = Translator::for_aggregates(&scan.plan.spec.columns, &input, meanings);
+    let translator = Translator::for_output(&scan.plan.spec.columns, &input, meanings);
     Some((scan, projection.expr().iter().map(|projected| translator.expr(&projected.expr)).collect()))
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
@@ -165,7 +166,10 @@ impl ExecutionPlan for ScanExec {
             let schema = schema.clone();
             stream::iter(delivery.batches.into_iter().map(move |batch| -> Result<RecordBatch> {
                 let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-                Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
+                // A key that is computed from text literals comes as views, and the engine may expect plain text.
+                let columns = batch.columns().iter().zip(schema.fields());
+                let columns = columns.map(|(array, field)| cast(array, field.data_type())).collect::<Result<_, _>>()?;
+                Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
             }))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.plan.schema.clone(), batches.try_flatten())))
@@ -181,8 +185,10 @@ impl ExecutionPlan for ScanExec {
         let rows = units().map(|unit| unit.rows.count() as usize).fold(0, usize::saturating_add);
         let bytes = units().map(|unit| unit.bytes as usize).fold(0, usize::saturating_add);
         let (num_rows, bytes) = match (&self.plan.spec.output, &self.plan.spec.filter) {
-            (Output::Aggregates(_), _) => (Precision::Inexact(units().count()), 0),
-            (Output::Rows(_), Some(_)) => (Precision::Inexact(rows), bytes),
+            (Output::Aggregates(aggregation), _) if aggregation.keys.is_empty() => {
+                (Precision::Inexact(units().count()), 0)
+            }
+            (Output::Aggregates(_), _) | (Output::Rows(_), Some(_)) => (Precision::Inexact(rows), bytes),
             (Output::Rows(_), None) => (Precision::Exact(rows), bytes),
         };
         Ok(Arc::new(Statistics {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use bytes::Bytes;
 use datafusion::logical_expr::Operator as Sql;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
@@ -26,24 +26,17 @@ pub struct Translator<'a> {
     /// What the engine's expressions refer to, and each of those fields in the scan's terms.
     input: &'a Schema,
     meanings: Vec<Option<Expr>>,
-    /// Off in filters. There the engine may skip rows that would overflow, and the sign of a computed NaN,
-    /// which differs between processors, would decide a comparison.
-    arithmetic: bool,
 }
 
 impl<'a> Translator<'a> {
     pub fn for_filters(columns: &'a Schema) -> Self {
         let meanings = (0..columns.fields().len()).map(|at| Some(Expr::Column(at))).collect();
-        Self { columns, input: columns, meanings, arithmetic: false }
+        Self { columns, input: columns, meanings }
     }
 
-    pub fn for_aggregates(columns: &'a Schema, input: &'a Schema, meanings: Vec<Option<Expr>>) -> Self {
-        Self { columns, input, meanings, arithmetic: true }
-    }
-
-    /// For a filter on a scan's output.
+    /// For expressions over a scan's output.
     pub fn for_output(columns: &'a Schema, input: &'a Schema, meanings: Vec<Option<Expr>>) -> Self {
-        Self { columns, input, meanings, arithmetic: false }
+        Self { columns, input, meanings }
     }
 
     /// A condition that every row which passes `expr` passes too. It leaves out what does not translate.
@@ -65,30 +58,41 @@ impl<'a> Translator<'a> {
         }
     }
 
+    /// A filter that can fail stays with the engine, which may never show it the rows that would.
     pub fn predicate(&self, expr: &Physical) -> Option<Expr> {
-        self.expr(expr).filter(|expr| self.type_of(expr) == DataType::Boolean)
+        self.expr(expr).filter(|expr| self.type_of(expr) == DataType::Boolean && !expr.can_fail())
     }
 
     pub fn expr(&self, expr: &Physical) -> Option<Expr> {
         self.at_depth(expr, 0)
     }
 
-    pub fn aggregate(&self, aggregate: &AggregateFunctionExpr) -> Option<Aggregate> {
-        let ([argument], [state]) = (&aggregate.expressions()[..], &aggregate.state_fields().ok()?[..]) else {
-            return None;
-        };
-        let argument = self.expr(argument).filter(|_| !aggregate.is_distinct() && aggregate.order_bys().is_empty())?;
+    /// One for each of the aggregate's state fields. `filter` is its FILTER clause.
+    pub fn aggregate(&self, aggregate: &AggregateFunctionExpr, filter: Option<&Physical>) -> Option<Vec<Aggregate>> {
+        let [argument] = &aggregate.expressions()[..] else { return None };
+        let mut argument =
+            self.expr(argument).filter(|_| !aggregate.is_distinct() && aggregate.order_bys().is_empty())?;
         let data_type = self.type_of(&argument);
-        let function = match (aggregate.fun().name(), &data_type, Class::of(&data_type)?) {
-            ("count", ..) => Function::Count,
+        if let Some(filter) = filter {
+            let null = Box::new(Expr::Literal(None, data_type.clone()));
+            argument = Expr::Case(vec![(self.predicate(filter)?, argument)], null);
+        }
+        let functions: &[Function] = match (aggregate.fun().name(), &data_type, Class::of(&data_type)?) {
+            ("count", ..) => &[Function::Count],
             ("sum", DataType::Int64 | DataType::UInt64 | DataType::Float64 | DataType::Decimal128(..), _) => {
-                Function::Sum
+                &[Function::Sum]
             }
-            ("min", _, Class::Int { .. }) => Function::Min,
-            ("max", _, Class::Int { .. }) => Function::Max,
+            ("avg", DataType::Float64 | DataType::Decimal128(..), _) => &[Function::CountOrNull, Function::Sum],
+            ("min", _, Class::Int { .. } | Class::Float { .. }) => &[Function::Min],
+            ("max", _, Class::Int { .. } | Class::Float { .. }) => &[Function::Max],
             _ => return None,
         };
-        Some(Aggregate { function, argument, state_type: state.data_type().clone() })
+        let states = aggregate.state_fields().ok().filter(|states| states.len() == functions.len())?;
+        let with_state = |(&function, state): (&Function, &FieldRef)| {
+            Class::of(state.data_type())?;
+            Some(Aggregate { function, argument: argument.clone(), state_type: state.data_type().clone() })
+        };
+        functions.iter().zip(&states).map(with_state).collect()
     }
 
     fn type_of(&self, expr: &Expr) -> DataType {
@@ -113,6 +117,8 @@ impl<'a> Translator<'a> {
                 _ if from == to => *inner,
                 _ => Expr::Widen(inner, to),
             }
+        } else if let Some(case) = expr.downcast_ref::<CaseExpr>() {
+            self.case(case, &operand)?
         } else if let Some(like) = expr.downcast_ref::<LikeExpr>().filter(|like| !like.case_insensitive()) {
             let pattern = like.pattern().downcast_ref::<Literal>()?.value().try_as_str()??;
             let matches = Expr::Like(
@@ -144,7 +150,9 @@ impl<'a> Translator<'a> {
         operand: &dyn Fn(&Physical) -> Option<Box<Expr>>,
     ) -> Option<Expr> {
         if let Sql::And | Sql::Or = binary.op() {
-            let term = |term| Some(*operand(term).filter(|term| self.type_of(term) == DataType::Boolean)?);
+            // The engine may skip a term for some rows, so none may be one that can fail.
+            let fits = |term: &Expr| self.type_of(term) == DataType::Boolean && !term.can_fail();
+            let term = |term| operand(term).map(|term| *term).filter(fits);
             let terms = chain(whole, binary.op()).into_iter().map(term).collect::<Option<_>>()?;
             return Some(if *binary.op() == Sql::And { Expr::And(terms) } else { Expr::Or(terms) });
         }
@@ -160,6 +168,8 @@ impl<'a> Translator<'a> {
             Sql::Plus => return self.arithmetic(Operator::Add, left, right, whole),
             Sql::Minus => return self.arithmetic(Operator::Subtract, left, right, whole),
             Sql::Multiply => return self.arithmetic(Operator::Multiply, left, right, whole),
+            Sql::Divide => return self.arithmetic(Operator::Divide, left, right, whole),
+            Sql::Modulo => return self.arithmetic(Operator::Modulo, left, right, whole),
             _ => return None,
         };
         match binary.op() {
@@ -171,17 +181,48 @@ impl<'a> Translator<'a> {
     }
 
     fn arithmetic(&self, operator: Operator, left: Box<Expr>, right: Box<Expr>, whole: &Physical) -> Option<Expr> {
-        let result = whole.data_type(self.input).ok().filter(|_| self.arithmetic)?;
+        let result = whole.data_type(self.input).ok()?;
         let fits = match (self.type_of(&left), self.type_of(&right), &result) {
             (DataType::Decimal128(_, left), DataType::Decimal128(_, right), DataType::Decimal128(_, scale)) => {
-                Some(*scale)
-                    == if operator == Operator::Multiply { left.checked_add(right) } else { Some(left.max(right)) }
+                match operator {
+                    Operator::Multiply => left.checked_add(right) == Some(*scale),
+                    Operator::Divide => *scale >= left && right >= 0,
+                    // The result's precision does not tell whether bringing the operands to one scale overflows.
+                    Operator::Modulo => left == *scale && right == *scale,
+                    Operator::Add | Operator::Subtract => left.max(right) == *scale,
+                }
             }
             (left, right, result) => {
-                left == *result && right == *result && (result.is_integer() || result.is_floating())
+                let known = result.is_integer() || (result.is_floating() && operator != Operator::Modulo);
+                left == *result && right == *result && known
             }
         };
         fits.then_some(Expr::Arithmetic(operator, left, right, result))
+    }
+
+    fn case(&self, case: &CaseExpr, operand: &dyn Fn(&Physical) -> Option<Box<Expr>>) -> Option<Expr> {
+        // It is written once for each branch.
+        let repeatable = |subject: &Expr| is_small(subject) && !self.type_of(subject).is_floating();
+        let subject = match case.expr() {
+            Some(subject) => Some(operand(subject).filter(|subject| repeatable(subject))?),
+            None => None,
+        };
+        let branch = |(when, then): &(Physical, Physical)| {
+            let (when, wanted) = (operand(when)?, subject.as_ref().map_or(DataType::Boolean, |one| self.type_of(one)));
+            let when = Some(when).filter(|when| self.type_of(when) == wanted)?;
+            let when = match subject.clone() {
+                Some(subject) if when.can_fail() || subject.can_fail() => return None,
+                Some(subject) => Expr::Compare(Comparison::Eq, subject, when),
+                None => *when,
+            };
+            Some((when, *operand(then)?))
+        };
+        let branches: Vec<(Expr, Expr)> = case.when_then_expr().iter().map(branch).collect::<Option<_>>()?;
+        let data_type = self.type_of(&branches.first()?.1);
+        let otherwise = case.else_expr().map_or(Some(Box::new(Expr::Literal(None, data_type.clone()))), operand)?;
+        let alike =
+            branches.iter().map(|(_, then)| then).chain([&*otherwise]).all(|one| self.type_of(one) == data_type);
+        alike.then_some(Expr::Case(branches, otherwise))
     }
 
     fn in_list(&self, operand: Box<Expr>, list: &[Physical]) -> Option<Expr> {
@@ -213,13 +254,18 @@ fn chain<'a>(expr: &'a Physical, operator: &Sql) -> Vec<&'a Physical> {
     operands
 }
 
-/// `left IS NOT DISTINCT FROM right`, for a literal on the right. The left is written twice, so it must be small.
-fn same(left: Box<Expr>, right: Box<Expr>) -> Option<Expr> {
+/// What may be written more than once, without an expression growing with every level.
+fn is_small(expr: &Expr) -> bool {
     let mut size = 0;
-    left.visit(&mut |_| size += 1);
+    expr.visit(&mut |_| size += 1);
+    size <= 4
+}
+
+/// `left IS NOT DISTINCT FROM right`, for a literal on the right.
+fn same(left: Box<Expr>, right: Box<Expr>) -> Option<Expr> {
     match &*right {
         Expr::Literal(None, _) => Some(Expr::IsNull(left)),
-        Expr::Literal(..) if size <= 4 => {
+        Expr::Literal(..) if is_small(&left) => {
             let present = Expr::Not(Box::new(Expr::IsNull(left.clone())));
             Some(Expr::And(vec![present, Expr::Compare(Comparison::Eq, left, right)]))
         }

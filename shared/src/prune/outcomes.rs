@@ -107,6 +107,10 @@ impl Evaluator<'_> {
                     (low != Some(Ordering::Greater) && high != Some(Ordering::Less), !(suffices && all_start_so))
                 })
             }
+            Expr::Case(branches, otherwise) => {
+                let results = branches.iter().map(|(_, then)| self.outcomes(then));
+                results.fold(self.outcomes(otherwise), Outcomes::union)
+            }
             Expr::Column(_) | Expr::Literal(..) | Expr::Widen(..) | Expr::Arithmetic(..) | Expr::Length(_) => {
                 let reaches =
                     |bound: &Option<Value>, value| bound.as_ref().is_none_or(|bound| *bound == Value::Bool(value));
@@ -128,7 +132,7 @@ impl Evaluator<'_> {
                 let widen = |bound: Option<Value>| bound?.widen(widening?);
                 Zone { values: zone.values.map(|values| Interval::new(widen(values.min), widen(values.max))), ..zone }
             }
-            Expr::Arithmetic(..) | Expr::Length(_) => Zone::UNKNOWN,
+            Expr::Arithmetic(..) | Expr::Length(_) | Expr::Case(..) => Zone::UNKNOWN,
             Expr::Compare(..)
             | Expr::In { .. }
             | Expr::Like(..)

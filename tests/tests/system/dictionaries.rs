@@ -75,7 +75,7 @@ fn a_dictionary_prunes_only_when_every_page_is_proved_to_use_it() {
         rig.write("t", &batch, properties());
         assert_eq!(pruned(&batch), !falls_back, "by encoding statistics");
         list_only(&[PLAIN, RLE, RLE_DICTIONARY]);
-        assert!(!pruned(&batch), "RLE_DICTIONARY proves nothing");
+        assert_eq!(pruned(&batch), !falls_back, "by the headers that the index points to");
         list_only(if falls_back { &[PLAIN_DICTIONARY, PLAIN, RLE] } else { &[PLAIN_DICTIONARY, RLE] });
         assert_eq!(pruned(&batch), !falls_back, "by the list of encodings");
         rig.write("t", &batch, without_index(properties()));

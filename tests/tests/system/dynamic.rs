@@ -1,6 +1,8 @@
 //! Joins and sorts prune a scan as they run.
 
-use arrow::array::Int64Array;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use pagescan_tests::files::pages_of;
 
 use crate::pruning::sorted;
@@ -44,5 +46,29 @@ fn a_sort_with_a_limit_reads_few_row_groups() {
     for order in ["sparse desc, id desc", "float desc", "sparse nulls first, id desc"] {
         let sql = format!("select id from facts order by {order} limit 3");
         assert_eq!(engine.query(&sql).0, truth.query(&sql));
+    }
+}
+
+#[test]
+fn one_aggregate_prunes_no_rows_of_another() {
+    let (rig, rows) = (Rig::new(), || 0..100_000_i64);
+    let columns: [(&str, ArrayRef); 3] = [
+        ("id", Arc::new(Int64Array::from_iter_values(rows()))),
+        ("text", Arc::new(StringArray::from_iter_values(rows().map(|row| format!("s{row:06}"))))),
+        ("late", Arc::new(StringArray::from_iter(rows().map(|row| (row >= 50_000).then(|| format!("v{row}")))))),
+    ];
+    rig.write(
+        "t",
+        &RecordBatch::try_from_iter(columns).unwrap(),
+        pages_of(1000).set_max_row_group_row_count(Some(10_000)),
+    );
+    let engine = rig.engine(None);
+    for (aggregate, expected) in [
+        ("max(late)", "v99999"),
+        ("max(id * 2)", "199998"),
+        ("max(upper(text))", "S099999"),
+        ("min(text) filter (where id > 90000)", "s090001"),
+    ] {
+        assert_eq!(engine.query(&format!("select min(text), {aggregate} from t")).0, [["s000000", expected]]);
     }
 }

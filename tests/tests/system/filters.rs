@@ -11,6 +11,7 @@ use parquet::basic::Compression;
 use crate::rig::{Rig, Truth};
 
 on_each_device!(
+    zstd_is_decompressed_on_the_gpu,
     pushed_down_filters,
     survivors_come_back_whole,
     only_pages_with_a_survivor_are_read,
@@ -113,8 +114,8 @@ fn columns_that_the_gpu_lacks_join_its_survivors(device: Arc<Device>) {
     let ragged = || pages_of(500).set_write_batch_size(20).set_dictionary_enabled(false).set_data_page_size_limit(3000);
     rig.write("t/indexed", &batch.slice(0, 3000), ragged());
     rig.write("t/walked", &batch.slice(3000, 3000), pagescan_tests::files::without_index(ragged()));
-    rig.write("zstd", &batch, pages_of(500).set_compression(Compression::ZSTD(Default::default())));
-    let truth = Truth::of(&[("t", &batch), ("zstd", &batch)]);
+    rig.write("gzip", &batch, pages_of(500).set_compression(Compression::GZIP(Default::default())));
+    let truth = Truth::of(&[("t", &batch), ("gzip", &batch)]);
     // Every other row, with holes of whole pages between, and then a few rows far apart.
     let dense: Vec<String> = (0..6000).step_by(2).filter(|id| id / 700 % 3 != 1).map(|id| id.to_string()).collect();
     for list in [dense.join(","), "3, 1700, 1701, 2999, 3000, 5000".to_owned()] {
@@ -125,11 +126,23 @@ fn columns_that_the_gpu_lacks_join_its_survivors(device: Arc<Device>) {
         assert_eq!(Vec::from_iter(stats.cpu_reasons.keys()), ["nested column"]);
         assert_eq!(stats.pages_decoded_gpu + stats.pages_decoded_cpu, stats.pages_read);
     }
-    let stats = rig.engine(Some(&device)).agrees(&truth, "select * from zstd where id = 77");
+    let stats = rig.engine(Some(&device)).agrees(&truth, "select * from gzip where id = 77");
     assert_eq!(
         (stats.pages_decoded_gpu, Vec::from_iter(stats.cpu_reasons.into_keys())),
-        (0, vec!["codec ZSTD".to_owned()])
+        (0, vec!["codec GZIP".to_owned()])
     );
+}
+
+fn zstd_is_decompressed_on_the_gpu(device: Arc<Device>) {
+    let (rig, batch) = (Rig::new(), data::every_type(8000, 19));
+    for (at, (name, properties)) in pagescan_tests::files::gpu_layouts().into_iter().enumerate() {
+        let codec = if at == 0 { Compression::SNAPPY } else { Compression::ZSTD(Default::default()) };
+        let properties = properties.set_compression(codec).set_column_compression("i32_r".into(), Compression::SNAPPY);
+        rig.write(&format!("t/{name}"), &batch.slice(at * 2000, 2000), properties);
+    }
+    let stats =
+        rig.engine(Some(&device)).agrees(&Truth::of(&[("t", &batch)]), "select * from t where i8 > 0 or i32_r = 2");
+    assert_eq!(stats.pages_decoded_cpu, 0, "{stats:?}");
 }
 
 fn absent_and_partition_columns_are_filtered_too(device: Arc<Device>) {
@@ -170,9 +183,7 @@ fn what_cannot_be_pushed_down_is_left_to_the_engine() {
     let (rig, batch) = (Rig::new(), data::every_type(3000, 11));
     rig.write("t", &batch, pages_of(500));
     let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
-    for filter in
-        ["text ilike '%BRA1%' and i32_r < 20", "i32_r + 1 = 3 or f16 > 2", "case when flag then i8 else i16 end > 1"]
-    {
+    for filter in ["text ilike '%BRA1%' and i32_r < 20", "i32_r + 1 = 3 or f16 > 2", "i32_r / (i32_r + 1) > 0"] {
         let sql = format!("select id, text from t where {filter}");
         assert!(engine.agrees(&truth, &sql).rows_returned > truth.query(&sql).len() as u64);
     }

@@ -13,5 +13,6 @@ mod property;
 mod pruning;
 mod rig;
 mod stages;
+mod strings;
 mod tables;
 mod untrusted_bounds;

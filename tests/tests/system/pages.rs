@@ -173,7 +173,7 @@ fn results_can_stay_on_the_device(device: Arc<Device>) {
 
 fn other_pages_go_to_the_cpu_with_a_reason(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), data::nested(3000));
-    rig.write("zstd", &batch, pages_of(1000).set_compression(Compression::ZSTD(Default::default())));
+    rig.write("gzip", &batch, pages_of(1000).set_compression(Compression::GZIP(Default::default())));
     rig.write(
         "delta",
         &batch,
@@ -181,7 +181,7 @@ fn other_pages_go_to_the_cpu_with_a_reason(device: Arc<Device>) {
     );
     let reader = rig.reader(Some(&device));
     for (file, column, reason) in [
-        ("zstd", "id", "codec ZSTD"),
+        ("gzip", "id", "codec GZIP"),
         ("delta", "id", "encoding DELTA_BINARY_PACKED"),
         ("delta", "list", "nested column"),
     ] {

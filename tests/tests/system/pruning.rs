@@ -51,7 +51,7 @@ fn row_groups_and_pages_are_pruned_by_their_bounds() {
         ("name like '20%'", 1, 1),
         ("name like '2_5%'", 1, 10),
         ("name not like '0%' and id < 1100", 1, 2),
-        ("id < 100 or (id > 3899 and id % 2 = 0)", 2, 2),
+        ("id < 100 or (id > 3899 and abs(id) <> 5)", 2, 2),
     ];
     for (filter, row_groups, pages) in cases {
         let stats = engine.agrees(&truth, &format!("select count(*) from t where {filter}"));
@@ -151,7 +151,7 @@ fn explain_analyze_says_what_each_step_removed_and_what_stood_in_the_way() {
         &["float: it may hold NaN (see --assume-no-nan)=6"],
     );
     assert_mentions(
-        explain("select id from t where name like '%5é%' and id % 2 = 0"),
+        explain("select id from t where name like '%5é%' and abs(id) <> 5"),
         &["name: the pattern has no prefix", "only the engine evaluates this"],
     );
     assert_mentions(

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use pagescan_tests::files::pages_of;
 use pagescan_worker::ErrorKind;
 
-use crate::rig::{RUNTIME, Rig, assert_mentions, column};
+use crate::rig::{RUNTIME, Rig, Truth, assert_mentions, column};
 
 fn put(rig: &Rig, path: &str, value: i32) {
     rig.write(path, &column("x", Int32Array::from(vec![value])), pages_of(10));
@@ -125,6 +125,34 @@ fn a_server_reaches_nothing_outside_its_folder() {
     assert_mentions(engine.error(&format!("copy (select 1) to '{outside}.csv'")), &["COPY is not supported"]);
     assert_mentions(engine.error(&format!("create external table c stored as csv location '{outside}'")), &["PARQUET"]);
     assert_eq!(std::fs::read_dir(other.path("")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_wildcard_gives_the_columns_that_it_does_in_memory() {
+    let (rig, batch) = (Rig::new(), pagescan_tests::data::every_type(50, 1));
+    rig.write("t", &batch, pages_of(20));
+    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
+    for sql in [
+        "select * from t as other where other.id < 9 limit 3 offset 2",
+        "select * exclude (text) from t",
+        "select distinct * from t order by 1 desc limit 2",
+        "with two as (select id, text as words from t) select * from two where id > 40",
+        "select * from t where id in (select i32_r from t)",
+        "select * from t join (select id from t) as ids using (id)",
+        "select * from generate_series(1, 3)",
+    ] {
+        engine.agrees(&truth, sql);
+    }
+}
+
+#[test]
+fn a_required_field_of_a_null_struct_is_null() {
+    let rig = Rig::new();
+    rig.write("t", &pagescan_tests::data::nested(4000), pages_of(500));
+    let engine = rig.engine(None);
+    assert_eq!(engine.query("select count(point.y), count(point) from t").0, [["3428", "3428"]]);
+    assert_eq!(engine.query("select count(*) from t where point.y is null").0, [["572"]]);
+    assert_eq!(engine.query("select point.y from t where id = 7").0, [["NULL"]]);
 }
 
 #[test]

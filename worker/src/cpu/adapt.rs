@@ -3,24 +3,30 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, StructArray, make_array, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef, IntervalMonthDayNano, IntervalUnit};
 use arrow::error::ArrowError;
 use pagescan_shared::types::retyped;
 
-/// Structs are matched by name, and a field that the file lacks is null.
+/// Structs are matched by name, and a field that the file lacks is null. So is every field of a null struct,
+/// since the engine takes a field without a look at its struct.
 pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     use DataType::*;
     match (array.data_type(), to) {
-        (from, _) if from == to => Ok(array.clone()),
+        (from, _) if from == to && !to.is_nested() => Ok(array.clone()),
         (FixedSizeBinary(12), Interval(IntervalUnit::MonthDayNano)) => intervals(array),
         (Struct(_), Struct(fields)) => {
             let field = |field: &FieldRef| match array.as_struct().column_by_name(field.name()) {
-                Some(own) => adapt(own, field.data_type()),
+                Some(own) => adapt(&within(array, own)?, field.data_type()),
                 None => Ok(new_null_array(field.data_type(), array.len())),
             };
             let columns = fields.iter().map(field).collect::<Result<_, _>>()?;
-            Ok(Arc::new(StructArray::try_new(fields.clone(), columns, array.nulls().cloned())?))
+            Ok(Arc::new(StructArray::try_new_with_length(
+                fields.clone(),
+                columns,
+                array.nulls().cloned(),
+                array.len(),
+            )?))
         }
         (List(own), LargeList(item)) => strict_cast(&adapt(array, &List(retyped(own, item.data_type().clone())))?, to),
         (List(_), List(item))
@@ -33,6 +39,13 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         }
         _ => strict_cast(array, to),
     }
+}
+
+fn within(parent: &ArrayRef, field: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if parent.null_count() == 0 || *field.data_type() == DataType::Null {
+        return Ok(field.clone());
+    }
+    nullif(field, &is_null(parent)?)
 }
 
 fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {

@@ -1,35 +1,109 @@
-//! Ungrouped aggregates over Arrow arrays.
+//! Partial aggregates over Arrow arrays.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::sum;
-use arrow::datatypes::{DataType, Float64Type};
-use pagescan_shared::expr::{Aggregate, Function};
-use pagescan_shared::value::Value;
+use std::collections::HashMap;
 
-use super::columns::Piece;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, SchemaRef};
+use arrow::row::{RowConverter, Rows, SortField};
+use pagescan_shared::expr::Aggregation;
+
+use super::columns::Columns;
 use super::evaluate::{self, with_integers};
 use crate::Result;
-use crate::partial::Partials;
+use crate::partial::{Merge, State, to_array, to_batches, total_order};
 
-pub fn accumulate(aggregates: &[Aggregate], piece: &Piece, partials: &mut Partials<'_>) -> Result<()> {
-    for (at, aggregate) in aggregates.iter().enumerate() {
-        let array = evaluate::array(&aggregate.argument, piece)?;
-        let value = match (aggregate.function, array.data_type()) {
-            (Function::Count, _) => Some(Value::Int((array.len() - array.logical_null_count()) as i128)),
-            (Function::Sum, DataType::Float64) => sum(array.as_primitive::<Float64Type>()).map(Value::Float),
-            (Function::Sum, _) => reduce(&array, i128::wrapping_add)?,
-            (Function::Min, _) => reduce(&array, i128::min)?,
-            (Function::Max, _) => reduce(&array, i128::max)?,
-        };
-        value.into_iter().for_each(|value| partials.merge(at, value));
+pub fn run(aggregation: &Aggregation, columns: Columns, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    let Aggregation { keys, aggregates } = aggregation;
+    let mut groups = (!keys.is_empty()).then(|| Groups::new(schema, keys.len())).transpose()?;
+    let mut states = vec![vec![State::default(); usize::from(groups.is_none())]; aggregates.len()];
+    for piece in columns.pieces() {
+        let keys = keys.iter().map(|key| evaluate::array(key, &piece)).collect::<Result<Vec<_>>>()?;
+        let numbers = groups.as_mut().map(|groups| groups.number(&keys)).transpose()?;
+        for (aggregate, states) in aggregates.iter().zip(&mut states) {
+            states.resize(groups.as_ref().map_or(1, |groups| groups.numbers.len()), State::default());
+            let array = evaluate::array(&aggregate.argument, &piece)?;
+            accumulate(Merge::of(aggregate), &array, numbers.as_deref(), states)?;
+        }
+    }
+    let mut arrays = groups.map_or(Ok(Vec::new()), |groups| groups.converter.convert_rows(&groups.keys))?;
+    for (aggregate, states) in aggregates.iter().zip(&states) {
+        arrays.push(to_array(aggregate, states)?);
+    }
+    to_batches(arrays, schema)
+}
+
+/// Numbers groups in the order in which they first appear.
+struct Groups {
+    converter: RowConverter,
+    keys: Rows,
+    numbers: HashMap<Box<[u8]>, usize, ahash::RandomState>,
+}
+
+impl Groups {
+    fn new(schema: &SchemaRef, keys: usize) -> Result<Self> {
+        let fields = schema.fields()[..keys].iter().map(|field| SortField::new(field.data_type().clone()));
+        let converter = RowConverter::new(fields.collect())?;
+        Ok(Self {
+            keys: converter.empty_rows(0, 0),
+            converter,
+            numbers: HashMap::with_hasher(ahash::RandomState::new()),
+        })
+    }
+
+    fn number(&mut self, keys: &[ArrayRef]) -> Result<Vec<usize>> {
+        let rows = self.converter.convert_columns(keys)?;
+        let numbers = rows.iter().map(|row| {
+            self.numbers.get(row.data()).copied().unwrap_or_else(|| {
+                self.numbers.insert(row.data().into(), self.keys.num_rows());
+                self.keys.push(row);
+                self.keys.num_rows() - 1
+            })
+        });
+        Ok(numbers.collect())
+    }
+}
+
+/// `groups` has each row's place in `states`, unless there is only one.
+fn accumulate(merge: Merge, array: &ArrayRef, groups: Option<&[usize]>, states: &mut [State]) -> Result<()> {
+    match merge {
+        Merge::Count => add_rows(Merge::Count, array, |_| 0, groups, states),
+        _ if array.data_type().is_floating() => {
+            let doubles = cast(array, &DataType::Float64)?;
+            let doubles = doubles.as_primitive::<Float64Type>().values();
+            match merge {
+                Merge::FloatSum => {
+                    add_rows(Merge::FloatSum, array, |row| doubles[row].to_bits().into(), groups, states)
+                }
+                _ => add_rows(merge, array, |row| total_order(doubles[row].to_bits() as i64).into(), groups, states),
+            }
+        }
+        Merge::IntegerSum => with_integers!(array, value => add_rows(Merge::IntegerSum, array, value, groups, states))?,
+        _ => with_integers!(array, value => add_rows(merge, array, value, groups, states))?,
     }
     Ok(())
 }
 
-fn reduce(array: &ArrayRef, combine: impl Fn(i128, i128) -> i128) -> Result<Option<Value>> {
-    let reduced = with_integers!(array, value => match array.nulls() {
-        Some(nulls) => nulls.valid_indices().map(value).reduce(combine),
-        None => (0..array.len()).map(value).reduce(combine),
-    });
-    Ok(reduced?.map(Value::Int))
+/// Inlined, so that a constant `merge` leaves no choice within the loops.
+#[inline(always)]
+fn add_rows(
+    merge: Merge,
+    array: &ArrayRef,
+    value: impl Fn(usize) -> i128,
+    groups: Option<&[usize]>,
+    states: &mut [State],
+) {
+    let one = |row: usize| State { value: value(row), count: 1 };
+    let mut add_run = |start: usize, end: usize| match groups {
+        Some(groups) => (start..end).for_each(|row| merge.add(&mut states[groups[row]], one(row))),
+        None => {
+            let mut state = states[0];
+            (start..end).for_each(|row| merge.add(&mut state, one(row)));
+            states[0] = state;
+        }
+    };
+    match array.nulls() {
+        Some(nulls) => nulls.valid_slices().for_each(|(start, end)| add_run(start, end)),
+        None => add_run(0, array.len()),
+    }
 }

@@ -31,10 +31,9 @@ impl Columns {
         self.arrays.contains_key(&column)
     }
 
-    pub fn append(&mut self, column: usize, array: ArrayRef) {
-        let arrays = self.arrays.entry(column).or_default();
-        if !array.is_empty() {
-            arrays.push_back(array);
+    pub fn append(&mut self, arrays: impl IntoIterator<Item = (usize, ArrayRef)>) {
+        for (column, array) in arrays {
+            self.arrays.entry(column).or_default().extend((!array.is_empty()).then_some(array));
         }
     }
 

@@ -18,57 +18,65 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::Type;
 
 use super::adapt::adapt;
-use super::columns::{BATCH_ROWS, Columns};
+use super::columns::BATCH_ROWS;
 use super::pages::{LAST_PAGE, SparseChunk};
 use super::split_rows::learn_rows;
 use crate::files::parquet_file::ParquetFile;
 use crate::leaf::{self, schema_of};
-use crate::pool::without_panic;
+use crate::pool::{in_parallel, without_panic};
 use crate::read::{Host, LoadedChunk, LoadedPage, Loader};
 use crate::unit::{Chunk, Source, StoredColumn, Unit};
 use crate::{Error, Result, Settings, Stats};
 
-/// Appends `rows` of the `wanted` columns to `into`, in the table's types.
+/// `rows` of the `wanted` columns, in the table's types. With `spread`, the pool's idle threads take some columns.
 pub fn columns(
     spec: &ScanSpec,
     unit: &Unit,
     wanted: &[usize],
     rows: &RowRanges,
+    spread: bool,
     settings: &Settings,
-    into: &mut Columns,
     stats: &mut Stats,
-) -> Result<()> {
+) -> Result<Vec<(usize, ArrayRef)>> {
     if rows.is_empty() || wanted.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let chunks = wanted.iter().filter_map(|&column| unit.stored(column)).flat_map(|stored| &stored.chunks);
     let request: Vec<_> = chunks.map(|chunk| (chunk, chunk.map.pages_holding(rows))).collect();
     let loader = Loader::new(&unit.file, settings)?;
     let mut loaded = loader.load(&request, &mut Host, stats)?.into_iter();
-    for &column in wanted {
-        let field = spec.columns.field(column);
-        match &unit.sources[column] {
+    let leaves = |column| unit.stored(column).map_or(0, |stored| stored.chunks.len());
+    let inputs: Vec<_> =
+        wanted.iter().map(|&column| (column, loaded.by_ref().take(leaves(column)).collect())).collect();
+
+    let decode = |(column, chunks): (usize, Vec<_>), stats: &mut Stats| -> Result<Vec<(usize, ArrayRef)>> {
+        let data_type = spec.columns.field(column).data_type();
+        let stored = match &unit.sources[column] {
+            Source::Stored(stored) => stored,
             Source::Constant(value) => {
                 let count = rows.count() as usize;
-                let full = repeated(value.as_ref(), field.data_type(), count.min(BATCH_ROWS))?;
-                for start in (0..count).step_by(BATCH_ROWS) {
-                    into.append(column, full.slice(0, BATCH_ROWS.min(count - start)));
-                }
+                let full = repeated(value.as_ref(), data_type, count.min(BATCH_ROWS))?;
+                let piece = |start: usize| (column, full.slice(0, BATCH_ROWS.min(count - start)));
+                return Ok((0..count).step_by(BATCH_ROWS).map(piece).collect());
             }
-            Source::Stored(stored) => {
-                let chunks: Vec<_> = loaded.by_ref().take(stored.chunks.len()).collect();
-                for array in decode_or_distrust(&loader, &unit.file, stored, chunks, rows, stats)? {
-                    let array = if stored.unwrap { leaf::unwrap(&array)? } else { array };
-                    let widened = adapt(&array, field.data_type()).map_err(|error| {
-                        let message = format!("a value does not fit the table's type {} ({error})", field.data_type());
-                        unit.file.locate(Error::invalid(message), stored.chunks[0].id)
-                    });
-                    into.append(column, widened?);
-                }
-            }
-        }
-    }
-    Ok(())
+        };
+        let widen = |array: ArrayRef| {
+            let array = if stored.unwrap { leaf::unwrap(&array)? } else { array };
+            adapt(&array, data_type).map(|array| (column, array)).map_err(|error| {
+                let message = format!("a value does not fit the table's type {data_type} ({error})");
+                unit.file.locate(Error::invalid(message), stored.chunks[0].id)
+            })
+        };
+        decode_or_distrust(&loader, &unit.file, stored, chunks, rows, stats)?.into_iter().map(widen).collect()
+    };
+    let decoded: Vec<_> = if spread {
+        let (decoded, cost) = in_parallel(inputs, decode)?;
+        stats.add(&cost);
+        decoded
+    } else {
+        inputs.into_iter().map(|input| decode(input, stats)).collect::<Result<_>>()?
+    };
+    Ok(decoded.into_iter().flatten().collect())
 }
 
 /// An offset index promises that a list's pages start on rows, and some break the promise. They are then

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Int32Array, Scalar, StringViewArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::{cmp, numeric};
-use arrow::compute::{CastOptions, and_kleene, cast_with_options, is_null, like, not, or_kleene, take};
+use arrow::compute::{CastOptions, and_kleene, cast_with_options, interleave, is_null, like, not, or_kleene, take};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use pagescan_shared::expr::{Comparison, Expr, Operator};
 use pagescan_shared::value::{Value, float_key, repeated};
@@ -81,6 +81,8 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
                 Operator::Add => numeric::add_wrapping,
                 Operator::Subtract => numeric::sub_wrapping,
                 Operator::Multiply => numeric::mul_wrapping,
+                Operator::Divide => numeric::div,
+                Operator::Modulo => numeric::rem,
             };
             return Ok(Operand { array: apply(&left, &right)?, constant: left.constant && right.constant });
         }
@@ -107,12 +109,40 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
             }
             Arc::new(verdicts)
         }
+        Expr::Case(branches, otherwise) => case(branches, otherwise, piece)?,
         Expr::Length(inner) => {
             let characters = |text: Option<&str>| text.map(|text| text.chars().count() as i32);
             Arc::new(array(inner, piece)?.as_string_view().iter().map(characters).collect::<Int32Array>())
         }
     };
     Ok(Operand { array, constant: false })
+}
+
+/// Each operand sees only the rows that reach it, since it could fail for others.
+fn case(branches: &[(Expr, Expr)], otherwise: &Expr, piece: &Piece) -> Result<ArrayRef> {
+    let on_rows = |expr: &Expr, rows: &[u32]| {
+        if rows.len() == piece.rows {
+            return array(expr, piece);
+        }
+        let positions = UInt32Array::from(rows.to_vec());
+        let taken = |column| Ok((column, take(&piece.arrays[&column], &positions, None)?));
+        array(expr, &Piece { rows: rows.len(), arrays: expr.columns().into_iter().map(taken).collect::<Result<_>>()? })
+    };
+    let (mut results, mut sources) = (Vec::new(), vec![(0, 0); piece.rows]);
+    let mut open: Vec<u32> = (0..piece.rows as u32).collect();
+    for (when, then) in branches.iter().map(|(when, then)| (Some(when), then)).chain([(None, otherwise)]) {
+        let mut chosen = std::mem::take(&mut open);
+        if let Some(when) = when.filter(|_| !chosen.is_empty()) {
+            let verdicts = on_rows(when, &chosen)?;
+            let mut verdicts = verdicts.as_boolean().iter();
+            (chosen, open) = chosen.into_iter().partition(|_| verdicts.next() == Some(Some(true)));
+        }
+        if !chosen.is_empty() {
+            chosen.iter().enumerate().for_each(|(at, &row)| sources[row as usize] = (results.len(), at));
+            results.push(on_rows(then, &chosen)?);
+        }
+    }
+    Ok(interleave(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &sources)?)
 }
 
 /// Arrow compares floats in total order, which tells the two zeros apart.
@@ -146,7 +176,16 @@ fn members(array: &ArrayRef, list: &[Value]) -> Result<BooleanBuffer> {
         DataType::Utf8View => BooleanArray::from_unary(array.as_string_view(), |text| has_bytes(text.as_bytes())),
         DataType::BinaryView => BooleanArray::from_unary(array.as_binary_view(), has_bytes),
         DataType::FixedSizeBinary(_) => BooleanArray::from_unary(array.as_fixed_size_binary(), has_bytes),
-        _ => return with_integers!(array, value => BooleanBuffer::collect_bool(array.len(), |row| has_key(value(row)))),
+        _ => return with_integers!(array, value => integer_members(array.len(), value, list)),
     };
     Ok(test.into_parts().0)
+}
+
+/// In a sorted column, little of the list lies within the range of a few rows.
+fn integer_members(rows: usize, value: impl Fn(usize) -> i128, list: &[Value]) -> BooleanBuffer {
+    let widen = |(least, most): (i128, i128), row| (least.min(value(row)), most.max(value(row)));
+    let (least, most) = (0..rows).fold((i128::MAX, i128::MIN), widen);
+    let list = &list[list.partition_point(|listed| listed.key() < Some(least))..];
+    let list = &list[..list.partition_point(|listed| listed.key() <= Some(most))];
+    BooleanBuffer::collect_bool(rows, |row| list.binary_search_by_key(&Some(value(row)), Value::key).is_ok())
 }

@@ -4,7 +4,7 @@ mod adapt;
 mod aggregate;
 pub mod columns;
 pub mod decode;
-mod evaluate;
+pub mod evaluate;
 mod int96;
 mod levels;
 mod pages;
@@ -16,17 +16,19 @@ use pagescan_shared::expr::Expr;
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::work::{Output, ScanSpec};
 
-use self::columns::Columns;
-use crate::partial::Partials;
+use self::columns::{BATCH_ROWS, Columns};
+
 use crate::slice::Slice;
 use crate::{Result, Settings, Stats};
 
-/// Runs slices. `reason` says why they are not on a GPU.
+/// Runs slices. `reason` says why they are not on a GPU. Only with `in_own_pool` may other threads of the
+/// caller's pool be asked to help: a GPU's thread that waited for them could start a second task on one lane.
 pub fn run(
     spec: &ScanSpec,
     slices: &[Slice],
     settings: &Settings,
     reason: &str,
+    in_own_pool: bool,
     stats: &mut Stats,
 ) -> Result<Vec<RecordBatch>> {
     let (schema, wanted) = (spec.output_schema(), spec.output_columns());
@@ -38,18 +40,14 @@ pub fn run(
             None => (slice.rows.clone(), Columns::new(slice.rows.count())),
         };
         let rest: Vec<usize> = wanted.iter().copied().filter(|&column| !columns.has(column)).collect();
-        decode::columns(spec, &slice.unit, &rest, &rows, settings, &mut columns, stats)?;
+        // For a few rows, the time goes on a page of each column, and no other slice shares it.
+        let spread = in_own_pool && rows.count() <= BATCH_ROWS as u64;
+        columns.append(decode::columns(spec, &slice.unit, &rest, &rows, spread, settings, stats)?);
         stats.decoded_on_cpu(stats.pages_read - before, reason);
 
         match &spec.output {
             Output::Rows(projection) => batches.extend(columns.batches(projection, &schema)?),
-            Output::Aggregates(aggregates) => {
-                let mut partials = Partials::new(aggregates);
-                for piece in columns.pieces() {
-                    aggregate::accumulate(aggregates, &piece, &mut partials)?;
-                }
-                batches.push(partials.finish(schema.clone())?);
-            }
+            Output::Aggregates(aggregation) => batches.extend(aggregate::run(aggregation, columns, &schema)?),
         }
     }
     Ok(batches)
@@ -65,7 +63,7 @@ fn survivors(
 ) -> Result<(RowRanges, Columns)> {
     let inputs: Vec<usize> = filter.columns().into_iter().collect();
     let mut candidates = Columns::new(slice.rows.count());
-    decode::columns(spec, &slice.unit, &inputs, &slice.rows, settings, &mut candidates, stats)?;
+    candidates.append(decode::columns(spec, &slice.unit, &inputs, &slice.rows, false, settings, stats)?);
 
     let reused = &filter.columns() & &spec.output_columns();
     let (mut kept, mut positions, mut first) = (Vec::new(), Vec::new(), 0);
@@ -81,6 +79,6 @@ fn survivors(
     }
     let rows = slice.rows.select(positions);
     let mut columns = Columns::new(rows.count());
-    kept.into_iter().for_each(|(column, array)| columns.append(column, array));
+    columns.append(kept);
     Ok((rows, columns))
 }

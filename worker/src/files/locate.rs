@@ -79,6 +79,17 @@ impl Locator<'_> {
         Ok(map)
     }
 
+    /// Reads the pages' headers, from the last, which is the likeliest to have fallen back to another encoding.
+    pub fn uses_only_its_dictionary(&self, map: &PageMap, stats: &mut Stats) -> Result<bool> {
+        for page in map.pages.iter().rev() {
+            let header = self.header_at(page.bytes.offset, &mut Bytes::new(), stats)?;
+            if !header.is_data() || !header.encoding.uses_dictionary() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Visits the dictionary and data pages in order. It ends by counting values, not bytes, since some
     /// writers leave headers out of the chunk's size.
     pub fn walk(&self, stats: &mut Stats, mut visit: impl FnMut(ByteRange, PageHeader)) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Local files: finding them, reading them, and remembering their metadata.
 
 pub mod bloom;
+mod direct;
 pub mod folder;
 pub mod locate;
 pub mod open;

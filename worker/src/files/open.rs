@@ -10,10 +10,8 @@ use pagescan_shared::ids::ByteRange;
 use rustix::fs::{Advice, OFlags, fadvise};
 use twox_hash::XxHash64;
 
-use crate::{Error, ErrorKind, Io, Result, Settings, Stats};
-
-/// What `O_DIRECT` asks of offsets, lengths and addresses on any common disk.
-const BLOCK: usize = 4096;
+use super::direct::{self, BLOCK};
+use crate::{Error, ErrorKind, Io, Result, Settings, Stats, timeline};
 
 /// Changes whenever the file's content may have.
 pub fn stamp(file: &Metadata) -> u64 {
@@ -59,37 +57,56 @@ impl OpenFile {
         }
     }
 
-    pub fn read_into(&self, mut offset: u64, target: &mut [u8], stats: &mut Stats) -> Result<()> {
-        for piece in target.chunks_mut(self.max_read) {
-            let read = match self.io {
-                Io::Buffered => self.file.read_exact_at(piece, offset).map(|()| piece.len()),
-                Io::Direct => self.read_blocks(offset, piece),
-            };
-            let read = read.map_err(|error| if error.kind() == UnexpectedEof { changed() } else { error.into() })?;
+    /// What the offsets, lengths and addresses of reads must be multiples of.
+    pub fn alignment(&self) -> usize {
+        if self.io == Io::Direct { BLOCK } else { 1 }
+    }
+
+    /// Fills each target from its offset, as far as the file goes.
+    pub fn read_all(&self, reads: Vec<(u64, &mut [u8])>, stats: &mut Stats) -> Result<()> {
+        let (_span, longest) = (timeline::span("read"), self.max_read - self.max_read % self.alignment());
+        let mut reads: Vec<(u64, &mut [u8])> = reads
+            .into_iter()
+            .flat_map(|(offset, target)| (offset..).step_by(longest).zip(target.chunks_mut(longest)))
+            .collect();
+        let buffered =
+            |(offset, target): &mut (u64, &mut [u8])| self.file.read_exact_at(target, *offset).map(|()| target.len());
+        let outcomes = match self.io {
+            Io::Buffered => reads.iter_mut().map(buffered).collect(),
+            Io::Direct => direct::read(&self.file, &mut reads),
+        };
+        for ((offset, target), outcome) in reads.iter().zip(outcomes) {
+            let read = outcome.map_err(|error| if error.kind() == UnexpectedEof { changed() } else { error.into() })?;
+            if read < target.len() && offset + (read as u64) < self.metadata.len() {
+                return Err(changed());
+            }
             stats.bytes_read += read as u64;
             stats.read_requests += 1;
-            offset += piece.len() as u64;
         }
         Ok(())
     }
 
-    /// Reads the whole blocks around `target`, and returns how many bytes that was.
-    fn read_blocks(&self, offset: u64, target: &mut [u8]) -> std::io::Result<usize> {
-        let lead = offset as usize % BLOCK;
-        let length = (lead + target.len()).next_multiple_of(BLOCK);
-        let mut memory = vec![0; length + BLOCK];
-        let aligned = memory.as_ptr().align_offset(BLOCK);
-        let blocks = &mut memory[aligned..aligned + length];
-        let read = self.file.read_at(blocks, offset - lead as u64)?;
-        target.copy_from_slice(blocks[..read].get(lead..lead + target.len()).ok_or(UnexpectedEof)?);
-        Ok(read)
-    }
-
     pub fn read_metadata(&self, range: ByteRange, stats: &mut Stats) -> Result<Bytes> {
         self.check_range(range)?;
-        let (mut bytes, before) = (vec![0; range.length as usize], stats.bytes_read);
-        self.read_into(range.offset, &mut bytes, stats)?;
+        let (whole, before) = (widened(range, self.alignment()), stats.bytes_read);
+        let fill = |target: &mut [u8]| self.read_all(vec![(whole.offset, target)], stats);
+        let bytes = filled(whole.length as usize, self.alignment(), fill)?;
         stats.metadata_bytes_read += stats.bytes_read - before;
-        Ok(bytes.into())
+        let lead = (range.offset - whole.offset) as usize;
+        Ok(bytes.slice(lead..lead + range.length as usize))
     }
+}
+
+/// The whole blocks around a range.
+pub fn widened(range: ByteRange, alignment: usize) -> ByteRange {
+    let offset = range.offset - range.offset % alignment as u64;
+    ByteRange { offset, length: range.end().next_multiple_of(alignment as u64) - offset }
+}
+
+/// Host memory at an address that is a multiple of `alignment`.
+pub fn filled(bytes: usize, alignment: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Bytes> {
+    let mut memory = vec![0; bytes + alignment - 1];
+    let start = memory.as_ptr().align_offset(alignment);
+    fill(&mut memory[start..start + bytes])?;
+    Ok(Bytes::from(memory).slice(start..start + bytes))
 }

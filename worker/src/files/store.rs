@@ -10,13 +10,13 @@ use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, IndexRequest, List
 use pagescan_shared::ids::ChunkId;
 use pagescan_shared::page_map::PageMap;
 use pagescan_shared::work::FileVersion;
-use rayon::prelude::*;
 
 use super::bloom;
 use super::folder::DataFolder;
 use super::locate::Locator;
 use super::open::{OpenFile, changed, stamp};
 use super::parquet_file::ParquetFile;
+use crate::pool::in_parallel;
 use crate::unit::Chunk;
 use crate::{Error, ErrorKind, Result, Settings, Stats};
 
@@ -147,29 +147,11 @@ impl Store {
         if map.pages.len() > 1 && self.maps.get(&key).is_none() {
             self.remember(key, map.clone());
         }
-        Ok(Some(ChunkIndex { map, bounds }))
+        Ok(Some(ChunkIndex { map, bounds, tightest: OnceLock::new() }))
     }
 }
 
 fn is_settled(file: &Metadata) -> bool {
     let changed = SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
     changed.elapsed().unwrap_or_else(|ahead| ahead.duration()) > CLOCK_TICK
-}
-
-/// Runs `job` for each item on the current pool, and adds up the costs. The first item's failure wins.
-pub fn in_parallel<I: Send, T: Send>(
-    items: Vec<I>,
-    job: impl Fn(I, &mut Stats) -> Result<T> + Sync,
-) -> Result<Costed<Vec<T>>> {
-    let costed = |item| {
-        let mut stats = Stats::default();
-        job(item, &mut stats).map(|result| (result, stats))
-    };
-    let (mut results, mut total) = (Vec::new(), Stats::default());
-    for outcome in items.into_par_iter().map(costed).collect::<Vec<_>>() {
-        let (result, stats) = outcome?;
-        results.push(result);
-        total.add(&stats);
-    }
-    Ok((results, total))
 }

@@ -1,6 +1,6 @@
 //! One task on one lane: turns columns of its slices into device arrays.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pagescan_kernels::abi::{Conversion, Fault, FillArgs, Layout, PageTask, Ptr, Span, View};
 use pagescan_kernels::{Lane, PageEncoding};
@@ -8,6 +8,7 @@ use pagescan_shared::ids::PageId;
 use pagescan_shared::page_header::Encoding;
 use pagescan_shared::value::Value;
 use pagescan_shared::work::ScanSpec;
+use tokio::sync::Semaphore;
 
 use super::Stop;
 use super::candidates::{Candidates, Survivors};
@@ -32,8 +33,27 @@ pub struct Selection {
     pub ranks: Ptr,
 }
 
+impl Selection {
+    /// Waits for the kernel that writes the mask.
+    ///
+    /// # Safety
+    /// The mask has a word for every 32 rows.
+    pub unsafe fn download(lane: &mut Lane, mask: Ptr, rows: usize) -> Result<Self, Stop> {
+        // SAFETY: the caller's promise.
+        let words = unsafe { lane.download(&[(mask, rows.div_ceil(32) * 4)]) }?.remove(0);
+        let survivors = Survivors::new(words.typed().to_vec());
+        let ranks = if survivors.count() > 0 { lane.upload(&survivors.ranks)? } else { Ptr::NULL };
+        Ok(Self { survivors, mask, ranks })
+    }
+
+    pub fn upload(lane: &mut Lane, survivors: Survivors) -> Result<Self, Stop> {
+        Ok(Self { mask: lane.upload(&survivors.words)?, ranks: lane.upload(&survivors.ranks)?, survivors })
+    }
+}
+
 pub struct Batch<'a> {
     pub lane: &'a mut Lane,
+    pub readers: &'a Semaphore,
     pub spec: &'a ScanSpec,
     pub slices: &'a [Slice],
     pub candidates: Candidates<'a>,
@@ -88,7 +108,22 @@ impl Batch<'_> {
                 .collect()
         };
         let wanted = self.slices.iter().enumerate().map(wanted_of).collect();
-        self.resident.load(self.lane, self.slices, wanted, self.settings, self.stats)
+        self.resident.load(self.lane, self.readers, self.slices, wanted, self.settings, self.stats)
+    }
+
+    /// Loads and decodes the selected rows of these columns, for a generated kernel.
+    pub fn for_kernels(
+        &mut self,
+        columns: BTreeSet<usize>,
+        selection: Option<&Selection>,
+    ) -> Result<BTreeMap<usize, DeviceColumn>, Stop> {
+        self.load(&Vec::from_iter(columns.iter().copied()), selection)?;
+        let mut arrays = BTreeMap::new();
+        for column in columns {
+            arrays.insert(column, self.new_column(column, Purpose::Compute, self.rows(selection), Lane::allocate)?);
+        }
+        self.decode(&arrays, Purpose::Compute, selection)?;
+        Ok(arrays)
     }
 
     /// An array for a column, in memory from `allocate`.

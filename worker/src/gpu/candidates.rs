@@ -51,19 +51,31 @@ impl<'a> Candidates<'a> {
 
 /// A bit for each candidate: whether it passed the filter.
 pub struct Survivors {
-    words: Vec<u32>,
+    pub words: Vec<u32>,
     /// The bits set before each word, and then all of them.
     pub ranks: Vec<u32>,
 }
 
 impl Survivors {
-    pub fn new(words: &[u32]) -> Self {
+    pub fn new(words: Vec<u32>) -> Self {
         let mut total = 0;
         let running = words.iter().map(|word| {
             total += word.count_ones();
             total
         });
-        Self { words: words.to_vec(), ranks: std::iter::once(0).chain(running).collect() }
+        Self { ranks: std::iter::once(0).chain(running).collect(), words }
+    }
+
+    /// Those survivors that `kept` keeps, which has a bit for each of them.
+    pub fn narrowed(&self, kept: &Survivors) -> Self {
+        let narrow = |(&word, ranks): (&u32, &[u32])| {
+            if kept.before(ranks[0]) == kept.before(ranks[1]) {
+                return 0;
+            }
+            let bits = (0..32).map(|at| 1 << at).filter(|bit| word & bit != 0).zip(ranks[0] as usize..);
+            bits.filter(|(_, rank)| kept.words[rank / 32] >> (rank % 32) & 1 != 0).map(|(bit, _)| bit).sum()
+        };
+        Self::new(self.words.iter().zip(self.ranks.windows(2)).map(narrow).collect())
     }
 
     pub fn count(&self) -> usize {

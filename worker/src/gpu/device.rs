@@ -2,17 +2,21 @@
 
 use std::sync::{Arc, OnceLock};
 
-use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
+use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, has_nvcomp, nvrtc};
 use pagescan_shared::error::id_choices;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::pool::{Pool, cores};
-use crate::{Error, ErrorKind, Result, Settings};
+use crate::{Error, ErrorKind, Result, Settings, timeline};
 
-/// One thread reads about 5 GB/s from the page cache, so this many can fill the bus with time to spare.
-const MOST_LANES: usize = 16;
+/// One thread reads about 5 GB/s from the page cache, so this many fill the bus. Any more would only make
+/// tasks finish reading together, and leave the bus idle while they all decode.
+const MOST_READERS: usize = 12;
+/// The other lanes wait for their kernels meanwhile. A GPU has no more hardware queues than this.
+const MOST_LANES: usize = 32;
 const LEAST_LANE_BYTES: u64 = 128 << 20;
-const MOST_DEFAULT_BYTES: u64 = 8 << 30;
+const MOST_DEFAULT_BYTES: u64 = 16 << 30;
 const LEAST_PIECE_BYTES: u64 = 1 << 20;
 
 pub struct Gpu {
@@ -20,8 +24,16 @@ pub struct Gpu {
     device: OnceLock<Result<Arc<Device>>>,
     memory: LaneMemory,
     idle: Mutex<Vec<Lane>>,
+    readers: Semaphore,
     /// A thread for each lane.
     pub(crate) pool: Pool,
+}
+
+/// A lane, in the hands of one task.
+pub struct Seat<'a> {
+    pub lane: &'a mut Lane,
+    /// Its permits are turns at reading a lot.
+    pub readers: &'a Semaphore,
 }
 
 fn device_error(error: pagescan_kernels::Error) -> Error {
@@ -38,7 +50,7 @@ impl Gpu {
         nvrtc::version().map_err(device_error)?;
         let default = (info.memory_bytes as u64 / 4).min(MOST_DEFAULT_BYTES) / sharers as u64;
         let bytes = settings.gpu_memory.unwrap_or(default);
-        let lanes = cores().min(MOST_LANES).min((bytes / LEAST_LANE_BYTES) as usize).max(1);
+        let lanes = (4 * cores()).min(MOST_LANES).min((bytes / LEAST_LANE_BYTES) as usize).max(1);
         let memory = LaneMemory {
             device_bytes: bytes as usize / lanes,
             piece_bytes: settings.max_read.max(LEAST_PIECE_BYTES) as usize,
@@ -49,6 +61,7 @@ impl Gpu {
             device: OnceLock::new(),
             memory,
             idle: Mutex::default(),
+            readers: Semaphore::new(cores().min(MOST_READERS)),
             pool: Pool::new("gpu", lanes)?,
         })
     }
@@ -60,12 +73,20 @@ impl Gpu {
             device: Ok(device).into(),
             memory,
             idle: Mutex::default(),
+            readers: Semaphore::new(cores().min(MOST_READERS)),
             pool: Pool::new("gpu", lanes)?,
         })
     }
 
     pub(crate) fn is_started(&self) -> bool {
         self.device.get().is_some()
+    }
+
+    pub(crate) fn has_zstd(&self) -> bool {
+        match self.device.get() {
+            Some(Ok(device)) => device.has_zstd(),
+            _ => has_nvcomp(),
+        }
     }
 
     pub(crate) fn lane_bytes(&self) -> u64 {
@@ -90,14 +111,20 @@ impl Gpu {
         while idle.len() < self.pool.threads() {
             idle.push(self.new_lane()?);
         }
-        Ok(())
+        idle[0].warm_up().map_err(device_error)
     }
 
     /// Call it from the pool's threads, whose number is what limits the lanes.
-    pub(crate) fn with_lane<T>(&self, job: impl FnOnce(&mut Lane) -> T) -> Result<T> {
+    pub(crate) fn with_lane<T>(&self, job: impl FnOnce(&mut Seat<'_>) -> T) -> Result<T> {
         let idle = self.idle.lock().pop();
         let mut lane = idle.map_or_else(|| self.new_lane(), Ok)?;
-        let result = job(&mut lane);
+        if timeline::is_on() {
+            lane.start_timing().map_err(device_error)?;
+        }
+        let result = job(&mut Seat { lane: &mut lane, readers: &self.readers });
+        for timing in lane.stop_timing().map_err(device_error)? {
+            timeline::record(true, timing.name, timing.start, timing.end);
+        }
         self.idle.lock().push(lane);
         Ok(result)
     }

@@ -1,18 +1,21 @@
 //! The GPU path. A task is read, decompressed, decoded, filtered and gathered on one lane.
 
+mod aggregate;
 mod batch;
 mod candidates;
-mod codegen;
 mod device;
 mod layout;
 mod output;
+mod program;
 mod resident;
 mod route;
 mod run;
+mod terms;
 
-pub use codegen::Programs;
-pub use device::Gpu;
+pub use device::{Gpu, Seat};
+pub use layout::{Purpose, element_bytes};
 pub use output::DeviceArray;
+pub use program::Programs;
 pub use route::{Route, route};
 pub use run::{Work, run, run_to_device};
 

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use pagescan_shared::ids::ByteRange;
 
+use crate::files::open::widened;
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Read {
     pub bytes: ByteRange,
@@ -25,6 +27,45 @@ pub fn coalesce(ranges: impl IntoIterator<Item = ByteRange>, gap: u64, longest: 
         }
     }
     reads
+}
+
+/// Reads that land end to end in one buffer, and are made together.
+#[derive(Default)]
+pub struct Group {
+    /// Each with its start in the buffer.
+    pub reads: Vec<(usize, Read)>,
+    pub bytes: usize,
+}
+
+/// Widens reads to whole blocks of `alignment`, and groups them up to `longest` bytes.
+pub fn gather(reads: Vec<Read>, alignment: usize, longest: u64) -> Vec<Group> {
+    let mut groups: Vec<Group> = Vec::new();
+    for mut read in reads {
+        read.bytes = widened(read.bytes, alignment);
+        if groups.last().is_none_or(|group| group.bytes as u64 + read.bytes.length > longest) {
+            groups.push(Group::default());
+        }
+        let Some(group) = groups.last_mut() else { continue };
+        let start = group.bytes;
+        group.bytes += read.bytes.length as usize;
+        group.reads.push((start, read));
+    }
+    groups
+}
+
+impl Group {
+    /// Cuts the piece of the buffer that starts at `offset` into parts, each with its offset in the file.
+    pub fn split<'a>(&self, mut offset: usize, mut piece: &'a mut [u8]) -> Vec<(u64, &'a mut [u8])> {
+        let mut parts = Vec::new();
+        for (start, read) in &self.reads {
+            let length = (start + read.bytes.length as usize).saturating_sub(offset).min(piece.len());
+            if let Some(part) = piece.split_off_mut(..length).filter(|part| !part.is_empty()) {
+                parts.push((read.bytes.offset + (offset - start) as u64, part));
+                offset += length;
+            }
+        }
+        parts
+    }
 }
 
 #[cfg(test)]

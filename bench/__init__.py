@@ -1,0 +1,1 @@
+"""End-to-end benchmarks. `docs/performance.md` gives their method."""

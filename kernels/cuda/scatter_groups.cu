@@ -1,0 +1,16 @@
+// Aggregates by atomics into `partials`, which start as zeros, with a thread for each row. Several `copies`
+// spread the traffic to each group. It reads `leaders`, with their `mask` and `ranks`, and needs the
+// generated `Aggregates`.
+
+KERNEL(scatter_groups, QueryArgs) {
+    if (already_failed(args.status)) return;
+    const u32 row = blockIdx.x * THREADS + threadIdx.x;
+    if (row >= args.rows || args.leaders[row] == NO_LEADER) return;
+    bool doubt = false;
+    Aggregates aggregates;
+    aggregates.add(args, row, doubt);
+    const u64 place = (u64)(row % args.copies) * args.groups + rank(args.mask, args.ranks, args.leaders[row]);
+    Partial* partial = args.partials + place * Aggregates::COUNT;
+    aggregates.each([&](auto& accumulator) { accumulator.add_to(*partial++, doubt); });
+    if (doubt) report(args.status, 0, Fault::Overflow);
+}

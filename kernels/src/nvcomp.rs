@@ -1,0 +1,92 @@
+//! ZSTD through nvCOMP 5 or 6, which is loaded at run time if it is there.
+
+use std::ffi::c_void;
+use std::sync::LazyLock;
+
+use libloading::Library;
+
+use crate::backend::ZstdBatch;
+use crate::{Error, Result, libraries};
+
+/// Zeros choose the default backend.
+#[repr(C)]
+struct Options([u32; 16]);
+
+type Stream = *mut c_void;
+type Decompress = unsafe extern "C" fn(u64, u64, u64, u64, usize, u64, usize, u64, Options, u64, Stream) -> u32;
+
+enum ScratchSize {
+    V5(unsafe extern "C" fn(usize, usize, Options, *mut usize, usize) -> u32),
+    V6(unsafe extern "C" fn(usize, usize, Options, *mut usize, usize, Stream) -> u32),
+}
+
+pub(crate) struct Nvcomp {
+    scratch_size: ScratchSize,
+    decompress: Decompress,
+    _library: Library,
+}
+
+/// Whether ZSTD can be decompressed on a GPU.
+pub fn has_nvcomp() -> bool {
+    Nvcomp::get().is_ok()
+}
+
+fn checked(status: u32) -> Result<()> {
+    if status == 0 { Ok(()) } else { Err(Error::Cuda(format!("nvCOMP gave status {status}"))) }
+}
+
+impl Nvcomp {
+    pub fn get() -> Result<&'static Self> {
+        static FOUND: LazyLock<Option<Nvcomp>> = LazyLock::new(|| {
+            libraries::preload(&["libnvcomp.so."]);
+            Nvcomp::load(6).or_else(|| Nvcomp::load(5))
+        });
+        FOUND.as_ref().ok_or(Error::NoNvcomp)
+    }
+
+    fn load(version: u32) -> Option<Self> {
+        // SAFETY: the types are those of `nvcomp/zstd.h` in each version, and the library outlives its functions.
+        unsafe {
+            let library = Library::new(format!("libnvcomp.so.{version}")).ok()?;
+            let scratch_size = match version {
+                5 => ScratchSize::V5(*library.get("nvcompBatchedZstdDecompressGetTempSizeAsync").ok()?),
+                _ => ScratchSize::V6(*library.get("nvcompBatchedZstdDecompressGetTempSize").ok()?),
+            };
+            let decompress = *library.get("nvcompBatchedZstdDecompressAsync").ok()?;
+            Some(Self { scratch_size, decompress, _library: library })
+        }
+    }
+
+    pub fn scratch_bytes(&self, pages: usize, largest: usize, total: usize, stream: Stream) -> Result<usize> {
+        let (mut bytes, options) = (0, Options([0; 16]));
+        // SAFETY: the only pointer is to a live integer, and nothing is queued on the stream.
+        checked(unsafe {
+            match self.scratch_size {
+                ScratchSize::V5(size) => size(pages, largest, options, &mut bytes, total),
+                ScratchSize::V6(size) => size(pages, largest, options, &mut bytes, total, stream),
+            }
+        })?;
+        Ok(bytes)
+    }
+
+    /// # Safety
+    /// The batch is as [`ZstdBatch`] says.
+    pub unsafe fn decompress(&self, batch: &ZstdBatch, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        checked(unsafe {
+            (self.decompress)(
+                batch.inputs.0,
+                batch.input_sizes.0,
+                batch.output_sizes.0,
+                batch.written.0,
+                batch.pages,
+                batch.scratch.0,
+                batch.scratch_bytes,
+                batch.outputs.0,
+                Options([0; 16]),
+                batch.verdicts.0,
+                stream,
+            )
+        })
+    }
+}

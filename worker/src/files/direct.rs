@@ -1,0 +1,54 @@
+//! Reads that go past the page cache. The disk gets them all at once, where the kernel allows io_uring.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use io_uring::{IoUring, opcode, types};
+
+/// What `O_DIRECT` asks of offsets, lengths and addresses on any common disk.
+pub const BLOCK: usize = 4096;
+const QUEUE_DEPTH: usize = 64;
+
+thread_local! {
+    /// Containers often forbid io_uring.
+    static RING: RefCell<Option<IoUring>> = RefCell::new(IoUring::new(QUEUE_DEPTH as u32).ok());
+}
+
+/// Reads to each target from its offset, and returns how many bytes each got.
+pub fn read(file: &File, reads: &mut [(u64, &mut [u8])]) -> Vec<io::Result<usize>> {
+    RING.with_borrow_mut(|ring| match ring {
+        Some(ring) if reads.len() > 1 => {
+            reads.chunks_mut(QUEUE_DEPTH).flat_map(|some| together(ring, file, some)).collect()
+        }
+        _ => reads.iter_mut().map(|(offset, target)| file.read_at(target, *offset)).collect(),
+    })
+}
+
+fn together(ring: &mut IoUring, file: &File, reads: &mut [(u64, &mut [u8])]) -> Vec<io::Result<usize>> {
+    for (at, (offset, target)) in reads.iter_mut().enumerate() {
+        let read = opcode::Read::new(types::Fd(file.as_raw_fd()), target.as_mut_ptr(), target.len() as u32);
+        // SAFETY: this function returns only once every read has ended, and the targets outlive it.
+        unsafe { ring.submission().push(&read.offset(*offset).build().user_data(at as u64)) }
+            .expect("the queue is empty between calls");
+    }
+    let mut results = Vec::with_capacity(reads.len());
+    while results.len() < reads.len() {
+        if let Err(error) = ring.submit_and_wait(reads.len() - results.len())
+            && !matches!(
+                error.kind(),
+                io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock | io::ErrorKind::ResourceBusy
+            )
+        {
+            // The kernel may still write to the targets, so there is no safe way out.
+            tracing::error!("io_uring failed with reads under way: {error}");
+            std::process::abort();
+        }
+        results.extend(ring.completion().map(|done| (done.user_data(), done.result())));
+    }
+    results.sort_unstable();
+    let outcome = |(_, result): (u64, i32)| usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
+    results.into_iter().map(outcome).collect()
+}
