@@ -84,6 +84,8 @@ pub struct WorkUnit {
     pub partition: Vec<(usize, Value)>,
     /// About how many stored bytes that is.
     pub bytes: u64,
+    /// How many of them the filter needs.
+    pub filter_bytes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -151,7 +151,7 @@ impl Selected {
         let schema = Arc::new(Schema::new(vec![self.field.clone()]));
         let events = if self.column().chunks[0].map.numbered {
             let (rows, bytes) = self.extent();
-            let scan = Scan::new(engine, self.spec, bytes, false);
+            let scan = Scan::new(engine, self.spec, bytes, 0, false);
             let tasks = scan.tasks(0, self.unit, &rows, bytes, self.stats);
             scan.events(stream::iter(tasks).map(Ok).boxed())
         } else {

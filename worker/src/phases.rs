@@ -1,17 +1,20 @@
 //! Chooses between one phase and two for a scan's GPU tasks.
 //!
 //! Two phases read fewer pages, at the price of a wait between them. Once the filter is seen to leave nearly
-//! every page, tasks read everything at once, and only a sample of them keeps watch.
+//! every page, tasks read everything at once, and only a sample of them keeps watch. Where it leaves few,
+//! tasks take on more rows.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// One phase is chosen when two would have skipped at most one page in this many.
 const PAGES_PER_SKIP: u64 = 20;
 const TASKS_PER_SAMPLE: usize = 8;
+const MOST_ROOM: u64 = 4;
 
 #[derive(Default)]
 pub struct Phases {
     dense: AtomicBool,
+    skipped_per_read: AtomicU64,
     tasks: AtomicUsize,
 }
 
@@ -20,8 +23,14 @@ impl Phases {
         self.dense.load(Relaxed) && self.tasks.fetch_add(1, Relaxed) % TASKS_PER_SAMPLE != TASKS_PER_SAMPLE - 1
     }
 
+    /// How many times its usual rows a task should have, to read the usual amount.
+    pub fn room(&self) -> f64 {
+        (1 + self.skipped_per_read.load(Relaxed)).min(MOST_ROOM) as f64
+    }
+
     /// A task in two phases read and skipped this many pages.
     pub fn observe(&self, read: u64, skipped: u64) {
         self.dense.store(skipped * PAGES_PER_SKIP <= read, Relaxed);
+        self.skipped_per_read.store(skipped / read.max(1), Relaxed);
     }
 }

@@ -26,6 +26,9 @@ use crate::{DeviceChoice, Error, Result, Stats, timeline};
 const UNSENT_BYTES: usize = 64 << 20;
 /// The tasks of a scan of more stored bytes let those of lookups pass.
 const LARGE_SCAN: u64 = 64 << 20;
+/// A filter is narrow if the rows that it picks are this many times as large as what it looks at. Either it
+/// leaves few of their pages, or sending them takes longer than decoding them anywhere.
+const NARROW: u64 = 64;
 
 pub struct Scan {
     engine: Arc<Engine>,
@@ -34,6 +37,8 @@ pub struct Scan {
     /// `None` if the filter needs every column anyway.
     phases: Option<Phases>,
     large: bool,
+    /// Whether to expect that little is read but the filter's pages.
+    narrow: bool,
     slow_start: bool,
 }
 
@@ -64,11 +69,11 @@ fn memory_held(batches: &[RecordBatch]) -> usize {
 }
 
 impl Task {
-    fn can_absorb(&self, other: &Task) -> bool {
+    fn can_absorb(&self, other: &Task, room: f64) -> bool {
         let (unit, other_unit) = (&self.slices[0].unit, &other.slices[0].unit);
         let same_columns =
             (0..unit.sources.len()).all(|at| unit.stored(at).is_some() == other_unit.stored(at).is_some());
-        self.weight + other.weight <= 1.0 && self.route == other.route && same_columns
+        self.weight + other.weight <= room && self.route == other.route && same_columns
     }
 
     fn absorb(&mut self, mut other: Task) {
@@ -81,7 +86,8 @@ impl Task {
 
 pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
     let mut bytes_left = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
-    let scan = Scan::new(engine, request.spec, bytes_left, request.slow_start);
+    let filter_bytes = request.units.iter().map(|unit| unit.filter_bytes).fold(0, u64::saturating_add);
+    let scan = Scan::new(engine, request.spec, bytes_left, filter_bytes, request.slow_start);
     let planner = scan.clone();
     let planned = stream::iter(request.units).enumerate().map(move |(at, work)| {
         let (scan, bytes) = (planner.clone(), bytes_left);
@@ -99,14 +105,15 @@ pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
 }
 
 impl Scan {
-    /// `bytes` is about how much the whole scan will read.
-    pub fn new(engine: Arc<Engine>, spec: Arc<ScanSpec>, bytes: u64, slow_start: bool) -> Arc<Self> {
-        let job = Job::new(spec, engine.gpu_for(bytes).map(drop).map_err(str::to_owned));
+    /// `bytes` is about how much the whole scan may read, and `filter_bytes` the filter's part of that.
+    pub fn new(engine: Arc<Engine>, spec: Arc<ScanSpec>, bytes: u64, filter_bytes: u64, slow_start: bool) -> Arc<Self> {
+        let has_second_phase = spec.filter.is_some() && !spec.output_columns().is_subset(&spec.filter_columns());
+        let narrow = has_second_phase && matches!(spec.output, Output::Rows(_)) && filter_bytes <= bytes / NARROW;
+        let expected = if narrow { filter_bytes } else { bytes };
+        let job = Job::new(spec, engine.gpu_for(expected).map(drop).map_err(str::to_owned));
         let dictionaries = DictionaryFilter::new(&job.spec, job.programs.is_ok());
-        let has_second_phase =
-            job.spec.filter.is_some() && !job.spec.output_columns().is_subset(&job.spec.filter_columns());
-        let (phases, large) = (has_second_phase.then(Phases::default), bytes > LARGE_SCAN);
-        Arc::new(Self { engine, job, dictionaries, phases, large, slow_start })
+        let (phases, large) = (has_second_phase.then(Phases::default), expected > LARGE_SCAN);
+        Arc::new(Self { engine, job, dictionaries, phases, large, narrow, slow_start })
     }
 
     /// A task for each slice of the request's unit number `at`, from which on there are `bytes_left` to read.
@@ -117,7 +124,10 @@ impl Scan {
             (Err(reason), _) => Route::Cpu(reason.clone()),
         };
         let gpu = self.engine.gpu().ok().filter(|_| matches!(route, Route::Gpu(_)));
-        let target = self.engine.target(gpu, &self.job.spec, if self.slow_start { 0 } else { bytes_left });
+        let mut target = self.engine.target(gpu, &self.job.spec, if self.slow_start { 0 } else { bytes_left });
+        if self.narrow && !self.slow_start {
+            target.stored_bytes = target.memory_bytes;
+        }
         let slices = slice::cut(Arc::new(unit), rows, target);
         let last = slices.len() - 1;
         let task = |(index, slice): (usize, Slice)| {
@@ -138,17 +148,21 @@ impl Scan {
     }
 
     pub fn events(self: Arc<Self>, tasks: BoxStream<'static, Result<Task>>) -> ScanStream {
-        let grouped = stream::try_unfold((tasks.fuse(), None), |(mut tasks, carried): (_, Option<Task>)| async {
-            let Some(mut task) = (if carried.is_some() { carried } else { tasks.try_next().await? }) else {
-                return Ok::<_, Error>(None);
-            };
-            loop {
-                match tasks.try_next().await? {
-                    Some(next) if task.can_absorb(&next) => task.absorb(next),
-                    next => return Ok(Some((task, (tasks, next)))),
+        let grouped =
+            stream::try_unfold((self.clone(), tasks.fuse(), None::<Task>), |(scan, mut tasks, carried)| async {
+                let Some(mut task) = (if carried.is_some() { carried } else { tasks.try_next().await? }) else {
+                    return Ok::<_, Error>(None);
+                };
+                // A GPU's task that turns out too large is halved. Nothing would bound the CPU's.
+                let room =
+                    scan.phases.as_ref().filter(|_| matches!(task.route, Route::Gpu(_))).map_or(1.0, Phases::room);
+                loop {
+                    match tasks.try_next().await? {
+                        Some(next) if task.can_absorb(&next, room) => task.absorb(next),
+                        next => return Ok(Some((task, (scan, tasks, next)))),
+                    }
                 }
-            }
-        });
+            });
         let threads = match (&self.job.programs, self.engine.gpu()) {
             (Ok(_), Ok(gpu)) => gpu.pool.threads().max(cores()),
             _ => cores(),

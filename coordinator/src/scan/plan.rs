@@ -100,7 +100,11 @@ impl Planner {
             let file = self.file(candidate);
             let has_index = |&chunk: &ChunkId| file.footer.chunk(chunk).offset_index_offset().is_some();
             let whole = candidate.rows.count() == file.footer.rows(candidate.row_group);
-            if whole { Vec::new() } else { chunks(file, candidate, spec).into_iter().filter(has_index).collect() }
+            if whole {
+                Vec::new()
+            } else {
+                chunks(file, candidate, &spec.paths).into_iter().filter(has_index).collect()
+            }
         };
         let maps = self.indexes(candidates, candidates.iter().map(indexed).collect(), false, stats).await?;
         let assignment = |(candidate, maps): (&Candidate, Indexes)| {
@@ -133,25 +137,33 @@ impl Planner {
     }
 }
 
-/// The chunks that the scan reads in a candidate's row group, in order.
-fn chunks(file: &TableFile, candidate: &Candidate, spec: &ScanSpec) -> Vec<ChunkId> {
+/// The chunks of these columns in a candidate's row group, in order.
+fn chunks<'a>(
+    file: &TableFile,
+    candidate: &Candidate,
+    paths: impl IntoIterator<Item = &'a Vec<String>>,
+) -> Vec<ChunkId> {
     let mut leaves: Vec<_> =
-        spec.paths.iter().filter_map(|path| file.footer.find(path)).flat_map(|found| found.leaves()).collect();
+        paths.into_iter().filter_map(|path| file.footer.find(path)).flat_map(|found| found.leaves()).collect();
     leaves.sort_unstable();
     leaves.dedup();
     leaves.into_iter().map(|leaf| ChunkId { row_group: candidate.row_group, leaf }).collect()
 }
 
 fn unit(file: &TableFile, candidate: &Candidate, spec: &ScanSpec, maps: &Indexes) -> WorkUnit {
-    let stored_bytes = |chunk| file.footer.chunk(chunk).compressed_size().max(0) as u64;
-    let mut bytes = chunks(file, candidate, spec).into_iter().map(stored_bytes).fold(0, u64::saturating_add);
-    let name_pages = |(chunk, index): &(ChunkId, Arc<ChunkIndex>)| {
-        let pages = index.map.pages_holding(&candidate.rows);
-        let needed = index.map.stored_bytes(&pages) + index.map.dictionary.map_or(0, |dictionary| dictionary.length);
-        bytes = bytes.saturating_sub(stored_bytes(*chunk).saturating_sub(needed));
-        (chunk.leaf, pages)
+    let pages: Vec<_> =
+        maps.iter().map(|(chunk, index)| (chunk.leaf, index.map.pages_holding(&candidate.rows))).collect();
+    let needed = |chunk: ChunkId| match pages.binary_search_by_key(&chunk.leaf, |(leaf, _)| *leaf) {
+        Ok(at) => {
+            let map = &maps[at].1.map;
+            map.stored_bytes(&pages[at].1) + map.dictionary.map_or(0, |dictionary| dictionary.length)
+        }
+        Err(_) => file.footer.chunk(chunk).compressed_size().max(0) as u64,
     };
-    let pages = maps.iter().map(name_pages).collect();
+    let size = |chunks: Vec<ChunkId>| chunks.into_iter().map(needed).fold(0, u64::saturating_add);
+    let bytes = size(chunks(file, candidate, &spec.paths));
+    let filter_bytes =
+        size(chunks(file, candidate, spec.filter_columns().into_iter().map(|column| &spec.paths[column])));
     let fields = spec.columns.fields().iter().enumerate();
     let partition = fields.filter_map(|(at, field)| Some((at, file.partition_value(field.name())?.clone()))).collect();
     WorkUnit {
@@ -161,5 +173,6 @@ fn unit(file: &TableFile, candidate: &Candidate, spec: &ScanSpec, maps: &Indexes
         pages,
         partition,
         bytes,
+        filter_bytes,
     }
 }
