@@ -6,10 +6,14 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result, sys};
 
+use memmap2::{Advice, MmapMut, MmapRaw};
+
 use crate::abi::{Ptr, THREADS};
 use crate::backend::{Backend, Function, Module, Stream, ZstdBatch};
 use crate::nvcomp::{Nvcomp, has_nvcomp};
 use crate::{Error, Result, nvrtc};
+
+const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Debug, Clone)]
 pub struct GpuInfo {
@@ -96,8 +100,14 @@ impl Backend for Cuda {
         // A thread that waits sleeps, since there are more lanes than cores and reading needs them all.
         let fence = || self.context.new_event(Some(sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC));
         let fences = [fence()?, fence()?, fence()?];
-        // SAFETY: lanes write this memory before they read it. No flags: write-combined memory is slow to read.
-        let pinned = unsafe { result::malloc_host(pinned_bytes, 0) }? as usize;
+        // The driver's own pinned memory has small pages, and filling it would miss the TLB all the time.
+        let pinned = MmapRaw::from(
+            MmapMut::map_anon(pinned_bytes.next_multiple_of(HUGE_PAGE))
+                .map_err(|error| Error::Cuda(error.to_string()))?,
+        );
+        _ = pinned.advise(Advice::HugePage);
+        // SAFETY: the mapping outlives its registration.
+        unsafe { sys::cuMemHostRegister_v2(pinned.as_mut_ptr().cast(), pinned.len(), 0) }.result()?;
         Ok(Box::new(CudaQueue { stream, fences, pinned, clock: Instant::now(), stamps: Vec::new() }))
     }
 }
@@ -129,7 +139,7 @@ const LAST_FENCE: usize = 2;
 struct CudaQueue {
     stream: Arc<CudaStream>,
     fences: [CudaEvent; 3],
-    pinned: usize,
+    pinned: MmapRaw,
     /// When the device passed the first of the stamps.
     clock: Instant,
     stamps: Vec<CudaEvent>,
@@ -141,7 +151,7 @@ impl Stream for CudaQueue {
     }
 
     fn pinned(&self) -> *mut u8 {
-        self.pinned as *mut u8
+        self.pinned.as_mut_ptr()
     }
 
     unsafe fn upload(&self, to: Ptr, from: &[u8]) -> Result<()> {
@@ -205,7 +215,7 @@ impl Stream for CudaQueue {
 impl Drop for CudaQueue {
     fn drop(&mut self) {
         _ = self.wait();
-        // SAFETY: the memory came from `malloc_host`, and every copy has ended.
-        _ = unsafe { result::free_host(self.pinned as *mut c_void) };
+        // SAFETY: the memory was registered, and every copy has ended.
+        _ = unsafe { sys::cuMemHostUnregister(self.pinned.as_mut_ptr().cast()) };
     }
 }

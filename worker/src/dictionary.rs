@@ -50,6 +50,10 @@ impl DictionaryFilter {
         Some(Self { counts: predicate.terms.iter().map(job).collect(), predicate })
     }
 
+    pub fn jobs(&self) -> &[Job] {
+        &self.counts
+    }
+
     pub fn may_match(
         &self,
         unit: &Unit,

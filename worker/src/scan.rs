@@ -3,17 +3,19 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{ArrayData, RecordBatch};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use pagescan_kernels::Device;
 use pagescan_shared::holder::ScanStream;
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::work::{Commit, Output, Position, ScanEvent, ScanRequest, ScanSpec};
 
 use crate::dictionary::DictionaryFilter;
 use crate::engine::Engine;
-use crate::gpu::{self, Route};
+use crate::gpu::{self, Programs, Route};
 use crate::job::{Job, Place};
 use crate::phases::Phases;
 use crate::pool::cores;
@@ -29,6 +31,8 @@ const LARGE_SCAN: u64 = 64 << 20;
 /// A filter is narrow if the rows that it picks are this many times as large as what it looks at. Either it
 /// leaves few of their pages, or sending them takes longer than decoding them anywhere.
 const NARROW: u64 = 64;
+/// Kernels that are compiled before it is certain that they will be needed.
+const MOST_AHEAD: usize = 8;
 
 pub struct Scan {
     engine: Arc<Engine>,
@@ -39,6 +43,7 @@ pub struct Scan {
     large: bool,
     /// Whether to expect that little is read but the filter's pages.
     narrow: bool,
+    tasks_started: AtomicUsize,
     slow_start: bool,
 }
 
@@ -113,7 +118,7 @@ impl Scan {
         let job = Job::new(spec, engine.gpu_for(expected).map(drop).map_err(str::to_owned));
         let dictionaries = DictionaryFilter::new(&job.spec, job.programs.is_ok());
         let (phases, large) = (has_second_phase.then(Phases::default), expected > LARGE_SCAN);
-        Arc::new(Self { engine, job, dictionaries, phases, large, narrow, slow_start })
+        Arc::new(Self { engine, job, dictionaries, phases, large, narrow, slow_start, tasks_started: 0.into() })
     }
 
     /// A task for each slice of the request's unit number `at`, from which on there are `bytes_left` to read.
@@ -222,6 +227,20 @@ impl Scan {
         self.decode_at(Place::Cpu(&reason), slices, &[], stats)
     }
 
+    /// The first tasks each compile another of the scan's kernels, so that none has to compile them all in turn.
+    fn compile_ahead(&self, device: &Device) {
+        let probes = self.dictionaries.iter().flat_map(DictionaryFilter::jobs).flat_map(|job| &job.programs);
+        let probes = probes.flat_map(|programs| programs.kernels().take(1));
+        let mut kernels = self.job.programs.iter().flat_map(Programs::kernels).chain(probes).take(MOST_AHEAD);
+        // The very first only compiles what it meets, since it may be the only one.
+        if let Some((step, code)) =
+            self.tasks_started.fetch_add(1, Relaxed).checked_sub(1).and_then(|at| kernels.nth(at))
+        {
+            // A failure will show when the kernel is needed.
+            _ = device.query_kernel(step, code);
+        }
+    }
+
     fn decode_at(
         &self,
         mut place: Place<'_, '_>,
@@ -229,6 +248,9 @@ impl Scan {
         on_cpu: &[(usize, String)],
         stats: &mut Stats,
     ) -> Result<Vec<RecordBatch>> {
+        if let Place::Gpu(seat) = &place {
+            self.compile_ahead(seat.lane.device());
+        }
         let (settings, mut live) = (&self.engine.settings, Vec::with_capacity(slices.len()));
         for slice in slices {
             let probe = || {

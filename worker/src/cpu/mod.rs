@@ -8,6 +8,7 @@ pub mod evaluate;
 mod int96;
 mod levels;
 mod pages;
+pub mod snappy;
 pub mod split_rows;
 
 use arrow::array::{Array, RecordBatch};

@@ -15,11 +15,11 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use arrow::datatypes::{DataType, TimeUnit};
-use parquet::basic::{Encoding, Type as Physical};
+use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::int96;
 use super::levels::{RowStarts, row_starts};
+use super::{int96, snappy};
 use crate::read::LoadedPage;
 use crate::unit::Chunk;
 
@@ -31,13 +31,15 @@ thread_local! {
 enum Slot {
     /// Rows whose pages were not read.
     Hole(usize),
-    Loaded(Option<PageId>, PageMetadata),
+    /// With its size when decompressed.
+    Loaded(Option<PageId>, PageMetadata, usize),
 }
 
 pub struct SparseChunk {
     id: ChunkId,
     aligned: bool,
     is_dictionary: bool,
+    is_snappy: bool,
     int96_as_nanoseconds: bool,
     descriptor: ColumnDescPtr,
     slots: VecDeque<Slot>,
@@ -58,22 +60,35 @@ impl SparseChunk {
             let num_rows = rows.filter(|_| aligned).map(|rows| (rows.end - rows.start) as usize);
             let metadata =
                 PageMetadata { num_rows, num_levels: Some(page.header.values as usize), is_dict: page.id.is_none() };
-            slots.push_back(Slot::Loaded(page.id, metadata));
+            slots.push_back(Slot::Loaded(page.id, metadata, page.header.uncompressed_bytes as usize));
             joined.0.push((joined.len(), page.stored.clone()));
         }
         let stored = footer.chunk(chunk.id);
+        let is_snappy = stored.compression() == Compression::SNAPPY;
         let metadata = ColumnChunkMetaData::builder(stored.column_descr_ptr())
-            .set_compression(stored.compression())
+            .set_compression(if is_snappy { Compression::UNCOMPRESSED } else { stored.compression() })
             .set_total_compressed_size(joined.len() as i64)
             .build()?;
         let decompressor = SerializedPageReader::new(Arc::new(joined), &metadata, 0, None)?;
         let (is_dictionary, descriptor) = (chunk.is_dictionary, stored.column_descr_ptr());
         let coarse = matches!(footer.column_of(chunk.id.leaf).field.data_type(), DataType::Timestamp(unit, _) if *unit != TimeUnit::Nanosecond);
         let int96_as_nanoseconds = stored.column_type() == Physical::INT96 && !coarse;
-        Ok(Self { id: chunk.id, aligned, int96_as_nanoseconds, is_dictionary, descriptor, slots, decompressor })
+        Ok(Self {
+            id: chunk.id,
+            aligned,
+            int96_as_nanoseconds,
+            is_dictionary,
+            is_snappy,
+            descriptor,
+            slots,
+            decompressor,
+        })
     }
 
-    fn present(&self, page: Page) -> Result<Page> {
+    fn present(&self, mut page: Page, bytes: usize) -> Result<Page> {
+        if self.is_snappy {
+            decompress_snappy(&mut page, bytes)?;
+        }
         if self.int96_as_nanoseconds {
             int96::check(&page, &self.descriptor)?;
         }
@@ -93,6 +108,25 @@ impl SparseChunk {
             _ => Ok(page),
         }
     }
+}
+
+/// The loader has checked that a V2 page's levels lie within it.
+fn decompress_snappy(page: &mut Page, bytes: usize) -> Result<()> {
+    let (body, level_bytes) = match page {
+        Page::DataPageV2 { is_compressed: false, .. } => return Ok(()),
+        Page::DataPageV2 { buf, rep_levels_byte_len: repetition, def_levels_byte_len: definition, .. } => {
+            (buf, (*repetition + *definition) as usize)
+        }
+        Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. } => (buf, 0),
+    };
+    let (levels, stream) = body.split_at(level_bytes);
+    let whole = if bytes == level_bytes {
+        Some(levels.to_vec())
+    } else {
+        snappy::decompress(levels, stream, bytes - level_bytes)
+    };
+    *body = whole.ok_or_else(|| ParquetError::General("its Snappy stream is invalid".into()))?.into();
+    Ok(())
 }
 
 /// A dictionary's entries as a V2 page in which none is null.
@@ -122,9 +156,9 @@ impl PageReader for SparseChunk {
         match self.slots.pop_front() {
             None => Ok(None),
             Some(Slot::Hole(_)) => Err(ParquetError::General("a page holds fewer rows than its index says".into())),
-            Some(Slot::Loaded(page, _)) => {
+            Some(Slot::Loaded(page, _, bytes)) => {
                 LAST_PAGE.set(Some((self.id, page)));
-                self.decompressor.get_next_page()?.map(|page| self.present(page)).transpose()
+                self.decompressor.get_next_page()?.map(|page| self.present(page, bytes)).transpose()
             }
         }
     }
@@ -132,7 +166,7 @@ impl PageReader for SparseChunk {
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
         Ok(self.slots.front().map(|slot| match slot {
             Slot::Hole(rows) => PageMetadata { num_rows: Some(*rows), num_levels: None, is_dict: false },
-            Slot::Loaded(_, metadata) => metadata.clone(),
+            Slot::Loaded(_, metadata, _) => metadata.clone(),
         }))
     }
 

@@ -7,3 +7,4 @@ pub mod locate;
 pub mod open;
 pub mod parquet_file;
 pub mod store;
+mod streaming;

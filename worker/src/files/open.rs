@@ -11,6 +11,7 @@ use rustix::fs::{Advice, OFlags, fadvise};
 use twox_hash::XxHash64;
 
 use super::direct::{self, BLOCK};
+use super::streaming;
 use crate::{Error, ErrorKind, Io, Result, Settings, Stats, timeline};
 
 /// Changes whenever the file's content may have.
@@ -63,14 +64,16 @@ impl OpenFile {
     }
 
     /// Fills each target from its offset, as far as the file goes.
-    pub fn read_all(&self, reads: Vec<(u64, &mut [u8])>, stats: &mut Stats) -> Result<()> {
+    pub fn read_all(&self, reads: Vec<(u64, &mut [u8])>, for_gpu: bool, stats: &mut Stats) -> Result<()> {
         let (_span, longest) = (timeline::span("read"), self.max_read - self.max_read % self.alignment());
         let mut reads: Vec<(u64, &mut [u8])> = reads
             .into_iter()
             .flat_map(|(offset, target)| (offset..).step_by(longest).zip(target.chunks_mut(longest)))
             .collect();
-        let buffered =
-            |(offset, target): &mut (u64, &mut [u8])| self.file.read_exact_at(target, *offset).map(|()| target.len());
+        let buffered = |(offset, target): &mut (u64, &mut [u8])| {
+            let cached = if for_gpu { streaming::read_cached(&self.file, *offset, target) } else { 0 };
+            self.file.read_exact_at(&mut target[cached..], *offset + cached as u64).map(|()| target.len())
+        };
         let outcomes = match self.io {
             Io::Buffered => reads.iter_mut().map(buffered).collect(),
             Io::Direct => direct::read(&self.file, &mut reads),
@@ -89,7 +92,7 @@ impl OpenFile {
     pub fn read_metadata(&self, range: ByteRange, stats: &mut Stats) -> Result<Bytes> {
         self.check_range(range)?;
         let (whole, before) = (widened(range, self.alignment()), stats.bytes_read);
-        let fill = |target: &mut [u8]| self.read_all(vec![(whole.offset, target)], stats);
+        let fill = |target: &mut [u8]| self.read_all(vec![(whole.offset, target)], false, stats);
         let bytes = filled(whole.length as usize, self.alignment(), fill)?;
         stats.metadata_bytes_read += stats.bytes_read - before;
         let lead = (range.offset - whole.offset) as usize;

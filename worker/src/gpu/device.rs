@@ -10,9 +10,9 @@ use tokio::sync::Semaphore;
 use crate::pool::{Pool, cores};
 use crate::{Error, ErrorKind, Result, Settings, timeline};
 
-/// One thread reads about 5 GB/s from the page cache, so this many fill the bus. Any more would only make
-/// tasks finish reading together, and leave the bus idle while they all decode.
-const MOST_READERS: usize = 12;
+/// This many threads that read from the page cache fill the bus. Any more would only make tasks finish reading
+/// together, and leave the bus idle while they all decode.
+const MOST_READERS: usize = 16;
 /// The other lanes wait for their kernels meanwhile. A GPU has no more hardware queues than this.
 const MOST_LANES: usize = 32;
 const LEAST_LANE_BYTES: u64 = 128 << 20;

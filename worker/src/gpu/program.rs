@@ -51,6 +51,16 @@ impl Programs {
         }
         Ok(programs)
     }
+
+    /// The kernels that a task is likely to run.
+    pub fn kernels(&self) -> impl Iterator<Item = (QueryStep, &str)> {
+        let steps = [
+            (QueryStep::Reduce, &self.aggregates),
+            (QueryStep::FindGroups, &self.keys),
+            (QueryStep::Filter, &self.filter),
+        ];
+        steps.into_iter().filter_map(|(step, program)| Some((step, program.as_ref()?.code.as_str())))
+    }
 }
 
 const PARAMETERS: &str = "const QueryArgs& args, u32 row, bool& doubt";

@@ -12,18 +12,18 @@ use parquet::basic::CompressionCodec;
 use tokio::sync::Semaphore;
 
 use super::Stop;
+use crate::cpu::snappy;
 use crate::read::{Destination, LoadedPage, Loader};
 use crate::slice::Slice;
 use crate::{Error, Result, Settings, Stats, timeline};
 
-/// No Snappy element of three bytes yields more than 64.
-const SNAPPY_BEST_RATIO: u64 = 22;
 /// Less than this is read at once, without waiting for a turn.
 const LARGE_READ: u64 = 1 << 20;
 
 impl Destination for Lane {
     type Data = Ptr;
     type Error = Stop;
+    const FOR_GPU: bool = true;
 
     fn receive(
         &mut self,
@@ -111,7 +111,7 @@ impl Resident {
                     let (mut task, expanded) = split(&page, tag, nullable, codec.is_some())?;
                     if let Some((output_bytes, codec)) = expanded.zip(codec) {
                         if codec == Codec::Snappy
-                            && u64::from(output_bytes) > u64::from(task.data_bytes) * SNAPPY_BEST_RATIO
+                            && u64::from(output_bytes) > u64::from(task.data_bytes) * snappy::BEST_RATIO
                         {
                             return Err(Stop::Refused(tag, Fault::BadSnappy));
                         }
