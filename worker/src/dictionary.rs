@@ -10,7 +10,7 @@ use pagescan_shared::expr::{Aggregate, Aggregation, Expr, Function};
 use pagescan_shared::ids::ByteRange;
 use pagescan_shared::page_header::{PageHeader, PageKind};
 use pagescan_shared::page_map::{PageLocation, PageMap};
-use pagescan_shared::prune::{Predicate, Term, Zone};
+use pagescan_shared::prune::{Interval, Predicate, Term, Zone};
 use pagescan_shared::value::Value;
 use pagescan_shared::work::{Output, ScanSpec};
 use parquet::basic::{Encoding, Type as Physical};
@@ -24,6 +24,7 @@ use crate::{ErrorKind, Result, Settings, Stats};
 
 /// A dictionary page's header has no statistics, and is far shorter than this.
 const HEADER_READ: u64 = 128;
+const MOST_RUNS: usize = 8;
 
 pub struct DictionaryFilter {
     predicate: Predicate,
@@ -103,7 +104,9 @@ impl DictionaryFilter {
         if nulls && self.predicate.judge_term(term, &Zone::constant(None)).can_be_true {
             return Ok(true);
         }
-        if self.a_bound_passes(term, column, stated) {
+        // A chunk's bounds are nearly always among its values, so a probe would then be in vain.
+        let bounds = exact_bounds(stated, column, self.counts[at].spec.columns.field(term.column).data_type());
+        if bounds.iter().flatten().any(|bound| self.passes_throughout(term, bound.clone(), bound.clone())) {
             return Ok(true);
         }
         let start = ByteRange { length: bytes.length.min(HEADER_READ), ..bytes };
@@ -111,6 +114,11 @@ impl DictionaryFilter {
         let Some(header) = header.filter(|header| header.kind == PageKind::Dictionary && header.values > 0) else {
             return Ok(true);
         };
+        if let [Some(Value::Int(min)), Some(Value::Int(max))] = bounds
+            && self.is_crowded(term, min, max, header.values)
+        {
+            return Ok(true);
+        }
         let slice = entries_as_rows(unit, term.column, column, bytes, header.values.into());
         let counts = self.counts[at].run(place, &[slice], &[], true, settings, stats)?;
         let found = counts.iter().any(|batch| batch.column(0).to_data().buffer::<i64>(0)[0] > 0);
@@ -121,18 +129,32 @@ impl DictionaryFilter {
         Ok(!locator.uses_only_its_dictionary(&chunk.map, stats)?)
     }
 
-    /// A chunk's bounds are nearly always among its values, so a probe would then be in vain.
-    fn a_bound_passes(&self, term: &Term, column: &StoredColumn, stated: &ColumnChunkMetaData) -> bool {
-        let data_type = self.counts[0].spec.columns.field(term.column).data_type();
-        let Some(bounds) = stated.statistics().filter(|_| data_type == column.field.data_type()) else { return false };
-        let exact = [
-            bounds.min_bytes_opt().filter(|_| bounds.min_is_exact()),
-            bounds.max_bytes_opt().filter(|_| bounds.max_is_exact()),
-        ];
-        let mut values =
-            exact.into_iter().flatten().filter_map(|bound| Value::from_bound(bound, stated.column_type(), data_type));
-        values.any(|value| self.predicate.judge_term(term, &Zone::constant(Some(value))).is_always_true())
+    fn passes_throughout(&self, term: &Term, min: Value, max: Value) -> bool {
+        let zone = Zone { null: false, nan: false, values: Some(Interval::new(Some(min), Some(max))) };
+        self.predicate.judge_term(term, &zone).is_always_true()
     }
+
+    /// Whether the term passes a run of integers that is longer than all the gaps among this many entries together.
+    fn is_crowded(&self, term: &Term, min: i128, max: i128, entries: u32) -> bool {
+        let gaps = max.saturating_sub(min).saturating_sub(i128::from(entries) - 1).max(0);
+        let mut starts = Vec::new();
+        term.expr.visit(&mut |expr| {
+            if let Expr::Literal(Some(Value::Int(value)), _) = *expr {
+                starts.extend([value, value.saturating_add(1)]);
+            }
+        });
+        let mut runs =
+            starts.into_iter().take(MOST_RUNS).filter(|&start| min <= start && start <= max.saturating_sub(gaps));
+        runs.any(|start| self.passes_throughout(term, Value::Int(start), Value::Int(start + gaps)))
+    }
+}
+
+fn exact_bounds(stated: &ColumnChunkMetaData, column: &StoredColumn, data_type: &DataType) -> [Option<Value>; 2] {
+    let Some(bounds) = stated.statistics().filter(|_| data_type == column.field.data_type()) else {
+        return [None, None];
+    };
+    [bounds.min_bytes_opt().filter(|_| bounds.min_is_exact()), bounds.max_bytes_opt().filter(|_| bounds.max_is_exact())]
+        .map(|bound| Value::from_bound(bound?, stated.column_type(), data_type))
 }
 
 /// Whether every data page uses the dictionary, or `None` if only their headers can tell.

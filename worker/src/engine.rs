@@ -16,7 +16,7 @@ const WORTH_STARTING_A_GPU: u64 = 2 << 30;
 
 /// The least and most stored bytes in a task. Between them it is a share of the work that is left, so that
 /// all threads finish together.
-const GPU_TASK_BYTES: (u64, u64) = (4 << 20, 32 << 20);
+const GPU_TASK_BYTES: (u64, u64) = (16 << 20, 64 << 20);
 const CPU_TASK_BYTES: (u64, u64) = (1 << 20, 8 << 20);
 const CPU_TASK_MEMORY: u64 = 128 << 20;
 /// A row's share of a hash table, and its group's number.

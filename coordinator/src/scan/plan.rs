@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use pagescan_shared::Result;
-use pagescan_shared::holder::ChunkIndex;
 use pagescan_shared::ids::ChunkId;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::work::{ScanSpec, WorkUnit};

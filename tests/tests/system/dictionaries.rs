@@ -55,6 +55,24 @@ fn no_data_page_is_read_for_what_a_dictionary_lacks(device: Arc<Device>) {
 }
 
 #[test]
+fn a_dictionary_with_few_gaps_is_probed_only_for_what_they_could_hide() {
+    let (rig, batch) =
+        (Rig::new(), column("x", Int32Array::from_iter_values((0..100).filter(|x| !(50..53).contains(x)))));
+    rig.write("t", &batch, pages_of(100));
+    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
+    for (filter, probed, pruned) in
+        [("x between 50 and 52", 1, 1), ("x between 51 and 53", 1, 0), ("x > 49 and x < 54", 0, 0)]
+    {
+        let stats = engine.agrees(&truth, &format!("select * from t where {filter}"));
+        assert_eq!(
+            (stats.dictionaries_probed_cpu, stats.row_groups_pruned_by_dictionary),
+            (probed, pruned),
+            "{filter}"
+        );
+    }
+}
+
+#[test]
 fn a_dictionary_prunes_only_when_every_page_is_proved_to_use_it() {
     let rig = Rig::new();
     let values = |unique: bool| {

@@ -4,14 +4,16 @@ use std::fs::{File, Metadata};
 use std::io::ErrorKind::UnexpectedEof;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use pagescan_shared::ids::ByteRange;
+use parking_lot::Mutex;
 use rustix::fs::{Advice, OFlags, fadvise};
 use twox_hash::XxHash64;
 
 use super::direct::{self, BLOCK};
-use super::streaming;
+use super::mapped::{self, Mapping};
 use crate::{Error, ErrorKind, Io, Result, Settings, Stats, timeline};
 
 /// Changes whenever the file's content may have.
@@ -29,6 +31,8 @@ pub struct OpenFile {
     pub metadata: Metadata,
     io: Io,
     max_read: usize,
+    /// Made when a read first wants it, and gone once one has had to do without.
+    mapping: OnceLock<Mutex<Option<Mapping>>>,
 }
 
 impl OpenFile {
@@ -48,7 +52,7 @@ impl OpenFile {
             return Err(Error::invalid(format!("this is {what}; name a Parquet file")));
         }
         fadvise(&file, 0, None, Advice::Random).map_err(std::io::Error::from)?;
-        Ok(Self { file, metadata, io: settings.io, max_read: settings.max_read as usize })
+        Ok(Self { file, metadata, io: settings.io, max_read: settings.max_read as usize, mapping: OnceLock::new() })
     }
 
     pub fn check_range(&self, range: ByteRange) -> Result<()> {
@@ -71,8 +75,10 @@ impl OpenFile {
             .flat_map(|(offset, target)| (offset..).step_by(longest).zip(target.chunks_mut(longest)))
             .collect();
         let buffered = |(offset, target): &mut (u64, &mut [u8])| {
-            let cached = if for_gpu { streaming::read_cached(&self.file, *offset, target) } else { 0 };
-            self.file.read_exact_at(&mut target[cached..], *offset + cached as u64).map(|()| target.len())
+            if !(for_gpu && target.len() >= mapped::LEAST_BYTES && self.copy_mapped(*offset, target)) {
+                self.file.read_exact_at(target, *offset)?;
+            }
+            Ok(target.len())
         };
         let outcomes = match self.io {
             Io::Buffered => reads.iter_mut().map(buffered).collect(),
@@ -87,6 +93,12 @@ impl OpenFile {
             stats.read_requests += 1;
         }
         Ok(())
+    }
+
+    fn copy_mapped(&self, offset: u64, target: &mut [u8]) -> bool {
+        let mut mapping = self.mapping.get_or_init(|| Mapping::new(&self.file, self.metadata.len()).ok().into()).lock();
+        mapping.take_if(|mapping| !mapping.copy(&self.file, offset, target));
+        mapping.is_some()
     }
 
     pub fn read_metadata(&self, range: ByteRange, stats: &mut Stats) -> Result<Bytes> {
