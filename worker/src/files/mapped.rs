@@ -16,6 +16,9 @@ pub const LEAST_BYTES: usize = 128 << 10;
 /// A mapping would fetch missing pages one by one, so the page cache is asked for a byte this often.
 const SAMPLE_BYTES: usize = 128 << 10;
 
+const PAGE: usize = 4096;
+const LINE: usize = 64;
+
 pub struct Mapping(MmapRaw);
 
 impl Mapping {
@@ -41,7 +44,9 @@ impl Mapping {
 /// # Safety
 /// `from` is as long as `to`.
 unsafe fn copy_past_caches(from: *const u8, to: &mut [u8]) {
-    let start = to.as_ptr().align_offset(64).min(to.len());
+    // Streaming starts on a line of the target, as early in a page of the source as that allows.
+    let page = from.align_offset(PAGE);
+    let start = (page + to.as_ptr().wrapping_add(page).align_offset(LINE)).min(to.len());
     let (mut end, bytes, to) = (start, to.len(), to.as_mut_ptr());
     // SAFETY: the caller's promise, and each part ends where the next starts.
     unsafe {
@@ -62,12 +67,12 @@ unsafe fn copy_past_caches(from: *const u8, to: &mut [u8]) {
 #[target_feature(enable = "avx")]
 unsafe fn stream(from: *const u8, to: *mut u8, bytes: usize) -> usize {
     use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
-    const PAGE: usize = 4096;
+
     const BLOCK: usize = 4 * PAGE;
     for block in 0..bytes / BLOCK {
-        for line in 0..PAGE / 64 {
+        for line in 0..PAGE / LINE {
             for page in 0..BLOCK / PAGE {
-                let at = block * BLOCK + page * PAGE + line * 64;
+                let at = block * BLOCK + page * PAGE + line * LINE;
                 _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(at + BLOCK).cast());
                 // SAFETY: the caller's promise.
                 unsafe {
@@ -94,7 +99,7 @@ mod tests {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&content).unwrap();
         let (mapping, mut memory) = (Mapping::new(&file, 400_000).unwrap(), vec![0; 200_100]);
-        for (offset, skew, bytes) in [(0, 0, 16_384), (4097, 63, 200_000), (399_990, 5, 10), (77, 1, 16_446)] {
+        for (offset, skew, bytes) in [(0, 0, 16_500), (4097, 63, 200_000), (399_990, 5, 10), (77, 1, 40_000)] {
             let target = &mut memory[skew..skew + bytes];
             // SAFETY: each range lies within the file.
             unsafe { copy_past_caches(mapping.0.as_ptr().add(offset), target) };
