@@ -97,6 +97,7 @@ pub struct ScanRequest {
 }
 
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "events pass one at a time")]
 pub enum ScanEvent {
     /// Of no effect until the next commit.
     Batch(RecordBatch),

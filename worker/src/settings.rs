@@ -34,7 +34,7 @@ pub struct Settings {
     pub device: DeviceChoice,
     /// The CUDA ordinal of the GPU to use.
     pub gpu: usize,
-    /// Bytes of GPU memory for decoding, 64 MiB or more. By default a quarter of the GPU's, up to 8 GiB.
+    /// Bytes of GPU memory for decoding, 64 MiB or more. By default a quarter of the GPU's, up to 16 GiB.
     pub gpu_memory: Option<u64>,
     /// How pages are read from disk.
     pub io: Io,

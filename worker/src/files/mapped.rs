@@ -76,9 +76,10 @@ unsafe fn stream(from: *const u8, to: *mut u8, bytes: usize) -> usize {
                 _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(at + BLOCK).cast());
                 // SAFETY: the caller's promise.
                 unsafe {
-                    let halves = [at, at + 32].map(|at| _mm256_loadu_si256(from.add(at).cast()));
-                    _mm256_stream_si256(to.add(at).cast(), halves[0]);
-                    _mm256_stream_si256(to.add(at + 32).cast(), halves[1]);
+                    let (low, high) =
+                        (_mm256_loadu_si256(from.add(at).cast()), _mm256_loadu_si256(from.add(at + 32).cast()));
+                    _mm256_stream_si256(to.add(at).cast(), low);
+                    _mm256_stream_si256(to.add(at + 32).cast(), high);
                 }
             }
         }

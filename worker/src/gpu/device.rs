@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result, Settings, timeline};
 
 /// This many threads that read from the page cache fill the bus. Any more would only make tasks finish reading
 /// together, and leave the bus idle while they all decode.
-const MOST_READERS: usize = 16;
+const MOST_READERS: usize = 12;
 /// The other lanes wait for their kernels meanwhile. A GPU has no more hardware queues than this.
 const MOST_LANES: usize = 32;
 const LEAST_LANE_BYTES: u64 = 128 << 20;
