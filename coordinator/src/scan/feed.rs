@@ -37,6 +37,7 @@ struct Attempt {
     failures: usize,
 }
 
+#[expect(clippy::large_enum_variant, reason = "steps pass one at a time")]
 enum Step {
     Delivered(Delivery),
     Broke { left: Vec<Assignment>, failures: usize, error: Error },

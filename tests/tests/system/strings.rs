@@ -12,7 +12,9 @@ use crate::rig::{Rig, Truth, column};
 on_each_device!(lengths_are_found_among_any_bytes, patterns_match_as_in_memory);
 
 fn lengths_are_found_among_any_bytes(device: Arc<Device>) {
-    let (rig, mut random) = (Rig::new(), StdRng::seed_from_u64(1));
+    let (mut rig, mut random) = (Rig::new(), StdRng::seed_from_u64(1));
+    // Reads this long go through a mapping.
+    (rig.settings.max_read, rig.memory.piece_bytes) = (300_001, 300_001);
     let textures: [(&[usize], &[u8]); 8] = [
         (&[10, 17, 43], b"abc"),
         (&[0, 0, 0, 1, 30], b"abc"),
