@@ -29,7 +29,7 @@ use crate::errors::from_engine;
 use crate::scan::PushDownAggregates;
 use crate::settings::Settings;
 use crate::table::{Catalog, ParquetFactory};
-use crate::{limits, stages, statement, wildcard};
+use crate::{extremes, limits, stages, statement, wildcard};
 
 pub struct Coordinator {
     cluster: Arc<Cluster>,
@@ -106,7 +106,8 @@ fn session(cluster: &Arc<Cluster>) -> datafusion::common::Result<SessionContext>
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(stages::runtime()?).with_default_features();
     *builder.table_factories() = Some(HashMap::from([("PARQUET".to_owned(), factory)]));
-    let context = SessionContext::new_with_state(builder.with_physical_optimizer_rules(rules).build());
+    let context =
+        SessionContext::new_with_state(extremes::register(builder.with_physical_optimizer_rules(rules).build())?);
     let catalog = MemoryCatalogProvider::new();
     catalog.register_schema(&names.default_schema, Arc::new(Catalog::new(cluster.clone())))?;
     context.register_catalog(names.default_catalog, Arc::new(catalog));

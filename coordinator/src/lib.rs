@@ -4,6 +4,7 @@
 mod cluster;
 mod coordinator;
 mod errors;
+mod extremes;
 mod flight;
 mod flight_sql;
 mod limits;

@@ -88,7 +88,7 @@ pub fn with_stage_service(routes: Routes, worker: Arc<dyn Holder>) -> pagescan_s
     let codec = ScanCodec::beside(worker);
     let session = move |context: WorkerQueryContext| {
         let codec = codec.clone();
-        async move { Ok(context.builder.with_distributed_user_codec(codec).build()) }
+        async move { crate::extremes::register(context.builder.with_distributed_user_codec(codec).build()) }
     };
     let runtime = runtime().map_err(crate::errors::from_engine)?;
     Ok(routes.add_service(Worker::from_session_builder(session).with_runtime_env(runtime).into_worker_server()))

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
 use pagescan_kernels::{Device, on_each_device};
 use pagescan_tests::data;
 use pagescan_tests::files::{gpu_layouts, pages_of};
 
-use crate::rig::{Rig, Truth, assert_mentions};
+use crate::rig::{Engine, Rig, Truth, assert_mentions};
 
 on_each_device!(
+    a_group_orders_floats_as_a_whole_table_does,
     only_partial_states_come_back,
     groups_are_aggregated_from_one_to_one_for_each_row,
     only_rows_that_reach_a_division_can_fail_it,
@@ -101,6 +102,24 @@ fn groups_are_aggregated_from_one_to_one_for_each_row(device: Arc<Device>) {
     assert!(gpu.agrees(&truth, "select distinct word_r from t").rows_returned <= 4 * 8);
     // Atomics hold no least value of over 64 bits.
     assert!(gpu.agrees(&truth, "select i32_r, min(dec30) from t group by 1").pages_decoded_cpu > 0);
+}
+
+fn a_group_orders_floats_as_a_whole_table_does(device: Arc<Device>) {
+    let rig = Rig::new();
+    let files =
+        [("t/a", [1, 1, 2], [f64::NAN, 100.0, f64::NEG_INFINITY]), ("t/b", [1, 3, 3], [5.0, -f64::NAN, f64::INFINITY])];
+    for (name, keys, values) in files {
+        let columns: [(&str, ArrayRef); 2] =
+            [("k", Arc::new(Int64Array::from(keys.to_vec()))), ("x", Arc::new(Float64Array::from(values.to_vec())))];
+        rig.write(name, &RecordBatch::try_from_iter(columns).unwrap(), pages_of(10));
+    }
+    let staged = Engine::over((0..2).map(|_| rig.served(None, |worker| worker)).collect());
+    for engine in [rig.engine(None), rig.engine(Some(&device)), staged] {
+        for from in ["t", "t join (select distinct k from t) using (k)"] {
+            let (found, _) = engine.query(&format!("select min(x), max(x) from {from} group by k order by k"));
+            assert_eq!(found, [["5.0", "NaN"], ["-inf", "-inf"], ["NaN", "inf"]]);
+        }
+    }
 }
 
 fn only_rows_that_reach_a_division_can_fail_it(device: Arc<Device>) {

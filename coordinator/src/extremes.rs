@@ -1,0 +1,94 @@
+//! `min` and `max`, with floats in total order within groups too. DataFusion's own lose a group's values to a NaN,
+//! depending on the order of the rows, and never give an infinity that a group holds alone.
+
+use std::sync::Arc;
+
+use arrow::array::ArrowPrimitiveType;
+use arrow::datatypes::{ArrowNativeTypeOp, DataType, Float16Type, Float32Type, Float64Type};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::logical_expr::function::AccumulatorArgs;
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature, StatisticsArgs,
+};
+use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
+
+pub fn register(mut state: SessionState) -> Result<SessionState> {
+    for own in [min_udaf(), max_udaf()] {
+        state.register_udaf(Arc::new(Extreme(own).into()))?;
+    }
+    Ok(state)
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Extreme(Arc<AggregateUDF>);
+
+impl Extreme {
+    fn of_floats<T: ArrowPrimitiveType + Send>(&self) -> Box<dyn GroupsAccumulator> {
+        let greatest = self.0.is_descending() == Some(true);
+        let keep = move |held: &mut T::Native, new: T::Native| {
+            if new.is_gt(*held) == greatest {
+                *held = new;
+            }
+        };
+        let worst = if greatest { T::Native::MIN_TOTAL_ORDER } else { T::Native::MAX_TOTAL_ORDER };
+        Box::new(PrimitiveGroupsAccumulator::<T, _>::new(&T::DATA_TYPE, keep).with_starting_value(worst))
+    }
+}
+
+impl AggregateUDFImpl for Extreme {
+    fn create_groups_accumulator(&self, args: AccumulatorArgs<'_>) -> Result<Box<dyn GroupsAccumulator>> {
+        match args.return_type() {
+            DataType::Float16 => Ok(self.of_floats::<Float16Type>()),
+            DataType::Float32 => Ok(self.of_floats::<Float32Type>()),
+            DataType::Float64 => Ok(self.of_floats::<Float64Type>()),
+            _ => self.0.create_groups_accumulator(args),
+        }
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.0.return_type(types)
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
+        self.0.accumulator(args)
+    }
+
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs<'_>) -> bool {
+        self.0.groups_accumulator_supported(args)
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
+        self.0.create_sliding_accumulator(args)
+    }
+
+    fn is_descending(&self) -> Option<bool> {
+        self.0.is_descending()
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        self.0.order_sensitivity()
+    }
+
+    fn reverse_expr(&self) -> ReversedUDAF {
+        self.0.reverse_udf()
+    }
+
+    fn value_from_stats(&self, args: &StatisticsArgs<'_>) -> Option<ScalarValue> {
+        self.0.value_from_stats(args)
+    }
+}
