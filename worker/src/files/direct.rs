@@ -19,15 +19,22 @@ thread_local! {
 
 /// Reads to each target from its offset, and returns how many bytes each got.
 pub fn read(file: &File, reads: &mut [(u64, &mut [u8])]) -> Vec<io::Result<usize>> {
-    RING.with_borrow_mut(|ring| match ring {
+    let ringed: Vec<Option<usize>> = RING.with_borrow_mut(|ring| match ring {
         Some(ring) if reads.len() > 1 => {
             reads.chunks_mut(QUEUE_DEPTH).flat_map(|some| together(ring, file, some)).collect()
         }
-        _ => reads.iter_mut().map(|(offset, target)| file.read_at(target, *offset)).collect(),
-    })
+        _ => vec![None; reads.len()],
+    });
+    // An old kernel's ring refuses reads that it would make in the ordinary way.
+    reads
+        .iter_mut()
+        .zip(ringed)
+        .map(|((offset, target), read)| read.map_or_else(|| file.read_at(target, *offset), Ok))
+        .collect()
 }
 
-fn together(ring: &mut IoUring, file: &File, reads: &mut [(u64, &mut [u8])]) -> Vec<io::Result<usize>> {
+/// `None` for a read that failed.
+fn together(ring: &mut IoUring, file: &File, reads: &mut [(u64, &mut [u8])]) -> Vec<Option<usize>> {
     for (at, (offset, target)) in reads.iter_mut().enumerate() {
         let read = opcode::Read::new(types::Fd(file.as_raw_fd()), target.as_mut_ptr(), target.len() as u32);
         // SAFETY: this function returns only once every read has ended, and the targets outlive it.
@@ -49,6 +56,5 @@ fn together(ring: &mut IoUring, file: &File, reads: &mut [(u64, &mut [u8])]) -> 
         results.extend(ring.completion().map(|done| (done.user_data(), done.result())));
     }
     results.sort_unstable();
-    let outcome = |(_, result): (u64, i32)| usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
-    results.into_iter().map(outcome).collect()
+    results.into_iter().map(|(_, result)| result.try_into().ok()).collect()
 }
