@@ -87,6 +87,17 @@ fn from_ipc(bytes: &[u8]) -> RecordBatch {
 }
 
 #[test]
+fn a_timeline_shows_the_steps_of_a_query() {
+    let folder = Folder::new();
+    folder.text("query --timeline trace.json", Some("select sum(id) from t"));
+    let trace = folder.json("trace.json");
+    let events = trace["traceEvents"].as_array().unwrap();
+    let start =
+        |name| events.iter().find(|event| event["name"] == name).and_then(|event| event["ts"].as_f64()).unwrap();
+    assert!(["statement", "plan", "locate pages", "task"].map(start).is_sorted());
+}
+
+#[test]
 fn results_come_in_every_format() {
     let folder = Folder::new();
     let sql = Some("select id, list, 'a,\"b\"' as text, 'NaN'::double as f from 't/' where id in (3, 11)");

@@ -17,13 +17,14 @@ pub fn run(aggregation: &Aggregation, columns: Columns, schema: &SchemaRef) -> R
     let Aggregation { keys, aggregates } = aggregation;
     let mut groups = (!keys.is_empty()).then(|| Groups::new(schema, keys.len())).transpose()?;
     let mut states = vec![vec![State::default(); usize::from(groups.is_none())]; aggregates.len()];
-    for piece in columns.pieces() {
+    for mut piece in columns.pieces() {
         let keys = keys.iter().map(|key| evaluate::array(key, &piece)).collect::<Result<Vec<_>>>()?;
         let numbers = groups.as_mut().map(|groups| groups.number(&keys)).transpose()?;
         for (aggregate, states) in aggregates.iter().zip(&mut states) {
             states.resize(groups.as_ref().map_or(1, |groups| groups.numbers.len()), State::default());
             let array = evaluate::array(&aggregate.argument, &piece)?;
             accumulate(Merge::of(aggregate), &array, numbers.as_deref(), states)?;
+            piece.computed.push((&aggregate.argument, array));
         }
     }
     let mut arrays = groups.map_or(Ok(Vec::new()), |groups| groups.converter.convert_rows(&groups.keys))?;
@@ -94,16 +95,21 @@ fn add_rows(
     states: &mut [State],
 ) {
     let one = |row: usize| State { value: value(row), count: 1 };
-    let mut add_run = |start: usize, end: usize| match groups {
-        Some(groups) => (start..end).for_each(|row| merge.add(&mut states[groups[row]], one(row))),
-        None => {
-            let mut state = states[0];
-            (start..end).for_each(|row| merge.add(&mut state, one(row)));
-            states[0] = state;
+    let runs = array.nulls().map_or(vec![(0, array.len())], |nulls| nulls.valid_slices().collect());
+    for (start, end) in runs {
+        match groups {
+            Some(groups) => {
+                for (row, &group) in (start..end).zip(&groups[start..end]) {
+                    merge.add(&mut states[group], one(row));
+                }
+            }
+            None => {
+                let mut state = states[0];
+                for row in start..end {
+                    merge.add(&mut state, one(row));
+                }
+                states[0] = state;
+            }
         }
-    };
-    match array.nulls() {
-        Some(nulls) => nulls.valid_slices().for_each(|(start, end)| add_run(start, end)),
-        None => add_run(0, array.len()),
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
+use pagescan_shared::expr::Expr;
 
 use crate::Result;
 
@@ -16,9 +17,17 @@ pub struct Columns {
 }
 
 /// Some rows of every column, by position in the scan.
-pub struct Piece {
+pub struct Piece<'a> {
     pub rows: usize,
     pub arrays: BTreeMap<usize, ArrayRef>,
+    /// Results that later expressions may share.
+    pub computed: Vec<(&'a Expr, ArrayRef)>,
+}
+
+impl Piece<'_> {
+    pub fn new(rows: usize, arrays: BTreeMap<usize, ArrayRef>) -> Self {
+        Self { rows, arrays, computed: Vec::new() }
+    }
 }
 
 impl Columns {
@@ -38,7 +47,7 @@ impl Columns {
     }
 
     /// Cuts all columns at the same rows, without copying.
-    pub fn pieces(mut self) -> impl Iterator<Item = Piece> {
+    pub fn pieces<'a>(mut self) -> impl Iterator<Item = Piece<'a>> {
         std::iter::from_fn(move || {
             let most = self.rows.min(BATCH_ROWS as u64) as usize;
             if most == 0 {
@@ -55,7 +64,7 @@ impl Columns {
                 }
                 (column, head)
             };
-            Some(Piece { rows, arrays: self.arrays.iter_mut().map(take).collect() })
+            Some(Piece::new(rows, self.arrays.iter_mut().map(take).collect()))
         })
     }
 

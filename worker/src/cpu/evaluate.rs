@@ -58,6 +58,12 @@ pub fn boolean(expr: &Expr, piece: &Piece) -> Result<BooleanArray> {
 }
 
 fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
+    // Floats are left out, since expressions that differ in the sign of a zero count as equal.
+    if let Some((_, array)) =
+        piece.computed.iter().find(|(earlier, array)| *earlier == expr && !array.data_type().is_floating())
+    {
+        return Ok(Operand { array: array.clone(), constant: false });
+    }
     let array: ArrayRef = match expr {
         Expr::Column(column) => piece.arrays[column].clone(),
         Expr::Literal(value, data_type) => {
@@ -126,7 +132,7 @@ fn case(branches: &[(Expr, Expr)], otherwise: &Expr, piece: &Piece) -> Result<Ar
         }
         let positions = UInt32Array::from(rows.to_vec());
         let taken = |column| Ok((column, take(&piece.arrays[&column], &positions, None)?));
-        array(expr, &Piece { rows: rows.len(), arrays: expr.columns().into_iter().map(taken).collect::<Result<_>>()? })
+        array(expr, &Piece::new(rows.len(), expr.columns().into_iter().map(taken).collect::<Result<_>>()?))
     };
     let (mut results, mut sources) = (Vec::new(), vec![(0, 0); piece.rows]);
     let mut open: Vec<u32> = (0..piece.rows as u32).collect();

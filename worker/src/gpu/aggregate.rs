@@ -120,6 +120,6 @@ fn keys(batch: &mut Batch<'_>, keys: &[Expr], leaders: &Selection) -> Result<Vec
     let columns = Vec::from_iter(keys.iter().flat_map(Expr::columns).collect::<BTreeSet<_>>());
     let packed = output::pack(batch, &columns, Some(leaders), Lane::allocate)?;
     let arrays = columns.into_iter().zip(output::to_host(batch.lane, &packed)?).collect();
-    let piece = Piece { rows: leaders.survivors.count(), arrays };
+    let piece = Piece::new(leaders.survivors.count(), arrays);
     Ok(keys.iter().map(|key| evaluate::array(key, &piece)).collect::<Result<_, Error>>()?)
 }

@@ -55,11 +55,12 @@ impl Programs {
     /// The kernels that a task is likely to run.
     pub fn kernels(&self) -> impl Iterator<Item = (QueryStep, &str)> {
         let steps = [
-            (QueryStep::Reduce, &self.aggregates),
-            (QueryStep::FindGroups, &self.keys),
-            (QueryStep::Filter, &self.filter),
+            (QueryStep::Reduce, self.aggregates.as_ref()),
+            (QueryStep::FindGroups, self.keys.as_ref()),
+            (QueryStep::Filter, self.filter.as_ref()),
+            (QueryStep::Scatter, self.keys.as_ref().and(self.aggregates.as_ref())),
         ];
-        steps.into_iter().filter_map(|(step, program)| Some((step, program.as_ref()?.code.as_str())))
+        steps.into_iter().filter_map(|(step, program)| Some((step, program?.code.as_str())))
     }
 }
 
