@@ -115,7 +115,7 @@ fn a_group_orders_floats_as_a_whole_table_does(device: Arc<Device>) {
     }
     let staged = Engine::over((0..2).map(|_| rig.served(None, |worker| worker)).collect());
     for engine in [rig.engine(None), rig.engine(Some(&device)), staged] {
-        for from in ["t", "t join (select distinct k from t) using (k)"] {
+        for from in ["t", "t join (select distinct k from t) as keys using (k)"] {
             let (found, _) = engine.query(&format!("select min(x), max(x) from {from} group by k order by k"));
             assert_eq!(found, [["5.0", "NaN"], ["-inf", "-inf"], ["NaN", "inf"]]);
         }
