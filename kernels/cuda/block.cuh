@@ -2,7 +2,10 @@
 
 constexpr u32 WARP = 32;
 constexpr u32 WARPS = THREADS / WARP;
+constexpr u32 PER_THREAD = TILE / THREADS;
 constexpr u32 ALL_LANES = 0xffffffffu;
+// In place of a position or a count.
+constexpr u32 BROKEN = 0xffffffffu;
 
 template <class T> DEVICE T lesser(T left, T right) { return left < right ? left : right; }
 

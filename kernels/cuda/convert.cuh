@@ -27,15 +27,22 @@ DEVICE void clear_element(u8* target, u32 bytes) {
     for (u32 at = 0; at < bytes; at++) target[at] = 0;
 }
 
-// Returns a fault, or 0.
-DEVICE u32 convert(const Layout& layout, const u8* source, u32 bytes, u8* target) {
+// For the conversions Signed and Unsigned.
+DEVICE void convert_number(const Layout& layout, u64 stored, u8* target) {
+    const u32 unused = 64 - layout.parameter;
+    const u64 raised = stored << unused;
+    if (layout.conversion == Conversion::Unsigned) store_int(target, layout.target_bytes, raised >> unused, 0);
+    else store_int(target, layout.target_bytes, (i64)raised >> unused, (i64)raised >> 63);
+}
+
+// For the conversions that a byte array can have. Returns a fault, or 0.
+DEVICE u32 convert_bytes(const Layout& layout, const u8* source, u32 bytes, u8* target) {
     switch (layout.conversion) {
-    case Conversion::Signed:
-    case Conversion::Unsigned: {
-        const u32 unused = 64 - layout.parameter;
-        const u64 raised = (bytes == 4 ? load_u32(source) : load_u64(source)) << unused;
-        if (layout.conversion == Conversion::Unsigned) store_int(target, layout.target_bytes, raised >> unused, 0);
-        else store_int(target, layout.target_bytes, (i64)raised >> unused, (i64)raised >> 63);
+    case Conversion::WideBigEndian: {
+        if (bytes > 32) return Fault::LongDecimal;
+        const u8 sign = bytes && source[0] >= 0x80 ? 0xff : 0;
+#pragma unroll 1
+        for (u32 at = 0; at < 32; at++) target[at] = at < bytes ? source[bytes - 1 - at] : sign;
         return 0;
     }
     case Conversion::BigEndian: {
@@ -45,13 +52,6 @@ DEVICE u32 convert(const Layout& layout, const u8* source, u32 bytes, u8* target
         store_int(target, layout.target_bytes, (u64)value, (u64)(value >> 64));
         return layout.target_bytes == 8 && (i128)value != (i64)value ? Fault::Overflow : 0;
     }
-    case Conversion::Int96: {
-        constexpr i64 JULIAN_DAY_OF_1970 = 2440588, DAY_NANOSECONDS = 86400000000000;
-        const i64 days = (i32)load_u32(source + 8) - JULIAN_DAY_OF_1970, tick = layout.parameter;
-        *(u64*)target = (u64)days * (u64)(DAY_NANOSECONDS / tick) + (u64)((i64)load_u64(source) / tick);
-        const i128 exact = (i128)days * DAY_NANOSECONDS + (i64)load_u64(source);
-        return tick == 1 && exact != (i64)exact ? Fault::Overflow : 0;
-    }
     case Conversion::View:
         *(Bytes16*)target = {(u64)source, bytes};
         return 0;
@@ -59,4 +59,16 @@ DEVICE u32 convert(const Layout& layout, const u8* source, u32 bytes, u8* target
         for (u32 at = 0; at < bytes; at++) target[at] = source[at];
         return 0;
     }
+}
+
+DEVICE u32 convert_int96(const Layout& layout, const u8* source, u8* target) {
+    constexpr i64 JULIAN_DAY_OF_1970 = 2440588, DAY_NANOSECONDS = 86400000000000;
+    const i64 days = (i32)load_u32(source + 8) - JULIAN_DAY_OF_1970, tick = layout.parameter;
+    *(u64*)target = (u64)days * (u64)(DAY_NANOSECONDS / tick) + (u64)((i64)load_u64(source) / tick);
+    const i128 exact = (i128)days * DAY_NANOSECONDS + (i64)load_u64(source);
+    return tick == 1 && exact != (i64)exact ? Fault::Overflow : 0;
+}
+
+DEVICE bool is_number(const Layout& layout) {
+    return layout.conversion == Conversion::Signed || layout.conversion == Conversion::Unsigned;
 }

@@ -2,6 +2,8 @@
 // decoded, in the layout of the output.
 
 struct DictionaryValues {
+    using State = HybridState;
+
     HybridStream codes;
 
     DEVICE void open(const PageTask&, const u8* data, u32 bytes) {
@@ -10,12 +12,17 @@ struct DictionaryValues {
         else codes.open(data + 1, bytes - 1, data[0]);
     }
 
-    DEVICE u32 next(const PageTask&, HybridState& state, u32 count) {
+    DEVICE u32 next(const PageTask&, State& state, u32 count) {
         if (codes.width > 32) return Fault::BadBitWidth;
         return codes.read(state, count) ? 0 : Fault::ShortValues;
     }
 
-    DEVICE u32 store(const PageTask& task, const HybridState& state, u32 at, u8* target) const {
+    DEVICE u32 skip(const PageTask&, State&, u32 count) {
+        if (codes.width > 32) return Fault::BadBitWidth;
+        return codes.skip(count) ? 0 : Fault::ShortValues;
+    }
+
+    DEVICE u32 store(const PageTask& task, const State& state, u32 at, u8* target) const {
         const u32 code = state.values[at], bytes = task.layout.target_bytes;
         if (code >= task.dictionary_entries) return Fault::BadCode;
         copy_element(target, task.dictionary + (u64)code * bytes, bytes);
@@ -24,6 +31,6 @@ struct DictionaryValues {
 };
 
 KERNEL(decode_dictionary, DecodeArgs) {
-    SHARED PageState state;
-    decode_page<DictionaryValues>(args, state);
+    SHARED PageState<DictionaryValues> state;
+    decode_page(args, state, DictionaryValues());
 }

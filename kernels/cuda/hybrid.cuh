@@ -1,8 +1,6 @@
 // The hybrid of run-length and bit-packed runs, in which levels, dictionary codes and RLE booleans are stored.
 // One thread reads the runs' headers into a table, and then all threads extract values.
 
-constexpr u32 TILE = 4 * THREADS;
-
 struct HybridState {
     static constexpr u32 RUNS = 128;
     static constexpr u64 REPEATED = 1ull << 63;
@@ -46,10 +44,43 @@ struct HybridStream {
         return true;
     }
 
+// Moves on by `count` values, and returns how many of them were `wanted`, or BROKEN.
+    DEVICE u32 count_equal(HybridState& state, u32 count, u32 wanted) {
+        u32 found = 0;
+        for (u32 done = 0; done < count;) {
+            if (threadIdx.x == 0) plan(state, lesser(count - done, 0xffffu));
+            __syncthreads();
+            const u32 runs = state.runs, covered = state.covered, lane = threadIdx.x % WARP;
+            for (u32 run = threadIdx.x / WARP; covered && run < runs; run += WARPS) {
+                const u64 source = state.sources[run];
+                const u32 length = (run + 1 < runs ? state.starts[run + 1] : covered) - state.starts[run];
+                if (source >= HybridState::REPEATED) found += lane == 0 && (u32)source == wanted ? length : 0;
+                else for (u32 at = lane; at < length; at += WARP) found += load_bits(data, source + at * width, width) == wanted;
+            }
+            __syncthreads();
+            if (covered == 0) return BROKEN;
+            done += covered;
+        }
+        return count ? block_scan(state.scan, found, Plus()).total : 0;
+    }
+
+    // Moves on by `count` values. False if the stream ends first.
+    DEVICE bool skip(u32 count) {
+        while (threadIdx.x == 0 && count > 0 && (run_left > 0 || next_run())) count -= take(count);
+        return !__syncthreads_or(threadIdx.x == 0 && count > 0);
+    }
+
 private:
+    DEVICE u32 take(u32 wanted) {
+        const u32 taken = lesser(run_left, wanted);
+        if (run_source < HybridState::REPEATED) run_source += (u64)taken * width;
+        run_left -= taken;
+        return taken;
+    }
+
     DEVICE bool next_run() {
         if (width == 0) {
-            run_left = TILE;
+            run_left = 0xffffffffu;
             run_source = HybridState::REPEATED;
             return true;
         }
@@ -86,12 +117,9 @@ private:
                 covered = 0;
                 break;
             }
-            const u32 taken = lesser(run_left, wanted - covered);
             state.starts[runs] = covered;
             state.sources[runs++] = run_source;
-            if (run_source < HybridState::REPEATED) run_source += taken * width;
-            run_left -= taken;
-            covered += taken;
+            covered += take(wanted - covered);
         }
         state.runs = runs;
         state.covered = covered;

@@ -1,20 +1,52 @@
-// The part of decoding a flat column's page that every encoding shares: one block goes through the page a
-// tile of rows at a time, reads their levels, and stores the wanted rows where they belong.
+// The part of decoding a page that every encoding shares: one block goes through its share of the page a tile of
+// rows at a time, reads their levels, and stores the wanted rows where they belong. In a nested column each level
+// counts as a row, and `levels.cu` and `entries.cu` have made a mask of those that the leaf has an element for.
 //
-// An encoding is a type with these members, of which the first two are called by the whole block:
+// An encoding is a type with these members, of which all but the last are called by the whole block:
+//   State                         its shared memory, which lasts from `next` to `store`
 //   open(task, data, bytes)       the values' bytes, which may be none if every row is null
-//   next(task, state, count)      moves on by `count` values and returns a fault, or 0
+//   skip(task, state, count)      moves on by any number of values and returns a fault, or 0
+//   next(task, state, count)      the same for up to a tile of values
 //   store(task, state, at, to)    stores one of those and returns a fault, or 0
 
-struct PageState {
-    HybridState hybrid;
+struct PageParts {
+    HybridStream repetitions, definitions;
+    const u8* data;
+    u32 bytes;
+
+    // False if the levels do not fit the page.
+    DEVICE bool split(const PageTask& task) {
+        data = task.data;
+        bytes = task.data_bytes;
+        return open(task, repetitions, task.levels, task.repetition_bytes, task.max_repetition) &&
+               open(task, definitions, task.levels + task.repetition_bytes, task.definition_bytes, task.max_definition);
+    }
+
+private:
+    DEVICE bool open(const PageTask& task, HybridStream& stream, const u8* levels, u32 length, u32 max) {
+        if (max > 0 && !task.levels) {
+            if (bytes < 4 || (length = load_u32(data)) > bytes - 4) return false;
+            levels = data + 4;
+            data += 4 + length;
+            bytes -= 4 + length;
+        }
+        stream.open(levels, length, 32 - __clz(max));
+        return true;
+    }
+};
+
+template <class Values> struct PageState {
+    union {
+        HybridState levels;
+        typename Values::State values;
+    };
     u32 present[TILE / WARP];
 };
 
 constexpr u32 UNWANTED = 0xffffffffu;
 
 // Where a row of the page goes in the output, or UNWANTED.
-DEVICE u32 destination(const DecodeArgs& args, const PageTask& task, u32 row) {
+DEVICE u32 destination(const PageTask& task, u32 row) {
     u32 index = 0;
     for (u32 end = task.span_count; end - index > 1;) {
         const u32 middle = (index + end) / 2;
@@ -23,50 +55,54 @@ DEVICE u32 destination(const DecodeArgs& args, const PageTask& task, u32 row) {
     const Span span = task.spans[index];
     if (row < span.start || row >= span.end) return UNWANTED;
     const u32 candidate = span.target + (row - span.start);
-    if (!args.mask) return candidate;
-    return args.mask[candidate / 32] >> candidate % 32 & 1 ? rank(args.mask, args.ranks, candidate) : UNWANTED;
+    if (!task.mask) return candidate;
+    return task.mask[candidate / 32] >> candidate % 32 & 1 ? rank(task.mask, task.ranks, candidate) : UNWANTED;
 }
 
-// Reads `rows` levels into `state.present`, unless all are present. Returns how many are, or UNWANTED.
-DEVICE u32 read_levels(PageState& state, HybridStream& levels, u32 rows) {
-    if (!levels.read(state.hybrid, rows)) return UNWANTED;
+// Reads `rows` levels into `present`, unless all are present. Returns how many are, or BROKEN.
+DEVICE u32 read_levels(HybridState& state, u32* present, HybridStream& levels, u32 max, u32 rows) {
+    if (!levels.read(state, rows)) return BROKEN;
     u32 seen = 0;
-    for (u32 row = threadIdx.x; row < rows; row += THREADS) seen |= state.hybrid.values[row] ^ 1;
+    for (u32 row = threadIdx.x; row < rows; row += THREADS) seen |= max - state.values[row];
     if (!__syncthreads_or(seen)) return rows;
     for (u32 row = threadIdx.x; row < TILE; row += THREADS) {
-        const u32 word = __ballot_sync(ALL_LANES, row < rows && state.hybrid.values[row]);
-        if (row % WARP == 0) state.present[row / WARP] = word;
+        const u32 word = __ballot_sync(ALL_LANES, row < rows && state.values[row] == max);
+        if (row % WARP == 0) present[row / WARP] = word;
     }
-    if (__syncthreads_or(seen > 1)) return UNWANTED;
+    if (__syncthreads_or((i32)seen < 0)) return BROKEN;
     u32 count = 0;
-    for (u32 word = 0; word < TILE / WARP; word++) count += __popc(state.present[word]);
+    for (u32 word = 0; word < TILE / WARP; word++) count += __popc(present[word]);
     return count;
 }
 
-template <class Values> DEVICE u32 decode_rows(const DecodeArgs& args, const PageTask& task, PageState& state) {
-    const u8* data = task.data;
-    u32 bytes = task.data_bytes;
-    HybridStream levels;
-    levels.open(task.levels, task.level_bytes, 1);
-    if (task.level_place == Levels::Prefixed) {
-        if (bytes < 4 || load_u32(data) > bytes - 4) return Fault::BadLevels;
-        levels.open(data + 4, load_u32(data), 1);
-        data += 4 + levels.bytes;
-        bytes -= 4 + levels.bytes;
+// For an encoding in which each value depends on those before it.
+template <class Values> DEVICE u32 skip_by_tiles(Values& values, const PageTask& task, typename Values::State& state, u32 count) {
+    for (u32 done = 0; done < count; done += TILE) {
+        if (const u32 fault = values.next(task, state, lesser(count - done, TILE))) return fault;
+        __syncthreads();
     }
-    Values values;
-    values.open(task, data, bytes);
+    return 0;
+}
 
-    const u32 end = task.spans[task.span_count - 1].end;
-    for (u32 first = 0; first < end; first += TILE) {
+template <class Values> DEVICE u32 decode_rows(const PageTask& task, PageState<Values>& state, Values& values, u64* status) {
+    PageParts page;
+    if (!page.split(task)) return Fault::BadLevels;
+    values.open(task, page.data, page.bytes);
+
+    const u32 start = task.spans[0].start, end = task.spans[task.span_count - 1].end, max = task.max_definition;
+    const u32 skipped = max ? page.definitions.count_equal(state.levels, start, max) : start;
+    if (skipped == BROKEN) return Fault::BadLevels;
+    if (const u32 fault = skipped ? values.skip(task, state.values, skipped) : 0) return fault;
+
+    for (u32 first = start; first < end; first += TILE) {
         const u32 rows = lesser(end - first, TILE);
-        const u32 count = task.level_place == Levels::Absent ? rows : read_levels(state, levels, rows);
-        if (count == UNWANTED) return Fault::BadLevels;
-        if (const u32 fault = count ? values.next(task, state.hybrid, count) : 0) return fault;
+        const u32 count = max ? read_levels(state.levels, state.present, page.definitions, max, rows) : rows;
+        if (count == BROKEN) return Fault::BadLevels;
+        if (const u32 fault = count ? values.next(task, state.values, count) : 0) return fault;
 
         u32 word = 0, before = 0;
         for (u32 row = threadIdx.x; row < rows; row += THREADS) {
-            const u32 place = destination(args, task, first + row);
+            const u32 place = destination(task, first + row);
             if (place == UNWANTED) continue;
             u32 at = row;
             bool present = true;
@@ -79,15 +115,15 @@ template <class Values> DEVICE u32 decode_rows(const DecodeArgs& args, const Pag
             u8* target = task.values + (u64)place * task.layout.target_bytes;
             if (task.valid) task.valid[place] = present;
             if (!present) clear_element(target, task.layout.target_bytes);
-            else if (const u32 fault = values.store(task, state.hybrid, at, target)) report(args.status, task.tag, fault);
+            else if (const u32 fault = values.store(task, state.values, at, target)) report(status, task.tag, fault);
         }
         __syncthreads();
     }
     return 0;
 }
 
-template <class Values> DEVICE void decode_page(const DecodeArgs& args, PageState& state) {
+template <class Values> DEVICE void decode_page(const DecodeArgs& args, PageState<Values>& state, Values values) {
     if (already_failed(args.status)) return;
     const PageTask task = args.tasks[blockIdx.x];
-    if (const u32 fault = decode_rows<Values>(args, task, state)) report(args.status, task.tag, fault);
+    if (const u32 fault = decode_rows(task, state, values, args.status)) report(args.status, task.tag, fault);
 }
