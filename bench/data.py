@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -53,6 +54,9 @@ class Data:
             case "lineitem_noindex":
                 sources = self.files("lineitem")
                 _each_part(lambda part: pq.write_table(pq.read_table(sources[part]), folder / f"{part}.parquet"))
+            case "lineitem_duckdb":
+                for part, source in enumerate(self.files("lineitem")):
+                    duckdb.read_parquet(str(source)).write_parquet(str(folder / f"{part}.parquet"))
             case "lineitem_x10":
                 for copy in range(10):
                     for source in self.files("lineitem"):

@@ -57,5 +57,6 @@ ALL = [
     Query("take", "blobs"),
     *(Query(shape, "lineitem_zstd") for shape in ("q6", "like")),
     *(Query(shape, "lineitem_noindex") for shape in ("q1", "needle")),
+    *(Query(shape, "lineitem_duckdb") for shape in ("q6", "all_columns")),
     Query("many_groups"),
 ]

@@ -37,7 +37,7 @@ pub fn run(args: &DoctorArgs) -> Result<()> {
         Err(error) => findings.push(("GPUs".to_owned(), Err(error.to_string()))),
     }
     let nvcomp = match has_nvcomp() {
-        true => Ok("ZSTD is decompressed on the GPU".to_owned()),
+        true => Ok("ZSTD and gzip are decompressed on the GPU".to_owned()),
         false => Err(pagescan_kernels::Error::NoNvcomp.to_string()),
     };
     findings.push(("nvCOMP".to_owned(), nvcomp));

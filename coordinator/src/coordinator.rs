@@ -26,7 +26,7 @@ use pagescan_shared::{Error, Result};
 
 use crate::cluster::Cluster;
 use crate::errors::from_engine;
-use crate::scan::PushDownAggregates;
+use crate::scan::{PushDownAggregates, PushDownFields};
 use crate::settings::Settings;
 use crate::table::{Catalog, ParquetFactory};
 use crate::{extremes, limits, stages, statement, wildcard};
@@ -102,6 +102,7 @@ fn session(cluster: &Arc<Cluster>) -> datafusion::common::Result<SessionContext>
     let mut rules = PhysicalOptimizer::new().rules;
     let after = rules.iter().position(|rule| rule.name() == "aggregate_statistics").map_or(0, |at| at + 1);
     rules.insert(after, Arc::new(PushDownAggregates));
+    rules.insert(after, Arc::new(PushDownFields));
     let factory: Arc<dyn TableProviderFactory> = Arc::new(ParquetFactory(cluster.clone()));
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(stages::runtime()?).with_default_features();

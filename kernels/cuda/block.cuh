@@ -17,6 +17,11 @@ DEVICE bool already_failed(const u64* status) {
     return __syncthreads_or(threadIdx.x == 0 && *(const volatile u64*)status != 0);
 }
 
+// Copies a struct to shared memory. A barrier must follow.
+template <class T> DEVICE void share(T& shared, const T& source) {
+    if (threadIdx.x < sizeof(T) / 4) ((u32*)&shared)[threadIdx.x] = ((const u32*)&source)[threadIdx.x];
+}
+
 // How many bits of a mask are set before this one, given that count for each word.
 DEVICE u32 rank(const u32* mask, const u32* ranks, u32 bit) {
     return ranks[bit / 32] + __popc(mask[bit / 32] & ((1u << bit % 32) - 1));

@@ -108,7 +108,7 @@ private:
     }
 };
 
-KERNEL(decode_byte_array, DecodeArgs) {
+CROWDED_KERNEL(decode_byte_array, DecodeArgs, 4) {
     SHARED PageState<ByteArrayValues> state;
     decode_page(args, state, ByteArrayValues());
 }

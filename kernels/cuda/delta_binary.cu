@@ -29,7 +29,7 @@ struct DeltaBinaryValues {
     }
 };
 
-KERNEL(decode_delta_binary, DecodeArgs) {
+CROWDED_KERNEL(decode_delta_binary, DecodeArgs, 4) {
     SHARED PageState<DeltaBinaryValues> state;
     SHARED DeltaStream<u64> stream;
     decode_page(args, state, DeltaBinaryValues{stream});

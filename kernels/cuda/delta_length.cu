@@ -44,7 +44,7 @@ struct DeltaLengthValues {
     }
 };
 
-KERNEL(decode_delta_length, DecodeArgs) {
+CROWDED_KERNEL(decode_delta_length, DecodeArgs, 4) {
     SHARED PageState<DeltaLengthValues> state;
     SHARED LengthsAndBytes page;
     decode_page(args, state, DeltaLengthValues{page, 0, 0});

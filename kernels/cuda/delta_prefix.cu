@@ -86,7 +86,7 @@ private:
     }
 };
 
-KERNEL(decode_delta_prefix, DecodeArgs) {
+CROWDED_KERNEL(decode_delta_prefix, DecodeArgs, 2) {
     SHARED PageState<DeltaPrefixValues> state;
     SHARED DeltaStream<u32> prefixes;
     SHARED LengthsAndBytes suffixes;

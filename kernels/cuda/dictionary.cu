@@ -4,9 +4,10 @@
 struct DictionaryValues {
     using State = HybridState;
 
-    HybridStream codes;
+    HybridStream& codes;
 
     DEVICE void open(const PageTask&, const u8* data, u32 bytes) {
+        if (threadIdx.x > 0) return;
         // A page of nulls may lack even the width. Any width but 0 then fails on the first read.
         if (bytes == 0) codes.open(data, 0, 1);
         else codes.open(data + 1, bytes - 1, data[0]);
@@ -30,7 +31,8 @@ struct DictionaryValues {
     }
 };
 
-KERNEL(decode_dictionary, DecodeArgs) {
+CROWDED_KERNEL(decode_dictionary, DecodeArgs, 5) {
     SHARED PageState<DictionaryValues> state;
-    decode_page(args, state, DictionaryValues());
+    SHARED HybridStream codes;
+    decode_page(args, state, DictionaryValues{codes});
 }

@@ -13,7 +13,7 @@ struct HybridState {
     ScanState<u32> scan;
 };
 
-// Only thread 0's copy moves.
+// Only thread 0 moves it, so threads may share one or each have their own.
 struct HybridStream {
     const u8* data;
     u32 bytes;
@@ -44,7 +44,7 @@ struct HybridStream {
         return true;
     }
 
-// Moves on by `count` values, and returns how many of them were `wanted`, or BROKEN.
+    // Moves on by `count` values, and returns how many of them were `wanted`, or BROKEN.
     DEVICE u32 count_equal(HybridState& state, u32 count, u32 wanted) {
         u32 found = 0;
         for (u32 done = 0; done < count;) {
@@ -55,7 +55,10 @@ struct HybridStream {
                 const u64 source = state.sources[run];
                 const u32 length = (run + 1 < runs ? state.starts[run + 1] : covered) - state.starts[run];
                 if (source >= HybridState::REPEATED) found += lane == 0 && (u32)source == wanted ? length : 0;
-                else for (u32 at = lane; at < length; at += WARP) found += load_bits(data, source + at * width, width) == wanted;
+#pragma unroll 1
+                for (u32 at = lane; source < HybridState::REPEATED && at < length; at += WARP) {
+                    found += load_bits(data, source + at * width, width) == wanted;
+                }
             }
             __syncthreads();
             if (covered == 0) return BROKEN;
@@ -66,7 +69,11 @@ struct HybridStream {
 
     // Moves on by `count` values. False if the stream ends first.
     DEVICE bool skip(u32 count) {
-        while (threadIdx.x == 0 && count > 0 && (run_left > 0 || next_run())) count -= take(count);
+        if (threadIdx.x == 0) {
+            HybridStream place = *this;
+            while (count > 0 && (place.run_left > 0 || place.next_run())) count -= place.take(count);
+            *this = place;
+        }
         return !__syncthreads_or(threadIdx.x == 0 && count > 0);
     }
 
@@ -110,17 +117,19 @@ private:
     }
 
     DEVICE void plan(HybridState& state, u32 wanted) {
+        HybridStream place = *this;
         u32 runs = 0, covered = 0;
         while (covered < wanted && runs < HybridState::RUNS) {
-            if (run_left == 0) {
-                if (next_run()) continue;
+            if (place.run_left == 0) {
+                if (place.next_run()) continue;
                 covered = 0;
                 break;
             }
             state.starts[runs] = covered;
-            state.sources[runs++] = run_source;
-            covered += take(wanted - covered);
+            state.sources[runs++] = place.run_source;
+            covered += place.take(wanted - covered);
         }
+        *this = place;
         state.runs = runs;
         state.covered = covered;
     }

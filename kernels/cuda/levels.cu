@@ -1,7 +1,7 @@
 // The levels of a nested column's pages. A row starts at each repetition level of 0.
 
 // Writes a RowStarts to each page's `values`.
-KERNEL(count_rows, DecodeArgs) {
+CROWDED_KERNEL(count_rows, DecodeArgs, 6) {
     SHARED HybridState state;
     if (already_failed(args.status)) return;
     const PageTask& task = args.tasks[blockIdx.x];
@@ -13,10 +13,9 @@ KERNEL(count_rows, DecodeArgs) {
     else if (threadIdx.x == 0) *(RowStarts*)task.values = {first + others, !first};
 }
 
-DEVICE bool decode_level_range(const LevelTask& part, HybridState& state) {
+DEVICE bool decode_level_range(const LevelTask& part, PageParts& page, HybridState& state) {
     const PageTask& task = part.page;
-    PageParts page;
-    if (!page.split(task)) return false;
+    if (__syncthreads_or(threadIdx.x == 0 && !page.split(task))) return false;
     u32 started = task.max_repetition ? page.repetitions.count_equal(state, part.start, 0) : part.start;
     if (started == BROKEN || !page.definitions.skip(part.start)) return false;
     started += part.continues;
@@ -51,9 +50,11 @@ DEVICE bool decode_level_range(const LevelTask& part, HybridState& state) {
 }
 
 // Writes Levels to each page's `values`. Those of unwanted rows get a repetition that no column has.
-KERNEL(decode_levels, LevelArgs) {
+CROWDED_KERNEL(decode_levels, LevelArgs, 6) {
     SHARED HybridState state;
+    SHARED LevelTask part;
+    SHARED PageParts page;
+    share(part, args.tasks[blockIdx.x]);
     if (already_failed(args.status)) return;
-    const LevelTask part = args.tasks[blockIdx.x];
-    if (!decode_level_range(part, state)) report(args.status, part.page.tag, Fault::BadLevels);
+    if (!decode_level_range(part, page, state)) report(args.status, part.page.tag, Fault::BadLevels);
 }

@@ -35,7 +35,10 @@ private:
     }
 };
 
+// What all threads read, and only one changes, lies in shared memory, where it takes no registers.
 template <class Values> struct PageState {
+    PageTask task;
+    PageParts page;
     union {
         HybridState levels;
         typename Values::State values;
@@ -84,10 +87,12 @@ template <class Values> DEVICE u32 skip_by_tiles(Values& values, const PageTask&
     return 0;
 }
 
-template <class Values> DEVICE u32 decode_rows(const PageTask& task, PageState<Values>& state, Values& values, u64* status) {
-    PageParts page;
-    if (!page.split(task)) return Fault::BadLevels;
+template <class Values> DEVICE u32 decode_rows(PageState<Values>& state, Values& values, u64* status) {
+    const PageTask& task = state.task;
+    PageParts& page = state.page;
+    if (__syncthreads_or(threadIdx.x == 0 && !page.split(task))) return Fault::BadLevels;
     values.open(task, page.data, page.bytes);
+    __syncthreads();
 
     const u32 start = task.spans[0].start, end = task.spans[task.span_count - 1].end, max = task.max_definition;
     const u32 skipped = max ? page.definitions.count_equal(state.levels, start, max) : start;
@@ -101,6 +106,7 @@ template <class Values> DEVICE u32 decode_rows(const PageTask& task, PageState<V
         if (const u32 fault = count ? values.next(task, state.values, count) : 0) return fault;
 
         u32 word = 0, before = 0;
+#pragma unroll 1
         for (u32 row = threadIdx.x; row < rows; row += THREADS) {
             const u32 place = destination(task, first + row);
             if (place == UNWANTED) continue;
@@ -123,7 +129,7 @@ template <class Values> DEVICE u32 decode_rows(const PageTask& task, PageState<V
 }
 
 template <class Values> DEVICE void decode_page(const DecodeArgs& args, PageState<Values>& state, Values values) {
+    share(state.task, args.tasks[blockIdx.x]);
     if (already_failed(args.status)) return;
-    const PageTask task = args.tasks[blockIdx.x];
-    if (const u32 fault = decode_rows(task, state, values, args.status)) report(args.status, task.tag, fault);
+    if (const u32 fault = decode_rows(state, values, args.status)) report(args.status, state.task.tag, fault);
 }

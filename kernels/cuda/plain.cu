@@ -33,7 +33,7 @@ struct PlainValues {
     }
 };
 
-KERNEL(decode_plain, DecodeArgs) {
+CROWDED_KERNEL(decode_plain, DecodeArgs, 4) {
     SHARED PageState<PlainValues> state;
     decode_page(args, state, PlainValues());
 }

@@ -14,7 +14,7 @@ typedef __int128 i128;
 
 #ifndef KERNEL
 #define KERNEL(name, Args) extern "C" __global__ void __launch_bounds__(THREADS) name(const Args args)
-// With few enough registers that this many blocks share a multiprocessor.
+// With few enough registers that this many blocks share a multiprocessor. Left to itself, the assembler spills to fit more.
 #define CROWDED_KERNEL(name, Args, blocks) \
     extern "C" __global__ void __launch_bounds__(THREADS, blocks) name(const Args args)
 #define DEVICE __device__ __forceinline__

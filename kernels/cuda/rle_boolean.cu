@@ -3,11 +3,11 @@
 struct RleBooleanValues {
     using State = HybridState;
 
-    HybridStream bits;
+    HybridStream& bits;
 
     DEVICE void open(const PageTask&, const u8* data, u32 bytes) {
         const bool whole = bytes >= 4 && load_u32(data) <= bytes - 4;
-        bits.open(data + 4, whole ? load_u32(data) : 0, 1);
+        if (threadIdx.x == 0) bits.open(data + 4, whole ? load_u32(data) : 0, 1);
     }
 
     DEVICE u32 next(const PageTask&, State& state, u32 count) {
@@ -22,7 +22,8 @@ struct RleBooleanValues {
     }
 };
 
-KERNEL(decode_rle_boolean, DecodeArgs) {
+CROWDED_KERNEL(decode_rle_boolean, DecodeArgs, 5) {
     SHARED PageState<RleBooleanValues> state;
-    decode_page(args, state, RleBooleanValues());
+    SHARED HybridStream bits;
+    decode_page(args, state, RleBooleanValues{bits});
 }

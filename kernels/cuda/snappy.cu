@@ -108,12 +108,13 @@ DEVICE bool decompress(State& state, const CompressedPage& task) {
 
 }  // namespace snappy
 
-CROWDED_KERNEL(decompress_snappy, DecompressArgs, 6) {
+CROWDED_KERNEL(decompress_snappy, DecompressArgs, __CUDA_ARCH__ == 800 ? 5 : 6) {
     SHARED lz77::State state;
-    const CompressedPage task = args.tasks[blockIdx.x];
+    SHARED CompressedPage task;
+    share(task, args.tasks[blockIdx.x]);
+    __syncthreads();
     if (task.form == Form::Cut || snappy::decompress(state, task)) return;
     // A piece may have a copy that reaches into the one before. Only the whole page can tell that from damage.
-    const CompressedPage& failed = args.tasks[blockIdx.x];
-    if (failed.form == Form::Piece) failed.whole->form = Form::Whole;
-    else report(args.status, failed.tag, Fault::BadSnappy);
+    if (task.form == Form::Piece) task.whole->form = Form::Whole;
+    else report(args.status, task.tag, Fault::BadSnappy);
 }

@@ -12,6 +12,15 @@
 #include <random>
 #include <utility>
 
+// AddressSanitizer would take each of the library's jumps for the end of a stack.
+#ifdef __SANITIZE_ADDRESS__
+#undef _setjmp
+#undef _longjmp
+#define _setjmp(place) __builtin_setjmp((void**)place)
+#define _longjmp(place, value) __builtin_longjmp((void**)place, value)
+#endif
+#define SWITCHES __attribute__((noinline, no_sanitize_address))
+
 namespace emulator {
 
 constexpr unsigned LANES = 32;
@@ -44,7 +53,7 @@ namespace emulator {
 
 static thread_local Block* block;
 
-__attribute__((noinline)) static Fiber& wait(Waiting reason, unsigned long long offered) {
+SWITCHES static Fiber& wait(Waiting reason, unsigned long long offered) {
     Fiber& self = block->fibers[threadIdx.x];
     self.waiting = reason;
     self.offered = offered;
@@ -59,7 +68,7 @@ static void fiber_main() {
     }
 }
 
-__attribute__((noinline)) static void start(unsigned thread) {
+SWITCHES static void start(unsigned thread) {
     ucontext_t context;
     getcontext(&context);
     context.uc_stack = {block->fibers[thread].stack, 0, STACK_BYTES};
@@ -68,7 +77,7 @@ __attribute__((noinline)) static void start(unsigned thread) {
     if (!_setjmp(block->scheduler)) setcontext(&context);
 }
 
-__attribute__((noinline)) static void resume(unsigned thread) {
+SWITCHES static void resume(unsigned thread) {
     threadIdx.x = thread;
     if (!_setjmp(block->scheduler)) _longjmp(block->fibers[thread].place, 1);
 }

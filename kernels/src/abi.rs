@@ -4,6 +4,12 @@ use bytemuck::{Pod, Zeroable};
 
 /// Threads in a block, for every kernel.
 pub const THREADS: u32 = 256;
+/// The rows or levels that a block takes at a time.
+pub const TILE: u32 = 4 * THREADS;
+/// The part of a long chain of elements that one thread surveys.
+pub const SECTION_BYTES: u32 = 4096;
+/// A block's share of a large Snappy page, when decompressed.
+pub const SNAPPY_PIECE_BYTES: u32 = 128 << 10;
 
 /// An address on the device.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -73,7 +79,12 @@ declare! {
         LongDecimal = 6,
         /// Not damage: a number is too large for the kernel, or has no agreed value, and the CPU must take over.
         Overflow = 7,
-        BadZstd = 8,
+        BadLz4 = 8,
+        /// Perhaps not damage: only the host's decompressors can tell.
+        NeedsHost = 9,
+        BadDeltas = 10,
+        BadPrefix = 11,
+        BadFixedLength = 12,
     }
 
     /// How a stored value becomes an element of an array.
@@ -91,15 +102,19 @@ declare! {
         View = 5,
         /// To a byte that is 0 or 1.
         Bool = 6,
+        /// A decimal's bytes, to 32.
+        WideBigEndian = 7,
     }
 
-    /// Where a page's definition levels are.
-    enum Levels {
-        Absent = 0,
-        /// At the start of the data, after their length, as in V1.
-        Prefixed = 1,
-        /// On their own, as in V2.
-        Separate = 2,
+    /// What a compressed stream is.
+    enum Form {
+        Whole = 0,
+        /// A part of a Snappy page, without a preamble.
+        Piece = 1,
+        /// A Snappy page that is left to its pieces, unless one of them fails and makes it whole again.
+        Cut = 2,
+        /// LZ4 that may be in Hadoop's frames.
+        MaybeFramed = 3,
     }
     ---
     struct View {
@@ -111,23 +126,46 @@ declare! {
     struct CompressedPage {
         input: Ptr to "const u8",
         output: Ptr to "u8",
+        /// The page of a piece.
+        whole: Ptr to "CompressedPage",
         input_bytes: u32,
         output_bytes: u32,
         tag: u32,
-        unused: u32,
+        form: u32,
     }
 
-    struct SnappyArgs {
+    struct DecompressArgs {
         tasks: Ptr to "const CompressedPage",
         status: Ptr to "u64",
     }
 
-    /// What nvCOMP made of each task.
-    struct ZstdArgs {
+    /// Where a chain of elements enters and leaves [`SECTION_BYTES`] of its bytes. See `chain.cuh`.
+    struct Section {
+        entry: u32,
+        exit: u32,
+        units: u32,
+    }
+
+    struct CutArgs {
+        tasks: Ptr to "CompressedPage",
+        /// For each task, one for each thread of its blocks.
+        sections: Ptr to "Section",
+        pieces: Ptr to "CompressedPage",
+        blocks_per_task: u32,
+        pieces_per_task: u32,
+    }
+
+    /// nvCOMP's arrays, and a valid stream to give it in place of a doubtful one.
+    struct NvcompArgs {
         tasks: Ptr to "const CompressedPage",
+        inputs: Ptr to "const u8*",
+        input_sizes: Ptr to "u64",
         written: Ptr to "const u64",
         verdicts: Ptr to "const u32",
+        stand_in: Ptr to "const u8",
         status: Ptr to "u64",
+        stand_in_bytes: u32,
+        is_gzip: u32,
         pages: u64,
     }
 
@@ -149,29 +187,95 @@ declare! {
     /// A decompressed page. A dictionary page is a PLAIN page without levels.
     struct PageTask {
         data: Ptr to "const u8",
+        /// Repetition and then definition levels, as in V2. If null, `data` starts with them, as in V1.
         levels: Ptr to "const u8",
         dictionary: Ptr to "const u8",
         /// At least one, in order, and all within the page's rows.
         spans: Ptr to "const Span",
         values: Ptr to "u8",
-        /// A byte for each row, or null if the page has no levels and the array no nulls.
+        /// A byte for each row, or null if nothing is to be told of nulls.
         valid: Ptr to "u8",
+        /// A bit for each candidate row, or null. With a mask, the rows that it keeps are stored densely.
+        mask: Ptr to "const u32",
+        /// How many bits are set before each word of the mask.
+        ranks: Ptr to "const u32",
+        /// For the encodings whose source asks for it.
+        scratch: Ptr to "u8",
         layout: Layout,
         data_bytes: u32,
-        level_bytes: u32,
-        level_place: u32,
+        repetition_bytes: u32,
+        definition_bytes: u32,
+        /// Both under 255.
+        max_repetition: u32,
+        max_definition: u32,
+        level_count: u32,
         dictionary_entries: u32,
         span_count: u32,
+        scratch_bytes: u32,
         tag: u32,
     }
 
     struct DecodeArgs {
         tasks: Ptr to "const PageTask",
-        /// A bit for each candidate row, or null. With a mask, the rows that it keeps are stored densely.
-        mask: Ptr to "const u32",
-        /// How many bits are set before each word of the mask.
-        ranks: Ptr to "const u32",
         status: Ptr to "u64",
+    }
+
+    struct SurveyArgs {
+        tasks: Ptr to "const PageTask",
+        status: Ptr to "u64",
+        blocks_per_task: u32,
+        unused: u32,
+    }
+
+    struct RowStarts {
+        count: u32,
+        /// Whether the page starts with anything but a new row.
+        continues: u32,
+    }
+
+    struct Levels {
+        repetition: u8,
+        definition: u8,
+    }
+
+    /// Levels `start..end` of a page. Its rows count from the first that it has any part of.
+    struct LevelTask {
+        page: PageTask,
+        start: u32,
+        end: u32,
+        continues: u32,
+        unused: u32,
+    }
+
+    struct LevelArgs {
+        tasks: Ptr to "const LevelTask",
+        status: Ptr to "u64",
+    }
+
+    /// The rows, or the items of the lists at some depth. A level starts such an entry if it has at most this
+    /// repetition, and at least this definition.
+    struct Depth {
+        /// For each tile of levels, the number of its entries, and later of those before it.
+        starts: Ptr to "u32",
+        repetition: u32,
+        definition: u32,
+    }
+
+    /// Each output may be null.
+    struct EntryArgs {
+        levels: Ptr to "const Levels",
+        own: Depth,
+        inner: Depth,
+        /// Receives where each entry's inner entries start, and where the last one's end.
+        offsets: Ptr to "u32",
+        /// Receives a byte for each entry: whether its definition is at least `present`.
+        valid: Ptr to "u8",
+        /// These receive the levels that start an entry, as for a [`PageTask`], in whole tiles.
+        mask: Ptr to "u32",
+        ranks: Ptr to "u32",
+        status: Ptr to "u64",
+        count: u32,
+        present: u32,
     }
 
     struct FillArgs {
@@ -239,13 +343,17 @@ impl std::fmt::Display for Fault {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(match self {
             Fault::BadSnappy => "the Snappy data is corrupt",
-            Fault::BadLevels => "the definition levels are corrupt",
+            Fault::BadLevels => "the levels are corrupt",
             Fault::ShortValues => "the page holds fewer values than it claims",
             Fault::BadBitWidth => "the dictionary codes are wider than 32 bits",
             Fault::BadCode => "a code lies outside the dictionary",
-            Fault::LongDecimal => "a decimal is longer than 16 bytes",
+            Fault::LongDecimal => "a decimal is longer than its type allows",
             Fault::Overflow => "an overflow, a division by zero or a computed NaN",
-            Fault::BadZstd => "the ZSTD data is corrupt",
+            Fault::BadLz4 => "the LZ4 data is corrupt",
+            Fault::NeedsHost => "the GPU cannot decompress the page",
+            Fault::BadDeltas => "the deltas are corrupt",
+            Fault::BadPrefix => "a prefix is longer than the value before it",
+            Fault::BadFixedLength => "a value does not have its column's fixed length",
         })
     }
 }

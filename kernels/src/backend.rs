@@ -10,8 +10,15 @@ use crate::abi::Ptr;
 #[derive(Debug, Clone, Copy)]
 pub struct Function(pub usize);
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NvcompFormat {
+    Zstd,
+    Gzip,
+}
+
 /// Arrays on the device with an element for each page, which is a `u64` in all but the last.
-pub struct ZstdBatch {
+pub struct NvcompBatch {
+    pub format: NvcompFormat,
     pub pages: usize,
     pub inputs: Ptr,
     pub input_sizes: Ptr,
@@ -21,13 +28,13 @@ pub struct ZstdBatch {
     pub written: Ptr,
     /// Receives a `u32` that is 0 where all went well.
     pub verdicts: Ptr,
-    /// As large as [`Stream::zstd_scratch_bytes`] asks for.
+    /// As large as [`Stream::nvcomp_scratch_bytes`] asks for.
     pub scratch: Ptr,
     pub scratch_bytes: usize,
 }
 
 pub trait Backend: Send + Sync {
-    fn has_zstd(&self) -> bool;
+    fn has_nvcomp(&self) -> bool;
 
     /// Aligned to 16 bytes or more.
     fn allocate(&self, bytes: usize) -> Result<Ptr>;
@@ -66,11 +73,11 @@ pub trait Stream: Send {
     unsafe fn launch(&self, function: Function, blocks: u32, args: *const c_void) -> Result<()>;
 
     /// For this many pages, of which the largest and all together have these sizes when decompressed.
-    fn zstd_scratch_bytes(&self, pages: usize, largest: usize, total: usize) -> Result<usize>;
+    fn nvcomp_scratch_bytes(&self, format: NvcompFormat, pages: usize, largest: usize, total: usize) -> Result<usize>;
 
     /// # Safety
-    /// The batch is as [`ZstdBatch`] says.
-    unsafe fn decompress_zstd(&self, batch: &ZstdBatch) -> Result<()>;
+    /// The batch is as [`NvcompBatch`] says.
+    unsafe fn call_nvcomp(&self, batch: &NvcompBatch) -> Result<()>;
 
     /// Sets one of two fences after the work queued so far.
     fn set_fence(&self, fence: usize) -> Result<()>;

@@ -9,7 +9,7 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result, sys};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use crate::abi::{Ptr, THREADS};
-use crate::backend::{Backend, Function, Module, Stream, ZstdBatch};
+use crate::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
 use crate::nvcomp::{Nvcomp, has_nvcomp};
 use crate::{Error, Result, nvrtc};
 
@@ -72,7 +72,7 @@ impl Cuda {
 }
 
 impl Backend for Cuda {
-    fn has_zstd(&self) -> bool {
+    fn has_nvcomp(&self) -> bool {
         has_nvcomp()
     }
 
@@ -120,6 +120,7 @@ struct CudaModule {
 impl Module for CudaModule {
     fn function(&self, name: &str) -> Result<Function> {
         let name = CString::new(name).map_err(|error| Error::Compile(error.to_string()))?;
+        self.context.bind_to_thread()?;
         // SAFETY: the module is loaded until `self` is dropped.
         Ok(Function(unsafe { result::module::get_function(self.handle as sys::CUmodule, name) }? as usize))
     }
@@ -170,11 +171,11 @@ impl Stream for CudaQueue {
         Ok(unsafe { result::launch_kernel(function, (blocks, 1, 1), (THREADS, 1, 1), 0, stream, &mut [args as _]) }?)
     }
 
-    fn zstd_scratch_bytes(&self, pages: usize, largest: usize, total: usize) -> Result<usize> {
-        Nvcomp::get()?.scratch_bytes(pages, largest, total, self.stream.cu_stream().cast())
+    fn nvcomp_scratch_bytes(&self, format: NvcompFormat, pages: usize, largest: usize, total: usize) -> Result<usize> {
+        Nvcomp::get()?.scratch_bytes(format, pages, largest, total, self.stream.cu_stream().cast())
     }
 
-    unsafe fn decompress_zstd(&self, batch: &ZstdBatch) -> Result<()> {
+    unsafe fn call_nvcomp(&self, batch: &NvcompBatch) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { Nvcomp::get()?.decompress(batch, self.stream.cu_stream().cast()) }
     }

@@ -37,12 +37,12 @@ impl Device {
     }
 
     pub(crate) fn on(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
-        let fixed = FixedKernels::find(backend.compile(&source::fixed())?)?;
+        let fixed = FixedKernels::compile(&*backend)?;
         Ok(Arc::new(Self { fixed, queries: Mutex::default(), backend }))
     }
 
-    pub fn has_zstd(&self) -> bool {
-        self.backend.has_zstd()
+    pub fn has_nvcomp(&self) -> bool {
+        self.backend.has_nvcomp()
     }
 
     /// Compiles one step of generated code, once however many threads ask at the same time.

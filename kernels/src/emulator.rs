@@ -1,16 +1,19 @@
 //! A backend that compiles the kernels' source with the host's C++ compiler, and runs it as fibers.
 
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
+use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::io::Read;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use libloading::Library;
+use parking_lot::Mutex;
 
 use crate::abi::Ptr;
-use crate::backend::{Backend, Function, Module, Stream, ZstdBatch};
+use crate::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
 use crate::{Device, Error, Result, nvrtc, source};
 
 /// The order in which a block's threads run between barriers.
@@ -22,14 +25,37 @@ pub enum Schedule {
     Mixed,
 }
 
-/// Everything that it compiles must also compile with NVRTC for each of `architectures`.
-pub fn device(schedule: Schedule, architectures: &'static [u32]) -> Result<Arc<Device>> {
-    Device::on(Arc::new(Emulator { schedule, architectures, launches: Arc::default() }))
+/// What a broken GPU does whenever it is waited for.
+#[derive(Debug, Clone, Copy)]
+pub enum Failure {
+    StickyError,
+    Hang,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    pub schedule: Schedule,
+    /// Everything that it compiles must also compile with NVRTC for each of these.
+    pub architectures: &'static [u32],
+    pub has_nvcomp: bool,
+    /// Sets in after this many launches.
+    pub failure: Option<(Failure, u64)>,
+    /// Builds with AddressSanitizer, whose library the process must have started with.
+    pub sanitized: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { schedule: Schedule::Mixed, architectures: &[], has_nvcomp: true, failure: None, sanitized: false }
+    }
+}
+
+pub fn device(options: Options) -> Result<Arc<Device>> {
+    Device::on(Arc::new(Emulator { options, launches: Arc::default() }))
 }
 
 struct Emulator {
-    schedule: Schedule,
-    architectures: &'static [u32],
+    options: Options,
     launches: Arc<AtomicU64>,
 }
 
@@ -45,9 +71,30 @@ fn pinned_layout(bytes: usize) -> Layout {
     layout(bytes).align_to(4096).expect("it is a power of two")
 }
 
+fn build(code: &str, sanitized: bool) -> Result<Library> {
+    let failed = |error: std::io::Error| Error::Compile(format!("c++: {error}"));
+    let folder = tempfile::tempdir().map_err(failed)?;
+    let (input, output) = (folder.path().join("kernels.cpp"), folder.path().join("kernels.so"));
+    std::fs::write(&input, source::constants() + include_str!("../emulator/shim.h") + code).map_err(failed)?;
+    // A fortified `longjmp` refuses to change stacks. A misaligned access, fatal on a GPU, traps.
+    let flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -ffp-contract=off \
+                 -U_FORTIFY_SOURCE -fsanitize=alignment,bounds,shift-exponent -fsanitize-undefined-trap-on-error";
+    // The sanitizer knows nothing of the fibers' stacks.
+    let flags = flags
+        .split_whitespace()
+        .chain(["-fsanitize=address", "--param=asan-stack=0"].into_iter().filter(|_| sanitized));
+    let done = Command::new("c++").args(flags).arg(&input).arg("-o").arg(&output).env_remove("LD_PRELOAD").output();
+    let done = done.map_err(failed)?;
+    if !done.status.success() {
+        return Err(Error::Compile(String::from_utf8_lossy(&done.stderr).into_owned()));
+    }
+    // SAFETY: the library was just built from our source, which has no initialisers.
+    unsafe { Library::new(&output) }.map_err(|error| Error::Compile(error.to_string()))
+}
+
 impl Backend for Emulator {
-    fn has_zstd(&self) -> bool {
-        true
+    fn has_nvcomp(&self) -> bool {
+        self.options.has_nvcomp
     }
 
     fn allocate(&self, bytes: usize) -> Result<Ptr> {
@@ -66,37 +113,27 @@ impl Backend for Emulator {
     }
 
     fn compile(&self, code: &str) -> Result<Box<dyn Module>> {
-        for &architecture in self.architectures {
+        type Build = OnceLock<Result<Arc<Library>>>;
+        static BUILDS: Mutex<BTreeMap<(String, bool), Arc<Build>>> = Mutex::new(BTreeMap::new());
+        for &architecture in self.options.architectures {
             nvrtc::compile(code, architecture)?;
         }
-        let failed = |error: std::io::Error| Error::Compile(format!("c++: {error}"));
-        let folder = tempfile::tempdir().map_err(failed)?;
-        let (input, output) = (folder.path().join("kernels.cpp"), folder.path().join("kernels.so"));
-        std::fs::write(&input, source::constants() + include_str!("../emulator/shim.h") + code).map_err(failed)?;
-        // A fortified `longjmp` refuses to change stacks. A misaligned access, fatal on a GPU, traps.
-        let flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -ffp-contract=off \
-                     -U_FORTIFY_SOURCE -fsanitize=alignment,bounds,shift-exponent -fsanitize-undefined-trap-on-error";
-        let done = Command::new("c++").args(flags.split_whitespace()).arg(&input).arg("-o").arg(&output).output();
-        let done = done.map_err(failed)?;
-        if !done.status.success() {
-            return Err(Error::Compile(String::from_utf8_lossy(&done.stderr).into_owned()));
-        }
-        // SAFETY: the library was just built from our source, which has no initialisers.
-        Ok(Box::new(unsafe { Library::new(&output) }.map_err(|error| Error::Compile(error.to_string()))?))
+        let entry = BUILDS.lock().entry((code.to_owned(), self.options.sanitized)).or_default().clone();
+        Ok(Box::new(entry.get_or_init(|| build(code, self.options.sanitized).map(Arc::new)).clone()?))
     }
 
     fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>> {
         // SAFETY: the layout is not empty.
         let pinned = Ptr(unsafe { alloc_zeroed(pinned_layout(pinned_bytes)) } as u64);
         assert!(pinned != Ptr::NULL, "out of memory");
-        let (schedule, launches) = (self.schedule, self.launches.clone());
-        Ok(Box::new(Immediate { pinned, pinned_bytes, schedule, launches, stamps: Vec::new() }))
+        let (options, launches) = (self.options, self.launches.clone());
+        Ok(Box::new(Immediate { pinned, pinned_bytes, options, launches, stamps: Vec::new() }))
     }
 }
 
 type Entry = unsafe extern "C" fn(args: *const c_void, blocks: u32, schedule: u64) -> bool;
 
-impl Module for Library {
+impl Module for Arc<Library> {
     fn function(&self, name: &str) -> Result<Function> {
         // SAFETY: the shim's KERNEL macro gives every kernel this signature.
         let entry = unsafe { self.get::<Entry>(name) }.map_err(|error| Error::Compile(error.to_string()))?;
@@ -108,7 +145,7 @@ impl Module for Library {
 struct Immediate {
     pinned: Ptr,
     pinned_bytes: usize,
-    schedule: Schedule,
+    options: Options,
     launches: Arc<AtomicU64>,
     stamps: Vec<Instant>,
 }
@@ -136,7 +173,7 @@ impl Stream for Immediate {
 
     unsafe fn launch(&self, function: Function, blocks: u32, args: *const c_void) -> Result<()> {
         let launch = self.launches.fetch_add(1, Ordering::Relaxed);
-        let schedule = match self.schedule {
+        let schedule = match self.options.schedule {
             Schedule::Forward => 0,
             Schedule::Backward => 1,
             Schedule::Mixed if launch % 3 < 2 => launch % 3,
@@ -147,19 +184,25 @@ impl Stream for Immediate {
         together.then_some(()).ok_or_else(|| Error::Cuda("a block's threads did not all reach a barrier".to_owned()))
     }
 
-    fn zstd_scratch_bytes(&self, _: usize, _: usize, total: usize) -> Result<usize> {
+    fn nvcomp_scratch_bytes(&self, _: NvcompFormat, _: usize, _: usize, total: usize) -> Result<usize> {
         Ok(total)
     }
 
-    /// The `zstd` crate stands in for nvCOMP.
-    unsafe fn decompress_zstd(&self, batch: &ZstdBatch) -> Result<()> {
+    /// The `zstd` and `flate2` crates stand in for nvCOMP.
+    unsafe fn call_nvcomp(&self, batch: &NvcompBatch) -> Result<()> {
         for page in 0..batch.pages {
             // SAFETY: the caller's promise.
             unsafe {
                 let of = |array: Ptr| (array.0 as *mut usize).add(page);
                 let input = std::slice::from_raw_parts(*of(batch.inputs) as *const u8, *of(batch.input_sizes));
                 let output = std::slice::from_raw_parts_mut(*of(batch.outputs) as *mut u8, *of(batch.output_sizes));
-                let written = zstd::bulk::decompress_to_buffer(input, output);
+                let written = match batch.format {
+                    NvcompFormat::Zstd => zstd::bulk::decompress_to_buffer(input, output),
+                    NvcompFormat::Gzip => {
+                        let mut member = flate2::bufread::GzDecoder::new(input);
+                        member.read_exact(output).and_then(|()| Ok(output.len() + member.read(&mut [0])?))
+                    }
+                };
                 *(batch.verdicts.0 as *mut u32).add(page) = written.is_err().into();
                 *of(batch.written) = written.unwrap_or(0);
             }
@@ -190,7 +233,13 @@ impl Stream for Immediate {
     }
 
     fn wait(&self) -> Result<()> {
-        Ok(())
+        match self.options.failure.filter(|&(_, after)| self.launches.load(Ordering::Relaxed) > after) {
+            None => Ok(()),
+            Some((Failure::StickyError, _)) => Err(Error::Cuda("CUDA_ERROR_ILLEGAL_ADDRESS".to_owned())),
+            Some((Failure::Hang, _)) => loop {
+                std::thread::park();
+            },
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use crate::abi::{Fault, Ptr};
 use crate::backend::Function;
 use crate::device::{Device, DeviceBuffer, QueryKernel};
-use crate::queue::{Command, Queue, Timing};
+use crate::queue::{Command, Queue, Timing, WaitClock};
 use crate::{Error, Result};
 
 const ALIGNMENT: usize = 16;
@@ -139,9 +139,19 @@ impl Lane {
 
     /// Waits for the batch, and gives up its results' memory.
     pub fn take_results(&mut self) -> Result<Vec<DeviceBuffer>> {
-        // SAFETY: nothing is read but the status.
-        unsafe { self.download(&[]) }?;
+        self.finish()?;
         Ok(std::mem::take(&mut self.results))
+    }
+
+    /// Waits for all queued work, and reports a kernel's fault.
+    pub fn finish(&mut self) -> Result<()> {
+        // SAFETY: nothing is read but the status.
+        unsafe { self.download(&[]) }.map(drop)
+    }
+
+    /// Lets another thread see how long the lane has been kept waiting by its device.
+    pub fn wait_clock(&self) -> WaitClock {
+        self.queue.clock.clone()
     }
 
     fn pinned(&self, start: usize, bytes: usize) -> *mut [u8] {
@@ -156,7 +166,7 @@ impl Lane {
             self.queue.send_upload()?;
             self.queue.stream.set_fence(self.half)?;
             self.half ^= 1;
-            self.queue.stream.wait_for_fence(self.half)?;
+            self.queue.clock.during(|| self.queue.stream.wait_for_fence(self.half))?;
             start = 0;
         }
         self.staged = start + bytes;

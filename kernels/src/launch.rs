@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::Result;
 use crate::abi::{
-    CompressedPage, DecodeArgs, FillArgs, PackArgs, PageTask, Ptr, QueryArgs, SnappyArgs, StringArgs, THREADS, ZstdArgs,
+    DecodeArgs, EntryArgs, FillArgs, LevelArgs, LevelTask, PackArgs, PageTask, Ptr, QueryArgs, RowStarts,
+    SECTION_BYTES, Section, StringArgs, SurveyArgs, THREADS, TILE,
 };
-use crate::backend::{Function, Module, ZstdBatch};
+use crate::backend::{Backend, Function, Module};
 use crate::device::QueryKernel;
 use crate::lane::Lane;
-use crate::queue::Command;
+use crate::{Result, source};
 
 /// The encodings that have a kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,38 +24,53 @@ pub enum PageEncoding {
     PlainByteArray,
     Dictionary,
     RleBoolean,
+    DeltaBinary,
+    DeltaLength,
+    DeltaPrefix,
+    Split,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Codec {
-    Snappy,
-    /// Only where [`crate::Device::has_zstd`].
-    Zstd,
+impl PageEncoding {
+    pub fn kernel_name(self) -> &'static str {
+        match self {
+            PageEncoding::Plain => "decode_plain",
+            PageEncoding::PlainByteArray => "decode_byte_array",
+            PageEncoding::Dictionary => "decode_dictionary",
+            PageEncoding::RleBoolean => "decode_rle_boolean",
+            PageEncoding::DeltaBinary => "decode_delta_binary",
+            PageEncoding::DeltaLength => "decode_delta_length",
+            PageEncoding::DeltaPrefix => "decode_delta_prefix",
+            PageEncoding::Split => "decode_split",
+        }
+    }
 }
 
-const FIXED_KERNELS: [&str; 10] = [
-    "decompress_snappy",
-    "check_zstd",
-    "decode_plain",
-    "decode_byte_array",
-    "decode_dictionary",
-    "decode_rle_boolean",
-    "fill_constant",
-    "pack_bits",
-    "size_strings",
-    "gather_strings",
-];
-
+#[derive(Default)]
 pub(crate) struct FixedKernels {
-    functions: HashMap<&'static str, Function>,
-    _module: Box<dyn Module>,
+    functions: HashMap<String, Function>,
+    modules: Vec<Box<dyn Module>>,
 }
 
 impl FixedKernels {
-    pub(crate) fn find(module: Box<dyn Module>) -> Result<Self> {
-        let functions = FIXED_KERNELS.iter().map(|&name| Ok((name, module.function(name)?))).collect::<Result<_>>()?;
-        Ok(Self { functions, _module: module })
+    pub(crate) fn compile(backend: &dyn Backend) -> Result<Self> {
+        let (sources, mut kernels) = (source::fixed(), Self::default());
+        let modules: Vec<_> = std::thread::scope(|scope| {
+            let threads = Vec::from_iter(sources.iter().map(|code| scope.spawn(|| backend.compile(code))));
+            threads.into_iter().map(|thread| thread.join().expect("compiling does not panic")).collect::<Result<_>>()
+        })?;
+        for (code, module) in sources.iter().zip(modules) {
+            for name in source::kernel_names(code) {
+                kernels.functions.insert(name.to_owned(), module.function(name)?);
+            }
+            kernels.modules.push(module);
+        }
+        Ok(kernels)
     }
+}
+
+/// How many sections a chain of this many bytes has.
+pub(crate) fn sections_in(bytes: u32) -> usize {
+    (bytes / SECTION_BYTES) as usize + 1
 }
 
 impl Lane {
@@ -66,79 +81,102 @@ impl Lane {
 
     /// # Safety
     /// As [`Self::launch`].
-    unsafe fn launch_fixed(&mut self, name: &'static str, blocks: usize, args: impl Pod) -> Result<()> {
+    pub(crate) unsafe fn launch_fixed(&mut self, name: &'static str, blocks: usize, args: impl Pod) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.launch(name, self.device.fixed.functions[name], blocks, args) };
         Ok(())
     }
 
     /// # Safety
-    /// Each page's input and output are allocated at their stated sizes, and no outputs overlap. Unlike our
-    /// own kernels, nvCOMP trusts the bytes of a page, and damaged ones can cost the whole CUDA context.
-    pub unsafe fn decompress(&mut self, codec: Codec, pages: &[CompressedPage]) -> Result<()> {
-        let (tasks, status) = (self.upload(pages)?, self.status);
-        // SAFETY: the caller's promise, with a block or a thread for each page.
-        unsafe {
-            match codec {
-                Codec::Snappy => self.launch_fixed("decompress_snappy", pages.len(), SnappyArgs { tasks, status }),
-                Codec::Zstd => {
-                    let batch = self.zstd_batch(pages)?;
-                    let ZstdBatch { written, verdicts, .. } = batch;
-                    self.queue.push("nvcomp_zstd", Command::Zstd(batch));
-                    let args = ZstdArgs { tasks, written, verdicts, status, pages: pages.len() as u64 };
-                    self.launch_fixed("check_zstd", Self::blocks_for(pages.len()), args)
-                }
-            }
-        }
+    /// Each task meets what [`PageTask`] and the kernel's source say, its layout suits the encoding, and its arrays
+    /// have an element for every row that its spans and its mask send there.
+    pub unsafe fn decode(&mut self, encoding: PageEncoding, tasks: &[PageTask]) -> Result<()> {
+        let args = DecodeArgs { tasks: self.upload(tasks)?, status: self.status };
+        // SAFETY: the caller's promise, with a block for each task.
+        unsafe { self.launch_fixed(encoding.kernel_name(), tasks.len(), args) }
     }
 
-    /// nvCOMP loads its kernels when it is first called, which a query should not have to wait for.
-    pub fn warm_up(&mut self) -> Result<()> {
-        const ONE_BYTE_FRAME: [u8; 10] = [0x28, 0xb5, 0x2f, 0xfd, 0x20, 1, 0x09, 0, 0, 0];
-        if !self.device.has_zstd() {
-            return Ok(());
-        }
-        self.begin()?;
-        let (input, output) = (self.upload(&ONE_BYTE_FRAME)?, self.allocate(1)?);
-        let page = CompressedPage { input, output, input_bytes: 10, output_bytes: 1, ..CompressedPage::default() };
-        // SAFETY: the frame is valid, and both ends have just been allocated.
-        unsafe { self.decompress(Codec::Zstd, &[page]).and_then(|()| self.download(&[])).map(drop) }
-    }
-
-    fn zstd_batch(&mut self, pages: &[CompressedPage]) -> Result<ZstdBatch> {
-        let sizes = || pages.iter().map(|page| page.output_bytes as usize);
-        let scratch_bytes =
-            self.queue.stream.zstd_scratch_bytes(pages.len(), sizes().max().unwrap_or(0), sizes().sum())?;
-        let mut array = |field: fn(&CompressedPage) -> u64| self.upload(&pages.iter().map(field).collect::<Vec<_>>());
-        Ok(ZstdBatch {
-            pages: pages.len(),
-            inputs: array(|page| page.input.0)?,
-            input_sizes: array(|page| page.input_bytes.into())?,
-            outputs: array(|page| page.output.0)?,
-            output_sizes: array(|page| page.output_bytes.into())?,
-            written: self.allocate(pages.len() * size_of::<u64>())?,
-            verdicts: self.allocate(pages.len() * size_of::<u32>())?,
-            scratch: self.allocate(scratch_bytes)?,
-            scratch_bytes,
-        })
-    }
-
-    /// `selection` is a mask and its ranks, or two nulls.
+    /// Gives pages of PLAIN byte arrays the scratch with which a block can start anywhere in them.
     ///
     /// # Safety
-    /// Each task meets what [`PageTask`] says, its layout suits the encoding, and its arrays have an
-    /// element for every row that its spans and the mask send there.
-    pub unsafe fn decode(&mut self, encoding: PageEncoding, tasks: &[PageTask], selection: (Ptr, Ptr)) -> Result<()> {
-        let name = match encoding {
-            PageEncoding::Plain => "decode_plain",
-            PageEncoding::PlainByteArray => "decode_byte_array",
-            PageEncoding::Dictionary => "decode_dictionary",
-            PageEncoding::RleBoolean => "decode_rle_boolean",
-        };
+    /// Each task's data and levels are as [`PageTask`] says.
+    pub unsafe fn survey_byte_arrays(&mut self, tasks: &mut [PageTask]) -> Result<()> {
+        let Some(longest) = tasks.iter().map(|task| task.data_bytes).max() else { return Ok(()) };
+        for task in tasks.iter_mut() {
+            task.scratch = self.allocate(sections_in(task.data_bytes) * size_of::<Section>())?;
+        }
+        let blocks = Self::blocks_for(sections_in(longest));
         let args =
-            DecodeArgs { tasks: self.upload(tasks)?, mask: selection.0, ranks: selection.1, status: self.status };
+            SurveyArgs { tasks: self.upload(tasks)?, status: self.status, blocks_per_task: blocks as u32, unused: 0 };
+        // SAFETY: the caller's promise, with a thread for each section and then a block for each page.
+        unsafe {
+            self.launch_fixed("survey_byte_array", tasks.len() * blocks, args)?;
+            self.launch_fixed("link_byte_array", tasks.len(), args)
+        }
+    }
+
+    /// Waits for the total length of the prefixes in each of these DELTA_BYTE_ARRAY pages.
+    ///
+    /// # Safety
+    /// Each task's data and levels are as [`PageTask`] says.
+    pub unsafe fn size_prefixes(&mut self, tasks: &[PageTask]) -> Result<Vec<u64>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.ask_of_pages("size_delta_prefix", tasks) }
+    }
+
+    /// Waits for the rows that start in each of these pages of a list.
+    ///
+    /// # Safety
+    /// Each task's data and levels are as [`PageTask`] says.
+    pub unsafe fn count_rows(&mut self, tasks: &[PageTask]) -> Result<Vec<RowStarts>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.ask_of_pages("count_rows", tasks) }
+    }
+
+    /// # Safety
+    /// The kernel needs only a page's data and levels, and writes a `T` to its `values`.
+    unsafe fn ask_of_pages<T: Pod>(&mut self, name: &'static str, tasks: &[PageTask]) -> Result<Vec<T>> {
+        if tasks.is_empty() {
+            return Ok(Vec::new());
+        }
+        let answers = self.allocate(tasks.len() * size_of::<T>())?;
+        let asking = |(at, task): (usize, &PageTask)| PageTask { values: answers.plus(at * size_of::<T>()), ..*task };
+        let tasks: Vec<PageTask> = tasks.iter().enumerate().map(asking).collect();
+        let args = DecodeArgs { tasks: self.upload(&tasks)?, status: self.status };
+        // SAFETY: the caller's promise, and each page has room for its answer.
+        unsafe {
+            self.launch_fixed(name, tasks.len(), args)?;
+            Ok(self.download(&[(answers, tasks.len() * size_of::<T>())])?[0].typed().to_vec())
+        }
+    }
+
+    /// # Safety
+    /// Each page meets what [`PageTask`] says, and its `values` has [`crate::abi::Levels`] for all its levels.
+    pub unsafe fn decode_levels(&mut self, tasks: &[LevelTask]) -> Result<()> {
+        let args = LevelArgs { tasks: self.upload(tasks)?, status: self.status };
         // SAFETY: the caller's promise, with a block for each task.
-        unsafe { self.launch_fixed(name, tasks.len(), args) }
+        unsafe { self.launch_fixed("decode_levels", tasks.len(), args) }
+    }
+
+    /// Blocks for the kernels that take [`EntryArgs`].
+    pub fn tiles_for(levels: u32) -> usize {
+        levels.div_ceil(TILE) as usize
+    }
+
+    /// # Safety
+    /// There are `count` levels, and `own.starts` has an element for each tile of them.
+    pub unsafe fn count_entries(&mut self, args: EntryArgs) -> Result<()> {
+        let args = EntryArgs { status: self.status, ..args };
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_fixed("count_entries", Self::tiles_for(args.count), args) }
+    }
+
+    /// # Safety
+    /// The depths' starts are the running totals of the counts downloaded from [`Self::count_entries`] for these
+    /// levels, and the outputs have the sizes that [`EntryArgs`] says.
+    pub unsafe fn write_entries(&mut self, args: EntryArgs) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_fixed("write_entries", Self::tiles_for(args.count), args) }
     }
 
     /// # Safety
@@ -188,10 +226,10 @@ impl Lane {
         offsets: Ptr,
         bytes: Ptr,
     ) -> Result<()> {
-        let args =
-            StringArgs { views, blocks: self.upload(starts)?, offsets, bytes, status: self.status, rows: rows as u64 };
-        // SAFETY: the caller's promise.
-        unsafe { self.launch_fixed("gather_strings", Self::blocks_for(rows), args) }
+        let blocks = self.upload(if rows == 0 { &[0] } else { starts })?;
+        let args = StringArgs { views, blocks, offsets, bytes, status: self.status, rows: rows as u64 };
+        // SAFETY: the caller's promise. Even no rows have an offset.
+        unsafe { self.launch_fixed("gather_strings", Self::blocks_for(rows).max(1), args) }
     }
 
     /// # Safety

@@ -5,6 +5,7 @@
 pub mod abi;
 mod backend;
 mod cuda;
+mod decompress;
 mod device;
 #[cfg(feature = "emulator")]
 pub mod emulator;
@@ -15,14 +16,17 @@ mod libraries;
 mod nvcomp;
 pub mod nvrtc;
 mod queue;
+pub mod resources;
 pub mod source;
 #[cfg(feature = "emulator")]
 pub mod testing;
 
+pub use backend::NvcompFormat;
 pub use cuda::{GpuInfo, driver_version, gpus};
+pub use decompress::Codec;
 pub use device::{Device, DeviceBuffer, QueryKernel};
 pub use error::{Error, Result};
 pub use lane::{HostBytes, Lane, LaneMemory};
-pub use launch::{Codec, PageEncoding};
+pub use launch::PageEncoding;
 pub use nvcomp::has_nvcomp;
-pub use queue::Timing;
+pub use queue::{Timing, WaitClock};

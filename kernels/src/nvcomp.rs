@@ -1,11 +1,11 @@
-//! ZSTD through nvCOMP 5 or 6, which is loaded at run time if it is there.
+//! ZSTD and gzip through nvCOMP 5 or 6, which is loaded at run time if it is there.
 
 use std::ffi::c_void;
 use std::sync::LazyLock;
 
 use libloading::Library;
 
-use crate::backend::ZstdBatch;
+use crate::backend::{NvcompBatch, NvcompFormat};
 use crate::{Error, Result, libraries};
 
 /// Zeros choose the default backend.
@@ -20,13 +20,18 @@ enum ScratchSize {
     V6(unsafe extern "C" fn(usize, usize, Options, *mut usize, usize, Stream) -> u32),
 }
 
-pub(crate) struct Nvcomp {
+struct Functions {
     scratch_size: ScratchSize,
     decompress: Decompress,
+}
+
+pub(crate) struct Nvcomp {
+    /// In the order of [`NvcompFormat`].
+    formats: [Functions; 2],
     _library: Library,
 }
 
-/// Whether ZSTD can be decompressed on a GPU.
+/// Whether ZSTD and gzip can be decompressed on a GPU.
 pub fn has_nvcomp() -> bool {
     Nvcomp::get().is_ok()
 }
@@ -45,23 +50,34 @@ impl Nvcomp {
     }
 
     fn load(version: u32) -> Option<Self> {
-        // SAFETY: the types are those of `nvcomp/zstd.h` in each version, and the library outlives its functions.
+        // SAFETY: the types are those of `nvcomp/zstd.h` and `nvcomp/gzip.h` in each version, and the library
+        // outlives its functions.
         unsafe {
             let library = Library::new(format!("libnvcomp.so.{version}")).ok()?;
-            let scratch_size = match version {
-                5 => ScratchSize::V5(*library.get("nvcompBatchedZstdDecompressGetTempSizeAsync").ok()?),
-                _ => ScratchSize::V6(*library.get("nvcompBatchedZstdDecompressGetTempSize").ok()?),
+            let functions = |format: &str| {
+                let name = |call: &str| format!("nvcompBatched{format}Decompress{call}");
+                let scratch_size = match version {
+                    5 => ScratchSize::V5(*library.get(name("GetTempSizeAsync")).ok()?),
+                    _ => ScratchSize::V6(*library.get(name("GetTempSize")).ok()?),
+                };
+                Some(Functions { scratch_size, decompress: *library.get(name("Async")).ok()? })
             };
-            let decompress = *library.get("nvcompBatchedZstdDecompressAsync").ok()?;
-            Some(Self { scratch_size, decompress, _library: library })
+            Some(Self { formats: [functions("Zstd")?, functions("Gzip")?], _library: library })
         }
     }
 
-    pub fn scratch_bytes(&self, pages: usize, largest: usize, total: usize, stream: Stream) -> Result<usize> {
+    pub fn scratch_bytes(
+        &self,
+        format: NvcompFormat,
+        pages: usize,
+        largest: usize,
+        total: usize,
+        stream: Stream,
+    ) -> Result<usize> {
         let (mut bytes, options) = (0, Options([0; 16]));
         // SAFETY: the only pointer is to a live integer, and nothing is queued on the stream.
         checked(unsafe {
-            match self.scratch_size {
+            match self.formats[format as usize].scratch_size {
                 ScratchSize::V5(size) => size(pages, largest, options, &mut bytes, total),
                 ScratchSize::V6(size) => size(pages, largest, options, &mut bytes, total, stream),
             }
@@ -70,11 +86,11 @@ impl Nvcomp {
     }
 
     /// # Safety
-    /// The batch is as [`ZstdBatch`] says.
-    pub unsafe fn decompress(&self, batch: &ZstdBatch, stream: Stream) -> Result<()> {
+    /// The batch is as [`NvcompBatch`] says.
+    pub unsafe fn decompress(&self, batch: &NvcompBatch, stream: Stream) -> Result<()> {
         // SAFETY: the caller's promise.
         checked(unsafe {
-            (self.decompress)(
+            (self.formats[batch.format as usize].decompress)(
                 batch.inputs.0,
                 batch.input_sizes.0,
                 batch.output_sizes.0,

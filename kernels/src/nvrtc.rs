@@ -21,6 +21,11 @@ pub fn version() -> Result<(i32, i32)> {
 
 /// Compiles to machine code for `sm_<architecture>`. PTX would fail on a driver older than NVRTC.
 pub fn compile(code: &str, architecture: u32) -> Result<Vec<u8>> {
+    compile_with(code, architecture, &[]).map(|(cubin, _)| cubin)
+}
+
+/// The same with more options, and the compiler's log.
+pub(crate) fn compile_with(code: &str, architecture: u32, more: &[&str]) -> Result<(Vec<u8>, String)> {
     version()?;
     let failed = |error: result::NvrtcError| Error::Compile(format!("{:?}", error.0));
     let code = CString::new(source::constants() + code).map_err(|error| Error::Compile(error.to_string()))?;
@@ -37,20 +42,15 @@ pub fn compile(code: &str, architecture: u32) -> Result<Vec<u8>> {
     let program = result::create_program(&code, Some(c"pagescan.cu")).map_err(failed)?;
     // SAFETY: `program` is live until the last line, and `cubin` has the size that NVRTC asked for.
     unsafe {
-        let compiled = match result::compile_program(program, &options) {
-            Ok(()) => {
-                let mut size = 0;
-                sys::nvrtcGetCUBINSize(program, &mut size).result().map_err(failed).and_then(|()| {
-                    let mut cubin = vec![0_u8; size];
-                    sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map_err(failed)?;
-                    Ok(cubin)
-                })
-            }
-            Err(error) => Err(match result::get_program_log(program) {
-                Ok(log) => Error::Compile(format!("{:?} {}", error.0, CStr::from_ptr(log.as_ptr()).to_string_lossy())),
-                Err(_) => failed(error),
-            }),
-        };
+        let outcome = result::compile_program(program, &[&options, more].concat());
+        let compiled = result::get_program_log(program).map_err(failed).and_then(|log| {
+            let (log, mut size) = (CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned(), 0);
+            outcome.map_err(|error| Error::Compile(format!("{:?} {log}", error.0)))?;
+            sys::nvrtcGetCUBINSize(program, &mut size).result().map_err(failed)?;
+            let mut cubin = vec![0_u8; size];
+            sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map_err(failed)?;
+            Ok((cubin, log))
+        });
         result::destroy_program(program).map_err(failed)?;
         compiled
     }

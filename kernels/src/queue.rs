@@ -3,11 +3,14 @@
 //! A small copy between two kernels would wait its turn on a bus that other lanes keep full. Copies only
 //! ever fill fresh memory, so they may overtake kernels.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::Result;
 use crate::abi::Ptr;
-use crate::backend::{Function, Stream, ZstdBatch};
+use crate::backend::{Function, NvcompBatch, Stream};
 
 /// What the device did, and when, by the host's clock.
 #[derive(Debug, Clone, Copy)]
@@ -17,9 +20,26 @@ pub struct Timing {
     pub end: Instant,
 }
 
+/// Runs while a lane waits for its device.
+#[derive(Debug, Clone, Default)]
+pub struct WaitClock(Arc<Mutex<Option<Instant>>>);
+
+impl WaitClock {
+    pub fn waited(&self) -> Duration {
+        self.0.lock().map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    pub(crate) fn during<T>(&self, wait: impl FnOnce() -> T) -> T {
+        *self.0.lock() = Some(Instant::now());
+        let outcome = wait();
+        *self.0.lock() = None;
+        outcome
+    }
+}
+
 pub(crate) enum Command {
     Launch { function: Function, blocks: u32, args: Vec<u64> },
-    Zstd(ZstdBatch),
+    Nvcomp(NvcompBatch),
 }
 
 /// From an offset in the pinned memory.
@@ -31,6 +51,7 @@ struct Upload {
 
 pub(crate) struct Queue {
     pub stream: Box<dyn Stream>,
+    pub clock: WaitClock,
     upload: Option<Upload>,
     commands: Vec<(&'static str, Command)>,
     busy: bool,
@@ -40,7 +61,7 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, upload: None, commands: Vec::new(), busy: false, timed: None }
+        Self { stream, clock: WaitClock::default(), upload: None, commands: Vec::new(), busy: false, timed: None }
     }
 
     /// Drops what is held back, and waits for the rest.
@@ -92,7 +113,7 @@ impl Queue {
             self.send(name, |stream| unsafe {
                 match command {
                     Command::Launch { function, blocks, args } => stream.launch(function, blocks, args.as_ptr().cast()),
-                    Command::Zstd(batch) => stream.decompress_zstd(&batch),
+                    Command::Nvcomp(batch) => stream.call_nvcomp(&batch),
                 }
             })?;
         }
@@ -101,15 +122,15 @@ impl Queue {
 
     pub fn send(&mut self, name: &'static str, work: impl FnOnce(&dyn Stream) -> Result<()>) -> Result<()> {
         self.busy = true;
-        let Some(timed) = &mut self.timed else { return work(&*self.stream) };
+        let Some(timed) = &mut self.timed else { return self.clock.during(|| work(&*self.stream)) };
         timed.push(name);
         self.stream.stamp()?;
-        work(&*self.stream).and(self.stream.stamp())
+        self.clock.during(|| work(&*self.stream)).and(self.stream.stamp())
     }
 
     pub fn wait(&mut self) -> Result<()> {
         if self.busy {
-            self.stream.wait()?;
+            self.clock.during(|| self.stream.wait())?;
             self.busy = false;
         }
         Ok(())

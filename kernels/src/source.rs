@@ -1,37 +1,41 @@
 //! The kernels' source, put together as the compilers get it.
 
-use crate::abi::{DECLARATIONS, THREADS};
+use crate::abi::{DECLARATIONS, SECTION_BYTES, SNAPPY_PIECE_BYTES, THREADS, TILE};
 
 macro_rules! files {
     ($($name:literal),*) => {
         concat!($("\n#line 1 \"", $name, "\"\n", include_str!(concat!("../cuda/", $name)),)*)
-
     };
 }
 
 /// What must precede even the emulator's shim.
 pub(crate) fn constants() -> String {
-    format!("constexpr unsigned THREADS = {THREADS};\n")
+    let constants = [
+        ("THREADS", THREADS),
+        ("TILE", TILE),
+        ("SECTION_BYTES", SECTION_BYTES),
+        ("SNAPPY_PIECE_BYTES", SNAPPY_PIECE_BYTES),
+    ];
+    constants.map(|(name, value)| format!("constexpr unsigned {name} = {value};\n")).concat()
 }
 
-/// Kernels that depend on no query.
-pub fn fixed() -> String {
-    let kernels = files!(
-        "snappy.cu",
-        "zstd.cu",
-        "hybrid.cuh",
-        "convert.cuh",
-        "page.cuh",
-        "plain.cu",
-        "byte_array.cu",
-        "dictionary.cu",
-        "rle_boolean.cu",
-        "fill.cu",
-        "pack_bits.cu",
-        "strings.cu"
-    );
+/// The kernels that depend on no query, in modules that can be compiled side by side.
+pub fn fixed() -> Vec<String> {
+    let pages = files!("hybrid.cuh", "convert.cuh", "page.cuh");
+    let modules = [
+        ["", files!("lz77.cuh", "snappy.cu", "snappy_pieces.cu", "lz4.cu", "nvcomp.cu")],
+        [pages, files!("plain.cu", "dictionary.cu", "rle_boolean.cu")],
+        [pages, files!("byte_array.cu", "split.cu")],
+        [pages, files!("delta.cuh", "delta_binary.cu", "delta_length.cu", "delta_prefix.cu")],
+        [pages, files!("levels.cu", "entries.cu", "fill.cu", "pack_bits.cu", "strings.cu")],
+    ];
+    let common = [files!("platform.cuh"), DECLARATIONS, files!("block.cuh", "chain.cuh")].concat();
+    modules.iter().map(|files| common.clone() + &files.concat()).collect()
+}
 
-    [files!("platform.cuh"), DECLARATIONS, files!("block.cuh"), kernels].concat()
+/// The names of the kernels that a source defines.
+pub(crate) fn kernel_names(code: &str) -> impl Iterator<Item = &str> {
+    code.lines().filter_map(|line| line.trim_start_matches("CROWDED_").strip_prefix("KERNEL(")?.split(',').next())
 }
 
 /// The kernels that are built around a query's generated code.

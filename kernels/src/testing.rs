@@ -2,14 +2,18 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::emulator::{self, Schedule};
+use crate::emulator::{self, Options};
 use crate::{Device, gpus};
 
 /// The emulator. Whatever it runs must also compile for these GPUs.
 pub fn emulated() -> Arc<Device> {
     static DEVICE: LazyLock<Arc<Device>> =
-        LazyLock::new(|| emulator::device(Schedule::Mixed, &[80, 90]).unwrap_or_else(|error| panic!("{error}")));
+        LazyLock::new(|| emulated_with(Options { architectures: &[80, 90], ..Options::default() }));
     DEVICE.clone()
+}
+
+pub fn emulated_with(options: Options) -> Arc<Device> {
+    emulator::device(options).unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// The first GPU.

@@ -1,7 +1,7 @@
 //! The emulator must expose the faults that the other tests rely on it to find.
 
 use pagescan_kernels::abi::QueryArgs;
-use pagescan_kernels::emulator::{self, Schedule};
+use pagescan_kernels::emulator::{self, Options, Schedule};
 use pagescan_kernels::source::QueryStep;
 use pagescan_kernels::{Lane, LaneMemory, Result};
 
@@ -14,7 +14,7 @@ const MIRROR: &str = "DEVICE bool passes(const QueryArgs& args, u32 row, bool&) 
 }";
 
 fn runner(schedule: Schedule) -> impl FnMut(&str) -> Result<Vec<u32>> {
-    let device = emulator::device(schedule, &[]).unwrap();
+    let device = emulator::device(Options { schedule, ..Options::default() }).unwrap();
     let memory = LaneMemory { device_bytes: 1 << 20, piece_bytes: 4096, separate_allocations: false };
     let mut lane = Lane::new(device.clone(), memory).unwrap();
     move |barrier| {

@@ -11,7 +11,7 @@ use parquet::schema::types::{ColumnDescriptor, TypePtr};
 
 use crate::error::{choices, id_choices};
 use crate::ids::{ByteRange, ChunkId, LeafId, RowGroupId};
-use crate::types::{retyped, table_type};
+use crate::types::{leaf_types, retyped, table_type};
 use crate::{Error, Result};
 
 /// A top-level column.
@@ -61,14 +61,7 @@ fn has_months(metadata: &ParquetMetaData, leaf: LeafId) -> bool {
 }
 
 fn leaf_count(data_type: &DataType) -> u32 {
-    match data_type {
-        DataType::Struct(fields) => fields.iter().map(|field| leaf_count(field.data_type())).sum(),
-        DataType::List(item)
-        | DataType::LargeList(item)
-        | DataType::FixedSizeList(item, _)
-        | DataType::Map(item, _) => leaf_count(item.data_type()),
-        _ => 1,
-    }
+    leaf_types(data_type).len() as u32
 }
 
 #[derive(Debug)]

@@ -48,12 +48,18 @@ pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Fli
     Ok(messages)
 }
 
-/// A cheap guess at an array's encoded size. Nested arrays are measured by encoding them.
+/// A cheap guess at an array's encoded size. Only encoding it tells the rest.
 fn least_bytes(array: &ArrayRef) -> usize {
     let views = |views: &[u128]| views.iter().map(|&view| 4 + view as u32 as usize).sum();
     match array.data_type() {
         DataType::Utf8View => views(array.as_string_view().views()),
         DataType::BinaryView => views(array.as_binary_view().views()),
+        DataType::List(_) => {
+            let (list, offsets) = (array.as_list::<i32>(), array.as_list::<i32>().value_offsets());
+            least_bytes(&list.values().slice(offsets[0] as usize, (offsets[list.len()] - offsets[0]) as usize))
+        }
+        DataType::FixedSizeList(..) => least_bytes(array.as_fixed_size_list().values()),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(least_bytes).sum(),
         other => other.primitive_width().unwrap_or(0) * array.len(),
     }
 }

@@ -16,7 +16,11 @@ impl Encoding {
     pub const PLAIN_DICTIONARY: Self = Self(2);
     pub const RLE: Self = Self(3);
     pub const BIT_PACKED: Self = Self(4);
+    pub const DELTA_BINARY_PACKED: Self = Self(5);
+    pub const DELTA_LENGTH_BYTE_ARRAY: Self = Self(6);
+    pub const DELTA_BYTE_ARRAY: Self = Self(7);
     pub const RLE_DICTIONARY: Self = Self(8);
+    pub const BYTE_STREAM_SPLIT: Self = Self(9);
 
     pub fn uses_dictionary(self) -> bool {
         self == Self::PLAIN_DICTIONARY || self == Self::RLE_DICTIONARY
@@ -92,6 +96,19 @@ impl PageHeader {
 
     pub fn stored_bytes(&self) -> u64 {
         u64::from(self.header_bytes) + u64::from(self.compressed_bytes)
+    }
+
+    /// How many of the body's bytes are levels that are never compressed.
+    pub fn bare_level_bytes(&self) -> u32 {
+        match self.kind {
+            PageKind::DataV2 { repetition_bytes, definition_bytes, .. } => repetition_bytes + definition_bytes,
+            _ => 0,
+        }
+    }
+
+    /// Whether the rest of the body is in its chunk's codec.
+    pub fn uses_codec(&self) -> bool {
+        !matches!(self.kind, PageKind::DataV2 { compressed: false, .. })
     }
 
     pub fn is_data(&self) -> bool {

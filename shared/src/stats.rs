@@ -95,6 +95,8 @@ stats! {
         pages_decoded_gpu,
         /// Data pages decoded on the CPU.
         pages_decoded_cpu,
+        /// Pages and dictionaries that the CPU decompressed for a GPU to decode.
+        pages_decompressed_host,
         /// GPU tasks that read all their columns at once, since the filter had been leaving nearly every page.
         tasks_in_one_phase,
         /// Rows that workers returned. A partial aggregate is one row.

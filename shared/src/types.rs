@@ -39,6 +39,18 @@ pub fn retyped(field: &Field, data_type: DataType) -> FieldRef {
     Arc::new(field.clone().with_data_type(data_type))
 }
 
+/// In the order of a Parquet schema's leaves.
+pub fn leaf_types(data_type: &DataType) -> Vec<&DataType> {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().flat_map(|field| leaf_types(field.data_type())).collect(),
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => leaf_types(item.data_type()),
+        leaf => vec![leaf],
+    }
+}
+
 fn map_leaves(data_type: &DataType, change: &dyn Fn(&DataType) -> DataType) -> DataType {
     let child = |field: &FieldRef| retyped(field, map_leaves(field.data_type(), change));
     match data_type {

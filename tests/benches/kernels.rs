@@ -2,10 +2,12 @@
 //! Arguments keep only the cases whose names contain one of them.
 
 use std::error::Error;
+use std::io::Write;
 use std::time::Duration;
 
 use pagescan_kernels::abi::{CompressedPage, Conversion, Layout, PageTask, Ptr, Span};
-use pagescan_kernels::{Codec, Device, Lane, LaneMemory, PageEncoding, gpus};
+use pagescan_kernels::{Codec, Device, Lane, LaneMemory, NvcompFormat, PageEncoding, gpus};
+use pagescan_tests::by_hand;
 use tpchgen::generators::{LineItem, LineItemGenerator};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -19,15 +21,12 @@ const RUNS: usize = 3;
 
 /// Bit-packed runs of 504 values, as writers make of values that do not repeat.
 fn packed(values: &[u64], width: usize) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for run in values.chunks(504) {
-        bytes.push((run.len().div_ceil(8) << 1 | 1) as u8);
-        let bit = |at: usize| run.get(at / width).map_or(0, |value| (value >> (at % width)) as u8 & 1);
-        bytes.extend(
-            (0..run.len().div_ceil(8) * width).map(|byte| (0..8).map(|at| bit(byte * 8 + at) << at).sum::<u8>()),
-        );
-    }
-    bytes
+    let run = |run: &[u64]| [vec![(run.len().div_ceil(8) << 1 | 1) as u8], by_hand::packed(run, width)].concat();
+    values.chunks(504).flat_map(run).collect()
+}
+
+fn comments(rows: &[Row]) -> Vec<&[u8]> {
+    rows.iter().map(|row| row.l_comment.as_bytes()).collect()
 }
 
 fn numbers(rows: &[Row]) -> Vec<u8> {
@@ -83,7 +82,7 @@ impl Bench {
                 // SAFETY: every case's output is at least as long as what it expects there.
                 let actual = unsafe { self.lane.download(&[(output, expected.len())]) }?;
                 assert!(actual[0].typed::<u8>() == expected, "{name} gave wrong bytes");
-                let timings = self.lane.stop_timing()?.into_iter().filter(|timing| timing.name.starts_with(kernel));
+                let timings = self.lane.stop_timing()?.into_iter().filter(|timing| timing.name.contains(kernel));
                 times.push(timings.map(|timing| timing.end - timing.start).sum::<Duration>().as_secs_f64());
                 sizes = (read, written);
             }
@@ -97,10 +96,21 @@ impl Bench {
     fn decompress(&mut self, case: &str, codec: Codec, pages: &[Vec<u8>]) -> Result<()> {
         let compress = |page: &Vec<u8>| match codec {
             Codec::Snappy => Ok(snap::raw::Encoder::new().compress_vec(page)?),
-            Codec::Zstd => zstd::bulk::compress(page, 1),
+            Codec::Lz4 => Ok(lz4_flex::compress(page)),
+            Codec::Nvcomp(NvcompFormat::Zstd) => zstd::bulk::compress(page, 1),
+            Codec::Nvcomp(NvcompFormat::Gzip) => {
+                let mut member = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+                member.write_all(page).and_then(|()| member.finish())
+            }
+        };
+        let kernel = match codec {
+            Codec::Snappy => "snappy",
+            Codec::Lz4 => "decompress_lz4",
+            Codec::Nvcomp(NvcompFormat::Zstd) => "nvcomp_zstd",
+            Codec::Nvcomp(NvcompFormat::Gzip) => "nvcomp_gzip",
         };
         let stored = pages.iter().map(compress).collect::<std::io::Result<Vec<_>>>()?;
-        self.measure(case, if codec == Codec::Snappy { "decompress_snappy" } else { "nvcomp_zstd" }, |lane, batch| {
+        self.measure(case, kernel, |lane, batch| {
             let mut tasks = Vec::new();
             for (stored, page) in stored.iter().zip(pages).cycle().take(batch) {
                 let (input, output) = (lane.upload(stored)?, lane.allocate(page.len())?);
@@ -108,7 +118,7 @@ impl Bench {
                 tasks.push(CompressedPage { input, output, input_bytes, output_bytes, ..CompressedPage::default() });
             }
             // SAFETY: the pages are valid, and were allocated above at these sizes.
-            unsafe { lane.decompress(codec, &tasks) }?;
+            unsafe { lane.decompress(codec, tasks.clone()) }?;
             Ok(Queued {
                 read: tasks.iter().map(|task| task.input_bytes as usize).sum(),
                 written: tasks.iter().map(|task| task.output_bytes as usize).sum(),
@@ -122,9 +132,11 @@ impl Bench {
 /// Queues the decoding of a batch, and returns its array and the bytes that it reads.
 fn decode(lane: &mut Lane, encoding: PageEncoding, pages: &[Vec<u8>], batch: usize) -> Result<(Ptr, usize)> {
     let (conversion, source_bytes, target_bytes) = match encoding {
-        PageEncoding::Plain | PageEncoding::Dictionary => (Conversion::Signed, 8, 8),
-        PageEncoding::PlainByteArray => (Conversion::View, 0, 16),
+        PageEncoding::PlainByteArray | PageEncoding::DeltaLength | PageEncoding::DeltaPrefix => {
+            (Conversion::View, 0, 16)
+        }
         PageEncoding::RleBoolean => (Conversion::Bool, 0, 1),
+        _ => (Conversion::Signed, 8, 8),
     };
     let shared = PageTask {
         layout: Layout { conversion: conversion as u32, source_bytes, target_bytes, parameter: 64 },
@@ -132,6 +144,7 @@ fn decode(lane: &mut Lane, encoding: PageEncoding, pages: &[Vec<u8>], batch: usi
         dictionary: lane.upload(&Vec::from_iter(0..4096_u64))?,
         dictionary_entries: 4096,
         span_count: 1,
+        level_count: PAGE_ROWS as u32,
         ..PageTask::default()
     };
     let mut tasks = Vec::new();
@@ -141,8 +154,16 @@ fn decode(lane: &mut Lane, encoding: PageEncoding, pages: &[Vec<u8>], batch: usi
             lane.upload(&[Span { start: 0, end: PAGE_ROWS as u32, target: ((batch - 1 - at) * PAGE_ROWS) as u32 }])?;
         tasks.push(PageTask { data: lane.upload(page)?, data_bytes: page.len() as u32, spans, ..shared });
     }
-    // SAFETY: the array has an element for each row of each page.
-    unsafe { lane.decode(encoding, &tasks, (Ptr::NULL, Ptr::NULL)) }?;
+    // SAFETY: the array has an element for each row of each page, and prefixes get the room that they ask for.
+    unsafe {
+        if encoding == PageEncoding::DeltaPrefix {
+            for (prefixes, task) in lane.size_prefixes(&tasks)?.into_iter().zip(&mut tasks) {
+                task.scratch_bytes = prefixes as u32 + task.data_bytes;
+                task.scratch = lane.allocate(task.scratch_bytes as usize)?;
+            }
+        }
+        lane.decode(encoding, &tasks)?;
+    }
     Ok((shared.values, tasks.iter().map(|task| task.data_bytes as usize).sum()))
 }
 
@@ -175,7 +196,9 @@ fn main() -> Result<()> {
     println!("{:<28}{:>6}{:>9}{:>10}{:>10}", "kernel", "pages", "ms", "GB/s in", "GB/s out");
     let (numbers, text, codes, booleans) =
         (bench.pages(numbers), bench.pages(text), bench.pages(codes), bench.pages(booleans));
-    for codec in [Codec::Snappy].into_iter().chain(device.has_zstd().then_some(Codec::Zstd)) {
+    let by_nvcomp =
+        [NvcompFormat::Zstd, NvcompFormat::Gzip].map(Codec::Nvcomp).into_iter().filter(|_| device.has_nvcomp());
+    for codec in [Codec::Snappy, Codec::Lz4].into_iter().chain(by_nvcomp) {
         for (case, pages) in [("numbers", &numbers), ("text", &text), ("codes", &codes)] {
             bench.decompress(case, codec, pages)?;
         }
@@ -189,12 +212,21 @@ fn main() -> Result<()> {
         .collect();
     let strings = bench.pages(|rows| rows.iter().flat_map(|row| row.l_comment.bytes()).collect());
     let last = |pages: &[Vec<u8>], batch: usize| pages[(batch - 1) % pages.len()].clone();
-    for (kernel, encoding, pages, expected) in [
-        ("decode_plain", PageEncoding::Plain, &numbers, &numbers),
-        ("decode_dictionary", PageEncoding::Dictionary, &codes, &entries),
-        ("decode_rle_boolean", PageEncoding::RleBoolean, &booleans, &flags),
+    let deltas =
+        |key: fn(&Row) -> i64| bench.pages(|rows| by_hand::deltas(&Vec::from_iter(rows.iter().map(key)), 128, 4));
+    let (wide, narrow) = (deltas(|row| row.l_partkey), deltas(|row| row.l_orderkey));
+    let sorted = bench.pages(|rows| rows.iter().flat_map(|row| row.l_orderkey.to_le_bytes()).collect());
+    let split =
+        bench.pages(|rows| (0..8).flat_map(|at| rows.iter().map(move |row| row.l_partkey.to_le_bytes()[at])).collect());
+    for (case, encoding, pages, expected) in [
+        ("", PageEncoding::Plain, &numbers, &numbers),
+        ("", PageEncoding::Dictionary, &codes, &entries),
+        ("", PageEncoding::RleBoolean, &booleans, &flags),
+        ("random", PageEncoding::DeltaBinary, &wide, &numbers),
+        ("sorted", PageEncoding::DeltaBinary, &narrow, &sorted),
+        ("", PageEncoding::Split, &split, &numbers),
     ] {
-        bench.measure("", kernel, |lane, batch| {
+        bench.measure(case, encoding.kernel_name(), |lane, batch| {
             let (output, read) = decode(lane, encoding, pages, batch)?;
             Ok(Queued { read, written: batch * expected[0].len(), output, expected: last(expected, batch) })
         })?;
@@ -210,18 +242,33 @@ fn main() -> Result<()> {
         let output = lane.zeroed((batch * PAGE_ROWS * 2) as u32)?;
         Ok(Queued { read: 0, written: batch * PAGE_ROWS * 8, output, expected: vec![0; PAGE_ROWS * 8] })
     })?;
-    for kernel in ["decode_byte_array", "size_strings", "gather_strings"] {
+    let lengths = bench.pages(|rows| by_hand::delta_lengths(&comments(rows)));
+    let in_order = |rows: &[Row], encode: fn(&[&[u8]]) -> Vec<u8>| {
+        let mut values = comments(rows);
+        values.sort_unstable();
+        encode(&values)
+    };
+    let prefixed = bench.pages(|rows| in_order(rows, by_hand::delta_prefixes));
+    let ordered = bench.pages(|rows| in_order(rows, |values| values.concat()));
+    for (kernel, encoding, pages, expected) in [
+        ("decode_byte_array", PageEncoding::PlainByteArray, &text, &strings),
+        ("decode_delta_length", PageEncoding::DeltaLength, &lengths, &strings),
+        ("delta_prefix", PageEncoding::DeltaPrefix, &prefixed, &ordered),
+        ("size_strings", PageEncoding::PlainByteArray, &text, &strings),
+        ("gather_strings", PageEncoding::PlainByteArray, &text, &strings),
+    ] {
         bench.measure("", kernel, |lane, batch| {
             // An array of strings holds under 2 GiB.
-            let rows = batch.min(if kernel == "decode_byte_array" { 1 } else { 3000 }) * PAGE_ROWS;
-            let (views, stored) = decode(lane, PageEncoding::PlainByteArray, &text, batch)?;
+            let rows = batch.min(if kernel.ends_with("strings") { 3000 } else { 1 }) * PAGE_ROWS;
+            let (views, stored) = decode(lane, encoding, pages, batch)?;
             let (output, bytes) = gather(lane, views, rows)?;
             let (read, written) = match kernel {
-                "decode_byte_array" => (stored, batch * PAGE_ROWS * 16),
                 "size_strings" => (rows * 16, Lane::blocks_for(rows) * 8),
-                _ => (rows * 16 + bytes, rows * 4 + bytes),
+                "gather_strings" => (rows * 16 + bytes, rows * 4 + bytes),
+                "delta_prefix" => (stored, batch * (PAGE_ROWS * 16 + bytes)),
+                _ => (stored, batch * PAGE_ROWS * 16),
             };
-            Ok(Queued { read, written, output, expected: last(&strings, batch) })
+            Ok(Queued { read, written, output, expected: last(expected, batch) })
         })?;
     }
     Ok(())

@@ -39,7 +39,11 @@ pub fn rewrite(
 
 /// A non-negative number in Thrift's compact protocol.
 pub fn number(value: u64) -> Vec<u8> {
-    let (mut left, mut bytes) = (value << 1, Vec::new());
+    varint(value << 1)
+}
+
+pub fn varint(value: u64) -> Vec<u8> {
+    let (mut left, mut bytes) = (value, Vec::new());
     while left >= 0x80 {
         bytes.push(left as u8 | 0x80);
         left >>= 7;

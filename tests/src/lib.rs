@@ -4,3 +4,4 @@ pub mod by_hand;
 pub mod data;
 pub mod files;
 pub mod footer;
+pub mod random;

@@ -60,7 +60,12 @@ impl Engine {
     }
 
     pub fn gpu(&self) -> Result<&Gpu, &'static str> {
-        self.gpu.as_ref().map_err(|reason| *reason)
+        let gpu = self.gpu.as_ref().map_err(|reason| *reason)?;
+        gpu.health.check().map(|()| gpu)
+    }
+
+    pub fn has_lost_its_gpu(&self) -> bool {
+        self.gpu.as_ref().is_ok_and(|gpu| gpu.health.check().is_err())
     }
 
     /// The GPU if it should take work of this many stored bytes, or else the reason.

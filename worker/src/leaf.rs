@@ -53,12 +53,15 @@ fn path_to(node: &TypePtr, below: &[String]) -> Result<TypePtr, ParquetError> {
     Ok(Arc::new(group.with_fields(vec![child]).build()?))
 }
 
-/// Takes the structs out of an isolated column, which leaves the leaf within its lists. A null struct
-/// makes what it holds null.
-pub fn unwrap(array: &ArrayRef) -> Result<ArrayRef> {
+/// As a number of structs to take out, it leaves an isolated leaf within its lists.
+pub const ALL_STRUCTS: usize = usize::MAX;
+
+/// Takes out this many structs of one field, from the outside in. A null struct makes what it holds null.
+pub fn unwrap(array: &ArrayRef, structs: usize) -> Result<ArrayRef> {
     Ok(match array.data_type() {
+        _ if structs == 0 => array.clone(),
         DataType::Struct(_) => {
-            let inner = unwrap(array.as_struct().column(0))?;
+            let inner = unwrap(array.as_struct().column(0), structs - 1)?;
             if *inner.data_type() == DataType::Null {
                 return Ok(inner);
             }
@@ -67,7 +70,7 @@ pub fn unwrap(array: &ArrayRef) -> Result<ArrayRef> {
         }
         DataType::List(_) => {
             let list = array.as_list::<i32>();
-            let items = unwrap(list.values())?;
+            let items = unwrap(list.values(), structs)?;
             let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
             Arc::new(ListArray::try_new(field, list.offsets().clone(), items, list.nulls().cloned())?)
         }
@@ -76,5 +79,5 @@ pub fn unwrap(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 pub fn unwrapped_type(data_type: &DataType) -> Result<DataType> {
-    Ok(unwrap(&new_empty_array(data_type))?.data_type().clone())
+    Ok(unwrap(&new_empty_array(data_type), ALL_STRUCTS)?.data_type().clone())
 }

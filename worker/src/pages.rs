@@ -3,24 +3,23 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use futures::executor::{block_on, block_on_stream};
-use futures::{StreamExt, TryFutureExt, stream};
+use futures::{StreamExt, stream};
 use pagescan_shared::holder::ScanStream;
 use pagescan_shared::ids::{ChunkId, PageId, RowGroupId};
 use pagescan_shared::ipc::with_layouts;
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::types::plain_schema;
-use pagescan_shared::work::{Commit, Output, Position, ScanEvent, ScanSpec};
+use pagescan_shared::work::{Output, ScanEvent, ScanSpec};
 
-use crate::cpu::split_rows::rows_starting_in;
 use crate::engine::Engine;
 use crate::files::folder::DataFolder;
 use crate::gpu::{self, DeviceArray, Gpu, Route};
 use crate::scan::Scan;
 use crate::unit::{Source, StoredColumn, Unit};
-use crate::{Error, ErrorKind, PageRequest, Result, Settings, Stats, leaf, slice};
+use crate::{Error, ErrorKind, PageRequest, Result, Settings, Stats, leaf, numbering, slice};
 
 /// Reads pages of local Parquet files. Keep one and share it: it holds threads, GPU memory, and the footers
 /// and page locations of the files that it has read.
@@ -58,7 +57,7 @@ impl PageReader {
     /// A leaf of a nested column comes without the structs around it, as a list for each repeated level. Its
     /// rows are those that start in the pages.
     pub fn read(&self, request: &PageRequest) -> Result<Pages<ArrayRef>> {
-        let (schema, events) = Selected::new(&self.0, request)?.stream(self.0.clone())?;
+        let (schema, events) = Selected::new(&self.0, request)?.stream(self.0.clone());
         let schema = Arc::new(plain_schema(&schema));
         let mut pages = Pages { field: schema.fields()[0].clone(), arrays: Vec::new(), stats: Stats::default() };
         for event in block_on_stream(events) {
@@ -79,9 +78,9 @@ impl PageReader {
         let no_gpu = |reason| Error::new(ErrorKind::Device, format!("the result cannot stay on a GPU: {reason}"));
         let selected = Selected::new(&self.0, request)?;
         let engine = self.0.clone();
-        block_on(
-            self.0.gpu().map_err(no_gpu)?.pool.run(move || selected.on_device(&engine, engine.gpu().map_err(no_gpu)?)),
-        )
+        let gpu = self.0.gpu().map_err(no_gpu)?;
+        let decoded = gpu.pool.run(move || selected.on_device(&engine, engine.gpu().map_err(no_gpu)?));
+        block_on(gpu.health.unless_lost(decoded)).map_err(no_gpu)?
     }
 }
 
@@ -89,9 +88,9 @@ impl PageReader {
 pub struct Selected {
     unit: Unit,
     spec: Arc<ScanSpec>,
-    /// Sorted and distinct.
-    pages: Vec<PageId>,
-    field: FieldRef,
+    rows: RowRanges,
+    /// The pages' stored size.
+    bytes: u64,
     stats: Stats,
 }
 
@@ -104,11 +103,17 @@ impl Selected {
         let id = ChunkId { row_group: RowGroupId(request.row_group), leaf };
         file.footer.check_row_group(id.row_group).map_err(named)?;
         let chunk = engine.store.chunks(&file, &[id], &mut stats)?.remove(0);
-        let chunk = if chunk.map.is_aligned() { chunk } else { chunk.unnumbered() };
         let mut pages: Vec<PageId> = request.page_ids.iter().copied().map(PageId).collect();
         pages.sort_unstable();
         pages.dedup();
         chunk.check_ids(&pages).map_err(|error| file.locate(error, id))?;
+        let (chunk, rows) = if chunk.map.numbered {
+            let starting_in = |&page: &PageId| chunk.map.pages[page.index()].first_row..chunk.map.rows_of(page).end;
+            let rows = Vec::from_iter(pages.iter().map(starting_in)).into();
+            (chunk, rows)
+        } else {
+            numbering::rows_starting_in(&file, &chunk, &pages, &engine.settings, &mut stats)?
+        };
 
         let (node, stored) = leaf::isolate(&file.footer, leaf).map_err(|error| file.locate(error, id))?;
         let field = Field::new(
@@ -117,7 +122,7 @@ impl Selected {
             file.footer.leaf(leaf).max_def_level() > 0,
         );
         let spec = ScanSpec {
-            columns: Arc::new(Schema::new(vec![stored.clone()])),
+            columns: Arc::new(Schema::new(vec![field])),
             paths: vec![vec![stored.name().clone()]],
             pruning: false,
             filter: None,
@@ -127,82 +132,40 @@ impl Selected {
         stats.bytes_total = file.version.size;
         stats.row_groups_total = file.footer.metadata.num_row_groups() as u64;
         stats.row_groups_read = 1;
-        let sources = vec![Source::Stored(StoredColumn { field: stored, node, chunks: vec![chunk], unwrap: false })];
-        Ok(Self {
-            unit: Unit { file, sources, may_match: OnceLock::new() },
-            spec: Arc::new(spec),
-            pages,
-            field: Arc::new(field),
-            stats,
-        })
+        let bytes = chunk.map.stored_bytes(&pages);
+        let column = StoredColumn { field: stored, node, chunks: vec![chunk], unwrap: leaf::ALL_STRUCTS };
+        let unit = Unit { file, sources: vec![Source::Stored(column)], may_match: OnceLock::new() };
+        Ok(Self { unit, spec: Arc::new(spec), rows, bytes, stats })
     }
 
-    fn column(&self) -> &StoredColumn {
-        self.unit.stored(0).expect("the only column is stored")
-    }
-
-    /// The pages' rows and stored bytes.
-    fn extent(&self) -> (RowRanges, u64) {
-        let map = &self.column().chunks[0].map;
-        (self.pages.iter().map(|&page| map.rows_of(page)).collect::<Vec<_>>().into(), map.stored_bytes(&self.pages))
-    }
-
-    pub fn stream(self, engine: Arc<Engine>) -> Result<(SchemaRef, ScanStream)> {
-        let schema = Arc::new(Schema::new(vec![self.field.clone()]));
-        let events = if self.column().chunks[0].map.numbered {
-            let (rows, bytes) = self.extent();
-            let scan = Scan::new(engine, self.spec, bytes, 0, false);
-            let tasks = scan.tasks(0, self.unit, &rows, bytes, self.stats);
-            scan.events(stream::iter(tasks).map(Ok).boxed())
-        } else {
-            let settings = engine.settings.clone();
-            let events = engine.cpu_pool.run(move || self.unnumbered(&settings));
-            events.map_ok(|events| stream::iter(events).map(Ok)).try_flatten_stream().boxed()
-        };
-        let batch_schema = schema.clone();
-        let unwrapped = events.map(move |event| match event? {
-            ScanEvent::Batch(batch) => {
-                Ok(ScanEvent::Batch(RecordBatch::try_new(batch_schema.clone(), vec![leaf::unwrap(batch.column(0))?])?))
-            }
-            commit => Ok(commit),
-        });
-        Ok((schema, unwrapped.boxed()))
-    }
-
-    fn unnumbered(self, settings: &Settings) -> Result<Vec<ScanEvent>> {
-        let (mut events, mut stats) = (Vec::new(), self.stats.clone());
-        for run in self.pages.chunk_by(|left, right| left.0 + 1 == right.0) {
-            for array in rows_starting_in(&self.unit.file, self.column(), run, settings, &mut stats)? {
-                stats.rows_returned += array.len() as u64;
-                events.push(ScanEvent::Batch(RecordBatch::try_new(self.spec.columns.clone(), vec![array])?));
-            }
-        }
-        self.unit.file.check_unchanged()?;
-        stats.decoded_on_cpu(stats.pages_read, "nested column");
-        events.push(ScanEvent::Commit(Commit { next: Position { unit: 1, row: 0 }, stats }));
-        Ok(events)
+    pub fn stream(self, engine: Arc<Engine>) -> (SchemaRef, ScanStream) {
+        let (schema, scan) = (self.spec.output_schema(), Scan::new(engine, self.spec, self.bytes, 0, false));
+        let tasks = scan.tasks(0, self.unit, &self.rows, self.bytes, self.stats);
+        (schema, scan.events(stream::iter(tasks).map(Ok).boxed()))
     }
 
     fn on_device(self, engine: &Engine, gpu: &Gpu) -> Result<Pages<DeviceArray>> {
-        let ((rows, bytes), file, id) = (self.extent(), self.unit.file.clone(), self.column().chunks[0].id);
+        let Self { unit, spec, rows, bytes, stats } = self;
+        let (file, id) = (unit.file.clone(), unit.chunks().next().expect("the only column is stored").id);
         let unsupported =
             |reason| file.locate(Error::unsupported(format!("only the CPU decodes these pages: {reason}")), id);
-        if let Route::Cpu(reason) = gpu::route(gpu, &self.spec, &self.unit) {
+        if let Route::Cpu(reason) = gpu::route(&spec, &unit) {
             return Err(unsupported(reason));
         }
-        let mut pages = Pages {
-            field: plain_schema(&Schema::new(vec![self.field])).fields()[0].clone(),
-            arrays: Vec::new(),
-            stats: self.stats,
-        };
-        let slices = slice::cut(Arc::new(self.unit), &rows, engine.target(Some(gpu), &self.spec, bytes));
+        let mut pages = Pages { field: plain_schema(&spec.columns).fields()[0].clone(), arrays: Vec::new(), stats };
+        let slices = slice::cut(Arc::new(unit), &rows, engine.target(Some(gpu), &spec, bytes));
         for slice in slices.chunks(1).filter(|_| !rows.is_empty()) {
-            match gpu
-                .with_lane(|seat| gpu::run_to_device(seat, &self.spec, slice, &engine.settings, &mut pages.stats))?
-            {
-                Ok(arrays) => pages.arrays.extend(arrays),
-                Err(stop) => return Err(unsupported(stop.into_cpu_reason()?)),
-            }
+            let decode = |seat: &mut gpu::Seat<'_>| match gpu::run_to_device(
+                seat,
+                &spec,
+                slice,
+                &engine.settings,
+                &mut pages.stats,
+            ) {
+                Ok(arrays) => Ok(arrays),
+                Err(stop) => Err(unsupported(stop.into_cpu_reason()?)),
+            };
+            pages.arrays.extend(gpu.with_lane(decode)??);
         }
         file.check_unchanged()?;
         pages.stats.rows_returned = rows.count();

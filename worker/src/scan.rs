@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{ArrayData, RecordBatch};
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_kernels::Device;
 use pagescan_shared::holder::ScanStream;
 use pagescan_shared::rows::RowRanges;
@@ -48,6 +49,7 @@ pub struct Scan {
 }
 
 /// Consecutive slices that run together.
+#[derive(Clone)]
 pub struct Task {
     slices: Vec<Slice>,
     weight: f64,
@@ -76,9 +78,13 @@ fn memory_held(batches: &[RecordBatch]) -> usize {
 impl Task {
     fn can_absorb(&self, other: &Task, room: f64) -> bool {
         let (unit, other_unit) = (&self.slices[0].unit, &other.slices[0].unit);
-        let same_columns =
-            (0..unit.sources.len()).all(|at| unit.stored(at).is_some() == other_unit.stored(at).is_some());
-        self.weight + other.weight <= room && self.route == other.route && same_columns
+        let stored_alike = |at: usize| match (unit.stored(at), other_unit.stored(at)) {
+            (Some(own), Some(other)) => {
+                own.field == other.field && (Arc::ptr_eq(&own.node, &other.node) || own.node == other.node)
+            }
+            (own, other) => own.is_none() && other.is_none(),
+        };
+        self.weight + other.weight <= room && self.route == other.route && (0..unit.sources.len()).all(stored_alike)
     }
 
     fn absorb(&mut self, mut other: Task) {
@@ -99,7 +105,7 @@ pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
         bytes_left = bytes_left.saturating_sub(work.bytes);
         let plan = planner.engine.metadata_pool.run_in_turn(scan.large, move || {
             let (_span, mut stats) = (timeline::span("locate pages"), Stats::default());
-            let unit = Unit::bind(&scan.engine.store, &scan.job.spec, &work, &mut stats)?;
+            let unit = Unit::bind(&scan.engine.store, &scan.job.spec, &work, &scan.engine.settings, &mut stats)?;
             Ok(scan.tasks(at, unit, &work.rows, bytes, stats))
         });
         Ok((0, plan))
@@ -124,8 +130,8 @@ impl Scan {
     /// A task for each slice of the request's unit number `at`, from which on there are `bytes_left` to read.
     pub fn tasks(&self, at: usize, unit: Unit, rows: &RowRanges, bytes_left: u64, mut stats: Stats) -> Vec<Task> {
         let route = match (&self.job.programs, self.engine.gpu()) {
-            (Ok(_), Ok(gpu)) if !rows.is_empty() => gpu::route(gpu, &self.job.spec, &unit),
-            (Ok(_), _) => Route::Cpu(String::new()),
+            (Ok(_), Ok(_)) if !rows.is_empty() => gpu::route(&self.job.spec, &unit),
+            (Ok(_), gpu) => Route::Cpu(gpu.err().unwrap_or_default().to_owned()),
             (Err(reason), _) => Route::Cpu(reason.clone()),
         };
         let gpu = self.engine.gpu().ok().filter(|_| matches!(route, Route::Gpu(_)));
@@ -178,18 +184,28 @@ impl Scan {
             bytes: UNSENT_BYTES * cores(),
             slow_start: self.slow_start,
         };
-        let started = grouped.map_ok(move |task| {
-            let pool = match (&task.route, self.engine.gpu()) {
-                (Route::Gpu(_), Ok(gpu)) => &gpu.pool,
-                _ => &self.engine.cpu_pool,
-            };
-            let scan = self.clone();
-            (self.guess_result(&task), pool.run_in_turn(self.large, move || scan.finish(task)))
-        });
+        let started = grouped.map_ok(move |task| (self.guess_result(&task), self.clone().start(task)));
         window::in_order(started.boxed(), window, |finished| finished.bytes)
             .map_ok(|finished| stream::iter(finished.events).map(Ok))
             .try_flatten()
             .boxed()
+    }
+
+    /// If the GPU fails or hangs under a task, the CPU starts it afresh.
+    fn start(self: Arc<Self>, task: Task) -> BoxFuture<'static, Result<Finished>> {
+        let (scan, large) = (self.clone(), self.large);
+        let (Route::Gpu(_), Ok(gpu)) = (&task.route, self.engine.gpu()) else {
+            return self.engine.cpu_pool.run_in_turn(large, move || scan.finish(task)).boxed();
+        };
+        let spare = task.clone();
+        let on_gpu = gpu.health.unless_lost(gpu.pool.run_in_turn(large, move || scan.finish(task)));
+        async move {
+            match on_gpu.await {
+                Ok(outcome) => outcome,
+                Err(_) => self.start(spare).await,
+            }
+        }
+        .boxed()
     }
 
     fn guess_result(&self, task: &Task) -> usize {
@@ -258,7 +274,8 @@ impl Scan {
                     .as_ref()
                     .map_or(Ok(true), |filter| filter.may_match(&slice.unit, &mut place, settings, stats))
             };
-            if slice.unit.may_match.get_or_init(probe).clone()? {
+            // A probe on a lost GPU may have failed, or may never end.
+            if self.engine.has_lost_its_gpu() || slice.unit.may_match.get_or_init(probe).clone()? {
                 live.push(slice.clone());
             } else {
                 stats.row_groups_pruned_by_dictionary += u64::from(slice.first);

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::FieldRef;
+use bytes::Bytes;
 use pagescan_shared::error::id_choices;
 use pagescan_shared::ids::{ChunkId, PageId};
 use pagescan_shared::page_map::PageMap;
@@ -12,7 +13,8 @@ use parquet::schema::types::TypePtr;
 
 use crate::files::parquet_file::ParquetFile;
 use crate::files::store::Store;
-use crate::{Error, Result, Stats, leaf};
+use crate::read::LoadedChunk;
+use crate::{Error, Result, Settings, Stats, leaf, numbering};
 
 #[derive(Clone)]
 pub struct Chunk {
@@ -22,6 +24,8 @@ pub struct Chunk {
     pub learnt: Arc<OnceLock<Arc<PageMap>>>,
     /// Whether the map's only page is really the dictionary, whose entries are to be read as rows.
     pub is_dictionary: bool,
+    /// Pages that have been read already. The map then numbers its rows in a way of its own.
+    pub held: Option<Arc<LoadedChunk<Bytes>>>,
 }
 
 #[derive(Clone)]
@@ -31,8 +35,8 @@ pub struct StoredColumn {
     pub node: TypePtr,
     /// One for each leaf of `node`.
     pub chunks: Vec<Chunk>,
-    /// Whether the scan wants just the one leaf, without the structs around it.
-    pub unwrap: bool,
+    /// How many structs of one field lie around what the scan wants.
+    pub unwrap: usize,
 }
 
 pub enum Source {
@@ -50,7 +54,13 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub fn bind(store: &Store, spec: &ScanSpec, work: &WorkUnit, stats: &mut Stats) -> Result<Self> {
+    pub fn bind(
+        store: &Store,
+        spec: &ScanSpec,
+        work: &WorkUnit,
+        settings: &Settings,
+        stats: &mut Stats,
+    ) -> Result<Self> {
         let file = store.get(&work.file, stats)?;
         let named = |error: Error| error.in_file(&work.file.path);
         file.footer.check_row_group(work.row_group).map_err(named)?;
@@ -72,15 +82,19 @@ impl Unit {
                 sources.push(Source::Constant(value));
                 continue;
             };
-            let chunks: Vec<Chunk> = chunks.by_ref().take(column.leaves().count()).collect();
+            let mut chunks: Vec<Chunk> = chunks.by_ref().take(column.leaves().count()).collect();
             chunks
                 .iter()
                 .try_for_each(|chunk| check_pages(chunk, work).map_err(|error| file.locate(error, chunk.id)))?;
+            // With a filter, it may yet turn out that none of the column is needed.
+            for chunk in chunks.iter_mut().filter(|chunk| !chunk.map.numbered && spec.filter.is_none()) {
+                *chunk = numbering::ready(&file, chunk, settings, stats)?;
+            }
             let (node, field) = match &spec.paths[at][1..] {
                 [] => (column.column.node.clone(), column.column.field.clone()),
                 below => leaf::struct_field(column.column, below).map_err(named)?,
             };
-            sources.push(Source::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() > 1 }));
+            sources.push(Source::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() - 1 }));
         }
         Ok(Self { file, sources, may_match: OnceLock::new() })
     }

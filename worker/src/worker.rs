@@ -97,6 +97,6 @@ impl Holder for Worker {
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
-        self.on_metadata_pool(move |engine| Selected::new(engine, &request)).await?.stream(self.engine.clone())
+        Ok(self.on_metadata_pool(move |engine| Selected::new(engine, &request)).await?.stream(self.engine.clone()))
     }
 }

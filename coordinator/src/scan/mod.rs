@@ -5,9 +5,11 @@ mod assign;
 mod dynamic;
 mod exec;
 mod feed;
+mod field_rule;
 mod plan;
 pub mod translate;
 
 pub use aggregate_rule::PushDownAggregates;
 pub use exec::ScanExec;
+pub use field_rule::PushDownFields;
 pub use plan::{Planner, ScanPlan};

@@ -46,19 +46,28 @@ impl<'a> ScanColumns<'a> {
     /// A column, or a struct's field that a scan can read on its own.
     fn field_of(&self, expr: &Expr) -> Option<(FieldRef, Vec<String>)> {
         let path = path_of(expr)?;
-        let mut field = self.table.fields().find(&path[0])?.1;
-        for name in &path[1..] {
-            let DataType::Struct(fields) = field.data_type() else { return None };
-            field = fields.find(name)?.1;
-        }
+        let field = field_at(self.table.fields().find(&path[0])?.1, &path[1..])?;
         if path.len() == 1 {
             return Some((field.clone(), path));
         }
-        let name = path[1..].iter().fold(path[0].clone(), |outer, name| format!("{outer}[{name:?}]"));
+        let name = field_name(&path);
         let data_type = table_type(field.data_type());
         let usable = Class::of(&data_type).is_some() && self.table.fields().find(&name).is_none();
         usable.then(|| (Arc::new(Field::new(name, data_type, true)), path))
     }
+}
+
+/// Follows names through structs alone.
+pub fn field_at<'a>(column: &'a FieldRef, below: &[String]) -> Option<&'a FieldRef> {
+    below.iter().try_fold(column, |field, name| match field.data_type() {
+        DataType::Struct(fields) => Some(fields.find(name)?.1),
+        _ => None,
+    })
+}
+
+/// What a scan calls the column with this path.
+pub fn field_name(path: &[String]) -> String {
+    path[1..].iter().fold(path[0].clone(), |outer, name| format!("{outer}[{name:?}]"))
 }
 
 fn path_of(expr: &Expr) -> Option<Vec<String>> {

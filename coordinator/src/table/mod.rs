@@ -8,5 +8,6 @@ mod schema;
 mod snapshot;
 
 pub use catalog::{Catalog, ParquetFactory};
+pub use columns::{field_at, field_name};
 pub use provider::ParquetTable;
 pub use snapshot::{Block, Snapshot, TableFile};

@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use pagescan_kernels::{Device, on_each_device};
-use pagescan_tests::by_hand::{self, data_page, dictionary_page, ints, levels, runs};
+use pagescan_tests::by_hand::{self, data_page, delta_lengths, deltas, dictionary_page, ints, levels, runs};
 use pagescan_tests::data;
-use pagescan_tests::files::{gpu_layouts, pages_of};
+use pagescan_tests::files::pages_of;
 use pagescan_worker::ErrorKind;
-use pagescan_worker::internal::inspect;
-use parquet::basic::Encoding::{PLAIN, RLE_DICTIONARY};
-use rand::prelude::*;
+use parquet::basic::Encoding::*;
 
 use crate::rig::{Rig, assert_mentions, request};
 
-on_each_device!(a_bad_page_is_named, random_damage_never_escapes_as_anything_but_an_error);
+on_each_device!(a_bad_page_is_named);
 
 fn a_bad_page_is_named(device: Arc<Device>) {
     let rig = Rig::new();
@@ -47,46 +45,33 @@ fn a_bad_page_is_named(device: Arc<Device>) {
         (text, vec![data_page(2, PLAIN, &[&two, &[0; 8]]), data_page(2, PLAIN, &[&two, &ints(&[0, 5, 0])])], "page 1"),
         (text, vec![data_page(2, PLAIN, &[&two, &[0; 8]]), data_page(2, PLAIN, &[&two, &ints(&[0, 4, -1])])], "page 1"),
     ];
-    for (at, (column, pages, place)) in cases.into_iter().enumerate() {
+    let after_nulls = |column, encoding, parts: &[&[u8]]| {
+        (column, vec![data_page(2, PLAIN, &[&levels(&[0, 0])]), data_page(2, encoding, parts)], "page 1")
+    };
+    let (number, fixed) = ("optional int32 x", "optional fixed_len_byte_array(2) x");
+    let (lengths, wide) = (deltas(&[1, 5], 128, 4), [128, 1, 4, 2, 0, 0, 65, 0, 0, 0]);
+    let more = [
+        after_nulls(number, PLAIN, &[&levels(&[1, 2]), &ints(&[1, 2])]),
+        after_nulls(number, PLAIN, &[&levels(&[1]), &ints(&[1, 2])]),
+        after_nulls(number, BYTE_STREAM_SPLIT, &[&two, &ints(&[1])]),
+        after_nulls(number, DELTA_BINARY_PACKED, &[&two, &deltas(&[1], 128, 4)]),
+        after_nulls(number, DELTA_BINARY_PACKED, &[&two, &wide, &[0; 300]]),
+        after_nulls(number, DELTA_BINARY_PACKED, &[&two, &[128, 1, 0, 2, 0, 0]]),
+        after_nulls(text, DELTA_LENGTH_BYTE_ARRAY, &[&two, &[128, 1, 4, 255, 255, 255, 255, 255, 1, 0]]),
+        after_nulls(text, DELTA_LENGTH_BYTE_ARRAY, &[&two, &lengths, b"abc"]),
+        after_nulls(text, DELTA_LENGTH_BYTE_ARRAY, &[&two, &deltas(&[3, -1], 128, 4), b"abc"]),
+        after_nulls(text, DELTA_BYTE_ARRAY, &[&two, &deltas(&[0, 2], 128, 4), &delta_lengths(&[b"a", b"b"])]),
+        after_nulls(fixed, DELTA_BYTE_ARRAY, &[&two, &deltas(&[0, 0], 128, 4), &delta_lengths(&[b"abc", b"d"])]),
+    ];
+    for (at, (column, pages, place)) in cases.into_iter().chain(more).enumerate() {
         let file = format!("case{at}");
         by_hand::write(&rig.path(&file), column, 4, &pages);
         for device in [None, Some(&device)] {
-            let error = rig.reader(device).read(&request(&file, "x", &[0, 1])).unwrap_err();
+            let error = rig.reader(device).read(&request(&file, "x", &[0, 1])).expect_err(&file);
             assert_eq!(error.kind(), ErrorKind::Damaged, "{error}");
             assert_mentions(error, &[&format!("{file}, column x, row group 0, {place}:")]);
         }
     }
-}
-
-/// Without checksums, damage to values goes unseen. It must still stay within the pages' bounds.
-fn random_damage_never_escapes_as_anything_but_an_error(device: Arc<Device>) {
-    let (rig, batch, mut random) = (Rig::new(), data::every_type(2500, 6), StdRng::seed_from_u64(6));
-    let (readers, mut refusals) = ([rig.reader(None), rig.reader(Some(&device))], [0, 0]);
-    for (name, properties) in gpu_layouts() {
-        rig.write(name, &batch, properties);
-        let clean = std::fs::read(rig.path(name)).unwrap();
-        let report = inspect(rig.path(name).to_str().unwrap(), None, None).unwrap();
-        for (round, chunk) in report.row_groups[0].columns.iter().cycle().take(54).enumerate() {
-            let (mut bytes, file) = (clean.clone(), format!("{name}{round}"));
-            let page = chunk.pages.choose(&mut random).unwrap().bytes;
-            for _ in 0..3 {
-                bytes[(page.offset + random.random_range(0..page.length.min(120))) as usize] = random.random();
-            }
-            std::fs::write(rig.path(&file), bytes).unwrap();
-            let ids: Vec<u32> = (0..chunk.pages.len() as u32).collect();
-            for (reader, refusals) in readers.iter().zip(&mut refusals) {
-                match reader.read(&request(&file, &chunk.name, &ids)) {
-                    Ok(pages) => assert_eq!(pages.arrays.iter().map(|array| array.len()).sum::<usize>(), 2500),
-                    Err(error) => {
-                        assert!(matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Unsupported), "{error}");
-                        assert_mentions(error, &[&file, &chunk.name]);
-                        *refusals += 1;
-                    }
-                }
-            }
-        }
-    }
-    assert!(refusals.iter().all(|&count| count > 50), "{refusals:?}");
 }
 
 #[test]

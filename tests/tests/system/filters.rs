@@ -16,7 +16,7 @@ on_each_device!(
     survivors_come_back_whole,
     only_pages_with_a_survivor_are_read,
     a_filter_that_leaves_every_page_gets_one_phase,
-    columns_that_the_gpu_lacks_join_its_survivors,
+    nested_columns_follow_the_filter,
     absent_and_partition_columns_are_filtered_too,
     work_too_large_for_the_pool_is_split_or_moved,
 );
@@ -109,28 +109,20 @@ fn a_filter_that_leaves_every_page_gets_one_phase(device: Arc<Device>) {
     assert_eq!(engine.agrees(&truth, "select id from t where i32 > 2147000000").tasks_in_one_phase, 0);
 }
 
-fn columns_that_the_gpu_lacks_join_its_survivors(device: Arc<Device>) {
+fn nested_columns_follow_the_filter(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), data::nested(6000));
     let ragged = || pages_of(500).set_write_batch_size(20).set_dictionary_enabled(false).set_data_page_size_limit(3000);
     rig.write("t/indexed", &batch.slice(0, 3000), ragged());
     rig.write("t/walked", &batch.slice(3000, 3000), pagescan_tests::files::without_index(ragged()));
-    rig.write("gzip", &batch, pages_of(500).set_compression(Compression::GZIP(Default::default())));
-    let truth = Truth::of(&[("t", &batch), ("gzip", &batch)]);
+    let truth = Truth::of(&[("t", &batch)]);
     // Every other row, with holes of whole pages between, and then a few rows far apart.
     let dense: Vec<String> = (0..6000).step_by(2).filter(|id| id / 700 % 3 != 1).map(|id| id.to_string()).collect();
     for list in [dense.join(","), "3, 1700, 1701, 2999, 3000, 5000".to_owned()] {
         let sql = format!("select * from t where id in ({list})");
         rig.engine(None).agrees(&truth, &sql);
         let stats = rig.engine(Some(&device)).agrees(&truth, &sql);
-        assert!(stats.pages_decoded_gpu > 0);
-        assert_eq!(Vec::from_iter(stats.cpu_reasons.keys()), ["nested column"]);
-        assert_eq!(stats.pages_decoded_gpu + stats.pages_decoded_cpu, stats.pages_read);
+        assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (stats.pages_read, 0));
     }
-    let stats = rig.engine(Some(&device)).agrees(&truth, "select * from gzip where id = 77");
-    assert_eq!(
-        (stats.pages_decoded_gpu, Vec::from_iter(stats.cpu_reasons.into_keys())),
-        (0, vec!["codec GZIP".to_owned()])
-    );
 }
 
 fn zstd_is_decompressed_on_the_gpu(device: Arc<Device>) {

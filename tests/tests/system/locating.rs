@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, RecordBatch};
+use pagescan_kernels::{Device, on_each_device};
 use pagescan_tests::by_hand::{self, data_page, ints, levels};
 use pagescan_tests::files::{pages_of, without_index};
 use pagescan_tests::{data, footer};
@@ -10,6 +11,8 @@ use pagescan_worker::internal::inspect;
 use parquet::basic::Encoding::PLAIN;
 
 use crate::rig::{Rig, Truth, column, request};
+
+on_each_device!(any_rows_of_pages_that_split_them_can_be_read, an_offset_index_over_split_rows_is_distrusted);
 
 fn two_columns() -> RecordBatch {
     let numbers = |step| Arc::new(Int32Array::from_iter_values((0..600).map(|row| row * step))) as ArrayRef;
@@ -85,8 +88,7 @@ fn list_pages_that_split_rows_are_numbered_once_and_then_skipped() {
     }
 }
 
-#[test]
-fn any_rows_of_pages_that_split_them_can_be_read() {
+fn any_rows_of_pages_that_split_them_can_be_read(device: Arc<Device>) {
     // One column for the filter, and one list whose pages hold seven values each, wherever its rows end.
     let (rig, lengths) = (Rig::new(), [1, 20, 3, 1, 1, 9, 2, 30, 1, 4, 1, 1, 15]);
     let starts: Vec<u8> = lengths.iter().flat_map(|&length| (0..length).map(|at| u8::from(at > 0))).collect();
@@ -101,21 +103,21 @@ fn any_rows_of_pages_that_split_them_can_be_read() {
         &[("required int32 id", ids), ("repeated int32 x", starts.chunks(7).zip(values.chunks(7)).map(page).collect())],
     );
     std::thread::sleep(std::time::Duration::from_millis(50));
-    let engine = rig.engine(None);
-    let all = engine.query("select x from t").0;
-    assert_eq!(all[2], ["[21, 22, 23]"]);
-    engine.query("select x from t where id = 0");
-    for (first, second) in (0..13).flat_map(|first| (first + 1..13).map(move |second| (first, second))) {
-        let (rows, stats) = engine.query(&format!("select x from t where id in ({first}, {second})"));
-        assert!(
-            rows == [all[first].clone(), all[second].clone()] && stats.pages_skipped_by_filter > 0,
-            "{first} and {second}: {rows:?}"
-        );
+    for engine in [rig.engine(None), rig.engine(Some(&device))] {
+        let all = engine.query("select x from t").0;
+        assert_eq!(all[2], ["[21, 22, 23]"]);
+        engine.query("select x from t where id = 0");
+        for (first, second) in (0..13).flat_map(|first| (first + 1..13).map(move |second| (first, second))) {
+            let (rows, stats) = engine.query(&format!("select x from t where id in ({first}, {second})"));
+            assert!(
+                rows == [all[first].clone(), all[second].clone()] && stats.pages_skipped_by_filter > 0,
+                "{first} and {second}: {rows:?}"
+            );
+        }
     }
 }
 
-#[test]
-fn an_offset_index_over_split_rows_is_distrusted() {
+fn an_offset_index_over_split_rows_is_distrusted(device: Arc<Device>) {
     let rig = Rig::new();
     let expected = split_list(&rig);
     let chunk = inspect(rig.path("t").to_str().unwrap(), None, None).unwrap().row_groups.remove(0).columns.remove(0);
@@ -126,7 +128,9 @@ fn an_offset_index_over_split_rows_is_distrusted() {
         .map(|(page, row)| [page.bytes.offset, page.bytes.length, row])
         .collect();
     footer::set_offset_index(&rig.path("t"), &footer::offset_index(&pages));
-    assert_eq!(rig.engine(None).query("select * from t").0.concat(), expected);
+    for device in [None, Some(&device)] {
+        assert_eq!(rig.engine(device).query("select * from t").0.concat(), expected);
+    }
 }
 
 #[test]

@@ -3,11 +3,17 @@
 mod aggregates;
 mod bloom;
 mod damage;
+mod decoding;
 mod dictionaries;
 mod dynamic;
 mod faults;
 mod filters;
+mod fuzz;
+mod large;
+mod limits;
 mod locating;
+mod lost_gpu;
+mod nested;
 mod pages;
 mod property;
 mod pruning;

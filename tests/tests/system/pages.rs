@@ -24,7 +24,8 @@ on_each_device!(
     types_that_only_other_writers_make,
     odd_but_valid_pages,
     results_can_stay_on_the_device,
-    other_pages_go_to_the_cpu_with_a_reason,
+    a_leaf_comes_without_its_structs,
+    a_list_page_gives_the_rows_that_start_in_it,
 );
 
 fn joined(arrays: &[ArrayRef]) -> ArrayRef {
@@ -168,30 +169,16 @@ fn results_can_stay_on_the_device(device: Arc<Device>) {
         );
         assert_eq!((pages.field.data_type(), pages.stats.pages_decoded_gpu), (batch[column].data_type(), 3));
     }
+    let nested = data::nested(900);
+    rig.write("nested", &nested, without_index(pages_of(300)));
+    let [array] = &reader.read_to_device(&request("nested", "list", &[1])).unwrap().arrays[..] else {
+        panic!("several arrays")
+    };
+    let (items, [list]) = (to_host(array), &array.lists[..]) else { panic!("not one list") };
+    let lists = ArrayData::builder(nested["list"].data_type().clone()).len(list.rows).child_data(vec![items.to_data()]);
+    let lists = lists.null_bit_buffer(list.validity.as_ref().map(&mut fetch)).add_buffer(fetch(&list.offsets));
+    assert_eq!(lists.build().unwrap(), nested["list"].slice(300, 300).to_data());
     assert_eq!(rig.reader(None).read_to_device(&request("f", "id", &[0])).unwrap_err().kind(), ErrorKind::Device);
-}
-
-fn other_pages_go_to_the_cpu_with_a_reason(device: Arc<Device>) {
-    let (rig, batch) = (Rig::new(), data::nested(3000));
-    rig.write("gzip", &batch, pages_of(1000).set_compression(Compression::GZIP(Default::default())));
-    rig.write(
-        "delta",
-        &batch,
-        pages_of(1000).set_dictionary_enabled(false).set_column_encoding("id".into(), Encoding::DELTA_BINARY_PACKED),
-    );
-    let reader = rig.reader(Some(&device));
-    for (file, column, reason) in [
-        ("gzip", "id", "codec GZIP"),
-        ("delta", "id", "encoding DELTA_BINARY_PACKED"),
-        ("delta", "list", "nested column"),
-    ] {
-        let pages = reader.read(&request(file, column, &[1])).unwrap();
-        assert!(whole(&pages) == rows_of(&batch[column], &chunk(&rig, file, column), &[1]), "{file} {column}");
-        assert_eq!((pages.stats.pages_decoded_gpu, pages.stats.cpu_reasons), (0, [(reason.to_owned(), 1)].into()));
-        let refusal = reader.read_to_device(&request(file, column, &[1])).unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::Unsupported);
-        assert_mentions(refusal, &[file, reason]);
-    }
 }
 
 #[test]
@@ -249,8 +236,7 @@ fn direct_reads_give_the_same_rows() {
     assert!(whole(&pages) == batch["text"].slice(3000, 2000).to_data());
 }
 
-#[test]
-fn a_leaf_comes_without_its_structs() {
+fn a_leaf_comes_without_its_structs(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), data::nested(300));
     rig.write("indexed", &batch, pages_of(50));
     rig.write("walked", &batch, without_index(pages_of(50)));
@@ -263,18 +249,15 @@ fn a_leaf_comes_without_its_structs() {
     ];
     for (column, leaf) in leaves {
         let expected = rows_of(&leaf, &chunk(&rig, "indexed", column), &[1, 3]);
-        for file in ["indexed", "walked"] {
-            assert_eq!(
-                whole(&rig.reader(None).read(&request(file, column, &[1, 3])).unwrap()),
-                expected,
-                "{file} {column}"
-            );
+        for (file, device) in ["indexed", "walked"].into_iter().flat_map(|file| [(file, None), (file, Some(&device))]) {
+            let pages = rig.reader(device).read(&request(file, column, &[1, 3])).unwrap();
+            assert_eq!(whole(&pages), expected, "{file} {column}");
+            assert_eq!(pages.stats.pages_decoded_cpu == 0, device.is_some());
         }
     }
 }
 
-#[test]
-fn a_list_page_gives_the_rows_that_start_in_it() {
+fn a_list_page_gives_the_rows_that_start_in_it(device: Arc<Device>) {
     let rig = Rig::new();
     let page = |starts: &[u8], values: &[i32]| {
         data_page(
@@ -291,10 +274,14 @@ fn a_list_page_gives_the_rows_that_start_in_it() {
         page(&[0], &[10]),
     ];
     by_hand::write(&rig.path("f"), "repeated int32 x", 5, &pages);
-    let read = |ids: &[u32]| {
-        let arrays = rig.reader(None).read(&request("f", "x", ids)).unwrap().arrays;
+    let read_on = |device, ids: &[u32]| {
+        let arrays = rig.reader(device).read(&request("f", "x", ids)).unwrap().arrays;
         let lists = arrays.iter().flat_map(|array| ListArray::iter(array.as_list()).flatten());
         lists.map(|list| list.as_primitive::<Int32Type>().values().to_vec()).collect::<Vec<_>>()
+    };
+    let read = |ids: &[u32]| {
+        assert_eq!(read_on(Some(&device), ids), read_on(None, ids));
+        read_on(None, ids)
     };
     assert_eq!(read(&[0]), [vec![1], vec![2, 3, 4, 5, 6]]);
     assert_eq!(read(&[1]), Vec::<Vec<i32>>::new());

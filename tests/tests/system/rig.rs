@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -33,6 +34,7 @@ pub struct Rig {
     folder: TempDir,
     pub settings: Settings,
     pub memory: LaneMemory,
+    pub patience: Duration,
 }
 
 impl Rig {
@@ -41,7 +43,7 @@ impl Rig {
         let mut settings = Settings::default();
         settings.max_read = 16 << 10;
         let memory = LaneMemory { device_bytes: 64 << 20, piece_bytes: 16 << 10, separate_allocations: true };
-        Self { folder: tempfile::tempdir().unwrap(), settings, memory }
+        Self { folder: tempfile::tempdir().unwrap(), settings, memory, patience: Duration::from_secs(3600) }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -56,7 +58,7 @@ impl Rig {
     pub fn worker(&self, device: Option<&Arc<Device>>, url: Option<String>) -> Arc<Worker> {
         let mut settings = self.settings.clone();
         settings.device = if device.is_some() { DeviceChoice::Gpu } else { DeviceChoice::Cpu };
-        let gpu = |_: &Settings| Gpu::on(device.unwrap().clone(), 2, self.memory);
+        let gpu = |_: &Settings| Gpu::on(device.unwrap().clone(), 2, self.memory, self.patience);
         Arc::new(Worker::new(DataFolder::confined(self.folder.path()).unwrap(), settings, url, gpu).unwrap())
     }
 
@@ -180,6 +182,16 @@ pub fn column(name: &str, array: impl Array + 'static) -> RecordBatch {
 }
 
 impl Rig {
+    /// Both paths must give these values for the only column of `t`, and the GPU must need no help with decoding.
+    #[track_caller]
+    pub fn both_give(&self, device: &Arc<Device>, expected: &[impl ToString]) -> Stats {
+        let expected: Vec<String> = expected.iter().map(ToString::to_string).collect();
+        assert_eq!(self.engine(None).query("select * from t").0.concat(), expected, "on the CPU");
+        let (rows, stats) = self.engine(Some(device)).query("select * from t");
+        assert_eq!((rows.concat(), &stats.cpu_reasons), (expected, &Default::default()), "on the GPU");
+        stats
+    }
+
     /// Checks `select * from t where FILTER` against `batch`, and how many row groups each filter reads.
     #[track_caller]
     pub fn reads(&self, batch: &RecordBatch, cases: &[(&str, u64)]) {

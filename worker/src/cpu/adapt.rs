@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, StructArray, make_array, new_null_array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, IntervalMonthDayNanoArray, StructArray, make_array, new_null_array,
+};
+use arrow::buffer::Buffer;
 use arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef, IntervalMonthDayNano, IntervalUnit};
 use arrow::error::ArrowError;
@@ -15,6 +18,16 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     match (array.data_type(), to) {
         (from, _) if from == to && !to.is_nested() => Ok(array.clone()),
         (FixedSizeBinary(12), Interval(IntervalUnit::MonthDayNano)) => intervals(array),
+        // An Arrow writer fills just its type's half of the bytes.
+        (FixedSizeBinary(12), Interval(unit)) => {
+            let (values, own) = (
+                array.as_fixed_size_binary().value_data(),
+                if *unit == IntervalUnit::YearMonth { 0..4 } else { 4..12 },
+            );
+            let bytes: Vec<u8> = values.chunks(12).flat_map(|value| &value[own.clone()]).copied().collect();
+            let data = ArrayData::builder(to.clone()).len(array.len()).nulls(array.nulls().cloned());
+            Ok(make_array(data.add_buffer(Buffer::from_slice_ref(bytes)).build()?))
+        }
         (Struct(_), Struct(fields)) => {
             let field = |field: &FieldRef| match array.as_struct().column_by_name(field.name()) {
                 Some(own) => adapt(&within(array, own)?, field.data_type()),
@@ -28,7 +41,9 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
                 array.len(),
             )?))
         }
-        (List(own), LargeList(item)) => strict_cast(&adapt(array, &List(retyped(own, item.data_type().clone())))?, to),
+        (List(own), LargeList(item) | FixedSizeList(item, _)) => {
+            strict_cast(&adapt(array, &List(retyped(own, item.data_type().clone())))?, to)
+        }
         (List(_), List(item))
         | (LargeList(_), LargeList(item))
         | (FixedSizeList(..), FixedSizeList(item, _))

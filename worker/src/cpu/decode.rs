@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-
 use arrow::datatypes::{DataType, Fields, IntervalUnit};
 use bytes::Bytes;
 use pagescan_shared::rows::RowRanges;
+use pagescan_shared::types::leaf_types;
 use pagescan_shared::value::repeated;
 use pagescan_shared::work::ScanSpec;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection, RowSelectionPolicy};
@@ -19,14 +19,16 @@ use parquet::schema::types::Type;
 
 use super::adapt::adapt;
 use super::columns::BATCH_ROWS;
-use super::pages::{LAST_PAGE, SparseChunk};
-use super::split_rows::learn_rows;
+use super::pages::{LAST_PAGE, REFUSAL, SparseChunk};
 use crate::files::parquet_file::ParquetFile;
 use crate::leaf::{self, schema_of};
 use crate::pool::{in_parallel, without_panic};
 use crate::read::{Host, LoadedChunk, LoadedPage, Loader};
 use crate::unit::{Chunk, Source, StoredColumn, Unit};
-use crate::{Error, Result, Settings, Stats};
+use crate::{Error, Result, Settings, Stats, numbering};
+
+/// The `parquet` crate has no other sign of this than its words.
+const TEXT_OVERFLOW: &str = "index overflow decoding byte array";
 
 /// `rows` of the `wanted` columns, in the table's types. With `spread`, the pool's idle threads take some columns.
 pub fn columns(
@@ -61,7 +63,7 @@ pub fn columns(
             }
         };
         let widen = |array: ArrayRef| {
-            let array = if stored.unwrap { leaf::unwrap(&array)? } else { array };
+            let array = leaf::unwrap(&array, stored.unwrap)?;
             adapt(&array, data_type).map(|array| (column, array)).map_err(|error| {
                 let message = format!("a value does not fit the table's type {data_type} ({error})");
                 unit.file.locate(Error::invalid(message), stored.chunks[0].id)
@@ -91,7 +93,7 @@ fn decode_or_distrust(
 ) -> Result<Vec<ArrayRef>> {
     let is_list = |chunk: &Chunk| file.footer.leaf(chunk.id.leaf).max_rep_level() > 0;
     match decode(file, column, &loaded, rows) {
-        Err(_) if column.chunks.iter().any(|chunk| is_list(chunk) && chunk.map.numbered) => {
+        Err(_) if column.chunks.iter().any(|chunk| is_list(chunk) && chunk.map.numbered && chunk.held.is_none()) => {
             let chunks = column.chunks.iter().map(Chunk::unnumbered).collect();
             let column = StoredColumn { chunks, ..column.clone() };
             let request: Vec<_> = column.chunks.iter().map(|chunk| (chunk, chunk.map.ids().collect())).collect();
@@ -100,7 +102,8 @@ fn decode_or_distrust(
         Ok(arrays) => {
             let worth_learning = |chunk: &Chunk| !chunk.map.numbered && is_list(chunk) && rows.count() < chunk.map.rows;
             for (chunk, loaded) in column.chunks.iter().zip(&loaded).filter(|(chunk, _)| worth_learning(chunk)) {
-                learn_rows(file, column, chunk, loaded);
+                // The decoder has reported any damage. Here it only means that nothing is learnt.
+                _ = numbering::starts_of(file, chunk, &loaded.pages).map(|starts| numbering::learn(chunk, &starts));
             }
             Ok(arrays)
         }
@@ -109,11 +112,30 @@ fn decode_or_distrust(
 }
 
 /// Decodes exactly these rows of one column, from pages that hold them.
-pub fn decode(
+fn decode(
     file: &ParquetFile,
     column: &StoredColumn,
     loaded: &[LoadedChunk<Bytes>],
     rows: &RowRanges,
+) -> Result<Vec<ArrayRef>> {
+    // Text within lists, structs and maps has 32-bit offsets, and only decoding it tells how many rows they hold.
+    let mut batch_rows = BATCH_ROWS.min(rows.count() as usize);
+    loop {
+        match decode_in_batches(file, column, loaded, rows, batch_rows) {
+            Err(error) if batch_rows > 1 && error.to_string().contains(TEXT_OVERFLOW) => {
+                batch_rows = batch_rows.div_ceil(8)
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn decode_in_batches(
+    file: &ParquetFile,
+    column: &StoredColumn,
+    loaded: &[LoadedChunk<Bytes>],
+    rows: &RowRanges,
+    batch_rows: usize,
 ) -> Result<Vec<ArrayRef>> {
     blame_last_page(file, column, || {
         let levels = match column.field.data_type() {
@@ -124,19 +146,18 @@ pub fn decode(
                 let node = Arc::new(bytes.with_repetition(column.node.get_basic_info().repetition()).build()?);
                 parquet_to_arrow_field_levels(&schema_of(&node)?, ProjectionMask::all(), None)?
             }
-
             _ if column.chunks.iter().any(|chunk| file.footer.has_months(chunk.id.leaf)) => {
                 return Err(ParquetError::NYI("intervals within lists, structs and maps cannot be read".into()));
             }
             _ => levels_of(column)?,
         };
-        let mut arrays = Vec::new();
+        let (mut arrays, leaf_types) = (Vec::new(), leaf_types(column.field.data_type()));
         for run in runs(column, loaded, rows) {
             let ranges = run.ranges().iter().map(|range| range.start as usize..range.end as usize);
             let selection = RowSelection::from_consecutive_ranges(ranges, run.span().end as usize);
-            let group = SparseGroup { file, column, loaded, rows: &run };
+            let group = SparseGroup { file, column, loaded, leaf_types: &leaf_types, rows: &run };
             for batch in
-                ParquetRecordBatchReader::try_new_with_row_groups(&levels, &group, BATCH_ROWS, Some(selection))?
+                ParquetRecordBatchReader::try_new_with_row_groups(&levels, &group, batch_rows, Some(selection))?
             {
                 arrays.push(batch?.column(0).clone());
             }
@@ -154,18 +175,20 @@ fn levels_of(column: &StoredColumn) -> Result<FieldLevels, ParquetError> {
 }
 
 /// Turns a failure of the `parquet` crate, which may be a panic, into an error that names the page.
-pub fn blame_last_page<T>(
+fn blame_last_page<T>(
     file: &ParquetFile,
     column: &StoredColumn,
     job: impl FnOnce() -> Result<T, ParquetError>,
 ) -> Result<T> {
     LAST_PAGE.set(None);
+    REFUSAL.set(None);
     let error = match without_panic(job) {
         Ok(Ok(result)) => return Ok(result),
         Ok(Err(ParquetError::NYI(what))) => Error::unsupported(what),
         Ok(Err(error)) => Error::damaged(format!("decoding failed ({})", last_cause(&error.to_string()))),
         Err(panic) => Error::damaged(format!("decoding failed ({panic})")),
     };
+    let error = REFUSAL.take().unwrap_or(error);
     Err(match LAST_PAGE.get() {
         Some((chunk, page)) => file.locate(error.in_page(page), chunk),
         None => file.locate(error, column.chunks[0].id),
@@ -200,6 +223,7 @@ struct SparseGroup<'a> {
     file: &'a ParquetFile,
     column: &'a StoredColumn,
     loaded: &'a [LoadedChunk<Bytes>],
+    leaf_types: &'a [&'a DataType],
     rows: &'a RowRanges,
 }
 
@@ -213,7 +237,8 @@ impl RowGroups for SparseGroup<'_> {
         let held = |page: &LoadedPage<Bytes>| page.id.map_or(0..0, |id| chunk.map.rows_of(id));
         let first = loaded.pages.partition_point(|page| held(page).end <= span.start);
         let pages = loaded.pages[first..].iter().take_while(|page| held(page).start < span.end);
-        let chunk = SparseChunk::new(&self.file.footer, chunk, loaded.dictionary.iter().chain(pages))?;
+        let chunk =
+            SparseChunk::new(&self.file.footer, chunk, self.leaf_types[leaf], loaded.dictionary.iter().chain(pages));
         Ok(Box::new(OneChunk(Some(Box::new(chunk)))))
     }
 

@@ -1,15 +1,11 @@
 //! The CPU path: the `parquet` crate's decoder and Arrow's kernels, on the same slices as the GPU path.
 
-mod adapt;
+pub mod adapt;
 mod aggregate;
 pub mod columns;
 pub mod decode;
 pub mod evaluate;
-mod int96;
-mod levels;
 mod pages;
-pub mod snappy;
-pub mod split_rows;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::FilterBuilder;

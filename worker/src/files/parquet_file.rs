@@ -6,6 +6,7 @@ use bytes::Bytes;
 use pagescan_shared::footer::Footer;
 use pagescan_shared::ids::{ByteRange, ChunkId};
 use pagescan_shared::work::FileVersion;
+use pagescan_shared::{footer_outline, limits};
 use twox_hash::XxHash64;
 
 use super::open::{OpenFile, changed, stamp};
@@ -28,6 +29,7 @@ pub struct ParquetFile {
 impl ParquetFile {
     pub fn load(path: &str, place: PathBuf, open: &OpenFile, stats: &mut Stats) -> Result<Self> {
         let footer_bytes = read_footer(open, stats)?;
+        footer_outline::check(&footer_bytes)?;
         let parsed = without_panic(|| Footer::parse(&footer_bytes));
         let footer = parsed.map_err(|why| Error::damaged(format!("the footer cannot be parsed ({why})")))??;
         let (size, footer_hash) = (open.metadata.len(), XxHash64::oneshot(0, &footer_bytes));
@@ -67,7 +69,7 @@ fn read_footer(open: &OpenFile, stats: &mut Stats) -> Result<Bytes> {
     let tail =
         open.read_metadata(ByteRange { offset: size.saturating_sub(TAIL_BYTES), length: size.min(TAIL_BYTES) }, stats)?;
     if tail.ends_with(ENCRYPTED_MAGIC) {
-        return Err(Error::unsupported("the file is encrypted, and pagescan reads only plain files"));
+        return Err(footer_outline::encryption_refusal());
     }
     let room = size.checked_sub(TAIL_BYTES + MAGIC.len() as u64);
     let (Some(room), true) = (room, tail.ends_with(MAGIC)) else {
@@ -82,5 +84,6 @@ fn read_footer(open: &OpenFile, stats: &mut Stats) -> Result<Bytes> {
     if length > room {
         return Err(Error::damaged(format!("the file is truncated: its footer claims {length} of its {size} bytes")));
     }
+    limits::check("the footer's size", length, limits::FOOTER_BYTES)?;
     open.read_metadata(ByteRange { offset: size - TAIL_BYTES - length, length }, stats)
 }

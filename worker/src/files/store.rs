@@ -117,6 +117,7 @@ impl Store {
             map: learnt.get().cloned().unwrap_or(map),
             learnt,
             is_dictionary: false,
+            held: None,
         };
         chunks.iter().map(|&id| Ok(chunk(id, locate(id)?))).collect()
     }

@@ -9,6 +9,7 @@ use pagescan_kernels::source::QueryStep;
 use pagescan_shared::expr::{Aggregate, Aggregation, Expr};
 
 use super::batch::{Batch, DeviceColumn, Selection};
+use super::pack::pack;
 use super::program::{Program, Programs, is_signed};
 use super::{Stop, output};
 use crate::Error;
@@ -118,8 +119,9 @@ fn states(
 /// Fetches the leaders' values of the keys' columns, and computes the keys from them.
 fn keys(batch: &mut Batch<'_>, keys: &[Expr], leaders: &Selection) -> Result<Vec<ArrayRef>, Stop> {
     let columns = Vec::from_iter(keys.iter().flat_map(Expr::columns).collect::<BTreeSet<_>>());
-    let packed = output::pack(batch, &columns, Some(leaders), Lane::allocate)?;
-    let arrays = columns.into_iter().zip(output::to_host(batch.lane, &packed)?).collect();
+    let packed = pack(batch, &columns, Some(leaders), Lane::allocate)?;
+    let types = columns.iter().map(|&column| batch.spec.columns.field(column).data_type());
+    let arrays = columns.iter().copied().zip(output::to_host(batch.lane, &packed, types)?).collect();
     let piece = Piece::new(leaders.survivors.count(), arrays);
     Ok(keys.iter().map(|key| evaluate::array(key, &piece)).collect::<Result<_, Error>>()?)
 }

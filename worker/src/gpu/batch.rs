@@ -1,22 +1,26 @@
 //! One task on one lane: turns columns of its slices into device arrays.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
-use pagescan_kernels::abi::{Conversion, Fault, FillArgs, Layout, PageTask, Ptr, Span, View};
-use pagescan_kernels::{Lane, PageEncoding};
-use pagescan_shared::ids::PageId;
-use pagescan_shared::page_header::Encoding;
+use futures::executor::block_on;
+use pagescan_kernels::Lane;
+use pagescan_kernels::abi::{FillArgs, Layout, PageTask, Ptr, Span, View};
 use pagescan_shared::value::Value;
 use pagescan_shared::work::ScanSpec;
 use tokio::sync::Semaphore;
 
-use super::Stop;
 use super::candidates::{Candidates, Survivors};
-use super::layout::{Purpose, element_bytes, layout};
-use super::resident::{Resident, ResidentPage};
+use super::launches::Launches;
+use super::layout::{Purpose, element_bytes, for_compute};
+use super::resident::{Leaf, Request, Resident, ResidentPage};
+use super::{Stop, levels};
 use crate::slice::Slice;
-use crate::unit::{Chunk, Source};
-use crate::{Settings, Stats};
+use crate::unit::Source;
+use crate::{Settings, Stats, numbering, timeline};
+
+/// Less than this is read at once, without waiting for a turn.
+const LARGE_READ: u64 = 1 << 20;
 
 /// A decoded column, in a layout of [`Purpose`].
 #[derive(Debug, Clone, Copy)]
@@ -51,6 +55,7 @@ impl Selection {
     }
 }
 
+/// The slices agree in which columns their files have, and in how they store them.
 pub struct Batch<'a> {
     pub lane: &'a mut Lane,
     pub readers: &'a Semaphore,
@@ -62,24 +67,26 @@ pub struct Batch<'a> {
     pub stats: &'a mut Stats,
 }
 
-/// Pages to decode, by kernel. Each task's `spans` is an offset into `spans` until they are uploaded.
-#[derive(Default)]
-struct Launches {
-    dictionaries: BTreeMap<PageEncoding, Vec<PageTask>>,
-    pages: BTreeMap<PageEncoding, Vec<PageTask>>,
-    spans: Vec<Span>,
+/// Where a leaf is decoded to.
+pub struct Target {
+    pub leaf: Leaf,
+    pub array: DeviceColumn,
+    pub layout: Layout,
+    /// For a leaf within lists, a mask over the levels of its wanted pages, and its ranks.
+    pub entries: Option<(Ptr, Ptr)>,
 }
 
-impl Launches {
-    fn with_spans(&mut self, task: PageTask, spans: impl IntoIterator<Item = Span>) -> PageTask {
-        let first = self.spans.len();
-        self.spans.extend(spans);
-        PageTask {
-            spans: Ptr::NULL.plus(first * size_of::<Span>()),
-            span_count: (self.spans.len() - first) as u32,
-            ..task
-        }
-    }
+/// A resident page that holds a selected row.
+pub struct WantedPage {
+    pub slice: usize,
+    pub page: ResidentPage,
+    pub rows: Range<u64>,
+    pub continues: bool,
+}
+
+/// A mask and its ranks, or two nulls.
+pub fn mask_of(selection: Option<&Selection>) -> (Ptr, Ptr) {
+    selection.map_or((Ptr::NULL, Ptr::NULL), |selection| (selection.mask, selection.ranks))
 }
 
 impl Batch<'_> {
@@ -87,28 +94,53 @@ impl Batch<'_> {
         selection.map_or(self.candidates.count, |selection| selection.survivors.count())
     }
 
-    fn is_wanted(&self, slice: usize, chunk: &Chunk, page: PageId, selection: Option<&Selection>) -> bool {
-        let mut spans = self.candidates.spans(slice, chunk.map.rows_of(page));
+    fn is_wanted(&self, slice: usize, rows: Range<u64>, selection: Option<&Selection>) -> bool {
+        let mut spans = self.candidates.spans(slice, rows);
         spans.any(|span| selection.is_none_or(|selection| selection.survivors.any_in(span)))
     }
 
     /// Reads those of the columns' pages that hold a selected row and are not on the device yet.
     pub fn load(&mut self, columns: &[usize], selection: Option<&Selection>) -> Result<(), Stop> {
-        let wanted_of = |(at, slice): (usize, &Slice)| {
-            let pages_of = |&column: &usize| {
-                let chunk = &slice.unit.stored(column)?.chunks[0];
-                let mut pages = chunk.map.pages_holding(&slice.rows);
-                pages.retain(|&page| self.is_wanted(at, chunk, page, selection));
-                (!pages.is_empty()).then_some((column, pages))
-            };
-            columns
-                .iter()
-                .filter(|&&column| !self.resident.chunks.contains_key(&(at, column)))
-                .filter_map(pages_of)
-                .collect()
-        };
-        let wanted = self.slices.iter().enumerate().map(wanted_of).collect();
-        self.resident.load(self.lane, self.readers, self.slices, wanted, self.settings, self.stats)
+        let mut requests = Vec::new();
+        for (at, slice) in self.slices.iter().enumerate() {
+            for (column, stored) in columns.iter().filter_map(|&column| Some((column, slice.unit.stored(column)?))) {
+                for (position, chunk) in stored.chunks.iter().enumerate() {
+                    let leaf = Leaf { column, position };
+                    if self.resident.chunks.contains_key(&(at, leaf))
+                        || !self.is_wanted(at, slice.rows.span(), selection)
+                    {
+                        continue;
+                    }
+                    let chunk = numbering::ready(&slice.unit.file, chunk, self.settings, self.stats)?;
+                    let mut pages = chunk.map.pages_holding(&slice.rows);
+                    pages.retain(|&page| self.is_wanted(at, chunk.map.rows_of(page), selection));
+                    requests.push(Request { slice: at, leaf, chunk, pages });
+                }
+            }
+        }
+        let bytes: u64 = requests.iter().map(|request| request.chunk.map.stored_bytes(&request.pages)).sum();
+        let turn = (bytes >= LARGE_READ).then(|| {
+            let _span = timeline::span("wait to read");
+            block_on(self.readers.acquire())
+        });
+        self.resident.load(self.lane, self.slices, &requests, self.settings, self.stats)?;
+        drop(turn);
+        levels::number_lists(self.lane, &mut self.resident, &requests)
+    }
+
+    /// Of a loaded leaf, in order.
+    pub fn wanted_pages(&self, leaf: Leaf, selection: Option<&Selection>) -> Vec<WantedPage> {
+        let mut wanted = Vec::new();
+        for (slice, chunk) in (0..self.slices.len()).filter_map(|at| Some((at, self.resident.chunks.get(&(at, leaf))?)))
+        {
+            for (id, &page) in chunk.pages.iter().filter_map(|page| Some((page.id?, page))) {
+                let (rows, continues) = (chunk.map.rows_of(id), chunk.map.pages[id.index()].continues);
+                if page.task.level_count > 0 && self.is_wanted(slice, rows.clone(), selection) {
+                    wanted.push(WantedPage { slice, page, rows, continues });
+                }
+            }
+        }
+        wanted
     }
 
     /// Loads and decodes the selected rows of these columns, for a generated kernel.
@@ -118,117 +150,92 @@ impl Batch<'_> {
         selection: Option<&Selection>,
     ) -> Result<BTreeMap<usize, DeviceColumn>, Stop> {
         self.load(&Vec::from_iter(columns.iter().copied()), selection)?;
-        let mut arrays = BTreeMap::new();
+        let (unit, mut arrays, mut targets) = (&self.slices[0].unit, BTreeMap::new(), Vec::new());
         for column in columns {
-            arrays.insert(column, self.new_column(column, Purpose::Compute, self.rows(selection), Lane::allocate)?);
+            let (array, _) = self.flat_array(column, Purpose::Compute, selection)?;
+            arrays.insert(column, array);
+            if let Some(stored) = unit.stored(column) {
+                let layout = for_compute(&unit.file.footer, stored, self.spec.columns.field(column).data_type());
+                targets.push(Target {
+                    leaf: Leaf { column, position: 0 },
+                    array,
+                    layout: layout.map_err(Stop::NeedsCpu)?,
+                    entries: None,
+                });
+            }
         }
-        self.decode(&arrays, Purpose::Compute, selection)?;
+        // SAFETY: each array has just been given an element for each selected row.
+        unsafe { self.decode(&targets, selection) }?;
         Ok(arrays)
     }
 
-    /// An array for a column, in memory from `allocate`.
-    pub fn new_column(
+    /// An array for a flat column's selected rows, and its size. If the files lack the column, it is filled in.
+    pub fn flat_array(
         &mut self,
         column: usize,
         purpose: Purpose,
-        rows: usize,
-        allocate: fn(&mut Lane, usize) -> pagescan_kernels::Result<Ptr>,
-    ) -> Result<DeviceColumn, Stop> {
+        selection: Option<&Selection>,
+    ) -> Result<(DeviceColumn, usize), Stop> {
+        let (rows, data_type) = (self.rows(selection), self.spec.columns.field(column).data_type());
+        let width = element_bytes(data_type, purpose).ok_or_else(|| Stop::NeedsCpu(format!("type {data_type}")))?;
         let nullable = |slice: &Slice| match &slice.unit.sources[column] {
             Source::Stored(stored) => slice.unit.file.footer.leaf(stored.chunks[0].id.leaf).max_def_level() > 0,
             Source::Constant(value) => value.is_none(),
         };
-        let bytes = rows * self.element_bytes(column, purpose)? as usize;
         let valid = if self.slices.iter().any(nullable) { self.lane.allocate(rows)? } else { Ptr::NULL };
-        Ok(DeviceColumn { values: allocate(self.lane, bytes)?, valid })
-    }
-
-    fn element_bytes(&self, column: usize, purpose: Purpose) -> Result<u32, Stop> {
-        let data_type = self.spec.columns.field(column).data_type();
-        element_bytes(data_type, purpose).ok_or_else(|| Stop::NeedsCpu(format!("type {data_type}")))
-    }
-
-    /// Decodes the selected rows of loaded columns into arrays from [`Self::new_column`].
-    pub fn decode(
-        &mut self,
-        columns: &BTreeMap<usize, DeviceColumn>,
-        purpose: Purpose,
-        selection: Option<&Selection>,
-    ) -> Result<(), Stop> {
-        let mut launches = Launches::default();
-        for (&column, &array) in columns {
-            for at in 0..self.slices.len() {
-                match &self.slices[at].unit.sources[column] {
-                    Source::Constant(value) => self.fill(at, column, value.as_ref(), array, purpose, selection)?,
-                    Source::Stored(_) => self.plan_chunk(at, column, array, purpose, selection, &mut launches)?,
-                }
+        let array = DeviceColumn { values: self.lane.allocate(rows * width as usize)?, valid };
+        for (at, slice) in self.slices.iter().enumerate() {
+            if let Source::Constant(value) = &slice.unit.sources[column] {
+                self.fill(at, value.as_ref(), array, width, selection)?;
             }
         }
-        let spans = self.lane.upload(&launches.spans)?;
-        let everything = (Ptr::NULL, Ptr::NULL);
-        let selected = selection.map_or(everything, |selection| (selection.mask, selection.ranks));
-        for (stage, selection) in [(launches.dictionaries, everything), (launches.pages, selected)] {
-            for (encoding, mut tasks) in stage {
-                tasks.iter_mut().for_each(|task| task.spans = spans.plus(task.spans.0 as usize));
-                // SAFETY: the loader checked each page's rows against the map that the spans come from, the
-                // spans lead to candidate rows, and the arrays have an element for each selected one.
-                unsafe { self.lane.decode(encoding, &tasks, selection) }?;
-            }
-        }
-        Ok(())
+        Ok((array, rows * width as usize))
     }
 
-    fn plan_chunk(
-        &mut self,
-        at: usize,
-        column: usize,
-        array: DeviceColumn,
-        purpose: Purpose,
-        selection: Option<&Selection>,
-        launches: &mut Launches,
-    ) -> Result<(), Stop> {
-        let unit = &self.slices[at].unit;
-        let (Some(stored), Some(resident)) = (unit.stored(column), self.resident.chunks.get(&(at, column))) else {
-            return Ok(());
-        };
-        let chunk = &stored.chunks[0];
-        let table_type = self.spec.columns.field(column).data_type();
-        let layout = layout(unit.file.footer.leaf(chunk.id.leaf), stored.field.data_type(), table_type, purpose);
-        let layout = layout.map_err(Stop::NeedsCpu)?;
-
-        let mut dictionary = None;
-        for page in &resident.pages {
-            let Some(id) = page.id.filter(|&id| self.is_wanted(at, chunk, id, selection)) else { continue };
-            let mut task = PageTask { values: array.values, valid: array.valid, layout, ..page.task };
-            let encoding = match (page.header.encoding, &resident.dictionary) {
-                (Encoding::PLAIN, _) => plain_kernel(layout),
-                (Encoding::RLE, _) if layout.conversion == Conversion::Bool as u32 => PageEncoding::RleBoolean,
-                (encoding, Some(entries)) if encoding.uses_dictionary() => {
+    /// Decodes the selected rows of loaded leaves.
+    ///
+    /// # Safety
+    /// Each array has an element of its layout for each selected row or, within lists, for each entry.
+    pub unsafe fn decode(&mut self, targets: &[Target], selection: Option<&Selection>) -> Result<(), Stop> {
+        let (mut launches, unit) = (Launches::default(), &self.slices[0].unit);
+        for &Target { leaf, array, layout, entries } in targets {
+            let Some(stored) = unit.stored(leaf.column) else { continue };
+            let descriptor = unit.file.footer.leaf(stored.chunks[leaf.position].id.leaf);
+            let (mask, ranks) = entries.unwrap_or(mask_of(selection));
+            let (mut dictionary, mut levels) = (None, 0);
+            for WantedPage { slice, page, rows, .. } in self.wanted_pages(leaf, selection) {
+                let mut task = PageTask { values: array.values, valid: array.valid, mask, ranks, layout, ..page.task };
+                if let Some(own) =
+                    self.resident.chunks[&(slice, leaf)].dictionary.filter(|_| page.encoding.uses_dictionary())
+                {
                     task.dictionary = match dictionary {
-                        Some(decoded) => decoded,
-                        None => *dictionary.insert(plan_dictionary(self.lane, entries, layout, launches)?),
+                        Some((of_slice, decoded)) if of_slice == slice => decoded,
+                        _ => {
+                            dictionary.insert((slice, launches.add_dictionary(self.lane, &own, descriptor, layout)?)).1
+                        }
                     };
-                    task.dictionary_entries = entries.header.values;
-                    PageEncoding::Dictionary
+                    task.dictionary_entries = own.task.level_count;
                 }
-                (other, _) => return Err(Stop::NeedsCpu(format!("encoding {other}"))),
-            };
-            let task = launches.with_spans(task, self.candidates.spans(at, chunk.map.rows_of(id)));
-            launches.pages.entry(encoding).or_default().push(task);
+                let spans = match entries {
+                    Some(_) => vec![Span { start: 0, end: task.level_count, target: levels }],
+                    None => self.candidates.spans(slice, rows).collect(),
+                };
+                levels = levels.wrapping_add(task.level_count);
+                launches.add_page(page.encoding, descriptor, task, spans)?;
+            }
         }
-        Ok(())
+        // SAFETY: the caller's promise, and the loader has checked a flat page's rows against its map.
+        unsafe { launches.run(self.lane) }
     }
 
     fn fill(
         &mut self,
         at: usize,
-        column: usize,
         value: Option<&Value>,
         array: DeviceColumn,
-        purpose: Purpose,
+        value_bytes: u32,
         selection: Option<&Selection>,
     ) -> Result<(), Stop> {
-        let value_bytes = self.element_bytes(column, purpose)?;
         let value = match value {
             None => Ptr::NULL,
             Some(Value::Bytes(bytes)) => {
@@ -246,29 +253,4 @@ impl Batch<'_> {
         // SAFETY: the array has an element for every selected row.
         Ok(unsafe { self.lane.fill(FillArgs { value, values, valid, value_bytes, rows: rows.len() as u32 }) }?)
     }
-}
-
-fn plain_kernel(layout: Layout) -> PageEncoding {
-    match layout.source_bytes {
-        0 if layout.conversion != Conversion::Bool as u32 => PageEncoding::PlainByteArray,
-        _ => PageEncoding::Plain,
-    }
-}
-
-/// Returns where the decoded dictionary will be.
-fn plan_dictionary(lane: &mut Lane, page: &ResidentPage, layout: Layout, launches: &mut Launches) -> Result<Ptr, Stop> {
-    let entries = page.header.values;
-    if page.header.encoding != Encoding::PLAIN {
-        return Err(Stop::NeedsCpu(format!("dictionary in {}", page.header.encoding)));
-    }
-    if u64::from(entries) > u64::from(page.task.data_bytes) * 8 {
-        return Err(Stop::Refused(page.task.tag, Fault::ShortValues));
-    }
-    let values = lane.allocate(entries as usize * layout.target_bytes as usize)?;
-    if entries > 0 {
-        let task =
-            launches.with_spans(PageTask { values, layout, ..page.task }, [Span { start: 0, end: entries, target: 0 }]);
-        launches.dictionaries.entry(plain_kernel(layout)).or_default().push(task);
-    }
-    Ok(values)
 }

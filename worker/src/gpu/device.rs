@@ -1,12 +1,14 @@
 //! A worker's GPU: its lanes, and the threads that drive them.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, has_nvcomp, nvrtc};
+use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
 use pagescan_shared::error::id_choices;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::health::Health;
 use crate::pool::{Pool, cores};
 use crate::{Error, ErrorKind, Result, Settings, timeline};
 
@@ -18,6 +20,8 @@ const MOST_LANES: usize = 32;
 const LEAST_LANE_BYTES: u64 = 128 << 20;
 const MOST_DEFAULT_BYTES: u64 = 16 << 30;
 const LEAST_PIECE_BYTES: u64 = 1 << 20;
+/// A batch takes milliseconds, and a page of a gigabyte some seconds.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Gpu {
     info: Option<GpuInfo>,
@@ -27,6 +31,7 @@ pub struct Gpu {
     readers: Semaphore,
     /// A thread for each lane.
     pub(crate) pool: Pool,
+    pub(crate) health: Arc<Health>,
 }
 
 /// A lane, in the hands of one task.
@@ -63,11 +68,13 @@ impl Gpu {
             idle: Mutex::default(),
             readers: Semaphore::new(cores().min(MOST_READERS)),
             pool: Pool::new("gpu", lanes)?,
+            health: Health::watched(PATIENCE)?,
         })
     }
 
-    /// On a device that is already open. `memory.piece_bytes` is at least the settings' `max_read`.
-    pub fn on(device: Arc<Device>, lanes: usize, memory: LaneMemory) -> Result<Self> {
+    /// On a device that is already open. `memory.piece_bytes` is at least the settings' `max_read`. After
+    /// `patience` without an answer, the device has hung.
+    pub fn on(device: Arc<Device>, lanes: usize, memory: LaneMemory, patience: Duration) -> Result<Self> {
         Ok(Self {
             info: None,
             device: Ok(device).into(),
@@ -75,18 +82,12 @@ impl Gpu {
             idle: Mutex::default(),
             readers: Semaphore::new(cores().min(MOST_READERS)),
             pool: Pool::new("gpu", lanes)?,
+            health: Health::watched(patience)?,
         })
     }
 
     pub(crate) fn is_started(&self) -> bool {
         self.device.get().is_some()
-    }
-
-    pub(crate) fn has_zstd(&self) -> bool {
-        match self.device.get() {
-            Some(Ok(device)) => device.has_zstd(),
-            _ => has_nvcomp(),
-        }
     }
 
     pub(crate) fn lane_bytes(&self) -> u64 {
@@ -100,9 +101,11 @@ impl Gpu {
     }
 
     fn new_lane(&self) -> Result<Lane> {
-        Lane::new(self.device()?.clone(), self.memory).map_err(|error| {
+        let lane = Lane::new(self.device()?.clone(), self.memory).map_err(|error| {
             Error::new(ErrorKind::Device, format!("the GPU memory pool cannot be made ({error}); lower --gpu-memory"))
-        })
+        })?;
+        self.health.watch(lane.wait_clock());
+        Ok(lane)
     }
 
     /// Allocates every lane now, rather than during the first queries.
@@ -115,17 +118,38 @@ impl Gpu {
     }
 
     /// Call it from the pool's threads, whose number is what limits the lanes.
-    pub(crate) fn with_lane<T>(&self, job: impl FnOnce(&mut Seat<'_>) -> T) -> Result<T> {
+    /// The outer error means that no lane could be had.
+    pub(crate) fn with_lane<T>(&self, job: impl FnOnce(&mut Seat<'_>) -> Result<T>) -> Result<Result<T>> {
         let idle = self.idle.lock().pop();
         let mut lane = idle.map_or_else(|| self.new_lane(), Ok)?;
-        if timeline::is_on() {
-            lane.start_timing().map_err(device_error)?;
-        }
-        let result = job(&mut Seat { lane: &mut lane, readers: &self.readers });
-        for timing in lane.stop_timing().map_err(device_error)? {
-            timeline::record(true, timing.name, timing.start, timing.end);
+        let timed = || {
+            if timeline::is_on() {
+                lane.start_timing().map_err(device_error)?;
+            }
+            let result = job(&mut Seat { lane: &mut lane, readers: &self.readers });
+            for timing in lane.stop_timing().map_err(device_error)? {
+                timeline::record(true, timing.name, timing.start, timing.end);
+            }
+            result
+        };
+        let result = timed();
+        // An error is sticky if even an empty batch meets one.
+        if let Err(error) = &result
+            && error.kind() == ErrorKind::Device
+            && lane.begin().and_then(|()| lane.finish()).is_err()
+        {
+            self.health.lose(error);
         }
         self.idle.lock().push(lane);
         Ok(result)
+    }
+}
+
+impl Drop for Gpu {
+    /// Freeing anything would wait for a GPU that has hung.
+    fn drop(&mut self) {
+        if self.health.check().is_err() {
+            std::mem::forget((std::mem::take(self.idle.get_mut()), self.device.take()));
+        }
     }
 }

@@ -2,9 +2,12 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use pagescan_kernels::abi::{Conversion, Layout, View};
-use pagescan_shared::types::{Class, Widening};
+use pagescan_shared::footer::Footer;
+use pagescan_shared::types::{Class, Widening, leaf_types, table_type};
 use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
+
+use crate::unit::StoredColumn;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -20,12 +23,37 @@ pub fn element_bytes(data_type: &DataType, purpose: Purpose) -> Option<u32> {
         (DataType::Decimal128(..=18, _), Purpose::Compute) => 8,
         (DataType::FixedSizeBinary(size), Purpose::Output) => u32::try_from(*size).ok().filter(|&size| size > 0)?,
         (DataType::Float16, _) => 2,
+        (DataType::Decimal256(..), Purpose::Output) => 32,
         _ => match Class::of(data_type)? {
             Class::Bool => 1,
             Class::Int { bytes, .. } | Class::Float { bytes } => bytes,
             Class::Bytes => size_of::<View>() as u32,
         },
     })
+}
+
+/// The type to decode a leaf as, where the host must convert it to `file_type`, and otherwise that type.
+pub fn carrier(leaf: &ColumnDescriptor, file_type: &DataType) -> DataType {
+    match (leaf.physical_type(), file_type) {
+        (Physical::INT32, DataType::Date64) => DataType::Date32,
+        (Physical::INT32 | Physical::INT64, DataType::Decimal256(_, scale)) => DataType::Decimal128(38, *scale),
+        (Physical::FIXED_LEN_BYTE_ARRAY, DataType::Interval(_) | DataType::Null) => {
+            DataType::FixedSizeBinary(leaf.type_length())
+        }
+        (Physical::BOOLEAN, DataType::Null) => DataType::Boolean,
+        (Physical::INT32 | Physical::INT64, DataType::Null) => DataType::Int8,
+        (Physical::BYTE_ARRAY, DataType::Null) => DataType::BinaryView,
+        _ => file_type.clone(),
+    }
+}
+
+/// The layout of a column with a value for each row, for a generated kernel, or why there is none.
+pub fn for_compute(footer: &Footer, column: &StoredColumn, in_table: &DataType) -> Result<Layout, String> {
+    let file_type = table_type(leaf_types(column.field.data_type())[0]);
+    if in_table.is_nested() {
+        return Err("nested column".to_owned());
+    }
+    layout(footer.leaf(column.chunks[0].id.leaf), &file_type, in_table, Purpose::Compute)
 }
 
 /// The layout for a leaf of `file_type` in a table column of `table_type`, or why there is none.
@@ -69,6 +97,9 @@ pub fn layout(
         }
         (Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY, DataType::Decimal128(..), _) => {
             (Conversion::BigEndian, 0)
+        }
+        (Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY, DataType::Decimal256(..), _) => {
+            (Conversion::WideBigEndian, 0)
         }
         (Physical::BYTE_ARRAY, DataType::Utf8View | DataType::BinaryView, _) => (Conversion::View, 0),
         (Physical::FIXED_LEN_BYTE_ARRAY, DataType::FixedSizeBinary(_), _) if purpose == Purpose::Compute => {

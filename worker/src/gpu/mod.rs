@@ -4,17 +4,22 @@ mod aggregate;
 mod batch;
 mod candidates;
 mod device;
+mod health;
+mod launches;
 mod layout;
+mod levels;
 mod output;
+mod pack;
 mod program;
 mod resident;
 mod route;
 mod run;
+mod shape;
 mod terms;
 
 pub use device::{Gpu, Seat};
 pub use layout::{Purpose, element_bytes};
-pub use output::DeviceArray;
+pub use output::{DeviceArray, DeviceList};
 pub use program::Programs;
 pub use route::{Route, route};
 pub use run::{Work, run, run_to_device};
@@ -29,6 +34,8 @@ pub enum Stop {
     Failed(Error),
     /// Fewer rows may fit.
     PoolFull,
+    /// It may yet work, with every page unpacked by the host.
+    NeedsHost,
     /// Only the CPU can do it, for this reason.
     NeedsCpu(String),
     /// A kernel's verdict on the page with this tag, before the page has been named.
@@ -41,6 +48,7 @@ impl Stop {
         match self {
             Stop::Failed(error) => Err(error),
             Stop::PoolFull => Ok("page larger than the GPU memory pool allows".to_owned()),
+            Stop::NeedsHost => Ok(Fault::NeedsHost.to_string()),
             Stop::NeedsCpu(reason) => Ok(reason),
             Stop::Refused(_, fault) => Err(Error::damaged(fault)),
         }
@@ -59,6 +67,7 @@ impl From<pagescan_kernels::Error> for Stop {
         match error {
             PoolFull => Stop::PoolFull,
             Refused { fault: Fault::Overflow, .. } => Stop::NeedsCpu(Fault::Overflow.to_string()),
+            Refused { fault: Fault::NeedsHost, .. } => Stop::NeedsHost,
             Refused { tag, fault } => Stop::Refused(tag, fault),
             other => Stop::Failed(Error::new(ErrorKind::Device, other)),
         }

@@ -9,6 +9,7 @@ use pagescan_shared::work::{Output, ScanSpec};
 use super::batch::{Batch, Selection};
 use super::candidates::Candidates;
 use super::output::{self, DeviceArray};
+use super::pack::pack;
 use super::program::{Program, Programs};
 use super::resident::Resident;
 use super::{Seat, Stop, aggregate};
@@ -28,7 +29,7 @@ pub struct Work<'a> {
     pub one_phase: bool,
 }
 
-/// The slices share one route, and agree in which columns their files have.
+/// The slices share one route, and agree in which columns their files have and how they store them.
 pub fn run(
     seat: &mut Seat<'_>,
     work: &Work<'_>,
@@ -56,8 +57,8 @@ pub fn run_to_device(
     stats: &mut Stats,
 ) -> Result<Vec<DeviceArray>, Stop> {
     in_parts(seat, spec, slices, settings, stats, &|batch| {
-        let packed = output::pack(batch, &[0], None, Lane::allocate_result)?.remove(0);
-        output::to_device(batch.lane, packed)
+        let packed = pack(batch, &[0], None, Lane::allocate_result)?.remove(0);
+        output::to_device(batch.lane, packed, spec.columns.field(0).data_type())
     })
 }
 
@@ -71,6 +72,7 @@ fn in_parts<T>(
     job: &dyn Fn(&mut Batch<'_>) -> Result<T, Stop>,
 ) -> Result<Vec<T>, Stop> {
     let (mut results, mut waiting, mut decoded) = (Vec::new(), vec![(slices.to_vec(), 0)], 0);
+    let mut by_host = false;
     while let Some((slices, halvings)) = waiting.pop() {
         let outcome = Candidates::new(&slices).ok_or(Stop::PoolFull).and_then(|candidates| {
             let (lane, readers) = (&mut *seat.lane, seat.readers);
@@ -81,7 +83,7 @@ fn in_parts<T>(
                 spec,
                 slices: &slices,
                 candidates,
-                resident: Resident::default(),
+                resident: Resident::new(by_host),
                 settings,
                 stats,
             };
@@ -95,6 +97,10 @@ fn in_parts<T>(
             Ok((result, pages)) => {
                 results.push(result);
                 decoded += pages;
+            }
+            Err(Stop::NeedsHost) if !by_host => {
+                by_host = true;
+                waiting.push((slices, halvings));
             }
             Err(Stop::PoolFull) => {
                 let halves = halve(&slices).filter(|_| halvings < MOST_HALVINGS).ok_or(Stop::PoolFull)?;
@@ -139,7 +145,7 @@ fn rows(batch: &mut Batch<'_>, work: &Work<'_>, projection: &[usize]) -> Result<
     }
 
     let mut columns = Columns::new(count as u64);
-    let packed = output::pack(batch, &on_gpu, selection.as_ref(), Lane::allocate)?;
+    let packed = pack(batch, &on_gpu, selection.as_ref(), Lane::allocate)?;
     for (at, slice) in slices.iter().enumerate().filter(|_| !on_host.is_empty()) {
         let surviving =
             selection.as_ref().map(|selection| selection.survivors.rows(slice, batch.candidates.of_slice(at)));
@@ -157,7 +163,8 @@ fn rows(batch: &mut Batch<'_>, work: &Work<'_>, projection: &[usize]) -> Result<
             batch.stats.decoded_on_cpu(batch.stats.pages_read - before, reason(column).unwrap_or_default());
         }
     }
-    let arrays = output::to_host(batch.lane, &packed)?;
+    let arrays =
+        output::to_host(batch.lane, &packed, on_gpu.iter().map(|&column| spec.columns.field(column).data_type()))?;
     columns.append(on_gpu.into_iter().zip(arrays));
     Ok(columns.batches(projection, &spec.output_schema())?)
 }

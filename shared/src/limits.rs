@@ -1,0 +1,18 @@
+//! What a file may not exceed. Each limit is far above what writers make.
+
+use crate::Error;
+
+pub const FOOTER_BYTES: u64 = 512 << 20;
+/// Groups and their leaf, below the root. Arrow's messages cannot hold much more.
+pub const SCHEMA_DEPTH: u64 = 60;
+/// Stored, decompressed, or with shared prefixes spelt out.
+pub const PAGE_BYTES: u64 = 3 << 29;
+pub const PAGE_VALUES: u64 = 1 << 28;
+
+pub fn check(what: &str, amount: u64, limit: u64) -> Result<(), Error> {
+    if amount <= limit {
+        Ok(())
+    } else {
+        Err(Error::unsupported(format!("{what} is {amount}, and the limit is {limit}")))
+    }
+}

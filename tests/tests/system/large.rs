@@ -1,0 +1,86 @@
+//! Pages that blocks share, and chunks that do not fit in memory or in one array.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float32Array, Int64Array, ListArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field};
+use pagescan_kernels::{Device, on_each_device, testing};
+use pagescan_tests::by_hand::{self, data_page, dictionary_page, ints, levels, runs};
+use pagescan_tests::data;
+use pagescan_tests::files::{pages_of, without_index};
+use parquet::basic::{Compression, Encoding};
+
+use crate::rig::{Rig, Truth};
+
+on_each_device!(blocks_share_a_large_page, a_large_list_without_an_index_is_numbered_in_pieces);
+
+fn blocks_share_a_large_page(device: Arc<Device>) {
+    let (mut rig, flat) = (Rig::new(), data::every_type(100_000, 60));
+    rig.memory.piece_bytes = 1 << 20;
+    let columns = ["id", "flag", "i64", "f32", "text", "word_r"].map(|name| (name, flat[name].clone()));
+    let batch =
+        RecordBatch::try_from_iter(columns.into_iter().chain([("list", data::nested(100_000)["list"].clone())]))
+            .unwrap();
+    let properties = pages_of(100_000)
+        .set_data_page_size_limit(1 << 30)
+        .set_dictionary_enabled(false)
+        .set_column_dictionary_enabled("word_r".into(), true)
+        .set_column_encoding("flag".into(), Encoding::RLE)
+        .set_column_encoding("f32".into(), Encoding::BYTE_STREAM_SPLIT);
+    rig.write("t", &batch, properties);
+    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    for sql in ["select * from t where id % 11 = 1", "select * from t limit 3"] {
+        let stats = engine.agrees(&truth, sql);
+        assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (7, 0), "{sql}");
+    }
+}
+
+fn a_large_list_without_an_index_is_numbered_in_pieces(device: Arc<Device>) {
+    let (mut rig, rows, width) = (Rig::new(), 17_000, 1024);
+    (rig.settings.max_read, rig.memory.piece_bytes) = (1 << 20, 1 << 20);
+    let values = Arc::new(Float32Array::from_iter_values((0..rows * width).map(|at| (at % 9973) as f32)));
+    let item = Arc::new(Field::new_list_field(DataType::Float32, false));
+    let embeddings = ListArray::new(item, OffsetBuffer::from_repeated_length(width, rows), values, None);
+    let columns: [(&str, ArrayRef); 2] =
+        [("id", Arc::new(Int64Array::from_iter_values(0..rows as i64))), ("x", Arc::new(embeddings))];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let properties =
+        without_index(pages_of(100)).set_dictionary_enabled(false).set_compression(Compression::UNCOMPRESSED);
+    rig.write("t", &batch, properties);
+    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    let stats = engine.agrees(&truth, "select x from t where id in (5, 16999)");
+    assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (170 + 2, 0));
+    assert_eq!(rig.engine(None).agrees(&truth, "select x from t limit 150").pages_read, 2);
+}
+
+/// One entry of a megabyte, 2100 times.
+fn text_past_two_gibibytes(device: Option<&Arc<Device>>) {
+    let mut rig = Rig::new();
+    (rig.settings.max_read, rig.memory.piece_bytes) = (4 << 20, 4 << 20);
+    let entries = dictionary_page(1, &[ints(&[1 << 20]), vec![b'a'; 1 << 20]].concat());
+    let (starts, present, codes) = (levels(&[0; 2100]), levels(&[1; 2100]), [vec![1], runs(&[0; 2100])].concat());
+    for (column, parts) in [("optional", &[&present[..], &codes][..]), ("repeated", &[&starts, &present, &codes])] {
+        let pages = [entries.clone(), data_page(2100, Encoding::RLE_DICTIONARY, parts)];
+        by_hand::write(&rig.path("t"), &format!("{column} binary x"), 2100, &pages);
+        let (batches, stats) = rig.engine(device).try_batches("select * from t").unwrap();
+        let lengths = batches.iter().flat_map(|batch| {
+            (0..batch.num_rows()).map(|row| match batch.column(0).as_list_opt::<i32>() {
+                Some(lists) => lists.value(row).as_binary::<i32>().value(0).len(),
+                None => batch.column(0).as_binary_view().value(row).len(),
+            })
+        });
+        assert_eq!((lengths.sum::<usize>(), stats.pages_decoded_cpu == 0), (2100 << 20, device.is_some()), "{column}");
+    }
+}
+
+#[test]
+fn text_past_two_gibibytes_on_the_cpu() {
+    text_past_two_gibibytes(None);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn text_past_two_gibibytes_on_a_gpu() {
+    text_past_two_gibibytes(Some(&testing::gpu()));
+}

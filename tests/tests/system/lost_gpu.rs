@@ -1,0 +1,43 @@
+//! A GPU fails or hangs in the middle of a query.
+
+use std::time::Duration;
+
+use pagescan_kernels::emulator::{Failure, Options};
+use pagescan_kernels::testing;
+use pagescan_tests::data;
+use pagescan_tests::files::pages_of;
+use pagescan_worker::ErrorKind;
+
+use crate::rig::{Rig, Truth, assert_mentions, request};
+
+#[test]
+fn the_cpu_finishes_the_query_and_takes_the_next() {
+    let (mut rig, batch) = (Rig::new(), data::every_type(6000, 70));
+    (rig.memory.device_bytes, rig.patience) = (300_000, Duration::from_secs(2));
+    rig.write("t", &batch, pages_of(500).set_max_row_group_row_count(Some(1000)));
+    let truth = Truth::of(&[("t", &batch)]);
+    // The first launches belong to a probe of a dictionary, which other tasks may be waiting for.
+    for failure in [(Failure::StickyError, 0), (Failure::StickyError, 40), (Failure::Hang, 0), (Failure::Hang, 40)] {
+        let device = testing::emulated_with(Options { failure: Some(failure), ..Options::default() });
+        let engine = rig.engine(Some(&device));
+        let stats = engine.agrees(&truth, "select id, text from t where word_r = 'zebra'");
+        assert_eq!(Vec::from_iter(stats.cpu_reasons.keys()), ["the GPU has failed"], "{failure:?}");
+        let stats = engine.agrees(&truth, "select sum(id) from t");
+        assert_eq!((stats.pages_decoded_gpu, stats.cpu_reasons["the GPU has failed"]), (0, 12), "{failure:?}");
+    }
+}
+
+#[test]
+fn a_result_for_the_device_is_refused() {
+    let mut rig = Rig::new();
+    rig.patience = Duration::from_secs(1);
+    rig.write("t", &data::nested(100), pages_of(100));
+    for failure in [Failure::StickyError, Failure::Hang] {
+        let reader =
+            rig.reader(Some(&testing::emulated_with(Options { failure: Some((failure, 0)), ..Options::default() })));
+        let refusal = reader.read_to_device(&request("t", "id", &[0])).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Device);
+        assert_mentions(refusal, &["the GPU has failed"]);
+        assert_eq!(reader.read(&request("t", "id", &[0])).unwrap().stats.pages_decoded_cpu, 1);
+    }
+}
