@@ -45,6 +45,11 @@ impl Device {
         self.backend.has_nvcomp()
     }
 
+    /// False once an error has ruined the context, and every call fails.
+    pub fn is_sound(&self) -> bool {
+        self.backend.stream(1).and_then(|stream| stream.wait()).is_ok()
+    }
+
     /// Compiles one step of generated code, once however many threads ask at the same time.
     pub fn query_kernel(&self, step: QueryStep, generated: &str) -> Result<Arc<QueryKernel>> {
         let entry = {

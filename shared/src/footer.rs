@@ -1,17 +1,18 @@
 //! A parsed footer, with its columns as a table sees them.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use arrow::datatypes::{DataType, FieldRef, IntervalUnit};
+use arrow::datatypes::{DataType, FieldRef, IntervalUnit, TimeUnit};
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
-use parquet::basic::ConvertedType;
+use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
-use parquet::schema::types::{ColumnDescriptor, TypePtr};
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, TypePtr};
 
 use crate::error::{choices, id_choices};
 use crate::ids::{ByteRange, ChunkId, LeafId, RowGroupId};
-use crate::types::{leaf_types, retyped, table_type};
+use crate::types::{leaf_types, map_leaves, retyped, table_type};
 use crate::{Error, Result};
 
 /// A top-level column.
@@ -60,6 +61,15 @@ fn has_months(metadata: &ParquetMetaData, leaf: LeafId) -> bool {
         && !file.key_value_metadata().into_iter().flatten().any(|pair| pair.key == ARROW_SCHEMA_META_KEY)
 }
 
+/// Spark's INT96 timestamps are microseconds, and their years may lie outside what nanoseconds hold.
+fn with_sparks_unit(data_type: &DataType, leaves: &[ColumnDescPtr]) -> DataType {
+    let next = Cell::new(0);
+    map_leaves(data_type, &|leaf| match (leaf, leaves[next.replace(next.get() + 1)].physical_type()) {
+        (DataType::Timestamp(_, zone), Physical::INT96) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+        _ => leaf.clone(),
+    })
+}
+
 fn leaf_count(data_type: &DataType) -> u32 {
     leaf_types(data_type).len() as u32
 }
@@ -82,6 +92,8 @@ impl Footer {
             .or_else(|_| parquet_to_arrow_schema(descriptor, None))
             .map_err(|error| Error::unsupported(format!("the schema has no Arrow equivalent ({error})")))?;
 
+        let mut pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
+        let is_sparks = pairs.any(|pair| pair.key == "org.apache.spark.sql.parquet.row.metadata");
         let leaves: Vec<u32> = (0..descriptor.num_columns() as u32).collect();
         let root = |leaf: u32| descriptor.get_column_root_idx(leaf as usize);
         let groups = leaves.chunk_by(|&left, &right| root(left) == root(right));
@@ -89,6 +101,9 @@ impl Footer {
             field: match field.data_type() {
                 DataType::Interval(_) if has_months(&metadata, LeafId(leaves[0])) => {
                     retyped(field, DataType::Interval(IntervalUnit::MonthDayNano))
+                }
+                other if is_sparks => {
+                    retyped(field, with_sparks_unit(&table_type(other), &descriptor.columns()[leaves[0] as usize..]))
                 }
                 other => retyped(field, table_type(other)),
             },

@@ -1,4 +1,4 @@
-//! Thrift's compact protocol, as far as page headers and page indexes need it.
+//! Thrift's compact protocol, as far as page headers, page indexes and a footer's outline need it.
 
 use crate::Error;
 
@@ -38,7 +38,7 @@ pub enum Wire {
 }
 
 impl Wire {
-    fn from_nibble(nibble: u8) -> Parsed<Self> {
+    pub fn from_nibble(nibble: u8) -> Parsed<Self> {
         Ok(match nibble {
             1 => Wire::Bool(true),
             2 => Wire::Bool(false),
@@ -58,11 +58,17 @@ impl Wire {
 pub struct Reader<'a> {
     rest: &'a [u8],
     depth: u32,
+    skips_boolean_lists: bool,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, depth: 0 }
+        Self { rest: bytes, depth: 0, skips_boolean_lists: true }
+    }
+
+    /// The `parquet` crate skips such a list wrongly, and would read on from another place.
+    pub fn without_boolean_lists(bytes: &'a [u8]) -> Self {
+        Self { skips_boolean_lists: false, ..Self::new(bytes) }
     }
 
     pub fn remaining(&self) -> usize {
@@ -112,7 +118,8 @@ impl<'a> Reader<'a> {
         Ok(self.byte()? == 1)
     }
 
-    fn list_header(&mut self) -> Parsed<(u64, u8)> {
+    /// The length, and the nibble of the elements' type.
+    pub fn list_header(&mut self) -> Parsed<(u64, u8)> {
         let header = self.byte()?;
         let length = if header >> 4 == 15 { self.varint()? } else { u64::from(header >> 4) };
         Ok((length, header & 15))
@@ -169,7 +176,8 @@ impl<'a> Reader<'a> {
 
     fn skip_element(&mut self, nibble: u8) -> Parsed<()> {
         match Wire::from_nibble(nibble)? {
-            Wire::Bool(_) => self.skip(Wire::Byte),
+            Wire::Bool(_) if self.skips_boolean_lists => self.skip(Wire::Byte),
+            Wire::Bool(_) => Err(Fault::Malformed("an unknown list of booleans")),
             wire => self.skip(wire),
         }
     }

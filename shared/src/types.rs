@@ -51,7 +51,7 @@ pub fn leaf_types(data_type: &DataType) -> Vec<&DataType> {
     }
 }
 
-fn map_leaves(data_type: &DataType, change: &dyn Fn(&DataType) -> DataType) -> DataType {
+pub fn map_leaves(data_type: &DataType, change: &dyn Fn(&DataType) -> DataType) -> DataType {
     let child = |field: &FieldRef| retyped(field, map_leaves(field.data_type(), change));
     match data_type {
         DataType::Dictionary(_, values) => map_leaves(values, change),

@@ -7,7 +7,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use pagescan_shared::footer::{FileColumn, Footer};
 use pagescan_shared::ids::LeafId;
-use pagescan_shared::types::retyped;
+use pagescan_shared::types::{leaf_types, map_leaves, retyped};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::errors::ParquetError;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
@@ -28,7 +28,9 @@ pub fn isolate(footer: &Footer, leaf: LeafId) -> Result<(TypePtr, FieldRef)> {
     }
     let isolated = path_to(&column.node, &footer.leaf(leaf).path().parts()[1..]).and_then(|node| {
         let field = parquet_to_arrow_schema(&schema_of(&node)?, None)?.fields()[0].clone();
-        Ok((node, field))
+        let own = column.leaves().zip(leaf_types(column.field.data_type())).find(|(other, _)| *other == leaf);
+        let data_type = map_leaves(field.data_type(), &|bare| own.map_or(bare, |(_, own)| own).clone());
+        Ok((node, retyped(&field, data_type)))
     });
     isolated.map_err(Error::unsupported)
 }

@@ -49,7 +49,7 @@ pub fn ready(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats: &mut
     if !chunk.map.numbered && chunk.learnt.get().is_none() && bytes > MOST_BYTES_AT_ONCE {
         let (loader, mut cost) = (Loader::new(file, settings)?, Stats::default());
         let (pages, mut starts) = (Vec::from_iter(chunk.map.ids()), Vec::new());
-        for some in pages.chunks(pages.len().div_ceil((8 * bytes / MOST_BYTES_AT_ONCE) as usize).max(1)) {
+        for some in pages.chunks(pages.len().div_ceil((bytes / (MOST_BYTES_AT_ONCE / 8)) as usize).max(1)) {
             starts.extend(starts_of(file, chunk, &loader.data_pages(chunk, some, &mut cost)?)?);
         }
         learn(chunk, &starts);

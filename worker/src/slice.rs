@@ -9,10 +9,12 @@ use pagescan_shared::work::ScanSpec;
 use parquet::basic::CompressionCodec;
 
 use crate::gpu::{Purpose, element_bytes};
-use crate::unit::{Chunk, Unit};
+use crate::unit::{Chunk, Unit, value_bytes};
 
 /// What nvCOMP asks for, for each byte that it is to produce.
 const ZSTD_SCRATCH: f64 = 3.1;
+/// A nested value's levels, and its mark of being there.
+const LEVEL_BYTES: u64 = 3;
 
 /// A page that straddles a cut is read twice. A cut waits until that wastes under this share of the slice,
 const MOST_WASTE: f64 = 0.25;
@@ -74,6 +76,9 @@ pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
         let scratch = target.zstd_scratch && chunk.compression_codec() == CompressionCodec::ZSTD;
         let copies = if scratch { 2.0 + ZSTD_SCRATCH } else { 2.0 };
         memory += (chunk.compressed_size() as f64 + copies * chunk.uncompressed_size() as f64) / group_rows;
+        if chunk.column_descr().path().parts().len() > 1 || chunk.column_descr().max_rep_level() > 0 {
+            memory += chunk.num_values() as f64 * (value_bytes(chunk.column_descr()) + LEVEL_BYTES) as f64 / group_rows;
+        }
     }
     let row_weight = (stored / target.stored_bytes as f64).max(memory / target.memory_bytes as f64);
 
@@ -91,7 +96,9 @@ pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
         let held = pace.map.rows_of(page);
         let wasted = || unit.chunks().map(|chunk| straddling_bytes(chunk, held.start)).sum::<u64>() as f64;
         let weight = covered * row_weight;
-        if weight >= MOST_EXCESS || (weight >= 1.0 && wasted() <= MOST_WASTE * covered * stored) {
+        let is_due = weight >= MOST_EXCESS || (weight >= 1.0 && wasted() <= MOST_WASTE * covered * stored);
+        // Pages within one row all start at that row.
+        if is_due && !rows.overlapping(&(start..held.start)).is_empty() {
             close(start, held.start, covered);
             (start, covered) = (held.start, 0.0);
         }

@@ -9,7 +9,8 @@ use pagescan_shared::ids::{ChunkId, PageId};
 use pagescan_shared::page_map::PageMap;
 use pagescan_shared::value::Value;
 use pagescan_shared::work::{ScanSpec, WorkUnit};
-use parquet::schema::types::TypePtr;
+use parquet::basic::Type as Physical;
+use parquet::schema::types::{ColumnDescriptor, TypePtr};
 
 use crate::files::parquet_file::ParquetFile;
 use crate::files::store::Store;
@@ -108,6 +109,16 @@ impl Unit {
 
     pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
         (0..self.sources.len()).filter_map(|column| self.stored(column)).flat_map(|stored| &stored.chunks)
+    }
+}
+
+/// About what a value of this leaf takes when decoded, without the bytes of a string.
+pub fn value_bytes(leaf: &ColumnDescriptor) -> u64 {
+    match leaf.physical_type() {
+        Physical::BOOLEAN | Physical::INT32 | Physical::FLOAT => 4,
+        Physical::INT64 | Physical::INT96 | Physical::DOUBLE => 8,
+        Physical::BYTE_ARRAY => 16,
+        Physical::FIXED_LEN_BYTE_ARRAY => leaf.type_length().max(4) as u64,
     }
 }
 

@@ -10,11 +10,12 @@ use pagescan_kernels::emulator::Options;
 use pagescan_kernels::{Device, on_each_device, testing};
 use pagescan_tests::by_hand::{self, *};
 use pagescan_tests::files::pages_of;
-use pagescan_tests::{data, random};
+use pagescan_tests::{data, footer, random};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::Compression;
 use parquet::basic::Encoding::{self, *};
 use parquet::column::page::Page;
+use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataWriter};
 use parquet::file::properties::WriterVersion;
 
 use crate::rig::{Rig, Truth};
@@ -31,6 +32,7 @@ on_each_device!(
     each_column_has_its_own_codec,
     the_oldest_levels_are_packed_from_the_top_bit,
     types_that_the_host_converts,
+    sparks_int96_timestamps_may_have_any_year,
 );
 
 fn every_type_in_every_encoding(device: Arc<Device>) {
@@ -228,4 +230,17 @@ fn types_that_the_host_converts(device: Arc<Device>) {
         &[data_page(1, PLAIN, &[&[0xa1; 16]])],
     );
     rig.both_give(&device, &["a1".repeat(16)]);
+}
+
+fn sparks_int96_timestamps_may_have_any_year(device: Arc<Device>) {
+    let rig = Rig::new();
+    let int96 = |day: i32, nanoseconds: i64| [nanoseconds.to_le_bytes().as_slice(), &day.to_le_bytes()].concat();
+    let page = data_page(2, PLAIN, &[&int96(1_721_426, 0), &int96(5_373_484, 86_399_999_999_000)]);
+    by_hand::write(&rig.path("t"), "required int96 x", 2, &[page]);
+    let old = footer::read(&rig.path("t"));
+    let mark = KeyValue::new("org.apache.spark.sql.parquet.row.metadata".to_owned(), "{}".to_owned());
+    let marked = FileMetaData::new(1, 2, None, Some(vec![mark]), old.file_metadata().schema_descr_ptr(), None);
+    let file = std::fs::File::options().append(true).open(rig.path("t")).unwrap();
+    ParquetMetaDataWriter::new(file, &ParquetMetaData::new(marked, old.row_groups().to_vec())).finish().unwrap();
+    rig.both_give(&device, &["0001-01-01T00:00:00", "9999-12-31T23:59:59.999999"]);
 }

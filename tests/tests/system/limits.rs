@@ -25,6 +25,7 @@ fn pages_past_the_limits(device: Arc<Device>) {
             Chunk::compressed(Compression::BROTLI(Default::default()), &[(page, 2_000_000_000)]),
             "uncompressed size",
         ),
+        ("fixed_len_byte_array(2000000000)", Chunk::of(&[data_page(8192, Encoding::PLAIN, &[])]), "decoded size"),
         ("int32", Chunk::of(&[data_page(300_000_000, Encoding::PLAIN, &[])]), "number of values"),
         (
             "binary",
@@ -89,11 +90,19 @@ fn footers_that_would_exhaust_memory_or_the_stack() {
     let list = |id_step: u8, count: u64| [vec![id_step << 4 | 9, 0xfc], varint(count)].concat();
     let group = |children: u64| [&[0x35, 0, 0x18, 1, b'g', 0x15], &number(children)[..], &[0]].concat();
     let leaf = vec![0x15, 2, 0x25, 0, 0x18, 1, b'x', 0];
+    let long_name = [vec![0x48], varint(1 << 20), vec![b'g'; 1 << 20], vec![0x15], number(1000), vec![0]].concat();
     let schema = [list(2, 2), group(1), leaf.clone()].concat();
     let cases = [
         ([list(2, 100_001), group(1).repeat(100_000), leaf.clone(), vec![0]].concat(), "depth is 100000"),
-        ([list(2, 2), group(2_000_000_000), leaf, vec![0]].concat(), "too few fields"),
+        ([list(2, 2), group(2_000_000_000), leaf.clone(), vec![0]].concat(), "too few fields"),
         ([schema.clone(), list(2, 2_000_000_000), vec![0]].concat(), "cut short"),
+        (
+            [schema.clone(), list(2, 2_000_000), vec![0; 2_000_001]].concat(),
+            "the longest list in the footer is 2000000",
+        ),
+        ([schema.clone(), vec![0x25, 0xfc, 0xff, 0xff, 0xff, 0xff, 7, 0]].concat(), "wrong type"),
+        ([vec![9], number(65_538), vec![0, 0]].concat(), "field id"),
+        ([list(2, 1001), long_name, leaf.repeat(1000), vec![0]].concat(), "the size of the columns' paths"),
         ([schema, vec![0x6c, 0x1c, 0, 0, 0]].concat(), "encrypted"),
     ];
     let engine = rig.engine(None);

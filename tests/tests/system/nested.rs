@@ -57,7 +57,12 @@ fn legacy_layouts(device: Arc<Device>) {
     let rig = Rig::new();
     let one_level = || leaf(&[0, 1, 0], &[1, 1, 0], &[1, 2]);
     let two_levels = || leaf(&[0, 1, 0, 0], &[2, 2, 1, 0], &[1, 2]);
-    let cases: [(&str, Vec<Chunk>, &[&str]); 7] = [
+    let cases: [(&str, Vec<Chunk>, &[&str]); 8] = [
+        (
+            "repeated group x { required int32 a; required int32 a; }",
+            vec![leaf(&[0], &[1], &[1]), leaf(&[0], &[1], &[2])],
+            &["[{a: 1, a: 2}]"],
+        ),
         ("repeated int32 x;", vec![one_level()], &["[1, 2]", "[]"]),
         ("repeated group x { required int32 a; }", vec![one_level()], &["[{a: 1}, {a: 2}]", "[]"]),
         ("optional group x (LIST) { repeated int32 array; }", vec![two_levels()], &["[1, 2]", "[]", "NULL"]),
@@ -92,12 +97,13 @@ fn a_field_is_read_without_the_rest_of_its_struct(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), data::nested(3000));
     rig.write("t", &batch, without_index(pages_of(1000)));
     let truth = Truth::of(&[("t", &batch)]);
+    let map_pages = rig.engine(None).query("select map from t").1.pages_read;
     let cases = [
         ("select point['x'] from t", 3),
         ("select point['x'] + 1, id from t where point['x'] > 2500", 3 + 1),
         ("select sum(point['x']), count(point['x']) from t", 3),
         ("select point['x'], point from t", 6),
-        ("select point['x'], map['k1'] from t order by 1 desc nulls last limit 5", 9),
+        ("select point['x'], map['k1'] from t order by 1 desc nulls last limit 5", 3 + map_pages),
     ];
     for device in [None, Some(&device)] {
         for (sql, pages) in cases {

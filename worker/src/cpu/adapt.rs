@@ -29,11 +29,16 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             Ok(make_array(data.add_buffer(Buffer::from_slice_ref(bytes)).build()?))
         }
         (Struct(_), Struct(fields)) => {
-            let field = |field: &FieldRef| match array.as_struct().column_by_name(field.name()) {
+            // Position first, since two fields may have one name.
+            let (stored, names) = (array.as_struct(), array.as_struct().column_names());
+            let own = |at: usize, name: &str| {
+                if names.get(at) == Some(&name) { Some(stored.column(at)) } else { stored.column_by_name(name) }
+            };
+            let field = |(at, field): (usize, &FieldRef)| match own(at, field.name()) {
                 Some(own) => adapt(&within(array, own)?, field.data_type()),
                 None => Ok(new_null_array(field.data_type(), array.len())),
             };
-            let columns = fields.iter().map(field).collect::<Result<_, _>>()?;
+            let columns = fields.iter().enumerate().map(field).collect::<Result<_, _>>()?;
             Ok(Arc::new(StructArray::try_new_with_length(
                 fields.clone(),
                 columns,

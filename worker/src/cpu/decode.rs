@@ -1,5 +1,6 @@
 //! Reads and decodes chosen rows of a unit's columns on the CPU.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -43,18 +44,23 @@ pub fn columns(
     if rows.is_empty() || wanted.is_empty() {
         return Ok(Vec::new());
     }
-    let chunks = wanted.iter().filter_map(|&column| unit.stored(column)).flat_map(|stored| &stored.chunks);
-    let request: Vec<_> = chunks.map(|chunk| (chunk, chunk.map.pages_holding(rows))).collect();
+    let mut stored = BTreeMap::new();
+    for (column, own) in wanted.iter().filter_map(|&column| Some((column, unit.stored(column)?))) {
+        let chunks = own.chunks.iter().map(|chunk| numbering::ready(&unit.file, chunk, settings, stats));
+        stored.insert(column, StoredColumn { chunks: chunks.collect::<Result<_>>()?, ..own.clone() });
+    }
+    let chunks_of = |column: &usize| stored.get(column).map_or(&[][..], |stored| &stored.chunks);
+    let request: Vec<_> =
+        wanted.iter().flat_map(chunks_of).map(|chunk| (chunk, chunk.map.pages_holding(rows))).collect();
     let loader = Loader::new(&unit.file, settings)?;
     let mut loaded = loader.load(&request, &mut Host, stats)?.into_iter();
-    let leaves = |column| unit.stored(column).map_or(0, |stored| stored.chunks.len());
     let inputs: Vec<_> =
-        wanted.iter().map(|&column| (column, loaded.by_ref().take(leaves(column)).collect())).collect();
+        wanted.iter().map(|column| (*column, loaded.by_ref().take(chunks_of(column).len()).collect())).collect();
 
     let decode = |(column, chunks): (usize, Vec<_>), stats: &mut Stats| -> Result<Vec<(usize, ArrayRef)>> {
         let data_type = spec.columns.field(column).data_type();
         let stored = match &unit.sources[column] {
-            Source::Stored(stored) => stored,
+            Source::Stored(_) => &stored[&column],
             Source::Constant(value) => {
                 let count = rows.count() as usize;
                 let full = repeated(value.as_ref(), data_type, count.min(BATCH_ROWS))?;

@@ -101,7 +101,11 @@ impl Gpu {
     }
 
     fn new_lane(&self) -> Result<Lane> {
-        let lane = Lane::new(self.device()?.clone(), self.memory).map_err(|error| {
+        let device = self.device()?;
+        let lane = Lane::new(device.clone(), self.memory).map_err(|error| {
+            if !device.is_sound() {
+                self.health.lose(&error);
+            }
             Error::new(ErrorKind::Device, format!("the GPU memory pool cannot be made ({error}); lower --gpu-memory"))
         })?;
         self.health.watch(lane.wait_clock());
@@ -133,10 +137,9 @@ impl Gpu {
             result
         };
         let result = timed();
-        // An error is sticky if even an empty batch meets one.
         if let Err(error) = &result
             && error.kind() == ErrorKind::Device
-            && lane.begin().and_then(|()| lane.finish()).is_err()
+            && !lane.device().is_sound()
         {
             self.health.lose(error);
         }
