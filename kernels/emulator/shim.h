@@ -12,14 +12,17 @@
 #include <random>
 #include <utility>
 
+#define SWITCHES __attribute__((noinline, no_sanitize_address))
+
 // AddressSanitizer would take each of the library's jumps for the end of a stack.
 #ifdef __SANITIZE_ADDRESS__
+// The compiler's own pair must not share a function.
+SWITCHES static void jump(void** place) { __builtin_longjmp(place, 1); }
 #undef _setjmp
 #undef _longjmp
 #define _setjmp(place) __builtin_setjmp((void**)place)
-#define _longjmp(place, value) __builtin_longjmp((void**)place, value)
+#define _longjmp(place, value) jump((void**)place)
 #endif
-#define SWITCHES __attribute__((noinline, no_sanitize_address))
 
 namespace emulator {
 

@@ -170,14 +170,14 @@ fn results_can_stay_on_the_device(device: Arc<Device>) {
         assert_eq!((pages.field.data_type(), pages.stats.pages_decoded_gpu), (batch[column].data_type(), 3));
     }
     let nested = data::nested(900);
-    rig.write("nested", &nested, without_index(pages_of(300)));
+    rig.write("nested", &nested, pages_of(300));
     let [array] = &reader.read_to_device(&request("nested", "list", &[1])).unwrap().arrays[..] else {
         panic!("several arrays")
     };
     let (items, [list]) = (to_host(array), &array.lists[..]) else { panic!("not one list") };
     let lists = ArrayData::builder(nested["list"].data_type().clone()).len(list.rows).child_data(vec![items.to_data()]);
     let lists = lists.null_bit_buffer(list.validity.as_ref().map(&mut fetch)).add_buffer(fetch(&list.offsets));
-    assert_eq!(lists.build().unwrap(), nested["list"].slice(300, 300).to_data());
+    assert_eq!(lists.build().unwrap(), rows_of(&nested["list"], &chunk(&rig, "nested", "list"), &[1]));
     assert_eq!(rig.reader(None).read_to_device(&request("f", "id", &[0])).unwrap_err().kind(), ErrorKind::Device);
 }
 
