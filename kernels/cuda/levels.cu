@@ -17,7 +17,14 @@ DEVICE bool decode_level_range(const LevelTask& part, PageParts& page, HybridSta
     const PageTask& task = part.page;
     if (__syncthreads_or(threadIdx.x == 0 && !page.split(task))) return false;
     u32 started = task.max_repetition ? page.repetitions.count_equal(state, part.start, 0) : part.start;
-    if (started == BROKEN || !page.definitions.skip(part.start)) return false;
+    if (started == BROKEN) return false;
+    // The definition level before each tile's first.
+    u32 previous = task.max_definition;
+    if (part.start) {
+        if (!page.definitions.skip(part.start - 1) || !page.definitions.read(state, 1)) return false;
+        previous = state.values[0];
+        __syncthreads();
+    }
     started += part.continues;
 
     const u32 own = threadIdx.x * PER_THREAD;
@@ -39,10 +46,14 @@ DEVICE bool decode_level_range(const LevelTask& part, PageParts& page, HybridSta
         for (u32 step = 0; step < PER_THREAD && own + step < count; step++) {
             const u32 repetition = repetitions[step], definition = state.values[own + step];
             bad |= repetition > task.max_repetition || definition > task.max_definition;
+            // An entry that repeats a list, and the one before it, must both lie within that list.
+            const u32 before = own + step ? state.values[own + step - 1] : previous;
+            bad = bad || (repetition && lesser(definition, before) < part.floors[repetition]);
             row += repetition == 0;
             if (step == 0 || repetition == 0) wanted = destination(task, row) != UNWANTED;
             ((Levels*)task.values)[first + own + step] = {wanted ? (u8)repetition : (u8)0xff, (u8)definition};
         }
+        previous = state.values[count - 1];
         if (__syncthreads_or(bad)) return false;
         started += rows.total;
     }

@@ -241,6 +241,8 @@ declare! {
     /// Levels `start..end` of a page. Its rows count from the first that it has any part of.
     struct LevelTask {
         page: PageTask,
+        /// For each repetition level, the least definition level of an entry within that many lists.
+        floors: Ptr to "const u32",
         start: u32,
         end: u32,
         continues: u32,

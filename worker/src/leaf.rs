@@ -9,6 +9,7 @@ use pagescan_shared::footer::{FileColumn, Footer};
 use pagescan_shared::ids::LeafId;
 use pagescan_shared::types::{leaf_types, map_leaves, retyped};
 use parquet::arrow::parquet_to_arrow_schema;
+use parquet::basic::Repetition;
 use parquet::errors::ParquetError;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
@@ -53,6 +54,24 @@ fn path_to(node: &TypePtr, below: &[String]) -> Result<TypePtr, ParquetError> {
     let child = path_to(child.ok_or_else(|| ParquetError::General(format!("no field {name}")))?, below)?;
     let group = Type::group_type_builder(node.name()).with_repetition(node.get_basic_info().repetition());
     Ok(Arc::new(group.with_fields(vec![child]).build()?))
+}
+
+/// For each leaf of a column, the least definition level of an entry within no list, one list, and so on.
+pub fn floors(node: &Type) -> Vec<Vec<u32>> {
+    let mut leaves = Vec::new();
+    find_floors(node, 0, &mut vec![0], &mut leaves);
+    leaves
+}
+
+fn find_floors(node: &Type, above: u32, path: &mut Vec<u32>, leaves: &mut Vec<Vec<u32>>) {
+    let (repetition, outer) = (node.get_basic_info().repetition(), path.len());
+    let definition = above + u32::from(repetition != Repetition::REQUIRED);
+    path.extend((repetition == Repetition::REPEATED).then_some(definition));
+    match node {
+        Type::PrimitiveType { .. } => leaves.push(path.clone()),
+        Type::GroupType { fields, .. } => fields.iter().for_each(|field| find_floors(field, definition, path, leaves)),
+    }
+    path.truncate(outer);
 }
 
 /// As a number of structs to take out, it leaves an isolated leaf within its lists.

@@ -63,7 +63,12 @@ fn a_bad_page_is_named(device: Arc<Device>) {
         after_nulls(text, DELTA_BYTE_ARRAY, &[&two, &deltas(&[0, 2], 128, 4), &delta_lengths(&[b"a", b"b"])]),
         after_nulls(fixed, DELTA_BYTE_ARRAY, &[&two, &deltas(&[0, 0], 128, 4), &delta_lengths(&[b"abc", b"d"])]),
     ];
-    for (at, (column, pages, place)) in cases.into_iter().chain(more).enumerate() {
+    // A list goes on after it was said to be empty, and is said to be empty after it has begun.
+    let lists = [[0, 1, 1], [1, 0, 1]].map(|definitions| {
+        let second = data_page(3, PLAIN, &[&levels(&[0, 1, 0]), &levels(&definitions), &ints(&[1, 2])]);
+        ("repeated int32 x", vec![data_page(2, PLAIN, &[&levels(&[0, 0]), &levels(&[0, 0])]), second], "page 1")
+    });
+    for (at, (column, pages, place)) in cases.into_iter().chain(more).chain(lists).enumerate() {
         let file = format!("case{at}");
         by_hand::write(&rig.path(&file), column, 4, &pages);
         for device in [None, Some(&device)] {

@@ -130,7 +130,10 @@ fn damaged_pages(device: Arc<Device>, codecs: &[Compression]) {
                     }
                 });
             outcomes[usize::from(on_gpu.is_some())] += 1;
-            assert!(on_cpu.is_none() || on_gpu.is_none() || on_cpu == on_gpu, "{file}, {}", chunk.name);
+            if let Some((on_cpu, on_gpu)) = on_cpu.zip(on_gpu) {
+                let difference = on_cpu.iter().zip(&on_gpu).find(|(one, other)| one != other);
+                assert_eq!((on_cpu.len(), difference), (on_gpu.len(), None), "{file}, {}", chunk.name);
+            }
             std::fs::remove_file(rig.path(&file)).unwrap();
         }
     }

@@ -38,6 +38,8 @@ pub struct SparseChunk {
     int96_as_nanoseconds: bool,
     codec: CompressionCodec,
     leaf: ColumnDescPtr,
+    /// Empty outside lists.
+    floors: Vec<u32>,
     slots: VecDeque<Slot>,
 }
 
@@ -63,6 +65,11 @@ impl SparseChunk {
             slots.push_back(Slot::Loaded(page.clone(), metadata));
         }
         let stored = footer.chunk(chunk.id);
+        let column = Some(footer.column_of(chunk.id.leaf)).filter(|_| stored.column_descr().max_rep_level() > 0);
+        let floors = column.and_then(|column| {
+            let mut all = column.leaves().zip(crate::leaf::floors(&column.node));
+            all.find_map(|(leaf, floors)| (leaf == chunk.id.leaf).then_some(floors))
+        });
         let coarse = matches!(data_type, DataType::Timestamp(unit, _) if *unit != TimeUnit::Nanosecond);
         Self {
             id: chunk.id,
@@ -71,12 +78,14 @@ impl SparseChunk {
             int96_as_nanoseconds: stored.column_type() == Physical::INT96 && !coarse,
             codec: stored.compression_codec(),
             leaf: stored.column_descr_ptr(),
+            floors: floors.unwrap_or_default(),
             slots,
         }
     }
 
     fn present(&self, page: &LoadedPage<Bytes>) -> Result<Page> {
-        let page = Unpacked::new(page, self.codec, &self.leaf)?.vetted(&self.leaf, self.int96_as_nanoseconds)?;
+        let page =
+            Unpacked::new(page, self.codec, &self.leaf)?.vetted(&self.leaf, &self.floors, self.int96_as_nanoseconds)?;
         let on_a_row = self.aligned && self.leaf.max_rep_level() > 0 && page.header.is_data() && page.header.values > 0;
         if on_a_row && page.row_starts(&self.leaf, 1)?.continues {
             return Err(Error::damaged("the page starts within a row"));

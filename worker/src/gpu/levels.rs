@@ -87,13 +87,14 @@ pub fn decode(
         let count: u64 = pages.iter().map(|wanted| u64::from(wanted.page.task.level_count)).sum();
         let count = i32::try_from(count).map_err(|_| Stop::PoolFull)? as u32;
         let levels = batch.lane.allocate(count as usize * size_of::<Levels>())?;
-        let mut values = levels;
+        let (mut values, uploaded) = (levels, batch.lane.upload(floors)?);
         for wanted in pages {
             let page = PageTask { values, mask, ranks, ..wanted.page.task };
             let page = spans.give(page, batch.candidates.spans(wanted.slice, wanted.rows));
             let continues = wanted.continues.into();
             tasks.extend(parts(0..page.level_count).map(|part| LevelTask {
                 page,
+                floors: uploaded,
                 start: part.start,
                 end: part.end,
                 continues,

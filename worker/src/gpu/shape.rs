@@ -4,10 +4,10 @@ use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
 use pagescan_kernels::abi::Layout;
 use pagescan_shared::footer::Footer;
 use pagescan_shared::types::{plain_type, retyped, table_type};
-use parquet::basic::Repetition;
-use parquet::schema::types::{ColumnDescriptor, Type};
+use parquet::schema::types::ColumnDescriptor;
 
 use super::layout::{Purpose, carrier, layout};
+use crate::leaf;
 use crate::unit::StoredColumn;
 
 pub struct Shape {
@@ -34,8 +34,7 @@ pub enum Kind {
 impl Shape {
     /// Or why the GPU cannot decode the column.
     pub fn of(footer: &Footer, column: &StoredColumn) -> Result<Self, String> {
-        let mut floors = Vec::new();
-        find_floors(&column.node, 0, &mut vec![0], &mut floors);
+        let floors = leaf::floors(&column.node);
         Builder { footer, column, floors, leaves: 0 }.shape(&column.field, 0, column.unwrap)
     }
 
@@ -52,17 +51,6 @@ impl Shape {
         };
         std::iter::once(self).chain(inner.iter().flat_map(Shape::all)).collect()
     }
-}
-
-fn find_floors(node: &Type, above: u32, path: &mut Vec<u32>, leaves: &mut Vec<Vec<u32>>) {
-    let (repetition, outer) = (node.get_basic_info().repetition(), path.len());
-    let definition = above + u32::from(repetition != Repetition::REQUIRED);
-    path.extend((repetition == Repetition::REPEATED).then_some(definition));
-    match node {
-        Type::PrimitiveType { .. } => leaves.push(path.clone()),
-        Type::GroupType { fields, .. } => fields.iter().for_each(|field| find_floors(field, definition, path, leaves)),
-    }
-    path.truncate(outer);
 }
 
 /// Follows the Arrow type, in which the `parquet` crate has already resolved the legacy layouts.

@@ -95,6 +95,20 @@ pub fn check(levels: &[u8], max: i16, count: u32) -> Result<()> {
     if i16::from(greatest) <= max { Ok(()) } else { Err(corrupt()) }
 }
 
+/// An entry that repeats a list, and the one before it, must both lie within that list. `floors` has the least
+/// definition level for that at each depth. Both kinds of levels have passed [`check`].
+pub fn check_together(repetitions: &[u8], definitions: &[u8], floors: &[u32], max: i16, count: u32) -> Result<()> {
+    let mut levels = Vec::new();
+    each_level(definitions, max, count, true, |level, times| levels.resize(levels.len() + times as usize, level))?;
+    let (mut at, mut sound) = (0_usize, true);
+    each_level(repetitions, floors.len() as i16 - 1, count, true, |depth, times| {
+        let least = levels[at.saturating_sub(1)..at + times as usize].iter().copied().min();
+        sound &= least.is_none_or(|least| u32::from(least) >= floors[usize::from(depth)]);
+        at += times as usize;
+    })?;
+    if sound { Ok(()) } else { Err(corrupt()) }
+}
+
 /// A row starts at each repetition level of 0.
 pub fn row_starts(repetitions: &[u8], max: i16, count: u32) -> Result<RowStarts> {
     let (mut first, mut rows) = (None, 0);

@@ -83,11 +83,14 @@ impl Unpacked {
     }
 
     /// Refuses what the `parquet` crate would take on trust, and rewrites valid values that it cannot read.
-    pub fn vetted(mut self, leaf: &ColumnDescriptor, int96_as_nanoseconds: bool) -> Result<Self> {
+    pub fn vetted(mut self, leaf: &ColumnDescriptor, floors: &[u32], int96_as_nanoseconds: bool) -> Result<Self> {
         let ((repetitions, definitions, values), count) = (self.parts(leaf)?, self.header.values);
         if self.header.is_data() {
             levels::check(repetitions, leaf.max_rep_level(), count)?;
             levels::check(definitions, leaf.max_def_level(), count)?;
+            if leaf.max_rep_level() > 0 {
+                levels::check_together(repetitions, definitions, floors, leaf.max_def_level(), count)?;
+            }
         } else if !has_room_for_entries(count, values.len(), leaf) {
             return Err(Error::damaged("the page holds fewer values than it claims"));
         }
