@@ -61,7 +61,7 @@ DEVICE bool decode_level_range(const LevelTask& part, PageParts& page, HybridSta
 }
 
 // Writes Levels to each page's `values`. Those of unwanted rows get a repetition that no column has.
-CROWDED_KERNEL(decode_levels, LevelArgs, 6) {
+CROWDED_KERNEL(decode_levels, LevelArgs, 5) {
     SHARED HybridState state;
     SHARED LevelTask part;
     SHARED PageParts page;
