@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, ValueEnum};
 use pagescan_worker::{DeviceChoice, Io, Settings};
 
+use crate::server_args::{CoordinatorArgs, CredentialArgs, EtcdArgs, ForgetArgs, ServeArgs, WorkerArgs};
 use crate::size;
 
 /// Scans Parquet files on GPUs, reading only the pages that a query needs.
@@ -20,6 +21,14 @@ pub enum Command {
     Inspect(InspectArgs),
     /// Serves Flight SQL, with a coordinator and its workers in one process
     Serve(ServeArgs),
+    /// Serves Flight SQL over a cluster's workers
+    Coordinator(CoordinatorArgs),
+    /// Serves a folder's files to a cluster
+    Worker(WorkerArgs),
+    /// Lists a cluster's nodes, and whether each is running or away
+    Nodes(EtcdArgs),
+    /// Gives up a node or files that are gone for good, so that their tables can be queried again
+    Forget(ForgetArgs),
     /// Shows what this machine has, and how to get what is missing
     Doctor(DoctorArgs),
 }
@@ -28,7 +37,7 @@ pub enum Command {
 pub struct QueryArgs {
     /// Statements, separated by semicolons. Without any, they come from a prompt or from standard input
     pub sql: Option<String>,
-    /// A server to run them on, as grpc://HOST:PORT. Its own data folder and decoding settings apply
+    /// A server to run them on, as grpc://HOST:PORT or grpc+tls://HOST:PORT. Its own data folder and decoding settings apply
     #[arg(long, value_name = "URL")]
     pub connect: Option<String>,
     /// Where relative paths start
@@ -39,6 +48,8 @@ pub struct QueryArgs {
     pub timeline: Option<PathBuf>,
     #[command(flatten)]
     pub result: ResultArgs,
+    #[command(flatten)]
+    pub credentials: CredentialArgs,
     #[command(flatten)]
     pub pruning: PruningArgs,
     #[command(flatten)]
@@ -76,26 +87,6 @@ pub struct InspectArgs {
     pub row_group: Option<u32>,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     pub format: ReportFormat,
-}
-
-#[derive(Debug, Args)]
-pub struct ServeArgs {
-    /// The address to serve on
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", env = "PAGESCAN_LISTEN")]
-    pub listen: String,
-    /// The folder to serve. Nothing outside it is read
-    #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
-    pub data_dir: PathBuf,
-    /// Workers, which take the GPUs in turn [default: one for each GPU]
-    #[arg(long, value_name = "N", env = "PAGESCAN_WORKERS", value_parser = clap::value_parser!(u16).range(1..=64))]
-    pub workers: Option<u16>,
-    /// A TOML file of these flags, such as data-dir = "/data". Flags and variables override it
-    #[arg(long, value_name = "FILE", env = "PAGESCAN_CONFIG")]
-    pub config: Option<PathBuf>,
-    #[command(flatten)]
-    pub pruning: PruningArgs,
-    #[command(flatten)]
-    pub decoding: DecodingArgs,
 }
 
 #[derive(Debug, Args)]
@@ -137,9 +128,13 @@ pub struct PruningArgs {
 }
 
 impl PruningArgs {
-    pub fn settings(&self, worker: &Settings) -> pagescan_coordinator::Settings {
-        let metadata_cache = worker.metadata_cache as usize;
-        pagescan_coordinator::Settings { metadata_cache, pruning: !self.no_pruning, assume_no_nan: self.assume_no_nan }
+    pub fn settings(&self, metadata_cache: u64) -> pagescan_coordinator::Settings {
+        pagescan_coordinator::Settings {
+            metadata_cache: metadata_cache as usize,
+            pruning: !self.no_pruning,
+            assume_no_nan: self.assume_no_nan,
+            ..Default::default()
+        }
     }
 }
 

@@ -2,16 +2,22 @@
 
 mod args;
 mod config;
+mod coordinator;
+mod credentials;
 mod doctor;
 mod inspect;
 mod json;
+mod nodes;
 mod output;
+mod port;
 mod query;
 mod read_pages;
 mod remote;
 mod report;
 mod serve;
+mod server_args;
 mod size;
+mod worker;
 mod workers;
 
 use std::io::IsTerminal;
@@ -68,6 +74,10 @@ fn run() -> anyhow::Result<()> {
         Command::Query(args) => runtime.block_on(query::run(args)),
         Command::ReadPages(args) => runtime.block_on(read_pages::run(args)),
         Command::Serve(args) => runtime.block_on(serve::run(args)),
+        Command::Coordinator(args) => runtime.block_on(coordinator::run(args)),
+        Command::Worker(args) => runtime.block_on(worker::run(args)),
+        Command::Nodes(args) => runtime.block_on(nodes::list(&args)),
+        Command::Forget(args) => runtime.block_on(nodes::forget(&args)),
         Command::Inspect(args) => inspect::run(&args),
         Command::Doctor(args) => doctor::run(&args),
     };

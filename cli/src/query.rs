@@ -16,6 +16,7 @@ use crate::output::{Output, until_interrupted};
 use crate::remote::Remote;
 use crate::{report, workers};
 
+#[expect(clippy::large_enum_variant, reason = "there is one")]
 enum Engine {
     Embedded(Coordinator),
     Remote(Remote),
@@ -23,12 +24,12 @@ enum Engine {
 
 pub async fn run(args: QueryArgs) -> Result<()> {
     let engine = match &args.connect {
-        Some(url) => Engine::Remote(Remote::new(url)?),
+        Some(url) => Engine::Remote(Remote::new(url, &args.credentials.dialer()?)?),
         None => {
             let (folder, settings) = (DataFolder::unconfined(&args.data_dir)?, args.decoding.settings());
             let workers = workers::start(&folder, &settings, vec![None; workers::gpu_count(&settings)])?;
             let holders = workers.into_iter().map(|worker| worker as Arc<dyn Holder>).collect();
-            Engine::Embedded(Coordinator::new(holders, args.pruning.settings(&settings))?)
+            Engine::Embedded(Coordinator::new(holders, args.pruning.settings(settings.metadata_cache))?)
         }
     };
     if args.timeline.is_some() {
@@ -92,7 +93,7 @@ impl Engine {
         let (_statement, planning) = (timeline_span("statement"), timeline_span("plan"));
         let query = coordinator.plan(sql).await?;
         drop(planning);
-        let (mut batches, mut writer) = (query.run()?, output.begin(&query.schema())?);
+        let (mut batches, mut writer) = (query.run(), output.begin(&query.schema())?);
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch)?;
         }

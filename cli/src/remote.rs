@@ -8,38 +8,30 @@ use arrow_flight::FlightDescriptor;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use arrow_flight::utils::flight_data_to_arrow_batch;
+use pagescan_shared::dial::{Dialer, Link};
 use pagescan_shared::protocol::{MAX_MESSAGE_BYTES, STATS_HEADER};
-use pagescan_shared::remote::channel;
 use pagescan_shared::stats::Stats;
 use prost::Message;
 use tonic::metadata::MetadataValue;
-use tonic::transport::Channel;
 use tonic::{Request, Status};
 
 use crate::output::Output;
 
 pub struct Remote {
     url: String,
-    client: FlightServiceClient<Channel>,
+    client: FlightServiceClient<Link>,
 }
 
 impl Remote {
-    pub fn new(url: &str) -> Result<Self> {
-        let address = match url.split_once("://") {
-            None => url,
-            Some(("grpc" | "grpc+tcp" | "http", address)) => address,
-            Some((scheme, _)) => {
-                return Err(anyhow!("{url}: the scheme {scheme} is not supported; use grpc://HOST:PORT"));
-            }
-        };
-        let client = FlightServiceClient::new(channel(&format!("http://{address}"))?);
+    pub fn new(url: &str, dialer: &Dialer) -> Result<Self> {
+        let client = FlightServiceClient::new(dialer.link(url)?);
         Ok(Self { url: url.to_owned(), client: client.max_decoding_message_size(MAX_MESSAGE_BYTES) })
     }
 
     /// pagescan's own errors say all there is to say. Others come from the way to the server.
     fn failure(&self, status: &Status) -> anyhow::Error {
         match status.details() {
-            [] => anyhow!("the server at {}: {}", self.url, status.message()),
+            [] => anyhow!("the server at {}: {}", self.url, pagescan_shared::Error::from(status.clone())),
             _ => anyhow!("{}", status.message()),
         }
     }

@@ -2,66 +2,61 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use futures::TryFutureExt;
 use futures::future::try_join_all;
-use pagescan_coordinator::{Coordinator, CoordinatorService, with_stage_service};
+use pagescan_coordinator::{Coordinator, CoordinatorService, stage_routes};
+use pagescan_shared::dial::Dialer;
 use pagescan_shared::holder::Holder;
+use pagescan_shared::listen::Gate;
 use pagescan_shared::remote::RemoteHolder;
 use pagescan_worker::internal::{DataFolder, WorkerService};
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
-use crate::args::ServeArgs;
-use crate::workers;
+use crate::server_args::ServeArgs;
+use crate::{port, workers};
 
 pub async fn run(args: ServeArgs) -> Result<()> {
-    let (folder, settings) = (DataFolder::confined(&args.data_dir)?, args.decoding.settings());
-    let count = args.workers.map_or_else(|| workers::gpu_count(&settings), usize::from);
+    port::check(&args.listen, &args.server).await?;
+    let (gate, folder, decoding) =
+        (args.server.gate()?, DataFolder::confined(&args.data_dir)?, args.decoding.settings());
+    let count = args.workers.map_or_else(|| workers::gpu_count(&decoding), usize::from);
+
+    // The workers' ports have no TLS, so they take a secret of this process wherever the server has credentials.
+    let secret = args.server.has_credentials().then(|| format!("{:032x}", rand::random::<u128>()));
+    let mut settings = args.pruning.settings(decoding.metadata_cache);
+    settings.dialer = Dialer::new(None, secret.as_deref())?;
+    args.server.limit(&mut settings);
+    args.queries.limit(&mut settings);
+    let inner_gate = Gate::new(None, secret.into_iter().collect());
 
     // A lone worker is called directly. Several talk over Flight, each on a free loopback port.
     let (mut listeners, mut urls) = (Vec::new(), vec![None; count]);
     for url in urls.iter_mut().filter(|_| count > 1) {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        *url = Some(format!("http://{}", listener.local_addr()?));
+        let listener = port::open("127.0.0.1:0").await?;
+        *url = Some(format!("grpc://{}", listener.local_addr()?));
         listeners.push(listener);
     }
-    let workers = workers::start(&folder, &settings, urls)?;
+    let workers = workers::start(&folder, &decoding, urls)?;
     let (mut servers, mut holders) = (Vec::new(), Vec::<Arc<dyn Holder>>::new());
     for worker in &workers {
         worker.warm_up()?;
         holders.push(match worker.url() {
-            Some(url) => Arc::new(RemoteHolder::new(url)?),
+            Some(url) => Arc::new(RemoteHolder::new(url, &settings.dialer)?),
             None => worker.clone(),
         });
     }
+    let coordinator = Arc::new(Coordinator::new(holders, settings.clone())?);
     for (worker, listener) in workers.into_iter().zip(listeners) {
         eprintln!("worker on grpc://{}", listener.local_addr()?);
-        servers.push(serve(listener, with_stage_service(Routes::new(WorkerService::server(worker.clone())), worker)?));
+        let stages = stage_routes(worker.clone(), coordinator.runtime(), &settings.dialer);
+        servers.push(inner_gate.serve(listener, stages.add_service(WorkerService::server(worker)))?);
     }
-    let coordinator = Arc::new(Coordinator::new(holders, args.pruning.settings(&settings))?);
 
     // The port opens last, so a client that can connect will not wait for a kernel to compile.
-    let listener =
-        TcpListener::bind(&args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
-    let address = listener.local_addr()?;
-    if !address.ip().is_loopback() {
-        tracing::warn!("anyone who can reach {address} can read every file in the data folder");
-    }
-    let mut terminate = signal(SignalKind::terminate())?;
-    eprintln!("serving {} on grpc://{address}", folder.root().display());
-    servers.push(serve(listener, Routes::new(CoordinatorService::server(coordinator))));
-    tokio::select! {
-        failed = try_join_all(servers) => failed.map(drop),
-        _ = terminate.recv() => Ok(()),
-        _ = tokio::signal::ctrl_c() => Ok(()),
-    }
-}
-
-async fn serve(listener: TcpListener, routes: Routes) -> Result<()> {
-    // With Nagle's algorithm, every small exchange would wait 40 ms for an acknowledgement.
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    Ok(Server::builder().add_routes(routes).serve_with_incoming(incoming).await?)
+    let listener = port::open(&args.listen).await?;
+    let banner =
+        format!("serving {} on {}://{}", folder.root().display(), args.server.scheme(), listener.local_addr()?);
+    servers.push(gate.serve(listener, Routes::new(CoordinatorService::server(coordinator)))?);
+    port::run(try_join_all(servers).map_ok(drop), &gate, &args.server, banner).await
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use pagescan_worker::internal::{DataFolder, Gpu, Worker};
 use pagescan_worker::{DeviceChoice, Settings};
 
@@ -24,4 +24,27 @@ pub fn start(folder: &DataFolder, settings: &Settings, urls: Vec<Option<String>>
         Ok(Arc::new(Worker::new(folder.clone(), settings, url, |settings| Gpu::find(settings, sharers))?))
     };
     urls.into_iter().enumerate().map(worker).collect()
+}
+
+/// One worker with a pipeline for each of `chosen`, or else for each GPU.
+pub fn with_pipelines(folder: &DataFolder, settings: &Settings, chosen: &[usize]) -> Result<Worker> {
+    let (mut settings, mut gpus) = (settings.clone(), Vec::from_iter(0..gpu_count(settings)));
+    if !chosen.is_empty() && settings.device != DeviceChoice::Cpu {
+        gpus = chosen.to_vec();
+        // A GPU that is asked for by name must be there, also under `auto`.
+        for &gpu in chosen {
+            settings.gpu = gpu;
+            Gpu::find(&settings, 1).context("--gpus")?;
+        }
+    }
+    let find = |settings: &Settings| Gpu::find(settings, gpus.iter().filter(|&&gpu| gpu == settings.gpu).count());
+    settings.gpu = gpus[0];
+    let first = Worker::new(folder.clone(), settings, None, find)?;
+    Ok(gpus[1..].iter().try_fold(first, |worker, &gpu| worker.with_pipeline(gpu, find))?)
+}
+
+/// One for each pipeline that has a GPU.
+pub fn gpu_names(worker: &Worker) -> Vec<String> {
+    let name = |ordinal: usize| Some(format!("{ordinal}: {}", pagescan_kernels::gpus().ok()?.get(ordinal)?.name));
+    worker.gpus().into_iter().filter_map(name).collect()
 }

@@ -13,6 +13,7 @@ use pagescan_tests::data;
 use pagescan_tests::files::{pages_of, write};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tonic::transport::Channel;
 
 /// Holds `t/a.parquet` and `t/b.parquet`, each of three pages of a thousand rows.
 struct Folder(TempDir);
@@ -79,6 +80,10 @@ impl Drop for Server {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
     }
+}
+
+fn channel(url: &str) -> Channel {
+    Channel::from_shared(url.replace("grpc", "http")).unwrap().connect_lazy()
 }
 
 fn from_ipc(bytes: &[u8]) -> RecordBatch {
@@ -219,7 +224,7 @@ async fn a_json_ticket_reads_pages_from_a_worker_or_the_server() {
     let folder = Folder::new();
     let server = folder.serve("--workers 2");
     for url in [&server.url, &server.workers[1]] {
-        let mut client = FlightClient::new(pagescan_shared::remote::channel(&url.replace("grpc", "http")).unwrap());
+        let mut client = FlightClient::new(channel(url));
         let ticket = |column: &str| {
             Ticket::new(json!({"file": "t/a.parquet", "column": column, "row_group": 0, "page_ids": [2]}).to_string())
         };
@@ -244,8 +249,7 @@ async fn a_json_ticket_reads_pages_from_a_worker_or_the_server() {
 async fn wide_rows_come_in_small_messages() {
     let folder = Folder::new();
     let server = folder.serve("--workers 1");
-    let channel = pagescan_shared::remote::channel(&server.url.replace("grpc", "http")).unwrap();
-    let mut client = arrow_flight::sql::client::FlightSqlServiceClient::new(channel);
+    let mut client = arrow_flight::sql::client::FlightSqlServiceClient::new(channel(&server.url));
     let sql = "select repeat(point.y, 100), [repeat('x', 2000 + id % 2)] from t";
     let ticket = client.execute(sql.to_owned(), None).await.unwrap().endpoint.remove(0).ticket.unwrap();
     let batches: Vec<RecordBatch> = client.do_get(ticket).await.unwrap().try_collect().await.unwrap();

@@ -1,100 +1,138 @@
-//! From SQL to a running query.
+//! From SQL to a plan.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::Schema;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, TableProviderFactory};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::error::DataFusionError;
-use datafusion::execution::{SessionStateBuilder, TaskContext};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::metrics::MetricValue;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_distributed::{DistributedMetricsFormat, rewrite_distributed_plan_with_metrics};
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::future::BoxFuture;
 use pagescan_shared::holder::Holder;
+use pagescan_shared::registry::Registry;
 use pagescan_shared::stats::Stats;
-
 use pagescan_shared::{Error, Result};
 
-use crate::cluster::Cluster;
+use crate::admission::Admission;
+use crate::cluster::{Away, Cluster, Roster};
 use crate::errors::from_engine;
+use crate::query::{Deadline, Planned, Query};
+use crate::runtime::Runtime;
 use crate::scan::{PushDownAggregates, PushDownFields};
 use crate::settings::Settings;
-use crate::table::{Catalog, ParquetFactory};
+use crate::table::{Catalog, ParquetFactory, stored};
+use crate::yielding::YieldAboveJoins;
 use crate::{extremes, limits, stages, statement, wildcard};
 
+#[derive(Clone)]
 pub struct Coordinator {
     cluster: Arc<Cluster>,
-    local: SessionContext,
-    /// Shares the catalog, and plans stages.
-    staged: Option<SessionContext>,
-}
-
-/// A planned statement. DDL has already taken effect, and has no columns.
-pub struct Query {
-    plan: Arc<dyn ExecutionPlan>,
-    context: Arc<TaskContext>,
-    planning: Stats,
+    session: Arc<dyn Fn() -> SessionContext + Send + Sync>,
+    runtime: Runtime,
+    /// A planned query holds no turn, since its client may never fetch it.
+    planning: Admission,
+    pub(crate) admission: Admission,
 }
 
 impl Coordinator {
+    /// Over these workers, with its tables in memory.
     pub fn new(holders: Vec<Arc<dyn Holder>>, settings: Settings) -> Result<Self> {
-        let cluster = Arc::new(Cluster::new(holders.into(), settings));
-        let local = session(&cluster).map_err(from_engine)?;
-        let staged = stages::staged_session(local.state(), &cluster.holders).map_err(from_engine)?;
-        Ok(Self { cluster, local, staged: staged.map(SessionContext::new_with_state) })
+        Self::over(Roster::fixed(holders), settings)
+    }
+
+    /// Over the workers and tables of a cluster. Needs a Tokio runtime.
+    pub fn of_cluster(registry: Registry, settings: Settings) -> Result<Self> {
+        Self::over(Roster::registered(Arc::new(registry)), settings)
+    }
+
+    fn over(roster: Roster, settings: Settings) -> Result<Self> {
+        let runtime = Runtime::new(&settings)?;
+        let [planning, admission] = [(); 2].map(|()| Admission::new(settings.max_queries, settings.max_queued));
+        let cluster = Cluster::new(roster, settings);
+        let session = session(&cluster, &runtime).map_err(from_engine)?;
+        Ok(Self { session: Arc::new(move || session.clone()), cluster, runtime, planning, admission })
+    }
+
+    /// For workers in the same process to share.
+    pub fn runtime(&self) -> Runtime {
+        self.runtime.clone()
+    }
+
+    pub(crate) fn retries(&self) -> bool {
+        self.cluster.settings.retries
     }
 
     pub async fn plan(&self, sql: &str) -> Result<Query> {
-        let started = Instant::now();
+        let deadline = Deadline::after(self.cluster.settings.query_timeout);
+        let _turn = deadline.keep(self.planning.enter()).await?;
         limits::check(sql)?;
-        let (planned, mut planning) = statement::scope(Box::pin(self.plan_in_scope(sql))).await;
-        planning.planning_microseconds =
-            (started.elapsed().as_micros() as u64).saturating_sub(planning.listing_microseconds);
-        planned.map(|(plan, context)| Query { plan, context, planning })
+        Ok(Query::new(self.clone(), sql, deadline, deadline.keep(self.plan_once(sql)).await?))
     }
 
-    async fn plan_in_scope(&self, sql: &str) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
-        let state = self.local.state();
+    pub(crate) fn plan_once<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Planned>> {
+        Box::pin(async move {
+            let started = Instant::now();
+            let (planned, mut stats) = statement::scope(self.plan_in_scope(sql)).await;
+            let spent = started.elapsed().as_micros() as u64;
+            stats.planning_microseconds = spent.saturating_sub(stats.listing_microseconds);
+            planned.map(|(plan, context)| Planned { plan, context: Arc::new(context), stats })
+        })
+    }
+
+    async fn plan_in_scope(&self, sql: &str) -> Result<(Arc<dyn ExecutionPlan>, TaskContext)> {
+        let (view, state) = (statement::view(&self.cluster).await?, (self.session)().state());
         statement::with(|statement| statement.resolving = true);
-        let plan = wildcard::plan(&state, sql).await.map_err(explain_missing_table)?;
+        let plan = wildcard::plan(&state, sql).await.map_err(statement::explain)?;
         statement::with(|statement| statement.resolving = false);
         check_allowed(&plan)?;
 
         let plan = match plan {
             LogicalPlan::Statement(Statement::Execute(_)) => {
-                self.local.execute_logical_plan(plan).await.map_err(from_engine)?.into_unoptimized_plan()
+                (self.session)().execute_logical_plan(plan).await.map_err(from_engine)?.into_unoptimized_plan()
             }
             LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
-                let done = async { self.local.execute_logical_plan(plan).await?.collect().await };
-                done.await.map_err(from_engine)?;
-                return Ok((Arc::new(EmptyExec::new(Arc::new(Schema::empty()))), self.local.task_ctx()));
+                self.define(&state, plan, sql).await?;
+                return Ok((Arc::new(EmptyExec::new(Arc::new(Schema::empty()))), TaskContext::from(&state)));
             }
             plan => plan,
         };
-        let state = match &self.staged {
-            Some(staged) if stages::is_worth_stages(&plan).await.map_err(from_engine)? => staged.state(),
-            _ => state,
+        let state = match view.holders.len() > 1 && stages::is_worth_stages(&plan).await.map_err(from_engine)? {
+            true => {
+                let away = statement::with(|statement| statement.away.clone());
+                stages::staged_session(state, &view.holders, &away, &self.cluster.settings.dialer)
+                    .map_err(from_engine)?
+            }
+            false => state,
         };
-        Ok((state.create_physical_plan(&plan).await.map_err(from_engine)?, state.task_ctx()))
+        let context = TaskContext::from(&state).with_runtime(self.runtime.for_query());
+        Ok((state.create_physical_plan(&plan).await.map_err(from_engine)?, context))
+    }
+
+    async fn define(&self, state: &SessionState, plan: LogicalPlan, sql: &str) -> Result<()> {
+        match (plan, self.cluster.registry()) {
+            (LogicalPlan::Ddl(ddl), Some(registry)) => stored::execute(&self.cluster, registry, state, ddl, sql).await,
+            (plan, _) => {
+                let done = async { (self.session)().execute_logical_plan(plan).await?.collect().await };
+                done.await.map(drop).map_err(from_engine)
+            }
+        }
     }
 
     /// A worker to pass on a request about one file to.
-    pub(crate) async fn holder_of(&self, file: &str) -> Result<&dyn Holder> {
-        let (_, files) = self.cluster.list(file, &mut Stats::default()).await?;
-        Ok(&*self.cluster.holders[files[0].replicas[0].holder])
+    pub(crate) async fn holder_of(&self, file: &str) -> Result<Arc<dyn Holder>> {
+        let view = self.cluster.view().await?;
+        let (_, files) = self.cluster.list(file, &view, &mut Away::new(), &mut Stats::default()).await?;
+        Ok(view.holders[files[0].replicas[0].holder].holder.clone())
     }
 }
 
-fn session(cluster: &Arc<Cluster>) -> datafusion::common::Result<SessionContext> {
+fn session(cluster: &Arc<Cluster>, runtime: &Runtime) -> datafusion::common::Result<SessionContext> {
     let mut config = SessionConfig::new().with_information_schema(true).with_create_default_catalog_and_schema(false);
     // The filter that `min` and `max` offer a scan leaves out some of the aggregates, whose rows it would lose.
     config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
@@ -103,30 +141,19 @@ fn session(cluster: &Arc<Cluster>) -> datafusion::common::Result<SessionContext>
     let after = rules.iter().position(|rule| rule.name() == "aggregate_statistics").map_or(0, |at| at + 1);
     rules.insert(after, Arc::new(PushDownAggregates));
     rules.insert(after, Arc::new(PushDownFields));
+    let before = rules.iter().position(|rule| rule.name() == "EnsureCooperative").unwrap_or(rules.len());
+    rules.insert(before, Arc::new(YieldAboveJoins));
     let factory: Arc<dyn TableProviderFactory> = Arc::new(ParquetFactory(cluster.clone()));
     let mut builder =
-        SessionStateBuilder::new().with_config(config).with_runtime_env(stages::runtime()?).with_default_features();
+        SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.shared.clone()).with_default_features();
     *builder.table_factories() = Some(HashMap::from([("PARQUET".to_owned(), factory)]));
     let context =
         SessionContext::new_with_state(extremes::register(builder.with_physical_optimizer_rules(rules).build())?);
     let catalog = MemoryCatalogProvider::new();
-    catalog.register_schema(&names.default_schema, Arc::new(Catalog::new(cluster.clone())))?;
+    catalog
+        .register_schema(&names.default_schema, Arc::new(Catalog::new(cluster.clone(), context.state_weak_ref())))?;
     context.register_catalog(names.default_catalog, Arc::new(catalog));
     Ok(context)
-}
-
-/// The engine only says that a table was not found. The catalog knows why.
-fn explain_missing_table(error: DataFusionError) -> Error {
-    let message = error.find_root().to_string();
-    let is_named = |(name, _): &&(String, Error)| message.ends_with(&format!(".{name}' not found"));
-    let cause = statement::with(|statement| statement.misses.iter().find(is_named).map(|(_, cause)| cause.clone()));
-    match cause {
-        Some(cause) => cause,
-        None if message.ends_with(".parquet' not found") => {
-            Error::invalid(format!("{message}; a path goes in single quotes"))
-        }
-        None => from_engine(error),
-    }
 }
 
 fn check_allowed(plan: &LogicalPlan) -> Result<()> {
@@ -148,32 +175,4 @@ fn check_allowed(plan: &LogicalPlan) -> Result<()> {
     });
     visited.map_err(from_engine)?;
     refusal.map_or(Ok(()), |refusal| Err(Error::unsupported(refusal)))
-}
-
-impl Query {
-    pub fn schema(&self) -> SchemaRef {
-        self.plan.schema()
-    }
-
-    /// Call it once. Dropping the stream stops the scan.
-    pub fn run(&self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let batches = execute_stream(self.plan.clone(), self.context.clone()).map_err(from_engine)?;
-        Ok(batches.map_err(from_engine).boxed())
-    }
-
-    /// What the query cost. Call it after the stream from [`Self::run`] has been dropped.
-    pub async fn stats(&self) -> Result<Stats> {
-        let plan = rewrite_distributed_plan_with_metrics(self.plan.clone(), DistributedMetricsFormat::Aggregated);
-        let mut stats = self.planning.clone();
-        let visited = plan.await.map_err(from_engine)?.apply(|node| {
-            for metric in node.metrics().unwrap_or_default().iter() {
-                if let MetricValue::Count { name, count } = metric.value() {
-                    stats.add_counter(name, count.value() as u64);
-                }
-            }
-            Ok(TreeNodeRecursion::Continue)
-        });
-        visited.map_err(from_engine)?;
-        Ok(stats)
-    }
 }

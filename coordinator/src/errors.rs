@@ -1,16 +1,48 @@
 //! pagescan's errors through DataFusion and back.
 
+use std::fmt;
+
 use datafusion::error::DataFusionError;
 use pagescan_shared::{Error, ErrorKind};
 
+const TAG: &str = "pagescan-error:";
+
+/// Between stages the engine keeps only an error's text, so that must hold all of it.
+#[derive(Debug)]
+struct Carried(Error);
+
+impl fmt::Display for Carried {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{TAG}{}", serde_json::to_string(&self.0).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl std::error::Error for Carried {}
+
 pub fn to_engine(error: Error) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
+    DataFusionError::External(Box::new(Carried(error)))
+}
+
+fn from_text(text: &str) -> Error {
+    match text.strip_prefix(TAG).and_then(|json| serde_json::from_str(json).ok()) {
+        Some(error) => error,
+        // This is how tonic writes a status, which no stage makes itself.
+        None if text.starts_with("code: '") => lost_stage(text),
+        None => Error::internal(text),
+    }
+}
+
+fn lost_stage(why: &str) -> Error {
+    Error::new(ErrorKind::WorkerLost, format!("lost the worker of a stage: {why}"))
 }
 
 pub fn from_engine(error: DataFusionError) -> Error {
     match error.find_root() {
-        DataFusionError::External(inner) => {
-            inner.downcast_ref::<Error>().cloned().unwrap_or_else(|| Error::new(ErrorKind::Internal, inner))
+        DataFusionError::External(inner) => from_text(&inner.to_string()),
+        DataFusionError::Execution(why) if why.starts_with("Worker::execute_task timed-out") => lost_stage(why),
+        DataFusionError::ResourcesExhausted(why) => {
+            let advice = "the query needs more memory than --query-memory or --engine-memory allows on one node";
+            Error::new(ErrorKind::Overloaded, format!("{advice} ({why})"))
         }
         root @ DataFusionError::NotImplemented(_) => Error::unsupported(root.strip_backtrace()),
         root @ (DataFusionError::Internal(_) | DataFusionError::IoError(_)) => Error::internal(root.strip_backtrace()),

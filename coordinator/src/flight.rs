@@ -52,8 +52,8 @@ impl FlightService for CoordinatorService {
         Ok(Response::new(ipc::encode_pages(&schema, events)))
     }
 
-    async fn handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
-        self.0.handshake(request).await
+    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+        Ok(Response::new(protocol::handshake()))
     }
 
     async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {

@@ -16,8 +16,9 @@ use pagescan_shared::{Error, ipc};
 use prost::Message;
 use tonic::{Request, Response, Status};
 
-use crate::coordinator::{Coordinator, Query};
+use crate::coordinator::Coordinator;
 use crate::pending::Pending;
+use crate::query::Query;
 
 pub struct Statements {
     pub coordinator: Arc<Coordinator>,
@@ -54,7 +55,7 @@ impl FlightSqlService for Statements {
         let query = protocol::decode(&ticket.statement_handle).ok().and_then(|handle| self.pending.take(handle));
         let query = query
             .ok_or_else(|| Status::not_found("the ticket was used already, or has expired; run the statement again"))?;
-        let messages = ipc::encode_batches(Arc::new(plain_schema(&query.schema())), query.run()?);
+        let messages = ipc::encode_batches(Arc::new(plain_schema(&query.schema())), query.run());
         if !request.metadata().contains_key(STATS_HEADER) {
             return Ok(Response::new(messages));
         }
@@ -71,7 +72,7 @@ impl FlightSqlService for Statements {
         command: CommandStatementUpdate,
         _: Request<PeekableFlightDataStream>,
     ) -> Result<i64, Status> {
-        self.coordinator.plan(&command.query).await?.run()?.try_for_each(|_| async { Ok(()) }).await?;
+        self.coordinator.plan(&command.query).await?.run().try_for_each(|_| async { Ok(()) }).await?;
         Ok(-1)
     }
 

@@ -1,6 +1,7 @@
 //! Plans, prunes and assigns pagescan's queries, and serves them over Flight SQL. It opens no data file.
 //! Internal: it may change in any release.
 
+mod admission;
 mod cluster;
 mod coordinator;
 mod errors;
@@ -10,16 +11,24 @@ mod flight_sql;
 mod limits;
 mod pending;
 mod prune;
+mod query;
+mod runtime;
 mod scan;
 mod script;
 mod settings;
 mod stages;
 mod statement;
+mod stop;
 mod table;
 mod wildcard;
+mod yielding;
 
-pub use coordinator::{Coordinator, Query};
+pub use coordinator::Coordinator;
 pub use flight::CoordinatorService;
+pub use query::Query;
+pub use runtime::Runtime;
+pub use scan::Assignment;
+pub use scan::schedule::{Order, Schedule};
 pub use script::split_script;
 pub use settings::Settings;
-pub use stages::with_stage_service;
+pub use stages::stage_routes;

@@ -1,4 +1,8 @@
-//! How a coordinator plans.
+//! How a coordinator plans, and the engine's limits in any process.
+
+use std::time::Duration;
+
+use pagescan_shared::dial::Dialer;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -8,10 +12,33 @@ pub struct Settings {
     pub pruning: bool,
     /// The user's promise that no float column holds NaN, which lets one-sided ranges prune.
     pub assume_no_nan: bool,
+    /// Off, the first failure of a worker or a copy fails the query.
+    pub retries: bool,
+    pub max_queries: usize,
+    pub max_queued: usize,
+    pub query_timeout: Option<Duration>,
+    /// Bytes for joins, sorts and groups in this process, for all queries and for one.
+    pub engine_memory: usize,
+    pub query_memory: usize,
+    pub dialer: Dialer,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { metadata_cache: 1 << 30, pruning: true, assume_no_nan: false }
+        // SAFETY: it only reads the system's figures.
+        let [pages, page_bytes] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+        let engine_memory = (pages * page_bytes) as usize / 4 * 3;
+        Self {
+            metadata_cache: 1 << 30,
+            pruning: true,
+            assume_no_nan: false,
+            retries: true,
+            max_queries: 64,
+            max_queued: 256,
+            query_timeout: None,
+            engine_memory,
+            query_memory: engine_memory,
+            dialer: Dialer::default(),
+        }
     }
 }

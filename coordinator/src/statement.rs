@@ -4,12 +4,14 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Expr;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::{Error, Result};
 use parking_lot::Mutex;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Away, Cluster, View};
+use crate::errors::from_engine;
 use crate::table::Snapshot;
 
 tokio::task_local! {
@@ -26,12 +28,21 @@ pub struct Statement {
     pub misses: Vec<(String, Error)>,
     /// Filters that the engine was told to apply itself.
     pub kept_filters: HashSet<Expr>,
+    /// The stored views that are being planned, outermost first.
+    pub expanding: Vec<String>,
+    pub away: Away,
+    view: Option<View>,
     snapshots: HashMap<String, Arc<Snapshot>>,
 }
 
 /// Runs the planning of one statement, and returns its statistics too.
 pub async fn scope<T>(planning: impl Future<Output = T>) -> (T, Stats) {
     CURRENT.scope(Mutex::default(), async { (planning.await, with(|statement| statement.stats.clone())) }).await
+}
+
+/// A catalog listing opens tables while it runs, when its own statement's planning is over.
+pub async fn within<T>(work: impl Future<Output = T>) -> T {
+    if CURRENT.try_with(|_| ()).is_ok() { work.await } else { scope(work).await.0 }
 }
 
 /// Outside any statement, `access` sees an empty one.
@@ -43,15 +54,39 @@ pub fn with<T>(access: impl FnOnce(&mut Statement) -> T) -> T {
     }
 }
 
+/// The engine only says that a table was not found. The catalog knows why.
+pub fn explain(error: DataFusionError) -> Error {
+    let message = error.find_root().to_string();
+    let is_named = |(name, _): &&(String, Error)| message.ends_with(&format!(".{name}' not found"));
+    match with(|statement| statement.misses.iter().find(is_named).map(|(_, cause)| cause.clone())) {
+        Some(cause) => cause,
+        None if message.ends_with(".parquet' not found") => {
+            Error::invalid(format!("{message}; a path goes in single quotes"))
+        }
+        None => from_engine(error),
+    }
+}
+
+/// The workers, who are the same for all of the statement's tables.
+pub async fn view(cluster: &Cluster) -> Result<View> {
+    if let Some(seen) = with(|statement| statement.view.clone()) {
+        return Ok(seen);
+    }
+    let view = cluster.view().await?;
+    Ok(with(|statement| statement.view.get_or_insert(view).clone()))
+}
+
 /// The files at a location, which are listed once however often the statement names it.
 pub async fn snapshot(cluster: &Cluster, location: &str) -> Result<Arc<Snapshot>> {
     if let Some(seen) = with(|statement| statement.snapshots.get(location).cloned()) {
         return Ok(seen);
     }
-    let mut stats = Stats::default();
-    let snapshot = cluster.snapshot(location, &mut stats).await?;
+    let (view, mut away, mut stats) =
+        (view(cluster).await?, with(|statement| statement.away.clone()), Stats::default());
+    let snapshot = cluster.snapshot(location, &view, &mut away, &mut stats).await;
     with(|statement| {
+        statement.away.append(&mut away);
         statement.stats.add(&stats);
-        Ok(statement.snapshots.entry(location.to_owned()).or_insert(snapshot).clone())
+        Ok(statement.snapshots.entry(location.to_owned()).or_insert(snapshot?).clone())
     })
 }

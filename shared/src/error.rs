@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tonic::{Code, Status};
 
+use crate::dial::with_causes;
 use crate::ids::{PageId, RowGroupId};
 
 /// The result of anything that pagescan does.
@@ -32,6 +33,12 @@ pub enum ErrorKind {
     WorkerLost,
     /// A fault in pagescan.
     Internal,
+    /// etcd could not be reached.
+    Unavailable,
+    /// A limit on queries or memory was reached.
+    Overloaded,
+    /// A query ran past its deadline.
+    TimedOut,
 }
 
 /// A failure, with the file, column, row group and page where they apply.
@@ -82,6 +89,20 @@ impl Error {
 
     pub fn internal(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Internal, message)
+    }
+
+    pub fn file(&self) -> Option<&str> {
+        self.0.file.as_deref()
+    }
+
+    /// Whether another copy of the file may do.
+    pub fn blames_the_copy(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Damaged | ErrorKind::Io)
+    }
+
+    pub fn noting(mut self, note: impl fmt::Display) -> Self {
+        self.0.message = format!("{}; {note}", self.0.message);
+        self
     }
 
     // The innermost caller knows the place best, so none of these overwrites.
@@ -170,7 +191,9 @@ impl From<Error> for Status {
             ErrorKind::Damaged => Code::DataLoss,
             ErrorKind::Unsupported => Code::Unimplemented,
             ErrorKind::FileChanged => Code::Aborted,
-            ErrorKind::WorkerLost => Code::Unavailable,
+            ErrorKind::WorkerLost | ErrorKind::Unavailable => Code::Unavailable,
+            ErrorKind::Overloaded => Code::ResourceExhausted,
+            ErrorKind::TimedOut => Code::DeadlineExceeded,
             ErrorKind::Io | ErrorKind::Device | ErrorKind::Internal => Code::Internal,
         };
         let message = &mut error.0.message;
@@ -186,7 +209,8 @@ impl From<Error> for Status {
 /// A status that pagescan did not make comes from the transport.
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
-        postcard::from_bytes(status.details()).unwrap_or_else(|_| Self::new(ErrorKind::WorkerLost, status.message()))
+        let cause = || std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), with_causes);
+        postcard::from_bytes(status.details()).unwrap_or_else(|_| Self::new(ErrorKind::WorkerLost, cause()))
     }
 }
 

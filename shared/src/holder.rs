@@ -1,8 +1,7 @@
 //! A worker as others see it, whether it is in this process or across the network.
 
 use std::fmt::Debug;
-
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -10,12 +9,12 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::ids::ChunkId;
 use crate::page_index::PageBounds;
 use crate::page_map::PageMap;
 use crate::stats::Stats;
 use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
+use crate::{Error, Result};
 
 /// An answer, and what was read to give it.
 pub type Costed<T> = (T, Stats);
@@ -28,6 +27,10 @@ pub struct Listing {
     pub prefix: usize,
     /// Sorted by path.
     pub files: Vec<FileVersion>,
+    /// The other files there, each with why its footer could not be read.
+    pub unreadable: Vec<(Arc<str>, Error)>,
+    /// The id of the data folder, in a cluster. Another worker may have taken over an address.
+    pub node: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,6 +69,11 @@ pub struct BloomProbe {
 pub trait Holder: Debug + Send + Sync {
     /// The worker's Flight URL, if it has one.
     fn url(&self) -> Option<&str>;
+
+    /// The id of its data folder, if it belongs to a cluster.
+    async fn node(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// The files that a path, folder or glob names right now. Empty if there are none.
     async fn list(&self, location: &str) -> Result<Costed<Listing>>;

@@ -1,6 +1,7 @@
 //! What pagescan's coordinator and workers both speak. Internal: it may change in any release.
 
 pub mod cache;
+pub mod dial;
 pub mod error;
 pub mod expr;
 mod expr_display;
@@ -11,11 +12,14 @@ pub mod ids;
 pub mod ipc;
 pub mod like;
 pub mod limits;
+pub mod listen;
+pub mod load;
 pub mod page_header;
 pub mod page_index;
 pub mod page_map;
 pub mod protocol;
 pub mod prune;
+pub mod registry;
 pub mod remote;
 pub mod rows;
 pub mod stats;

@@ -1,13 +1,19 @@
 //! How [`crate::holder::Holder`]'s calls map to Flight. Only the page ticket and the page map, in JSON, are public.
 
-use arrow_flight::ActionType;
+use arrow_flight::{ActionType, HandshakeResponse};
 use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::work::{MapRequest, PageRequest, ScanRequest};
 use crate::{Error, Result};
 
+/// Nodes work together if they have the same number. It grows when a message changes, or the engine's plans do.
+pub const VERSION: u32 = 1;
+
+pub const NODE: &str = "pagescan.node";
 pub const LIST: &str = "pagescan.list";
 pub const FOOTERS: &str = "pagescan.footers";
 pub const INDEXES: &str = "pagescan.indexes";
@@ -29,6 +35,11 @@ pub fn encode(message: &impl Serialize) -> Result<Bytes> {
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes)
         .map_err(|error| Error::invalid(format!("unreadable message ({error}); run one version on every node")))
+}
+
+/// Credentials have been checked at the port by the time that a service sees a handshake.
+pub fn handshake() -> BoxStream<'static, Result<HandshakeResponse, tonic::Status>> {
+    stream::iter([Ok(HandshakeResponse::default())]).boxed()
 }
 
 pub enum WorkerTicket {

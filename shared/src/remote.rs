@@ -1,7 +1,6 @@
 //! A worker reached over Flight.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow_flight::flight_service_client::FlightServiceClient;
@@ -11,40 +10,39 @@ use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tonic::Status;
-use tonic::transport::{Channel, Endpoint};
+use tokio::sync::Notify;
+use tonic::{Response, Status};
 
+use crate::dial::{Dialer, Link};
 use crate::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
 use crate::protocol::{self, MAX_MESSAGE_BYTES, WorkerTicket};
 use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use crate::{Error, ErrorKind, Result, ipc};
 
-/// HTTP/2 credit: about two result messages ahead per stream.
-const STREAM_WINDOW: u32 = 4 << 20;
-/// Room for many stalled streams, so that one slow client does not hold up other queries.
-const CONNECTION_WINDOW: u32 = 1 << 30;
-
-/// A channel that connects on first use and again after a break. Needs a Tokio runtime.
-pub fn channel(url: &str) -> Result<Channel> {
-    let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|error| Error::invalid(format!("{url}: {error}")))?;
-    Ok(endpoint
-        .connect_timeout(Duration::from_secs(5))
-        .http2_keep_alive_interval(Duration::from_secs(5))
-        .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .connect_lazy())
-}
-
 #[derive(Debug, Clone)]
 pub struct RemoteHolder {
     url: Arc<str>,
-    client: FlightServiceClient<Channel>,
+    client: FlightServiceClient<Link>,
+    /// Calls that wait for a connection would each try to make one in turn. They fail with the first.
+    unreachable: Arc<Notify>,
 }
 
 impl RemoteHolder {
-    pub fn new(url: &str) -> Result<Self> {
-        let client = FlightServiceClient::new(channel(url)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(Self { url: url.into(), client })
+    pub fn new(url: &str, dialer: &Dialer) -> Result<Self> {
+        let client = FlightServiceClient::new(dialer.link(url)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Ok(Self { url: url.into(), client, unreachable: Arc::default() })
+    }
+
+    async fn open<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+        let opened = tokio::select! {
+            biased;
+            opened = call => opened,
+            () = self.unreachable.notified() => return Err(self.lost("it does not answer")),
+        };
+        if opened.as_ref().is_err_and(|status| std::error::Error::source(status).is_some()) {
+            self.unreachable.notify_waiters();
+        }
+        opened.map(Response::into_inner).map_err(|status| self.failure(status))
     }
 
     fn failure(&self, status: Status) -> Error {
@@ -59,9 +57,8 @@ impl RemoteHolder {
     }
 
     async fn act(&self, name: &str, body: impl Into<Bytes>) -> Result<Bytes> {
-        let answer =
-            async { self.client.clone().do_action(Action::new(name, body)).await?.into_inner().message().await };
-        let answer = answer.await.map_err(|status| self.failure(status))?;
+        let mut answers = self.open(self.client.clone().do_action(Action::new(name, body))).await?;
+        let answer = answers.message().await.map_err(|status| self.failure(status))?;
         Ok(answer.ok_or_else(|| self.lost("it gave no answer"))?.body)
     }
 
@@ -70,8 +67,7 @@ impl RemoteHolder {
     }
 
     async fn get(self, ticket: WorkerTicket) -> Result<(SchemaRef, ScanStream)> {
-        let opened = self.client.clone().do_get(Ticket::new(ticket.encode()?)).await;
-        let mut messages = opened.map_err(|status| self.failure(status))?.into_inner();
+        let mut messages = self.open(self.client.clone().do_get(Ticket::new(ticket.encode()?))).await?;
         let first = messages.message().await.map_err(|status| self.failure(status))?;
         let schema = Arc::new(Schema::try_from(&first.ok_or_else(|| self.lost("it sent no schema"))?)?);
         let batch_schema = schema.clone();
@@ -87,6 +83,10 @@ impl RemoteHolder {
 impl Holder for RemoteHolder {
     fn url(&self) -> Option<&str> {
         Some(&self.url)
+    }
+
+    async fn node(&self) -> Result<Option<String>> {
+        self.call(protocol::NODE, ()).await
     }
 
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {

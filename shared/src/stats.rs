@@ -105,6 +105,10 @@ stats! {
         units_sent,
         /// Work units that were asked for again after a stream broke.
         units_retried,
+        /// Work units that a worker had been sent, and a faster one took over.
+        units_moved,
+        /// Times that a plan in stages was run again after losing a worker.
+        plans_rerun,
         /// Time spent checking which files exist and whether they have changed.
         listing_microseconds,
         /// The rest of the time from SQL to assigned work units.
@@ -115,6 +119,8 @@ stats! {
         cpu_reasons as "cpu_because: ",
         /// For each thing that kept the filter from pruning, how many of the remaining row groups it concerns.
         not_pruned as "not_pruned: ",
+        /// Copies of files that could not be read, and that other copies stood in for.
+        damaged_copies as "damaged_copy: ",
     }
 }
 

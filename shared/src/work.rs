@@ -94,6 +94,8 @@ pub struct ScanRequest {
     pub units: Vec<WorkUnit>,
     /// The receiver may want only the first results, so the worker starts small, and speeds up as they are taken.
     pub slow_start: bool,
+    /// About how many requests of this size the scan has for each of the worker's pipelines.
+    pub lots: u64,
 }
 
 #[derive(Debug, Clone)]

@@ -63,7 +63,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         for run in 0..=RUNS {
             let id = run * 7919 % (files * groups * GROUP_ROWS);
             let query = coordinator.plan(&format!("select * from t where c0 = {id}")).await?;
-            let batches: Vec<RecordBatch> = query.run()?.try_collect().await?;
+            let batches: Vec<RecordBatch> = query.run().try_collect().await?;
             assert_eq!(batches[0].column(columns - 1).as_ref(), &Int64Array::from(vec![id as i64]));
             let stats = query.stats().await?;
             planning.push(stats.planning_microseconds);

@@ -1,4 +1,6 @@
-//! What a worker owns, and the choice of a device for a piece of work.
+//! One of a worker's pipelines, and the choice of a device for a piece of work.
+
+use std::sync::Arc;
 
 use pagescan_shared::work::{Output, ScanSpec};
 
@@ -24,10 +26,10 @@ const GROUPING_BYTES: u64 = 16;
 
 pub struct Engine {
     pub settings: Settings,
-    pub store: Store,
+    pub store: Arc<Store>,
     /// Its own threads keep a lookup's planning from waiting behind a scan's decoding.
-    pub metadata_pool: Pool,
-    pub cpu_pool: Pool,
+    pub metadata_pool: Arc<Pool>,
+    pub cpu_pool: Arc<Pool>,
     /// Or why there is none.
     gpu: Result<Gpu, &'static str>,
 }
@@ -36,26 +38,43 @@ impl Engine {
     /// `gpu` is called unless the settings ask for the CPU.
     pub fn new(folder: DataFolder, settings: Settings, gpu: impl FnOnce(&Settings) -> Result<Gpu>) -> Result<Self> {
         settings.check()?;
-        let gpu = match settings.device {
+        Ok(Self {
+            gpu: Self::choose_gpu(&settings, gpu)?,
+            store: Arc::new(Store::new(folder, settings.clone())),
+            settings,
+            metadata_pool: Arc::new(Pool::new("metadata", cores())?),
+            cpu_pool: Arc::new(Pool::new("decode", cores())?),
+        })
+    }
+
+    /// A pipeline on this GPU that shares the caches and the CPU's threads.
+    pub fn beside(&self, ordinal: usize, gpu: impl FnOnce(&Settings) -> Result<Gpu>) -> Result<Self> {
+        let settings = Settings { gpu: ordinal, ..self.settings.clone() };
+        Ok(Self {
+            gpu: Self::choose_gpu(&settings, gpu)?,
+            store: self.store.clone(),
+            settings,
+            metadata_pool: self.metadata_pool.clone(),
+            cpu_pool: self.cpu_pool.clone(),
+        })
+    }
+
+    fn choose_gpu(
+        settings: &Settings,
+        gpu: impl FnOnce(&Settings) -> Result<Gpu>,
+    ) -> Result<Result<Gpu, &'static str>> {
+        Ok(match settings.device {
             DeviceChoice::Cpu => Err("device is cpu"),
-            DeviceChoice::Auto => gpu(&settings).map_err(|error| {
+            DeviceChoice::Auto => gpu(settings).map_err(|error| {
                 tracing::info!("decoding on the CPU: {error}");
                 "no usable GPU"
             }),
             DeviceChoice::Gpu => {
-                let started = gpu(&settings).and_then(|gpu| gpu.device().map(drop).map(|()| gpu));
+                let started = gpu(settings).and_then(|gpu| gpu.device().map(drop).map(|()| gpu));
                 let advice = "`pagescan doctor` shows what is missing, and --device cpu needs none of it";
                 Ok(started
                     .map_err(|error| Error::new(ErrorKind::Device, format!("no usable GPU: {error}. {advice}")))?)
             }
-        };
-        let store = Store::new(folder, settings.clone());
-        Ok(Self {
-            settings,
-            store,
-            metadata_pool: Pool::new("metadata", cores())?,
-            cpu_pool: Pool::new("decode", cores())?,
-            gpu,
         })
     }
 

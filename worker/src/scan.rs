@@ -98,7 +98,8 @@ impl Task {
 pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
     let mut bytes_left = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
     let filter_bytes = request.units.iter().map(|unit| unit.filter_bytes).fold(0, u64::saturating_add);
-    let scan = Scan::new(engine, request.spec, bytes_left, filter_bytes, request.slow_start);
+    let [bytes, filter_bytes] = [bytes_left, filter_bytes].map(|bytes| bytes.saturating_mul(request.lots));
+    let scan = Scan::new(engine, request.spec, bytes, filter_bytes, request.slow_start);
     let planner = scan.clone();
     let planned = stream::iter(request.units).enumerate().map(move |(at, work)| {
         let (scan, bytes) = (planner.clone(), bytes_left);

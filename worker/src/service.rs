@@ -53,6 +53,7 @@ impl FlightService for WorkerService {
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
         let Action { r#type: name, body } = request.into_inner();
         let answer = match name.as_str() {
+            protocol::NODE => encode(&self.0.node().await?)?,
             protocol::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
             protocol::FOOTERS => encode(&self.0.footers(decode(&body)?).await?)?,
             protocol::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,
@@ -68,7 +69,7 @@ impl FlightService for WorkerService {
     }
 
     async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
-        only_pages()
+        Ok(Response::new(protocol::handshake()))
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {

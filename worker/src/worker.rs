@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::StreamExt;
 use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use pagescan_shared::load::Load;
 use pagescan_shared::work::{FileVersion, MapRequest, ScanRequest};
 
 use crate::engine::Engine;
@@ -17,8 +19,12 @@ use crate::pool::in_parallel;
 use crate::{DeviceChoice, Error, PageRequest, Result, Settings, inspect, scan};
 
 pub struct Worker {
+    /// The first pipeline's, which also serves metadata and page tickets.
     pub(crate) engine: Arc<Engine>,
+    /// Each with the stored bytes of the requests that it is running.
+    pipelines: Vec<(Arc<Engine>, Load)>,
     url: Option<String>,
+    node: Option<String>,
 }
 
 impl Worker {
@@ -29,18 +35,36 @@ impl Worker {
         url: Option<String>,
         gpu: impl FnOnce(&Settings) -> Result<Gpu>,
     ) -> Result<Self> {
-        Ok(Self { engine: Arc::new(Engine::new(folder, settings, gpu)?), url })
+        let engine = Arc::new(Engine::new(folder, settings, gpu)?);
+        Ok(Self { pipelines: vec![(engine.clone(), Load::default())], engine, url, node: None })
+    }
+
+    /// Adds a pipeline on the GPU with this ordinal.
+    pub fn with_pipeline(mut self, ordinal: usize, gpu: impl FnOnce(&Settings) -> Result<Gpu>) -> Result<Self> {
+        self.pipelines.push((Arc::new(self.engine.beside(ordinal, gpu)?), Load::default()));
+        Ok(self)
+    }
+
+    /// As the cluster's node with this id, served at `url`.
+    pub fn into_node(self, node: String, url: String) -> Self {
+        Self { node: Some(node), url: Some(url), ..self }
+    }
+
+    /// The ordinal of each pipeline's GPU, for those that have one.
+    pub fn gpus(&self) -> Vec<usize> {
+        let working = self.pipelines.iter().filter(|(engine, _)| engine.gpu().is_ok());
+        working.map(|(engine, _)| engine.settings.gpu).collect()
     }
 
     /// Compiles the kernels and allocates the pools, so that no query waits for them.
     pub fn warm_up(&self) -> Result<()> {
-        match self.engine.gpu().map_or(Ok(()), Gpu::warm_up) {
+        self.pipelines.iter().try_for_each(|(engine, _)| match engine.gpu().map_or(Ok(()), Gpu::warm_up) {
             Err(error) if self.engine.settings.device == DeviceChoice::Auto => {
                 tracing::warn!("the GPU did not start, so the CPU will take its work: {error}");
                 Ok(())
             }
             outcome => outcome,
-        }
+        })
     }
 
     async fn on_metadata_pool<T: Send + 'static>(
@@ -64,9 +88,14 @@ impl Holder for Worker {
         self.url.as_deref()
     }
 
+    async fn node(&self) -> Result<Option<String>> {
+        Ok(self.node.clone())
+    }
+
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {
         let location = location.to_owned();
-        self.on_metadata_pool(move |engine| engine.store.list(&location)).await
+        let (listing, stats) = self.on_metadata_pool(move |engine| engine.store.list(&location)).await?;
+        Ok((Listing { node: self.node.clone(), ..listing }, stats))
     }
 
     async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {
@@ -93,7 +122,10 @@ impl Holder for Worker {
     }
 
     fn scan(&self, request: ScanRequest) -> ScanStream {
-        scan::run(self.engine.clone(), request)
+        let lightest = self.pipelines.iter().min_by_key(|(engine, load)| (engine.gpu().is_err(), load.bytes()));
+        let (engine, load) = lightest.unwrap_or(&self.pipelines[0]);
+        let bytes = request.units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add);
+        load.under(bytes, scan::run(engine.clone(), request)).boxed()
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {

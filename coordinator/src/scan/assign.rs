@@ -1,4 +1,4 @@
-//! Which worker gets which unit.
+//! Which worker each unit is first meant for.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,55 +6,45 @@ use std::sync::Arc;
 use pagescan_shared::work::WorkUnit;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Replica;
+use crate::cluster::{Holders, Member, Replica};
+
+/// What a unit costs besides its bytes, as bytes.
+const OVERHEAD: u64 = 4096;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Assignment {
-    /// Its file's stamp is that of the chosen replica.
     pub unit: WorkUnit,
     /// Its file's position in the snapshot.
     pub file: usize,
-    /// Whether an earlier attempt has already delivered the unit's first rows.
-    pub resumed: bool,
-    replicas: Arc<[Replica]>,
-    chosen: usize,
+    pub replicas: Arc<[Replica]>,
+    /// The holder of one of the replicas.
+    pub holder: usize,
 }
 
 impl Assignment {
     pub fn new(unit: WorkUnit, file: usize, replicas: Arc<[Replica]>) -> Self {
-        Self { unit, file, resumed: false, replicas, chosen: 0 }
+        Self { unit, file, holder: replicas[0].holder, replicas }
     }
 
-    pub fn holder(&self) -> usize {
-        self.replicas[self.chosen].holder
-    }
-
-    pub fn replica_count(&self) -> usize {
-        self.replicas.len()
-    }
-
-    /// Moves on to the next replica, which is the same one if there is no other.
-    pub fn fail_over(&mut self) {
-        self.choose((self.chosen + 1) % self.replicas.len());
-    }
-
-    fn choose(&mut self, replica: usize) {
-        self.chosen = replica;
-        self.unit.file.stamp = self.replicas[replica].stamp;
+    pub fn weight(&self) -> f64 {
+        self.unit.bytes.saturating_add(OVERHEAD) as f64
     }
 }
 
-/// Gives each unit to the least loaded of its holders. Units with the least choice go first, and among those
-/// the largest. They keep their order.
-pub fn assign(mut assignments: Vec<Assignment>, holders: usize) -> Vec<Assignment> {
+/// Gives each unit to the holder whose pipelines have the least to do, counting other queries' work. Units with
+/// the least choice go first, and among those the largest. They keep their order.
+pub fn assign(mut assignments: Vec<Assignment>, holders: &Holders) -> Vec<Assignment> {
     let mut order: Vec<&mut Assignment> = assignments.iter_mut().collect();
-    order.sort_by_key(|assignment| (assignment.replicas.len(), Reverse(assignment.unit.bytes)));
-    let mut loads = vec![0_u64; holders];
+    order.sort_by_cached_key(|assignment| (assignment.replicas.len(), Reverse(assignment.unit.bytes)));
+    let load = |member: &Arc<Member>| match member.is_lost() {
+        true => f64::INFINITY,
+        false => member.load.bytes() as f64 / member.pipelines as f64,
+    };
+    let mut loads: Vec<f64> = holders.iter().map(load).collect();
     for assignment in order {
-        let lightest = (0..assignment.replicas.len()).min_by_key(|&at| loads[assignment.replicas[at].holder]);
-        assignment.choose(lightest.unwrap_or_default());
-        let load = &mut loads[assignment.holder()];
-        *load = load.saturating_add(assignment.unit.bytes.max(1));
+        let choices = assignment.replicas.iter().map(|replica| replica.holder);
+        assignment.holder = choices.min_by(|&one, &other| loads[one].total_cmp(&loads[other])).unwrap_or_default();
+        loads[assignment.holder] += assignment.weight() / holders[assignment.holder].pipelines as f64;
     }
     assignments
 }

@@ -55,7 +55,7 @@ pub fn run(
             return Ok::<_, Error>(None);
         }
         let (spec, assignments, stats) = waves.next().await?;
-        let results = feed::run(waves.planner.cluster.holders.clone(), spec, assignments, waves.plan.slow_start);
+        let results = feed::run(waves.planner.snapshot.holders.clone(), &waves.plan, spec, assignments);
         Ok(Some((stream::iter([Ok(Delivery { batches: Vec::new(), stats })]).chain(results), waves)))
     };
     stream::try_unfold(waves, next).try_flatten()

@@ -159,7 +159,7 @@ impl ExecutionPlan for ScanExec {
         record(&Delivery { batches: Vec::new(), stats: Default::default() });
         let deliveries = match self.planner.clone().filter(|_| !self.dynamic_filters.is_empty()) {
             Some(planner) => dynamic::run(planner, self.plan.clone(), self.dynamic_filters.clone(), own).boxed(),
-            None => feed::run(self.holders.clone(), self.plan.spec.clone(), own, self.plan.slow_start).boxed(),
+            None => feed::run(self.holders.clone(), &self.plan, self.plan.spec.clone(), own).boxed(),
         };
         let batches = deliveries.map_err(to_engine).map_ok(move |delivery| {
             record(&delivery);

@@ -1,26 +1,26 @@
-//! Fetches units from their holders, and delivers every row's result exactly once.
+//! Fetches units from their holders as the schedule says, and delivers every row's result exactly once.
 //!
-//! Batches are held until their commit marker. When a stream breaks, those held are dropped, and what lies
-//! past the last marker is asked for again.
+//! Batches are held until their commit marker. Those of a lot that breaks or is taken over are dropped, and what
+//! lies past its last marker is asked for again.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use futures::stream::{self, BoxStream, SelectAll};
+use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 use pagescan_shared::holder::ScanStream;
 use pagescan_shared::stats::Stats;
-use pagescan_shared::work::{Commit, Position, ScanEvent, ScanRequest, ScanSpec};
+use pagescan_shared::work::{Commit, ScanEvent, ScanRequest, ScanSpec};
 use pagescan_shared::{Error, ErrorKind, Result};
 
 use super::assign::Assignment;
-use crate::cluster::Holders;
+use super::plan::ScanPlan;
+use super::schedule::{Order, Request, Schedule};
+use crate::cluster::{Holders, report_damage};
 
-/// Once every replica has been tried without progress, this many more tries are made.
-const EXTRA_TRIES: usize = 2;
-const PAUSE: Duration = Duration::from_millis(50);
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// Results that will not be taken back.
 pub struct Delivery {
@@ -28,59 +28,17 @@ pub struct Delivery {
     pub stats: Stats,
 }
 
-/// One stream from one holder.
-struct Attempt {
-    events: ScanStream,
-    assignments: Vec<Assignment>,
-    committed: Position,
-    /// Streams in a row that broke before they committed anything.
-    failures: usize,
-}
+type Step = Result<(Vec<RecordBatch>, Commit)>;
 
-#[expect(clippy::large_enum_variant, reason = "steps pass one at a time")]
-enum Step {
-    Delivered(Delivery),
-    Broke { left: Vec<Assignment>, failures: usize, error: Error },
-}
-
-impl Attempt {
-    /// Reads up to the next marker. The attempt is over once the step is not a delivery, or the last unit is done.
-    async fn step(&mut self) -> Step {
-        let mut batches = Vec::new();
-        let error = loop {
-            match self.events.next().await {
-                Some(Ok(ScanEvent::Batch(batch))) => batches.push(batch),
-                Some(Ok(ScanEvent::Commit(Commit { next, mut stats }))) => {
-                    if next <= self.committed || next > (Position { unit: self.assignments.len(), row: 0 }) {
-                        break Error::internal("a worker's commit marker is out of order");
-                    }
-                    let touched = |position: Position| position.unit + usize::from(position.row > 0);
-                    let newly = &self.assignments[touched(self.committed)..touched(next)];
-                    let started = newly.iter().filter(|assignment| !assignment.resumed).count() as u64;
-                    stats.row_groups_read += started.saturating_sub(stats.row_groups_pruned_by_dictionary);
-                    (self.committed, self.failures) = (next, 0);
-                    return Step::Delivered(Delivery { batches, stats });
-                }
-                Some(Err(error)) => break error,
-                None => {
-                    break Error::new(ErrorKind::WorkerLost, "a worker's stream ended before its last commit marker");
-                }
-            }
-        };
-        let mut left = self.assignments.split_off(self.committed.unit);
-        left[0].unit.rows = left[0].unit.rows.within(self.committed.row..u64::MAX);
-        left[0].resumed |= self.committed.row > 0;
-        Step::Broke { left, failures: self.failures + 1, error }
-    }
-
-    fn steps(self) -> BoxStream<'static, Step> {
-        let next = |mut attempt: Self| async move {
-            if attempt.committed.unit == attempt.assignments.len() {
-                return None;
-            }
-            Some((attempt.step().await, attempt))
-        };
-        stream::unfold(self, next).boxed()
+/// Reads up to the next marker.
+async fn step(events: &mut ScanStream) -> Step {
+    let mut batches = Vec::new();
+    loop {
+        let early = || Error::new(ErrorKind::WorkerLost, "a worker's stream ended before its last commit marker");
+        match events.next().await.ok_or_else(early)?? {
+            ScanEvent::Batch(batch) => batches.push(batch),
+            ScanEvent::Commit(commit) => return Ok((batches, commit)),
+        }
     }
 }
 
@@ -88,61 +46,114 @@ struct Feed {
     holders: Holders,
     spec: Arc<ScanSpec>,
     slow_start: bool,
-    attempts: SelectAll<BoxStream<'static, Step>>,
+    retries: bool,
+    schedule: Schedule,
+    /// Each step comes with its lot and its worker.
+    steps: SelectAll<BoxStream<'static, (usize, usize, Step)>>,
+    stops: HashMap<usize, AbortHandle>,
+    /// The schedule's clock runs only while results are awaited, so that a slow client makes no worker look slow.
+    waited: Duration,
+    review_at: Duration,
 }
 
 impl Feed {
-    fn start(&mut self, assignments: Vec<Assignment>, failures: usize) {
-        let mut by_holder = BTreeMap::<usize, Vec<Assignment>>::new();
-        assignments
-            .into_iter()
-            .for_each(|assignment| by_holder.entry(assignment.holder()).or_default().push(assignment));
-        for (holder, assignments) in by_holder {
-            let units = assignments.iter().map(|assignment| assignment.unit.clone()).collect();
-            let (holder, request) = (
-                self.holders[holder].clone(),
-                ScanRequest { spec: self.spec.clone(), units, slow_start: self.slow_start },
-            );
-            let events = match failures {
-                0 | 1 => holder.scan(request),
-                _ => tokio::time::sleep(PAUSE * failures as u32)
-                    .map(move |()| holder.scan(request))
-                    .flatten_stream()
-                    .boxed(),
-            };
-            self.attempts.push(Attempt { events, assignments, committed: Position::default(), failures }.steps());
+    fn start(&mut self, Request { lot, worker, units, lots, strikes }: Request) {
+        let (member, bytes) = (&self.holders[worker], units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add));
+        let (holder, request) =
+            (member.holder.clone(), ScanRequest { spec: self.spec.clone(), units, slow_start: self.slow_start, lots });
+        let events = match strikes {
+            0 | 1 => holder.scan(request),
+            _ => tokio::time::sleep(PAUSE).map(move |()| holder.scan(request)).flatten_stream().boxed(),
+        };
+        let next = move |mut events| async move { Some(((lot, worker, step(&mut events).await), events)) };
+        let (steps, stop) = stream::abortable(member.load.under(bytes, stream::unfold(events, next)));
+        self.steps.push(steps.boxed());
+        self.stops.insert(lot, stop);
+    }
+
+    fn follow_orders(&mut self) {
+        if self.waited >= self.review_at {
+            self.schedule.review(self.waited.as_secs_f64());
+            self.review_at = Duration::from_secs_f64(Schedule::next_review(self.waited.as_secs_f64()));
         }
+        for order in self.schedule.orders(self.waited.as_secs_f64()) {
+            match order {
+                Order::Start(request) => self.start(request),
+                Order::Stop(lot) => self.stops.remove(&lot).iter().for_each(AbortHandle::abort),
+            }
+        }
+    }
+
+    /// `None` if it is time for a review.
+    async fn wait(&mut self) -> Result<Option<(usize, usize, Step)>> {
+        let started = Instant::now();
+        let step = match self.schedule.is_paced() {
+            true => tokio::time::timeout(self.review_at.saturating_sub(self.waited), self.steps.next()).await.ok(),
+            false => Some(self.steps.next().await),
+        };
+        self.waited += started.elapsed();
+        step.map(|step| step.ok_or_else(|| Error::internal("work units were left without a worker"))).transpose()
     }
 
     async fn next(&mut self) -> Result<Option<Delivery>> {
-        let (mut left, failures, error) = match self.attempts.next().await {
-            None => return Ok(None),
-            Some(Step::Delivered(delivery)) => return Ok(Some(delivery)),
-            Some(Step::Broke { left, failures, error }) => (left, failures, error),
+        let (lot, worker, step) = loop {
+            if self.schedule.is_done() {
+                return Ok(None);
+            }
+            self.follow_orders();
+            match self.wait().await? {
+                Some((lot, worker, step)) if self.schedule.is_open(lot) => break (lot, worker, step),
+                _ => {}
+            }
         };
-        if error.kind() != ErrorKind::WorkerLost {
-            return Err(error);
-        }
-        if let Some(hopeless) = left.iter().find(|assignment| failures >= assignment.replica_count() + EXTRA_TRIES) {
-            return Err(error.in_file(&hopeless.unit.file.path));
-        }
-        tracing::warn!("asking again for {} work units: {error}", left.len());
-        let mut stats = Stats::default();
-        stats.units_retried = left.len() as u64;
-        left.iter_mut().for_each(Assignment::fail_over);
-        self.start(left, failures);
-        Ok(Some(Delivery { batches: Vec::new(), stats }))
+        let now = self.waited.as_secs_f64();
+        let mut delivery = match step {
+            Ok((batches, Commit { next, mut stats })) => {
+                let begun = self.schedule.commit(lot, next, now)?;
+                stats.row_groups_read += begun.saturating_sub(stats.row_groups_pruned_by_dictionary);
+                Delivery { batches, stats }
+            }
+            Err(error) if self.retries => {
+                self.holders[worker].note(&error);
+                self.schedule.fail(lot, error.clone(), now)?;
+                let mut stats = Stats::default();
+                match error.blames_the_copy() {
+                    true => report_damage(self.holders[worker].name(), &error, &mut stats),
+                    false => tracing::warn!("asking again for {} work units: {error}", self.schedule.retried),
+                }
+                Delivery { batches: Vec::new(), stats }
+            }
+            Err(error) => return Err(error),
+        };
+        delivery.stats.units_retried = std::mem::take(&mut self.schedule.retried);
+        delivery.stats.units_moved = std::mem::take(&mut self.schedule.moved);
+        Ok(Some(delivery))
     }
 }
 
-/// With one holder, results come in the units' order. Dropping the stream stops all work.
+/// With one pipeline, results come in the units' order. Dropping the stream stops all work.
 pub fn run(
     holders: Holders,
+    plan: &ScanPlan,
     spec: Arc<ScanSpec>,
     assignments: Vec<Assignment>,
-    slow_start: bool,
-) -> impl Stream<Item = Result<Delivery>> {
-    let mut feed = Feed { holders, spec, slow_start, attempts: SelectAll::new() };
-    feed.start(assignments, 0);
+) -> impl Stream<Item = Result<Delivery>> + use<> {
+    let schedule = Schedule::new(
+        assignments,
+        holders.iter().map(|member| member.pipelines).collect(),
+        plan.staged || !plan.retries,
+    );
+    let mut feed = Feed {
+        holders,
+        spec,
+        slow_start: plan.slow_start,
+        retries: plan.retries,
+        schedule,
+        steps: SelectAll::new(),
+        stops: HashMap::new(),
+        waited: Duration::ZERO,
+        review_at: Duration::ZERO,
+    };
+    feed.follow_orders();
     stream::try_unfold(feed, |mut feed| async { Ok(feed.next().await?.map(|delivery| (delivery, feed))) })
 }

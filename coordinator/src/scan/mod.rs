@@ -7,9 +7,11 @@ mod exec;
 mod feed;
 mod field_rule;
 mod plan;
+pub mod schedule;
 pub mod translate;
 
 pub use aggregate_rule::PushDownAggregates;
+pub use assign::Assignment;
 pub use exec::ScanExec;
 pub use field_rule::PushDownFields;
 pub use plan::{Planner, ScanPlan};

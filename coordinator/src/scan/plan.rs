@@ -25,6 +25,9 @@ pub struct ScanPlan {
     pub assignments: Arc<[Assignment]>,
     /// Whether a limit above may end the scan early.
     pub slow_start: bool,
+    /// Whether it is cut into tasks that each run beside their units.
+    pub staged: bool,
+    pub retries: bool,
     /// The table's size, what each step pruned, and at what cost.
     pub stats: Stats,
 }
@@ -69,6 +72,8 @@ impl Planner {
             spec: Arc::new(spec),
             assignments,
             slow_start,
+            staged: false,
+            retries: self.cluster.settings.retries,
             stats,
         })
     }
@@ -79,7 +84,7 @@ impl Planner {
         let probe = |question: &bloom::Question| {
             (&self.file(&candidates[question.candidate]).listed, question.chunk, question.hashes())
         };
-        let answers = self.cluster.probe(questions.iter().map(probe).collect(), stats).await?;
+        let answers = self.cluster.probe(&self.snapshot.holders, questions.iter().map(probe).collect(), stats).await?;
         bloom::prune(pruner, candidates, questions, answers, stats);
 
         let wanted = candidates.iter().map(|candidate| pages::useful_indexes(pruner, candidate)).collect();
@@ -110,7 +115,7 @@ impl Planner {
             let file = self.file(candidate);
             Assignment::new(unit(file, candidate, spec, &maps), candidate.file, file.listed.replicas.clone())
         };
-        Ok(assign(candidates.iter().zip(maps).map(assignment).collect(), self.cluster.holders.len()))
+        Ok(assign(candidates.iter().zip(maps).map(assignment).collect(), &self.snapshot.holders))
     }
 
     fn file(&self, candidate: &Candidate) -> &TableFile {
@@ -129,7 +134,7 @@ impl Planner {
         for (candidate, chunks) in candidates.iter().zip(&wanted) {
             requests.extend(chunks.iter().map(|&chunk| (&self.file(candidate).listed, chunk)));
         }
-        let mut indexes = self.cluster.indexes(&requests, bounds, stats).await?.into_iter();
+        let mut indexes = self.cluster.indexes(&self.snapshot.holders, &requests, bounds, stats).await?.into_iter();
         let found =
             |chunks: Vec<ChunkId>| chunks.into_iter().filter_map(|chunk| Some((chunk, indexes.next()??))).collect();
         Ok(wanted.into_iter().map(found).collect())

@@ -1,26 +1,28 @@
 //! Plans that shuffle run in stages on the workers, by `datafusion-distributed`.
 
+mod channels;
 mod codec;
+mod service;
 mod worth;
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion_distributed::{
     DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExt, DistributedLeafExec, RouteTasksEvent,
-    RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, Worker,
-    WorkerQueryContext, WorkerResolver,
+    RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt,
+    WorkerResolver,
 };
-use pagescan_shared::holder::Holder;
-use tonic::service::Routes;
+use pagescan_shared::dial::{Dialer, http_url};
 use url::Url;
 
+use self::channels::Channels;
 use self::codec::ScanCodec;
+pub use self::service::stage_routes;
 pub use self::worth::is_worth_stages;
-use crate::cluster::Holders;
+use crate::cluster::{Away, Holders};
 use crate::scan::{ScanExec, ScanPlan};
 
 /// Marks the configuration of a session that plans stages. Its scans have several partitions: over a leaf
@@ -35,18 +37,12 @@ impl WorkerResolver for Urls {
     }
 }
 
-/// A runtime without the `file://` store, so that no plan can read or write a file on its own.
-pub fn runtime() -> Result<Arc<RuntimeEnv>> {
-    let runtime = RuntimeEnv::default();
-    runtime
-        .deregister_object_store(datafusion::execution::object_store::ObjectStoreUrl::local_filesystem().as_ref())?;
-    Ok(Arc::new(runtime))
-}
-
-/// The same session with the distributed planner, or `None` unless there are several workers, all with URLs.
-pub fn staged_session(local: SessionState, holders: &Holders) -> Result<Option<SessionState>> {
-    let urls: Option<Vec<Url>> = holders.iter().map(|holder| holder.url()?.parse().ok()).collect();
-    let Some(urls) = urls.filter(|urls| urls.len() > 1) else { return Ok(None) };
+/// One statement's session with the distributed planner, if several workers have answered and all have URLs.
+pub fn staged_session(local: SessionState, holders: &Holders, away: &Away, dialer: &Dialer) -> Result<SessionState> {
+    let present: Vec<usize> = (0..holders.len()).filter(|at| !away.contains_key(at)).collect();
+    let urls: Option<Vec<Url>> =
+        present.iter().map(|&at| http_url(holders[at].holder.url()?).ok()?.parse().ok()).collect();
+    let Some(urls) = urls.filter(|urls| urls.len() > 1) else { return Ok(local) };
     let partitions = local.config().target_partitions().max(2);
     let config = local.config().clone().with_target_partitions(partitions).with_extension(Arc::new(Staged));
     let (tasks, routes) = (urls.len(), urls.clone());
@@ -63,33 +59,24 @@ pub fn staged_session(local: SessionState, holders: &Holders) -> Result<Option<S
     let session = SessionStateBuilder::new_from_existing(local)
         .with_config(config.with_create_default_catalog_and_schema(false))
         .with_distributed_worker_resolver(Urls(urls))
-        .with_distributed_user_codec(ScanCodec::default())
+        .with_distributed_channel_resolver(Channels { dialer: dialer.clone(), query: rand::random::<u64>().into() })
+        .with_distributed_user_codec(ScanCodec::new(None, dialer.clone()))
         .with_distributed_desired_task_count_handler(task_count)
-        .with_distributed_scale_up_leaf_node_handler(split_scan)
+        .with_distributed_scale_up_leaf_node_handler(move |event: ScaleUpLeafNodeEvent<'_>| split_scan(event, &present))
         .with_distributed_route_tasks_handler(route)
         .with_distributed_broadcast_joins(true)?
         .with_distributed_metrics_collection(true)?
         .with_distributed_planner();
-    Ok(Some(session.build()))
+    Ok(session.build())
 }
 
-fn split_scan(event: ScaleUpLeafNodeEvent<'_>) -> Option<Result<ScaleUpLeafNodeEventResponse>> {
+fn split_scan(event: ScaleUpLeafNodeEvent<'_>, present: &[usize]) -> Option<Result<ScaleUpLeafNodeEventResponse>> {
     let scan = event.plan.downcast_ref::<ScanExec>()?;
+    let task_of = |holder: usize| present.partition_point(|&other| other < holder) % event.task_count;
     let share = |task: usize| {
-        let own = scan.plan.assignments.iter().filter(|assignment| assignment.holder() % event.task_count == task);
+        let own = scan.plan.assignments.iter().filter(|assignment| task_of(assignment.holder) == task);
         scan.with_plan(ScanPlan { assignments: own.cloned().collect(), ..scan.plan.clone() })
     };
     let leaf = DistributedLeafExec::try_new(event.plan.clone(), (0..event.task_count).map(share));
     Some(leaf.map(|leaf| ScaleUpLeafNodeEventResponse::new(Arc::new(leaf))))
-}
-
-/// Adds the service that runs stages to a worker's routes. Their scans call `worker` directly.
-pub fn with_stage_service(routes: Routes, worker: Arc<dyn Holder>) -> pagescan_shared::Result<Routes> {
-    let codec = ScanCodec::beside(worker);
-    let session = move |context: WorkerQueryContext| {
-        let codec = codec.clone();
-        async move { crate::extremes::register(context.builder.with_distributed_user_codec(codec).build()) }
-    };
-    let runtime = runtime().map_err(crate::errors::from_engine)?;
-    Ok(routes.add_service(Worker::from_session_builder(session).with_runtime_env(runtime).into_worker_server()))
 }

@@ -1,28 +1,66 @@
 //! Names of tables. A name that was never created is taken as a path.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, Session, TableProvider, TableProviderFactory};
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::CreateExternalTable;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{CreateExternalTable, TableType};
+use futures::future::BoxFuture;
 use pagescan_shared::error::choices;
+use pagescan_shared::registry::Definition;
 use pagescan_shared::{Error, ErrorKind};
+use parking_lot::RwLock;
 
-use super::ParquetTable;
+use super::{ParquetTable, stored};
 use crate::cluster::Cluster;
 use crate::errors::to_engine;
 use crate::statement;
 
-#[derive(Debug)]
 pub struct Catalog {
     cluster: Arc<Cluster>,
+    /// Without etcd, tables are kept here.
     created: MemorySchemaProvider,
+    session: Box<dyn Fn() -> Option<SessionState> + Send + Sync>,
+}
+
+impl std::fmt::Debug for Catalog {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Catalog").finish_non_exhaustive()
+    }
 }
 
 impl Catalog {
-    pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, created: MemorySchemaProvider::new() }
+    pub fn new(cluster: Arc<Cluster>, session: Weak<RwLock<SessionState>>) -> Self {
+        Self {
+            cluster,
+            created: MemorySchemaProvider::new(),
+            session: Box::new(move || Some(session.upgrade()?.read().clone())),
+        }
+    }
+
+    fn definition(&self, name: &str) -> Result<Option<Definition>> {
+        let Some(registry) = self.cluster.registry() else { return Ok(None) };
+        registry.read(|state| state.table(name)).map_err(to_engine)
+    }
+
+    fn open<'a>(
+        &'a self,
+        name: &'a str,
+        definition: Definition,
+    ) -> BoxFuture<'a, pagescan_shared::Result<Arc<dyn TableProvider>>> {
+        Box::pin(statement::within(async move {
+            match definition {
+                Definition::Parquet { location } => {
+                    Ok(Arc::new(ParquetTable::open(self.cluster.clone(), &location).await?) as _)
+                }
+                Definition::View { sql } => {
+                    let state = (self.session)().ok_or_else(|| Error::internal("the session has ended"))?;
+                    stored::expand(&state, name, &sql).await
+                }
+            }
+        }))
     }
 
     fn explain_miss(&self, name: &str, error: Error) -> Error {
@@ -38,11 +76,30 @@ impl Catalog {
 #[async_trait]
 impl SchemaProvider for Catalog {
     fn table_names(&self) -> Vec<String> {
-        self.created.table_names()
+        self.cluster
+            .registry()
+            .map_or_else(|| self.created.table_names(), |stored| stored.read(|state| state.table_names()))
+    }
+
+    async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
+        match self.definition(name)? {
+            Some(Definition::Parquet { .. }) => Ok(Some(TableType::Base)),
+            Some(Definition::View { .. }) => Ok(Some(TableType::View)),
+            None => self.created.table_type(name).await,
+        }
     }
 
     /// The table with its files' columns as they are now.
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if statement::with(|statement| statement.expanding.iter().any(|view| view == name)) {
+            return Ok(None);
+        }
+        if let Some(definition) = self.definition(name)? {
+            let opened = self.open(name, definition).await;
+            return Ok(opened
+                .map_err(|error| statement::with(|statement| statement.misses.push((name.to_owned(), error))))
+                .ok());
+        }
         let created = self.created.table(name).await?;
         let location = match created.as_ref().map(|table| table.downcast_ref::<ParquetTable>()) {
             _ if !statement::with(|statement| statement.resolving) => return Ok(created),
@@ -70,7 +127,7 @@ impl SchemaProvider for Catalog {
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.created.table_exist(name)
+        self.created.table_exist(name) || self.definition(name).is_ok_and(|stored| stored.is_some())
     }
 }
 
@@ -81,18 +138,22 @@ pub struct ParquetFactory(pub Arc<Cluster>);
 #[async_trait]
 impl TableProviderFactory for ParquetFactory {
     async fn create(&self, _: &dyn Session, command: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
-        let [location] = command.locations.as_slice() else {
-            return plan_err!("a table has one location; a glob such as '{{a,b}}/' covers several folders");
-        };
-        let bare = command.schema.fields().is_empty()
-            && command.table_partition_cols.is_empty()
-            && command.order_exprs.is_empty()
-            && command.options.is_empty();
-        if !bare {
-            return plan_err!(
-                "columns and partitions come from the files; leave out the column list, PARTITIONED BY, WITH ORDER and OPTIONS"
-            );
-        }
-        Ok(Arc::new(ParquetTable::open(self.0.clone(), location).await.map_err(to_engine)?))
+        Ok(Arc::new(ParquetTable::open(self.0.clone(), bare_location(command)?).await.map_err(to_engine)?))
     }
+}
+
+pub fn bare_location(command: &CreateExternalTable) -> Result<&str> {
+    let [location] = command.locations.as_slice() else {
+        return plan_err!("a table has one location; a glob such as '{{a,b}}/' covers several folders");
+    };
+    let bare = command.schema.fields().is_empty()
+        && command.table_partition_cols.is_empty()
+        && command.order_exprs.is_empty()
+        && command.options.is_empty();
+    if !bare {
+        return plan_err!(
+            "columns and partitions come from the files; leave out the column list, PARTITIONED BY, WITH ORDER and OPTIONS"
+        );
+    }
+    Ok(location)
 }

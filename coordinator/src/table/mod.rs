@@ -6,6 +6,7 @@ mod partitions;
 mod provider;
 mod schema;
 mod snapshot;
+pub mod stored;
 
 pub use catalog::{Catalog, ParquetFactory};
 pub use columns::{field_at, field_name};

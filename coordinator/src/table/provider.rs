@@ -133,16 +133,17 @@ impl TableProvider for ParquetTable {
             Output::Rows((0..if residue.is_empty() { projection.len() } else { columns.paths.len() }).collect());
         let (filter, pruning) = (Expr::all(pushed), self.cluster.settings.pruning);
         let spec = ScanSpec { columns: columns.schema(), paths: columns.paths.clone(), pruning, filter, output };
+        let holders = snapshot.holders.clone();
         let planner = Planner { cluster: self.cluster.clone(), snapshot };
         let mut plan =
             planner.plan(&self.location, spec, limit.filter(|_| unpushed.is_empty())).await.map_err(to_engine)?;
         plan.stats.not_pruned.extend(unpushed.into_iter().map(|reason| (reason, plan.assignments.len() as u64)));
         statement::with(|statement| statement.stats.add(&plan.stats));
 
-        let staged = state.config().get_extension::<Staged>().is_some();
+        plan.staged = state.config().get_extension::<Staged>().is_some();
         let (partitions, planner) =
-            if staged { (state.config().target_partitions(), None) } else { (1, Some(planner)) };
-        let scan = Arc::new(ScanExec::new(plan, partitions, self.cluster.holders.clone(), planner));
+            if plan.staged { (state.config().target_partitions(), None) } else { (1, Some(planner)) };
+        let scan = Arc::new(ScanExec::new(plan, partitions, holders, planner));
         let Some(residue) = conjunction(residue) else { return Ok(scan) };
         let predicate = state.create_physical_expr(residue, &DFSchema::try_from(columns.schema())?)?;
         Ok(Arc::new(

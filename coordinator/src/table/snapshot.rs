@@ -12,7 +12,7 @@ use pagescan_shared::value::Value;
 use parking_lot::Mutex;
 
 use super::{partitions, schema};
-use crate::cluster::ListedFile;
+use crate::cluster::{Holders, ListedFile};
 
 const BLOCK_ROW_GROUPS: u32 = 64;
 
@@ -39,6 +39,8 @@ pub struct Block {
 
 #[derive(Debug)]
 pub struct Snapshot {
+    /// Replicas name their holders by position in this.
+    pub holders: Holders,
     pub schema: SchemaRef,
     /// Sorted by path.
     pub files: Vec<TableFile>,
@@ -53,7 +55,11 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// `prefix` is how much of each path the table's location spelt out.
-    pub fn new(prefix: usize, files: impl Iterator<Item = (ListedFile, Arc<Footer>)>) -> Result<Self> {
+    pub fn new(
+        holders: Holders,
+        prefix: usize,
+        files: impl Iterator<Item = (ListedFile, Arc<Footer>)>,
+    ) -> Result<Self> {
         let mut files: Vec<_> =
             files.map(|(listed, footer)| TableFile { listed, footer, partition: Vec::new() }).collect();
         let mut fields = schema::merge(&files)?;
@@ -77,7 +83,17 @@ impl Snapshot {
             bytes += listed.version.size;
         }
         let schema = Arc::new(Schema::new(fields));
-        Ok(Self { schema, files, blocks, rows, row_groups, bytes, first_partition, block_zones: Mutex::default() })
+        Ok(Self {
+            holders,
+            schema,
+            files,
+            blocks,
+            rows,
+            row_groups,
+            bytes,
+            first_partition,
+            block_zones: Mutex::default(),
+        })
     }
 
     pub fn is_partition(&self, column: &str) -> bool {

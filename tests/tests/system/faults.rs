@@ -149,7 +149,8 @@ fn another_holder_takes_over_from_one_that_always_breaks() {
     let engine =
         Engine::over(vec![breaking(&rig, None, Break::WithError, 0, usize::MAX).0, rig.served(None, |worker| worker)]);
     for sql in [ROWS, AGGREGATE] {
-        assert_eq!(engine.agrees(&truth, sql).units_retried, 1);
+        let stats = engine.agrees(&truth, sql);
+        assert!(stats.units_retried + stats.units_moved > 0, "{stats:?}");
     }
 }
 
@@ -171,7 +172,8 @@ fn a_connection_cut_within_a_message_loses_nothing() {
     let worker = rig.served(None, |worker| worker).url().unwrap().trim_start_matches("http://").to_owned();
     let holder = RUNTIME.block_on(async {
         let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let holder = RemoteHolder::new(&format!("http://{}", proxy.local_addr().unwrap())).unwrap();
+        let holder =
+            RemoteHolder::new(&format!("http://{}", proxy.local_addr().unwrap()), &Default::default()).unwrap();
         tokio::spawn(async move {
             loop {
                 let (mut client, mut server) =

@@ -170,7 +170,7 @@ fn a_cache_too_small_for_the_table_changes_only_the_cost() {
         rig.settings.metadata_cache = bytes as u64;
         let engine = Engine::with(
             vec![rig.worker(None, None)],
-            Settings { metadata_cache: bytes, pruning: true, assume_no_nan: false },
+            Settings { metadata_cache: bytes, pruning: true, assume_no_nan: false, ..Default::default() },
         );
         let run = || engine.agrees(&Truth::of(&[("t", &batch)]), "select * from t where id = 2222").metadata_bytes_read;
         assert!(run() > 4000);

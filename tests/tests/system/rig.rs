@@ -8,10 +8,12 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
-use pagescan_coordinator::{Coordinator, with_stage_service};
+use pagescan_coordinator::{Coordinator, stage_routes};
 use pagescan_kernels::{Device, LaneMemory};
+use pagescan_shared::dial::Dialer;
 use pagescan_shared::holder::Holder;
 use pagescan_shared::ipc::with_layouts;
+use pagescan_shared::listen::Gate;
 use pagescan_shared::remote::RemoteHolder;
 use pagescan_shared::types::{retyped, table_type};
 use pagescan_tests::files;
@@ -21,9 +23,6 @@ use parquet::file::properties::WriterPropertiesBuilder;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
-use tonic::service::Routes;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().enable_all().thread_stack_size(16 << 20).build().unwrap());
@@ -80,13 +79,11 @@ impl Rig {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let url = format!("http://{}", listener.local_addr().unwrap());
             let worker = wrap(self.worker(device, Some(url.clone())));
-            let routes = with_stage_service(Routes::new(WorkerService::server(worker.clone())), worker).unwrap();
-            tokio::spawn(
-                Server::builder()
-                    .add_routes(routes)
-                    .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))),
-            );
-            Arc::new(RemoteHolder::new(&url).unwrap())
+            let (runtime, dialer) =
+                (pagescan_coordinator::Runtime::new(&Default::default()).unwrap(), Dialer::default());
+            let routes = stage_routes(worker.clone(), runtime, &dialer).add_service(WorkerService::server(worker));
+            tokio::spawn(Gate::new(None, Vec::new()).serve(listener, routes).unwrap());
+            Arc::new(RemoteHolder::new(&url, &dialer).unwrap())
         })
     }
 }
@@ -110,7 +107,7 @@ impl Engine {
         let (coordinator, sql) = (self.0.clone(), sql.to_owned());
         let run = async move {
             let query = coordinator.plan(&sql).await?;
-            let batches = query.run()?.try_collect().await?;
+            let batches = query.run().try_collect().await?;
             Ok((batches, query.stats().await?))
         };
         RUNTIME.block_on(RUNTIME.spawn(run)).unwrap()

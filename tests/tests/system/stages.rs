@@ -1,9 +1,12 @@
 //! Three workers over Flight.
 
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_distributed::{DistributedExt, SessionStateBuilderExt, WorkerResolver};
 use pagescan_tests::data;
 use pagescan_tests::files::pages_of;
 
-use crate::rig::{Engine, Rig, Truth, assert_mentions};
+use crate::rig::{Engine, RUNTIME, Rig, Truth, assert_mentions};
 
 fn cluster() -> (Rig, Engine, Truth) {
     let (rig, facts, small, nested) =
@@ -88,4 +91,32 @@ fn an_error_within_a_stage_names_its_page() {
         &["facts/4, column id, row group 0, dictionary page"],
     );
     assert_eq!(engine.query("select count(*) from small a join small b using (id)").0, [["300"]]);
+}
+
+struct Urls(Vec<url::Url>);
+
+impl WorkerResolver for Urls {
+    fn get_urls(&self) -> datafusion::common::Result<Vec<url::Url>> {
+        Ok(self.0.clone())
+    }
+}
+
+#[test]
+fn a_stage_that_names_a_file_of_its_own_cannot_open_it() {
+    let (rig, outside) = (Rig::new(), tempfile::tempdir().unwrap());
+    (0..8).for_each(|file| std::fs::write(outside.path().join(format!("{file}.csv")), "x\n1\n2\n").unwrap());
+    let urls = Urls((0..2).map(|_| rig.served(None, |worker| worker).url().unwrap().parse().unwrap()).collect());
+    let header = ("pagescan-query".parse().unwrap(), "1".parse().unwrap());
+    let session =
+        SessionStateBuilder::new_with_default_features().with_config(SessionConfig::new().with_target_partitions(2));
+    let session = session.with_distributed_worker_resolver(urls).with_distributed_planner();
+    let session = session.with_distributed_passthrough_headers([header].into_iter().collect()).unwrap();
+    let context = SessionContext::new_with_state(
+        session.with_distributed_file_scan_config_bytes_per_partition(1).unwrap().build(),
+    );
+    let outcome = RUNTIME.block_on(async {
+        context.register_csv("secret", outside.path().to_str().unwrap(), Default::default()).await?;
+        context.sql("select x, count(*) from secret group by x").await?.collect().await
+    });
+    assert_mentions(outcome.unwrap_err(), &["No suitable object store"]);
 }

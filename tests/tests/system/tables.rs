@@ -107,7 +107,7 @@ fn a_file_that_changes_under_a_query_fails_it() {
     let engine = rig.engine(None);
     let query = RUNTIME.block_on(engine.0.plan("select * from t")).unwrap();
     put(&rig, "t", 2);
-    let error = RUNTIME.block_on(async { query.run()?.try_collect::<Vec<_>>().await }).unwrap_err();
+    let error = RUNTIME.block_on(async { query.run().try_collect::<Vec<_>>().await }).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::FileChanged);
     assert_eq!(engine.query("select * from t").0, [["2"]]);
 }

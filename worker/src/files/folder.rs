@@ -1,6 +1,7 @@
 //! The data folder: which files a location names, and that none lies outside.
 
 use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use globset::GlobBuilder;
@@ -14,6 +15,8 @@ use crate::{Error, Io, Result, Settings, Stats};
 pub struct DataFolder {
     root: PathBuf,
     confined: bool,
+    /// The one that the root was on at first.
+    device: u64,
 }
 
 /// The files under a location, by the paths that users would write for them.
@@ -36,7 +39,7 @@ impl DataFolder {
         if !resolved.is_dir() {
             return Err(named(Error::invalid("the data folder is not a folder")));
         }
-        Ok(Self { root: resolved, confined: false })
+        Ok(Self { device: resolved.metadata()?.dev(), root: resolved, confined: false })
     }
 
     pub fn root(&self) -> &Path {
@@ -79,8 +82,19 @@ impl DataFolder {
         }
     }
 
-    /// A location is a file, a folder or, if nothing has that very name, a glob.
+    /// A drive that has been unmounted must not look like one whose files were deleted.
     pub(crate) fn find(&self, location: &str) -> Result<Found> {
+        let found = self.search(location);
+        if self.confined && !self.root.metadata().is_ok_and(|root| root.dev() == self.device) {
+            let message =
+                "the worker's data folder is gone, or on another drive now; restore it, and restart the worker";
+            return Err(Error::new(crate::ErrorKind::WorkerLost, message));
+        }
+        found
+    }
+
+    /// A location is a file, a folder or, if nothing has that very name, a glob.
+    fn search(&self, location: &str) -> Result<Found> {
         match (self.look(location)?, location.find(['*', '?', '[', '{'])) {
             (Some((_, metadata)), _) if !metadata.is_dir() => {
                 Ok(Found { prefix: location.len(), files: vec![(location.to_owned(), metadata)] })

@@ -55,10 +55,21 @@ impl Store {
         let known: Vec<_> = found.files.iter().map(current).collect();
         let missing: Vec<&str> =
             found.files.iter().zip(&known).filter(|(_, file)| file.is_none()).map(|((path, _), _)| &**path).collect();
-        let (loaded, stats) = in_parallel(missing, |path, stats| Ok(self.load(path, stats)?.version.clone()))?;
-        let mut loaded = loaded.into_iter();
-        let files = known.into_iter().filter_map(|file| file.or_else(|| loaded.next()));
-        Ok((Listing { prefix: found.prefix, files: files.collect() }, stats))
+        let load = |path: &str, stats: &mut Stats| match self.load(path, stats) {
+            Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::FileChanged) => {
+                Ok(Err((path.into(), error)))
+            }
+            file => Ok(Ok(file?.version.clone())),
+        };
+        let (loaded, stats) = in_parallel(missing, load)?;
+        let (mut loaded, mut listing) = (loaded.into_iter(), Listing { prefix: found.prefix, ..Listing::default() });
+        for file in known.into_iter().filter_map(|file| file.map(Ok).or_else(|| loaded.next())) {
+            match file {
+                Ok(version) => listing.files.push(version),
+                Err(unreadable) => listing.unreadable.push(unreadable),
+            }
+        }
+        Ok((listing, stats))
     }
 
     fn cached(&self, path: &str, stamp: u64) -> Option<Arc<ParquetFile>> {

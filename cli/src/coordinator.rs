@@ -1,0 +1,25 @@
+//! `pagescan coordinator`.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use pagescan_coordinator::{Coordinator, CoordinatorService};
+use pagescan_shared::registry::Registry;
+use tonic::service::Routes;
+
+use crate::port;
+use crate::server_args::CoordinatorArgs;
+
+pub async fn run(args: CoordinatorArgs) -> Result<()> {
+    port::check(&args.listen, &args.server).await?;
+    let (gate, mut settings) = (args.server.gate()?, args.pruning.settings(args.metadata_cache));
+    settings.dialer = args.server.credentials.dialer()?;
+    args.server.limit(&mut settings);
+    args.queries.limit(&mut settings);
+    let coordinator = Coordinator::of_cluster(Registry::open(args.etcd.store().await?).await?, settings)?;
+
+    let listener = port::open(&args.listen).await?;
+    let banner = format!("serving the cluster on {}://{}", args.server.scheme(), listener.local_addr()?);
+    let serving = gate.serve(listener, Routes::new(CoordinatorService::server(Arc::new(coordinator))))?;
+    port::run(serving, &gate, &args.server, banner).await
+}

@@ -1,0 +1,90 @@
+//! From the files that flags name to the credentials of a port, of calls to other nodes, and of calls to etcd.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use pagescan_shared::dial::Dialer;
+use pagescan_shared::listen::Gate;
+use pagescan_shared::registry::Store;
+use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+
+use crate::server_args::{CredentialArgs, EtcdArgs, ServerArgs};
+
+fn read(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn authority(path: &Path) -> Result<Certificate> {
+    let pem = read(path)?;
+    ensure!(pem.contains("-----BEGIN CERTIFICATE-----"), "{} holds no certificate in PEM", path.display());
+    Ok(Certificate::from_pem(pem))
+}
+
+/// `flags` is how the two flags' names start.
+fn identity(flags: &str, cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Result<Option<Identity>> {
+    match (cert, key) {
+        (Some(cert), Some(key)) => Ok(Some(Identity::from_pem(authority(cert)?, read(key)?))),
+        (None, None) => Ok(None),
+        _ => bail!("--{flags}-cert and --{flags}-key go together"),
+    }
+}
+
+fn client_tls(identity: Option<Identity>, ca: &Option<PathBuf>) -> Result<Option<ClientTlsConfig>> {
+    let trusting = match ca {
+        Some(ca) => ClientTlsConfig::new().ca_certificate(authority(ca)?),
+        None if identity.is_some() => ClientTlsConfig::new().with_native_roots(),
+        None => return Ok(None),
+    };
+    Ok(Some(identity.into_iter().fold(trusting, ClientTlsConfig::identity)))
+}
+
+impl CredentialArgs {
+    pub fn tokens(&self) -> Result<Vec<String>> {
+        let Some(path) = &self.token_file else { return Ok(Vec::new()) };
+        let tokens: Vec<String> =
+            read(path)?.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
+        ensure!(!tokens.is_empty(), "{} holds no token", path.display());
+        let plain = tokens.iter().all(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));
+        ensure!(plain, "{}: a token is one word of ASCII, alone on its line", path.display());
+        Ok(tokens)
+    }
+
+    pub fn dialer(&self) -> Result<Dialer> {
+        let tls = client_tls(identity("tls", &self.tls_cert, &self.tls_key)?, &self.tls_ca)?;
+        Ok(Dialer::new(tls, self.tokens()?.first().map(String::as_str))?)
+    }
+}
+
+impl ServerArgs {
+    pub fn gate(&self) -> Result<Gate> {
+        let identity = identity("tls", &self.credentials.tls_cert, &self.credentials.tls_key)?;
+        ensure!(identity.is_some() || self.tls_client_ca.is_none(), "--tls-client-ca needs --tls-cert and --tls-key");
+        let callers = self.tls_client_ca.as_deref().map(authority).transpose()?;
+        let tls = |identity| {
+            callers.into_iter().fold(ServerTlsConfig::new().identity(identity), ServerTlsConfig::client_ca_root)
+        };
+        Ok(Gate::new(identity.map(tls), self.credentials.tokens()?))
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.credentials.token_file.is_some() || self.tls_client_ca.is_some()
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.credentials.tls_cert.is_some() { "grpc+tls" } else { "grpc" }
+    }
+}
+
+impl EtcdArgs {
+    #[cfg(feature = "etcd")]
+    pub async fn store(&self) -> Result<Arc<dyn Store>> {
+        let tls = client_tls(identity("etcd", &self.etcd_cert, &self.etcd_key)?, &self.etcd_ca)?;
+        Ok(Arc::new(pagescan_shared::registry::Etcd::new(&self.etcd, &self.etcd_prefix, tls).await?))
+    }
+
+    #[cfg(not(feature = "etcd"))]
+    pub async fn store(&self) -> Result<Arc<dyn Store>> {
+        bail!("this build has no etcd client; install protoc, and build again with --features etcd")
+    }
+}

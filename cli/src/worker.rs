@@ -1,0 +1,68 @@
+//! `pagescan worker`.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use pagescan_coordinator::{Runtime, stage_routes};
+use pagescan_shared::dial::http_url;
+use pagescan_shared::protocol::VERSION;
+use pagescan_shared::registry::{Membership, WorkerRecord};
+use pagescan_worker::internal::{DataFolder, WorkerService};
+use tokio::net::TcpListener;
+
+use crate::server_args::WorkerArgs;
+use crate::{port, workers};
+
+/// Certificates name hosts as they are typed, so the host of `--listen` is kept.
+fn own_url(args: &WorkerArgs, listener: &TcpListener) -> Result<String> {
+    let (scheme, bound) = (args.server.scheme(), listener.local_addr()?);
+    let url = match &args.advertise {
+        Some(url) if url.contains("://") => url.clone(),
+        Some(address) => format!("{scheme}://{address}"),
+        None => {
+            ensure!(!bound.ip().is_unspecified(), "other nodes cannot call {bound}; give --advertise HOST:PORT");
+            format!("{scheme}://{}:{}", args.listen.rsplit_once(':').unwrap_or_default().0, bound.port())
+        }
+    };
+    ensure!(http_url(&url)?.starts_with("https") == (scheme != "grpc"), "{url}: this worker serves {scheme}://");
+    Ok(url)
+}
+
+pub async fn run(args: WorkerArgs) -> Result<()> {
+    port::check(&args.listen, &args.server).await?;
+    let (gate, dialer, store) = (args.server.gate()?, args.server.credentials.dialer()?, args.etcd.store().await?);
+    let folder = DataFolder::confined(args.data_dir.as_deref().context("a worker needs --data-dir")?)?;
+    let id = match &args.node_id {
+        Some(id) => id.clone(),
+        None => format!("{}:{}", std::fs::read_to_string("/proc/sys/kernel/hostname")?.trim(), folder.root().display()),
+    };
+    let worker = workers::with_pipelines(&folder, &args.decoding.settings(), &args.gpus)?;
+    worker.warm_up()?;
+    let mut limits = pagescan_coordinator::Settings::default();
+    args.server.limit(&mut limits);
+
+    let listener = port::open(&args.listen).await?;
+    let url = own_url(&args, &listener)?;
+    let record = WorkerRecord { url: url.clone(), gpus: workers::gpu_names(&worker), protocol: VERSION };
+    let worker = Arc::new(worker.into_node(id.clone(), url.clone()));
+    let routes =
+        stage_routes(worker.clone(), Runtime::new(&limits)?, &dialer).add_service(WorkerService::server(worker));
+    let (serving, mut membership) = (gate.serve(listener, routes)?, Membership::new(store, dialer, id, record));
+    let as_member = async {
+        let told = port::told_to_stop()?;
+        membership.join().await?;
+        eprintln!("serving {} on {url}", folder.root().display());
+        let may_drain = tokio::select! {
+            expelled = membership.keep() => return Err(expelled.into()),
+            may_drain = told => may_drain,
+        };
+        if let Err(error) = membership.leave().await {
+            tracing::warn!("coordinators will not know that this worker is leaving: {error}");
+        }
+        if may_drain { port::drain(&gate, &args.server).await } else { Ok(()) }
+    };
+    tokio::select! {
+        failed = serving => Ok(failed?),
+        left = as_member => left,
+    }
+}

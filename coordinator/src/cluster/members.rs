@@ -1,0 +1,125 @@
+//! Which workers there are.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use pagescan_shared::dial::Dialer;
+use pagescan_shared::holder::Holder;
+use pagescan_shared::load::Load;
+use pagescan_shared::protocol::VERSION;
+use pagescan_shared::registry::{Registry, WorkerRecord};
+use pagescan_shared::remote::RemoteHolder;
+use pagescan_shared::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+/// A worker that has been lost gets this long to show that it is back.
+const SECOND_CHANCE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Member {
+    pub holder: Arc<dyn Holder>,
+    pub pipelines: usize,
+    /// What this process has asked of it.
+    pub load: Load,
+    /// The id of its data folder, and how it registered.
+    pub node: Option<(String, WorkerRecord)>,
+    lost: AtomicBool,
+}
+
+impl Member {
+    pub fn new(holder: Arc<dyn Holder>, pipelines: usize) -> Arc<Self> {
+        Arc::new(Self { holder, pipelines, load: Load::default(), node: None, lost: false.into() })
+    }
+
+    pub fn id(&self) -> Option<&str> {
+        self.node.as_ref().map(|(id, _)| id.as_str())
+    }
+
+    pub fn note(&self, failure: &Error) {
+        self.lost.fetch_or(failure.kind() == ErrorKind::WorkerLost, Relaxed);
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(Relaxed)
+    }
+
+    /// Spares each query the whole wait for a worker that has gone silent, and yet keeps its lease.
+    pub async fn check_if_lost(&self) -> Result<()> {
+        if self.is_lost() {
+            let silent =
+                |_| Error::new(ErrorKind::WorkerLost, format!("the worker at {} does not answer", self.name()));
+            tokio::time::timeout(SECOND_CHANCE, self.holder.node()).await.map_err(silent)??;
+            self.lost.store(false, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub fn name(&self) -> &str {
+        self.holder.url().unwrap_or("this process")
+    }
+}
+
+pub type Holders = Arc<[Arc<Member>]>;
+
+/// The cluster as one statement sees it.
+#[derive(Debug, Clone)]
+pub struct View {
+    pub holders: Holders,
+    /// The data folders that have no usable worker, each with the reason.
+    pub absent: Vec<(String, String)>,
+}
+
+pub struct Roster {
+    pub registry: Option<Arc<Registry>>,
+    /// The same allocation for as long as the workers stay the same, so that snapshots can be reused.
+    holders: Mutex<Holders>,
+}
+
+impl Roster {
+    pub fn fixed(holders: Vec<Arc<dyn Holder>>) -> Self {
+        Self { registry: None, holders: Mutex::new(holders.into_iter().map(|holder| Member::new(holder, 1)).collect()) }
+    }
+
+    pub fn registered(registry: Arc<Registry>) -> Self {
+        Self { registry: Some(registry), holders: Mutex::default() }
+    }
+
+    pub fn view(&self, dialer: &Dialer) -> Result<View> {
+        let mut holders = self.holders.lock();
+        let Some(registry) = &self.registry else { return Ok(View { holders: holders.clone(), absent: Vec::new() }) };
+        let (workers, folders) = registry.read(|state| Ok::<_, Error>((state.workers()?, state.folders()?)))?;
+        let (mut members, mut absent) = (Vec::new(), Vec::new());
+        for (id, folder) in folders {
+            let Ok(at) = workers.binary_search_by(|(other, _)| other.cmp(&id)) else {
+                absent.push((id, format!("its worker was last at {}", folder.last_url)));
+                continue;
+            };
+            let known = holders.binary_search_by(|member| member.id().cmp(&Some(&id))).ok().map(|at| &holders[at]);
+            let known = known.filter(|member| member.node.as_ref() == Some(&workers[at]));
+            match known.cloned().map_or_else(|| connect(workers[at].clone(), dialer), Ok) {
+                Ok(member) => members.push(member),
+                Err(error) => absent.push((id, error.to_string())),
+            }
+        }
+        if !members.iter().map(Arc::as_ptr).eq(holders.iter().map(Arc::as_ptr)) {
+            *holders = members.into();
+        }
+        Ok(View { holders: holders.clone(), absent })
+    }
+}
+
+fn connect((id, record): (String, WorkerRecord), dialer: &Dialer) -> Result<Arc<Member>> {
+    if record.protocol != VERSION {
+        let message = format!("its worker speaks protocol {}, and this coordinator {VERSION}", record.protocol);
+        return Err(Error::unsupported(message));
+    }
+    let holder = Arc::new(RemoteHolder::new(&record.url, dialer)?);
+    Ok(Arc::new(Member {
+        holder,
+        pipelines: record.gpus.len().max(1),
+        load: Load::default(),
+        node: Some((id, record)),
+        lost: false.into(),
+    }))
+}

@@ -1,0 +1,151 @@
+//! A planned statement's run: its turn, its deadline, and another try if a stage loses its worker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::metrics::MetricValue;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_distributed_plan_with_metrics};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use pagescan_shared::stats::Stats;
+use pagescan_shared::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+
+use crate::coordinator::Coordinator;
+use crate::errors::from_engine;
+use crate::scan::{Assignment, ScanExec};
+use crate::stop;
+
+const MOST_RERUNS: u64 = 2;
+const METRICS_WITHIN: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Planned {
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub context: Arc<TaskContext>,
+    pub stats: Stats,
+}
+
+/// When a query must have ended, and how long it was given.
+#[derive(Clone, Copy)]
+pub struct Deadline(Option<(Instant, Duration)>);
+
+impl Deadline {
+    pub fn after(allowed: Option<Duration>) -> Self {
+        Self(allowed.map(|allowed| (Instant::now() + allowed, allowed)))
+    }
+
+    pub async fn keep<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let Some((deadline, allowed)) = self.0 else { return work.await };
+        let late = |_| {
+            Error::new(ErrorKind::TimedOut, format!("the query was stopped after {allowed:?}, its --query-timeout"))
+        };
+        tokio::time::timeout_at(deadline, work).await.map_err(late)?
+    }
+}
+
+/// A planned statement. DDL has already taken effect, and has no columns.
+#[derive(Clone)]
+pub struct Query {
+    coordinator: Coordinator,
+    sql: Arc<str>,
+    deadline: Deadline,
+    planned: Arc<Mutex<Planned>>,
+}
+
+impl Query {
+    pub(crate) fn new(coordinator: Coordinator, sql: &str, deadline: Deadline, planned: Planned) -> Self {
+        Self { coordinator, sql: sql.into(), deadline, planned: Arc::new(Mutex::new(planned)) }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.planned.lock().plan.schema()
+    }
+
+    /// Call it once. Dropping the stream stops the query on every node.
+    pub fn run(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        let (query, (sender, receiver)) = (self.clone(), mpsc::channel(1));
+        // A task of its own meets the deadline even if the client has stopped reading.
+        let task = SpawnedTask::spawn(async move { query.deadline.keep(query.produce(sender)).await });
+        let ending = stream::once(async { task.join().await? }).try_filter_map(|()| async { Ok(None) });
+        ReceiverStream::new(receiver).map(Ok).chain(ending).boxed()
+    }
+
+    async fn produce(&self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {
+        let _turn = self.coordinator.admission.enter().await?;
+        loop {
+            let (Planned { plan, context, stats }, mut sent) = (self.planned.lock().clone(), false);
+            let staged = plan.exists(|node| Ok(node.is::<DistributedExec>())).map_err(from_engine)?;
+            let stop = CancellationToken::new().drop_guard();
+            let attempt = async {
+                let mut batches = execute_stream(plan, context)?;
+                while let Some(batch) = batches.try_next().await? {
+                    if batch.num_rows() > 0 {
+                        sent = true;
+                        // If the receiver has gone, this task is being aborted.
+                        _ = sender.send(batch).await;
+                    }
+                }
+                Ok(())
+            };
+            let error = match stop::scope(stop.token().clone(), attempt).await.map_err(from_engine) {
+                Err(error) if staged && error.kind() == ErrorKind::WorkerLost => error,
+                outcome => return outcome,
+            };
+            drop(stop);
+            if sent {
+                return Err(error.noting("rows of a plan in stages had been sent already, so run the query again"));
+            }
+            if !self.coordinator.retries() || stats.plans_rerun == MOST_RERUNS {
+                return Err(error);
+            }
+            tracing::warn!("running a plan in stages again: {error}");
+            let mut again = self.coordinator.plan_once(&self.sql).await?;
+            if again.plan.schema().fields() != self.schema().fields() {
+                return Err(error.noting("the result's columns have changed since, so run the query again"));
+            }
+            again.stats.plans_rerun = stats.plans_rerun + 1;
+            *self.planned.lock() = again;
+        }
+    }
+
+    /// What the query cost. Call it after the stream from [`Self::run`] has been dropped.
+    pub async fn stats(&self) -> Result<Stats> {
+        let Planned { plan, mut stats, .. } = self.planned.lock().clone();
+        let plan = rewrite_distributed_plan_with_metrics(plan, DistributedMetricsFormat::Aggregated);
+        let Ok(plan) = tokio::time::timeout(METRICS_WITHIN, plan).await else {
+            tracing::warn!("a stage sent no counters, so the statistics cover planning alone");
+            return Ok(stats);
+        };
+        let visited = plan.map_err(from_engine)?.apply(|node| {
+            for metric in node.metrics().unwrap_or_default().iter() {
+                if let MetricValue::Count { name, count } = metric.value() {
+                    stats.add_counter(name, count.value() as u64);
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+        visited.map_err(from_engine)?;
+        Ok(stats)
+    }
+
+    /// The work units of its scans, as first assigned.
+    pub fn assignments(&self) -> Result<Vec<Assignment>> {
+        let (plan, mut all) = (self.planned.lock().plan.clone(), Vec::new());
+        let visited = plan.apply(|node| {
+            all.extend(node.downcast_ref::<ScanExec>().iter().flat_map(|scan| scan.plan.assignments.iter().cloned()));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        visited.map(|_| all).map_err(from_engine)
+    }
+}

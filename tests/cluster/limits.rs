@@ -1,0 +1,81 @@
+//! Cancellation, deadlines, admission and memory.
+
+use std::time::Duration;
+
+use tonic::Code;
+
+use crate::client::{JOINED_SUM, ROWS, SUM};
+use crate::rig::{Process, Rig, assert_mentions, eventually};
+
+/// Hours of work below a shuffle, which gives no row until its end.
+const ENDLESS: &str = "select count(*) from t a join t b on a.id % 40 = b.id % 40 group by (a.id + b.id) % 7";
+
+fn ticks(processes: &[&Process]) -> u64 {
+    processes.iter().map(|process| process.ticks()).sum()
+}
+
+/// Whether they use next to no processor time for half a second.
+fn are_idle(processes: &[&Process]) -> bool {
+    let before = ticks(processes);
+    std::thread::sleep(Duration::from_millis(500));
+    ticks(processes) - before < 8
+}
+
+#[test]
+fn work_stops_on_every_node_when_the_client_or_the_coordinator_goes() {
+    let rig = Rig::new(40_000);
+    let (workers, mut coordinator) = rig.all("");
+    let workers = workers.each_ref();
+    for client_leaves in [true, false] {
+        let (client, before) = (coordinator.client(), ticks(&workers));
+        let answer = client.fetch(client.plan(ENDLESS).unwrap()).unwrap();
+        eventually("the join is under way", || ticks(&workers) > before + 300);
+        assert!(!are_idle(&workers));
+        if client_leaves {
+            drop(answer)
+        } else {
+            coordinator.kill()
+        }
+        let (ended, at_end) = (std::time::Instant::now(), ticks(&workers));
+        eventually("the workers are idle", || are_idle(&workers));
+        println!("idle {:?} later, having used {} ticks", ended.elapsed(), ticks(&workers) - at_end);
+    }
+}
+
+#[test]
+fn a_deadline_stops_a_query_and_frees_its_turn_even_if_nobody_reads() {
+    let rig = Rig::new(40_000);
+    let (workers, coordinator) = rig.all("--query-timeout 4 --max-queries 1");
+    let client = coordinator.client();
+    assert_eq!(client.run(ENDLESS).unwrap_err().code(), Code::DeadlineExceeded);
+    eventually("all are idle", || are_idle(&[&workers[0], &workers[1], &workers[2], &coordinator]));
+    let stalled = client.begin("select id, repeat('x', 300) from t");
+    eventually("another query gets its turn", || client.run(SUM).is_ok());
+    assert_mentions(stalled.finish().map(drop).unwrap_err().message(), &["--query-timeout"]);
+}
+
+#[test]
+fn queries_wait_their_turn_and_a_full_queue_refuses() {
+    let rig = Rig::new(100_000);
+    let (_workers, coordinator) = rig.all("--max-queries 1 --max-queued 1");
+    let (running, client) = (coordinator.client().begin(ROWS), coordinator.client());
+    let waiting = client.fetch(client.plan(SUM).unwrap()).unwrap();
+    let refusal = client.run(SUM).unwrap_err();
+    assert_eq!(refusal.code(), Code::ResourceExhausted, "{refusal}");
+    drop(running);
+    assert_eq!(waiting.finish().unwrap().0, rig.sum());
+}
+
+#[test]
+fn a_query_past_its_memory_fails_and_the_next_runs() {
+    let rig = Rig::new(40_000);
+    for flag in ["--query-memory", "--engine-memory"] {
+        let _workers = [0, 1, 2].map(|disk| rig.worker(disk, &format!("{flag} 1MiB")));
+        let coordinator = rig.start(&format!("coordinator {flag} 1MiB"));
+        let client = coordinator.client();
+        for sql in [JOINED_SUM, "select * from t order by id % 1000, id"] {
+            assert_mentions(client.error(sql), &["more memory", flag]);
+        }
+        assert_eq!(client.run(SUM).unwrap(), rig.sum());
+    }
+}
