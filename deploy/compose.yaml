@@ -1,0 +1,68 @@
+# One host, with a worker for each of two data folders. In this folder:
+#   openssl rand -hex 32 > node-token
+#   { cat node-token; openssl rand -hex 32; } > tokens    # the second line is for clients
+#   DISK1=/mnt/nvme1/lake DISK2=/mnt/nvme2/lake docker compose up --build
+# Take out `gpus` on a host without one.
+name: pagescan
+
+x-node: &node
+  image: pagescan
+  restart: unless-stopped
+  read_only: true
+  stop_grace_period: 70s
+  secrets: [{ source: node-token, target: tokens }]
+  depends_on:
+    etcd: { condition: service_healthy }
+  environment:
+    PAGESCAN_ETCD: http://etcd:2379
+    PAGESCAN_LISTEN: 0.0.0.0:50051
+    PAGESCAN_TOKEN_FILE: /run/secrets/tokens
+
+x-data: &data { type: bind, target: /data, read_only: true, bind: { create_host_path: false } }
+
+services:
+  etcd:
+    build:
+      dockerfile_inline: |
+        FROM debian:trixie-slim
+        RUN apt-get update && apt-get install --yes --no-install-recommends etcd-server etcd-client
+    command:
+      - etcd
+      - --data-dir=/var/lib/etcd
+      - --listen-client-urls=http://0.0.0.0:2379
+      - --advertise-client-urls=http://etcd:2379
+      - --auto-compaction-retention=1h
+    restart: unless-stopped
+    volumes: [etcd:/var/lib/etcd]
+    healthcheck:
+      test: [CMD, etcdctl, endpoint, health]
+      interval: 2s
+      retries: 15
+
+  coordinator:
+    <<: *node
+    build: { context: .., dockerfile: deploy/Dockerfile }
+    command: [coordinator]
+    secrets: [tokens]
+    ports: ["127.0.0.1:50051:50051"]
+
+  worker1:
+    <<: *node
+    pull_policy: never
+    command: [worker, --data-dir=/data, --node-id=disk1, --advertise=worker1:50051]
+    volumes: [{ <<: *data, source: "${DISK1:?a data folder}" }]
+    gpus: all
+
+  worker2:
+    <<: *node
+    pull_policy: never
+    command: [worker, --data-dir=/data, --node-id=disk2, --advertise=worker2:50051]
+    volumes: [{ <<: *data, source: "${DISK2:?a data folder}" }]
+    gpus: all
+
+secrets:
+  node-token: { file: node-token }
+  tokens: { file: tokens }
+
+volumes:
+  etcd:

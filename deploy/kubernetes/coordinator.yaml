@@ -1,0 +1,52 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: coordinator
+spec:
+  replicas: 2
+  selector:
+    matchLabels: { app: pagescan, role: coordinator }
+  template:
+    metadata:
+      labels: { app: pagescan, role: coordinator }
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 130
+      containers:
+        - name: coordinator
+          image: pagescan
+          args: [coordinator, --listen=0.0.0.0:50051, --engine-memory=8GiB]
+          envFrom: [configMapRef: { name: pagescan }]
+          ports: [{ name: flight, containerPort: 50051 }]
+          readinessProbe: { tcpSocket: { port: flight }, periodSeconds: 2 }
+          livenessProbe: { tcpSocket: { port: flight }, initialDelaySeconds: 10 }
+          resources:
+            requests: { cpu: 4, memory: 16Gi }
+            limits: { memory: 16Gi }
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          volumeMounts: [{ name: secrets, mountPath: /secrets, readOnly: true }]
+      volumes: [{ name: secrets, secret: { secretName: pagescan } }]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: pagescan
+spec:
+  selector: { app: pagescan, role: coordinator }
+  # A ticket is good only at the coordinator that gave it.
+  sessionAffinity: ClientIP
+  ports: [{ name: flight, port: 50051, targetPort: flight }]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: coordinator
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: { app: pagescan, role: coordinator }

@@ -1,0 +1,16 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: pagescan
+resources: [coordinator.yaml, worker.yaml]
+
+images:
+  # Where you pushed the image.
+  - { name: pagescan, newName: pagescan, newTag: 0.1.0 }
+
+configMapGenerator:
+  - name: pagescan
+    literals:
+      # An etcd of your own, and not the one under Kubernetes.
+      - PAGESCAN_ETCD=http://etcd:2379
+      - PAGESCAN_TOKEN_FILE=/secrets/tokens
+      - PAGESCAN_DRAIN_TIMEOUT=120

@@ -1,0 +1,57 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: worker
+spec:
+  selector:
+    matchLabels: { app: pagescan, role: worker }
+  # One at a time, so that every file with two copies keeps a holder.
+  updateStrategy:
+    rollingUpdate: { maxUnavailable: 1 }
+  minReadySeconds: 10
+  template:
+    metadata:
+      labels: { app: pagescan, role: worker }
+    spec:
+      nodeSelector: { pagescan/data: "true" }
+      tolerations: [{ key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }]
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # Longer than PAGESCAN_DRAIN_TIMEOUT.
+      terminationGracePeriodSeconds: 130
+      containers:
+        - name: worker
+          image: pagescan
+          args:
+            - worker
+            - --listen=0.0.0.0:50052
+            - --advertise=$(POD_IP):50052
+            # The disk belongs to the node, and outlives the pod.
+            - --node-id=$(NODE_NAME)
+            - --data-dir=/data
+            - --device=gpu
+            - --engine-memory=32GiB
+          envFrom: [configMapRef: { name: pagescan }]
+          env:
+            - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
+            - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+          ports: [{ name: flight, containerPort: 50052 }]
+          # The port opens once the kernels are compiled.
+          startupProbe: { tcpSocket: { port: flight }, periodSeconds: 2, failureThreshold: 150 }
+          readinessProbe: { tcpSocket: { port: flight }, periodSeconds: 2 }
+          livenessProbe: { tcpSocket: { port: flight } }
+          resources:
+            requests: { cpu: 12, memory: 64Gi }
+            limits: { nvidia.com/gpu: 1 }
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: data, mountPath: /data, readOnly: true }
+            - { name: secrets, mountPath: /secrets, readOnly: true }
+      volumes:
+        # A folder within the drive, so that the pod does not start while the drive is not mounted.
+        - { name: data, hostPath: { path: /mnt/nvme/pagescan, type: Directory } }
+        - { name: secrets, secret: { secretName: pagescan, items: [{ key: node-token, path: tokens }] } }
