@@ -16,7 +16,6 @@ use crate::output::{Output, until_interrupted};
 use crate::remote::Remote;
 use crate::{report, workers};
 
-#[expect(clippy::large_enum_variant, reason = "there is one")]
 enum Engine {
     Embedded(Coordinator),
     Remote(Remote),
