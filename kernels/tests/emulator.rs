@@ -36,7 +36,8 @@ fn a_missing_or_divergent_barrier_fails() {
     for schedule in [Schedule::Forward, Schedule::Backward] {
         let mut run = runner(schedule);
         assert_eq!(run("__syncthreads();").unwrap(), mirrored);
-        wrong.push(run("").unwrap());
+        // Builds of the same text are shared, and with them what the last launch left in `cells`.
+        wrong.push(run(&format!("// {schedule:?}")).unwrap());
         let divergent = run("if (threadIdx.x < 64) __syncthreads();").unwrap_err();
         assert!(divergent.to_string().contains("barrier"), "{divergent}");
     }
