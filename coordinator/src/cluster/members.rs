@@ -28,8 +28,8 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(holder: Arc<dyn Holder>, pipelines: usize) -> Arc<Self> {
-        Arc::new(Self { holder, pipelines, load: Load::default(), node: None, lost: false.into() })
+    pub fn new(holder: Arc<dyn Holder>) -> Arc<Self> {
+        Arc::new(Self { holder, pipelines: 1, load: Load::default(), node: None, lost: false.into() })
     }
 
     pub fn id(&self) -> Option<&str> {
@@ -78,7 +78,7 @@ pub struct Roster {
 
 impl Roster {
     pub fn fixed(holders: Vec<Arc<dyn Holder>>) -> Self {
-        Self { registry: None, holders: Mutex::new(holders.into_iter().map(|holder| Member::new(holder, 1)).collect()) }
+        Self { registry: None, holders: Mutex::new(holders.into_iter().map(Member::new).collect()) }
     }
 
     pub fn registered(registry: Arc<Registry>) -> Self {

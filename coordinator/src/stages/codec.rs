@@ -32,7 +32,7 @@ impl ScanCodec {
             Some(own) => own,
             None => Arc::new(RemoteHolder::new(&url, &self.dialer)?),
         };
-        Ok(Member::new(holder, 1))
+        Ok(Member::new(holder))
     }
 }
 

@@ -147,7 +147,7 @@ impl Schedule {
     /// Looks for workers that lag.
     pub fn review(&mut self, now: f64) {
         let rates = self.pace.rates(now);
-        let horizon = self.pace.usual_rate(now).map_or(0.0, |_| self.horizon(&rates));
+        let horizon = self.pace.usual_rate(now).map(|_| self.horizon(&rates));
         for worker in 0..self.workers.len() {
             if self.paced && !self.workers[worker].lots.is_empty() {
                 self.overtake(worker, &rates, horizon, now);
@@ -267,10 +267,9 @@ impl Schedule {
         let allowed =
             |servers: &[usize]| own.doubt() == 0 || servers.iter().all(|&at| workers[at].doubt() >= own.doubt());
         let time_left = |home: usize| (self.queues.weight[home] + workers[home].weight) / rates[home];
-        let share = time_left(worker) * rates[worker] * OPEN_SHARE / slots as f64;
         // Each home's lead in seconds. A lot may close the gap to a neighbour, and no more.
         let urgency = |home: usize| match home {
-            _ if home == worker => Some(share / rates[worker]),
+            _ if home == worker => Some(time_left(worker) * OPEN_SHARE / slots as f64),
             _ if workers[home].doubt() > own.doubt() => Some(f64::INFINITY),
             _ if self.paced && !workers[home].lots.is_empty() => Some(time_left(home) - time_left(worker)),
             _ => None,
@@ -290,10 +289,11 @@ impl Schedule {
     }
 
     /// Takes back the lots of a worker that would hold up the scan's end, where others can serve them.
-    fn overtake(&mut self, worker: usize, rates: &[f64], horizon: f64, now: f64) {
+    /// There is no `horizon` while no worker has finished anything.
+    fn overtake(&mut self, worker: usize, rates: &[f64], horizon: Option<f64>, now: f64) {
         let own = &self.workers[worker];
         let (busy, silence) = self.pace.busy_and_silent(worker, now);
-        let known = self.pace.usual_rate(now).is_some();
+        let (known, horizon) = (horizon.is_some(), horizon.unwrap_or(0.0));
         // An estimate says little about times far longer than it was made in.
         let expected = if known { silence.max((own.weight / rates[worker]).min(4.0 * busy)) } else { silence };
         if expected < horizon + WORTH_MOVING {
