@@ -22,7 +22,7 @@ use pagescan_shared::{Error, Result};
 use crate::admission::Admission;
 use crate::cluster::{Away, Cluster, Roster};
 use crate::errors::from_engine;
-use crate::query::{Deadline, Planned, Query};
+use crate::query::{Planned, Queries, Query, WorkerReport, actions};
 use crate::runtime::Runtime;
 use crate::scan::{PushDownAggregates, PushDownFields};
 use crate::settings::Settings;
@@ -38,6 +38,7 @@ pub struct Coordinator {
     /// A planned query holds no turn, since its client may never fetch it.
     planning: Admission,
     pub(crate) admission: Admission,
+    queries: Arc<Queries>,
 }
 
 impl Coordinator {
@@ -56,7 +57,14 @@ impl Coordinator {
         let [planning, admission] = [(); 2].map(|()| Admission::new(settings.max_queries, settings.max_queued));
         let cluster = Cluster::new(roster, settings);
         let session = session(&cluster, &runtime).map_err(from_engine)?;
-        Ok(Self { session: Arc::new(move || session.clone()), cluster, runtime, planning, admission })
+        Ok(Self {
+            session: Arc::new(move || session.clone()),
+            cluster,
+            runtime,
+            planning,
+            admission,
+            queries: Arc::default(),
+        })
     }
 
     /// For workers in the same process to share.
@@ -64,15 +72,26 @@ impl Coordinator {
         self.runtime.clone()
     }
 
+    pub fn queries(&self) -> &Arc<Queries> {
+        &self.queries
+    }
+
+    /// Asks each how it is doing.
+    pub async fn workers(&self) -> Result<Vec<WorkerReport>> {
+        actions::workers(&self.cluster).await
+    }
+
     pub(crate) fn retries(&self) -> bool {
         self.cluster.settings.retries
     }
 
     pub async fn plan(&self, sql: &str) -> Result<Query> {
-        let deadline = Deadline::after(self.cluster.settings.query_timeout);
-        let _turn = deadline.keep(self.planning.enter()).await?;
-        limits::check(sql)?;
-        Ok(Query::new(self.clone(), sql, deadline, deadline.keep(self.plan_once(sql)).await?))
+        let planning = async {
+            let _turn = self.planning.enter().await?;
+            limits::check(sql)?;
+            self.plan_once(sql).await
+        };
+        Query::plan(self, sql, self.cluster.settings.query_timeout, planning).await
     }
 
     pub(crate) fn plan_once<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Planned>> {

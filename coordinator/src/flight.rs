@@ -16,6 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::coordinator::Coordinator;
 use crate::flight_sql::Statements;
+use crate::query::actions;
 
 /// The longest statement.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -81,6 +82,9 @@ impl FlightService for CoordinatorService {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        if let Some(answer) = actions::answer(&self.0.coordinator, request.get_ref()).await? {
+            return Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(answer))]).boxed()));
+        }
         if request.get_ref().r#type != protocol::PAGE_MAP {
             return self.0.do_action(request).await;
         }
@@ -90,10 +94,8 @@ impl FlightService for CoordinatorService {
     }
 
     async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
-        Ok(self
-            .0
-            .list_actions(request)
-            .await?
-            .map(|actions| actions.chain(stream::iter([Ok(protocol::page_map_action())])).boxed()))
+        Ok(self.0.list_actions(request).await?.map(|all| {
+            all.chain(stream::iter(actions::types().into_iter().chain([protocol::page_map_action()]).map(Ok))).boxed()
+        }))
     }
 }

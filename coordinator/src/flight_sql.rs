@@ -42,6 +42,8 @@ impl FlightSqlService for Statements {
     ) -> Result<Response<FlightInfo>, Status> {
         let query = self.coordinator.plan(&command.query).await?;
         let info = FlightInfo::new().try_with_schema(&plain_schema(&query.schema())).map_err(Error::from)?;
+        // `pagescan query` follows a query's progress by this.
+        let info = info.with_app_metadata(query.id().to_string());
         let handle = TicketStatementQuery { statement_handle: protocol::encode(&self.pending.put(query))? };
         let endpoint = FlightEndpoint::new().with_ticket(Ticket::new(handle.as_any().encode_to_vec()));
         Ok(Response::new(info.with_descriptor(request.into_inner()).with_endpoint(endpoint)))

@@ -25,9 +25,10 @@ mod yielding;
 
 pub use coordinator::Coordinator;
 pub use flight::CoordinatorService;
-pub use query::Query;
+pub use query::{Picture, Queries, Query, QueryReport, QueryState, WorkerReport};
 pub use runtime::Runtime;
 pub use scan::Assignment;
+pub use scan::footprint::{CloseUp, Footprint, PageCounts, Stretches};
 pub use scan::schedule::{Order, Schedule};
 pub use script::split_script;
 pub use settings::Settings;

@@ -7,6 +7,7 @@ use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 tokio::task_local! {
     static STOP: CancellationToken;
@@ -26,6 +27,7 @@ impl JoinSetTracer for Inherit {
                 None => std::future::pending().await,
             }
         }
+        .in_current_span()
         .boxed()
     }
 

@@ -39,6 +39,8 @@ pub enum ErrorKind {
     Overloaded,
     /// A query ran past its deadline.
     TimedOut,
+    /// A query was cancelled.
+    Cancelled,
 }
 
 /// A failure, with the file, column, row group and page where they apply.
@@ -194,6 +196,7 @@ impl From<Error> for Status {
             ErrorKind::WorkerLost | ErrorKind::Unavailable => Code::Unavailable,
             ErrorKind::Overloaded => Code::ResourceExhausted,
             ErrorKind::TimedOut => Code::DeadlineExceeded,
+            ErrorKind::Cancelled => Code::Cancelled,
             ErrorKind::Io | ErrorKind::Device | ErrorKind::Internal => Code::Internal,
         };
         let message = &mut error.0.message;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
+use crate::condition::Condition;
 use crate::ids::ChunkId;
 use crate::page_index::PageBounds;
 use crate::page_map::PageMap;
@@ -73,6 +74,10 @@ pub trait Holder: Debug + Send + Sync {
     /// The id of its data folder, if it belongs to a cluster.
     async fn node(&self) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    async fn condition(&self) -> Result<Condition> {
+        Ok(Condition::default())
     }
 
     /// The files that a path, folder or glob names right now. Empty if there are none.

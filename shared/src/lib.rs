@@ -1,6 +1,7 @@
 //! What pagescan's coordinator and workers both speak. Internal: it may change in any release.
 
 pub mod cache;
+pub mod condition;
 pub mod dial;
 pub mod error;
 pub mod expr;
@@ -19,6 +20,7 @@ pub mod page_index;
 pub mod page_map;
 pub mod protocol;
 pub mod prune;
+pub mod reads;
 pub mod registry;
 pub mod remote;
 pub mod rows;

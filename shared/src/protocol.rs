@@ -1,4 +1,4 @@
-//! How [`crate::holder::Holder`]'s calls map to Flight. Only the page ticket and the page map, in JSON, are public.
+//! How [`crate::holder::Holder`]'s calls map to Flight. Only the tickets and actions in JSON are public.
 
 use arrow_flight::{ActionType, HandshakeResponse};
 use bytes::Bytes;
@@ -14,11 +14,16 @@ use crate::{Error, Result};
 pub const VERSION: u32 = 1;
 
 pub const NODE: &str = "pagescan.node";
+pub const CONDITION: &str = "pagescan.condition";
 pub const LIST: &str = "pagescan.list";
 pub const FOOTERS: &str = "pagescan.footers";
 pub const INDEXES: &str = "pagescan.indexes";
 pub const PROBE: &str = "pagescan.probe";
 pub const PAGE_MAP: &str = "page-map";
+
+pub const LIST_WORKERS: &str = "list-workers";
+pub const LIST_QUERIES: &str = "list-queries";
+pub const CANCEL_QUERY: &str = "cancel-query";
 
 /// The largest gRPC message between nodes. One row must fit, and protobuf allows no more.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tonic::{Response, Status};
 
+use crate::condition::Condition;
 use crate::dial::{Dialer, Link};
 use crate::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
 use crate::protocol::{self, MAX_MESSAGE_BYTES, WorkerTicket};
@@ -87,6 +88,10 @@ impl Holder for RemoteHolder {
 
     async fn node(&self) -> Result<Option<String>> {
         self.call(protocol::NODE, ()).await
+    }
+
+    async fn condition(&self) -> Result<Condition> {
+        self.call(protocol::CONDITION, ()).await
     }
 
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {

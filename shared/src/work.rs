@@ -8,7 +8,8 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use crate::expr::{Aggregation, Expr};
-use crate::ids::{LeafId, PageId, RowGroupId};
+use crate::ids::{LeafId, PageId, QueryId, RowGroupId};
+use crate::reads::SliceReads;
 use crate::rows::RowRanges;
 use crate::stats::Stats;
 use crate::value::Value;
@@ -77,6 +78,8 @@ impl ScanSpec {
 pub struct WorkUnit {
     pub file: FileVersion,
     pub row_group: RowGroupId,
+    /// The row group's position in its table, by which reads are reported.
+    pub ordinal: u64,
     pub rows: RowRanges,
     /// The pages that may be read. A leaf that is not listed has "all pages", and the worker locates them.
     pub pages: Vec<(LeafId, Vec<PageId>)>,
@@ -90,6 +93,7 @@ pub struct WorkUnit {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScanRequest {
+    pub query: QueryId,
     pub spec: Arc<ScanSpec>,
     pub units: Vec<WorkUnit>,
     /// The receiver may want only the first results, so the worker starts small, and speeds up as they are taken.
@@ -113,6 +117,7 @@ pub struct Commit {
     pub next: Position,
     /// The cost since the last marker.
     pub stats: Stats,
+    pub reads: Vec<SliceReads>,
 }
 
 /// A source row within a request. The end of a request is row 0 of the unit after its last.

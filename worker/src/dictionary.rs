@@ -182,11 +182,18 @@ fn is_all_coded(chunk: &Chunk, stated: &ColumnChunkMetaData) -> Option<bool> {
 fn entries_as_rows(unit: &Unit, at: usize, column: &StoredColumn, bytes: ByteRange, rows: u64) -> Slice {
     let pages = vec![PageLocation { bytes, first_row: 0, continues: false }];
     let map = Arc::new(PageMap { dictionary: None, pages, rows, numbered: true, all_coded: false });
-    let chunk = Chunk { id: column.chunks[0].id, map, learnt: Arc::default(), is_dictionary: true, held: None };
+    let chunk = Chunk {
+        id: column.chunks[0].id,
+        map,
+        learnt: Arc::default(),
+        is_dictionary: true,
+        held: None,
+        read: Arc::default(),
+    };
     let mut sources: Vec<Source> = unit.sources.iter().map(|_| Source::Constant(None)).collect();
     sources[at] = Source::Stored(StoredColumn { chunks: vec![chunk], ..column.clone() });
     Slice {
-        unit: Arc::new(Unit { file: unit.file.clone(), sources, may_match: OnceLock::new() }),
+        unit: Arc::new(Unit { file: unit.file.clone(), sources, may_match: OnceLock::new(), origin: None }),
         rows: (0..rows).into(),
         weight: 0.0,
         first: true,

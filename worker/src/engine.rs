@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pagescan_shared::condition::GpuCondition;
 use pagescan_shared::work::{Output, ScanSpec};
 
 use crate::files::folder::DataFolder;
@@ -81,6 +82,11 @@ impl Engine {
     pub fn gpu(&self) -> Result<&Gpu, &'static str> {
         let gpu = self.gpu.as_ref().map_err(|reason| *reason)?;
         gpu.health.check().map(|()| gpu)
+    }
+
+    pub fn gpu_condition(&self) -> Option<GpuCondition> {
+        let name = self.gpu.as_ref().ok()?.name().to_owned();
+        Some(GpuCondition { ordinal: self.settings.gpu, name, lost: self.has_lost_its_gpu() })
     }
 
     pub fn has_lost_its_gpu(&self) -> bool {

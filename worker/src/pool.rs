@@ -55,8 +55,9 @@ impl Pool {
         patient: bool,
         job: Job,
     ) -> impl Future<Output = Result<T>> + use<T, Job> {
-        let (sender, receiver) = oneshot::channel();
+        let ((sender, receiver), span) = (oneshot::channel(), tracing::Span::current());
         let job = move || {
+            let _within = span.enter();
             if !sender.is_canceled() {
                 _ = sender.send(without_panic(job).unwrap_or_else(|message| Err(Error::internal(message))));
             }

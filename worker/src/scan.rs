@@ -23,7 +23,7 @@ use crate::pool::cores;
 use crate::slice::{self, Slice};
 use crate::unit::Unit;
 use crate::window::{self, Window};
-use crate::{DeviceChoice, Error, Result, Stats, timeline};
+use crate::{DeviceChoice, Error, Result, Stats, account, timeline};
 
 /// Results that a scan may hold for its client, for each core. This bounds a slow client's cost.
 const UNSENT_BYTES: usize = 64 << 20;
@@ -223,7 +223,8 @@ impl Scan {
         task.slices.iter().try_for_each(|slice| slice.unit.file.check_unchanged())?;
         let batches = outcome?;
         task.stats.rows_returned += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
-        let commit = ScanEvent::Commit(Commit { next: task.next, stats: task.stats });
+        let reads = account::reads(&self.job.spec, &task.slices);
+        let commit = ScanEvent::Commit(Commit { next: task.next, stats: task.stats, reads });
         Ok(Finished {
             bytes: memory_held(&batches),
             events: batches.into_iter().map(ScanEvent::Batch).chain([commit]).collect(),

@@ -54,6 +54,7 @@ impl FlightService for WorkerService {
         let Action { r#type: name, body } = request.into_inner();
         let answer = match name.as_str() {
             protocol::NODE => encode(&self.0.node().await?)?,
+            protocol::CONDITION => encode(&self.0.condition().await?)?,
             protocol::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
             protocol::FOOTERS => encode(&self.0.footers(decode(&body)?).await?)?,
             protocol::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,

@@ -5,10 +5,11 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::FieldRef;
 use bytes::Bytes;
 use pagescan_shared::error::id_choices;
-use pagescan_shared::ids::{ChunkId, PageId};
+use pagescan_shared::ids::{ChunkId, PageId, RowGroupId};
 use pagescan_shared::page_map::PageMap;
 use pagescan_shared::value::Value;
 use pagescan_shared::work::{ScanSpec, WorkUnit};
+use parking_lot::Mutex;
 use parquet::basic::Type as Physical;
 use parquet::schema::types::{ColumnDescriptor, TypePtr};
 
@@ -27,6 +28,8 @@ pub struct Chunk {
     pub is_dictionary: bool,
     /// Pages that have been read already. The map then numbers its rows in a way of its own.
     pub held: Option<Arc<LoadedChunk<Bytes>>>,
+    /// Pages that have come from the file, and have yet to be reported.
+    pub read: Arc<Mutex<Vec<PageId>>>,
 }
 
 #[derive(Clone)]
@@ -52,6 +55,8 @@ pub struct Unit {
     pub sources: Vec<Source>,
     /// What its dictionaries say, found out by whichever of its slices runs first.
     pub may_match: OnceLock<Result<bool>>,
+    /// The row group's position in its table and in its file, if its reads are to be reported.
+    pub origin: Option<(u64, RowGroupId)>,
 }
 
 impl Unit {
@@ -97,7 +102,7 @@ impl Unit {
             };
             sources.push(Source::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() - 1 }));
         }
-        Ok(Self { file, sources, may_match: OnceLock::new() })
+        Ok(Self { file, sources, may_match: OnceLock::new(), origin: Some((work.ordinal, work.row_group)) })
     }
 
     pub fn stored(&self, column: usize) -> Option<&StoredColumn> {

@@ -7,10 +7,12 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
+use pagescan_shared::condition::Condition;
 use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
 use pagescan_shared::load::Load;
 use pagescan_shared::work::{FileVersion, MapRequest, ScanRequest};
 
+use crate::account::Ledger;
 use crate::engine::Engine;
 use crate::files::folder::DataFolder;
 use crate::gpu::Gpu;
@@ -25,6 +27,7 @@ pub struct Worker {
     pipelines: Vec<(Arc<Engine>, Load)>,
     url: Option<String>,
     node: Option<String>,
+    ledger: Ledger,
 }
 
 impl Worker {
@@ -36,7 +39,13 @@ impl Worker {
         gpu: impl FnOnce(&Settings) -> Result<Gpu>,
     ) -> Result<Self> {
         let engine = Arc::new(Engine::new(folder, settings, gpu)?);
-        Ok(Self { pipelines: vec![(engine.clone(), Load::default())], engine, url, node: None })
+        Ok(Self {
+            pipelines: vec![(engine.clone(), Load::default())],
+            engine,
+            url,
+            node: None,
+            ledger: Ledger::default(),
+        })
     }
 
     /// Adds a pipeline on the GPU with this ordinal.
@@ -92,6 +101,10 @@ impl Holder for Worker {
         Ok(self.node.clone())
     }
 
+    async fn condition(&self) -> Result<Condition> {
+        Ok(self.ledger.condition(self.pipelines.iter().filter_map(|(engine, _)| engine.gpu_condition()).collect()))
+    }
+
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {
         let location = location.to_owned();
         let (listing, stats) = self.on_metadata_pool(move |engine| engine.store.list(&location)).await?;
@@ -125,10 +138,13 @@ impl Holder for Worker {
         let lightest = self.pipelines.iter().min_by_key(|(engine, load)| (engine.gpu().is_err(), load.bytes()));
         let (engine, load) = lightest.unwrap_or(&self.pipelines[0]);
         let bytes = request.units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add);
-        load.under(bytes, scan::run(engine.clone(), request)).boxed()
+        let counted = self.ledger.open(Some(request.query), &request.units);
+        counted(load.under(bytes, scan::run(engine.clone(), request)).boxed())
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
-        Ok(self.on_metadata_pool(move |engine| Selected::new(engine, &request)).await?.stream(self.engine.clone()))
+        let selected = self.on_metadata_pool(move |engine| Selected::new(engine, &request)).await?;
+        let (schema, events) = selected.stream(self.engine.clone());
+        Ok((schema, self.ledger.open(None, &[])(events)))
     }
 }

@@ -56,7 +56,7 @@ pub fn run(
         }
         let (spec, assignments, stats) = waves.next().await?;
         let results = feed::run(waves.planner.snapshot.holders.clone(), &waves.plan, spec, assignments);
-        Ok(Some((stream::iter([Ok(Delivery { batches: Vec::new(), stats })]).chain(results), waves)))
+        Ok(Some((stream::iter([Ok(Delivery { stats, ..Delivery::default() })]).chain(results), waves)))
     };
     stream::try_unfold(waves, next).try_flatten()
 }

@@ -22,9 +22,11 @@ use datafusion::physical_plan::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_shared::work::Output;
+use parking_lot::Mutex;
 
 use super::dynamic;
 use super::feed::{self, Delivery};
+use super::footprint::{Footprint, Stretches};
 use super::plan::{Planner, ScanPlan};
 use crate::cluster::Holders;
 use crate::errors::to_engine;
@@ -44,6 +46,8 @@ const ALWAYS_SHOWN: [&str; 7] = [
 pub struct ScanExec {
     pub plan: ScanPlan,
     pub holders: Holders,
+    /// What it has read in this process.
+    pub footprint: Arc<Mutex<Footprint>>,
     /// Where the scan runs beside its planner, the engine's dynamic filters can prune it further.
     planner: Option<Planner>,
     dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
@@ -63,6 +67,7 @@ impl ScanExec {
         Self {
             plan,
             holders,
+            footprint: Arc::default(),
             planner,
             dynamic_filters: Vec::new(),
             properties,
@@ -74,8 +79,13 @@ impl ScanExec {
         self.properties.partitioning.partition_count()
     }
 
+    pub fn stretches(&self) -> Stretches {
+        Stretches { row_groups: self.plan.stats.row_groups_total }
+    }
+
     pub fn with_plan(&self, plan: ScanPlan) -> Arc<dyn ExecutionPlan> {
-        Arc::new(Self::new(plan, self.partitions(), self.holders.clone(), self.planner.clone()))
+        let scan = Self::new(plan, self.partitions(), self.holders.clone(), self.planner.clone());
+        Arc::new(Self { footprint: self.footprint.clone(), ..scan })
     }
 }
 
@@ -146,7 +156,9 @@ impl ExecutionPlan for ScanExec {
         let (metrics, schema) = (self.metrics.clone(), self.plan.schema.clone());
         let output_rows = MetricBuilder::new(&metrics).output_rows(partition);
         let mut counters = HashMap::<String, Count>::new();
+        let (footprint, stretches) = (self.footprint.clone(), self.stretches());
         let mut record = move |delivery: &Delivery| {
+            footprint.lock().record(stretches, &delivery.stats, &delivery.reads);
             let always = ALWAYS_SHOWN.iter().filter(|_| counters.is_empty()).map(|&name| (name.to_owned(), 0));
             for (name, value) in always.chain(delivery.stats.counters()).collect::<Vec<_>>() {
                 let counter = counters
@@ -156,7 +168,7 @@ impl ExecutionPlan for ScanExec {
             }
             output_rows.add(delivery.batches.iter().map(RecordBatch::num_rows).sum());
         };
-        record(&Delivery { batches: Vec::new(), stats: Default::default() });
+        record(&Delivery::default());
         let deliveries = match self.planner.clone().filter(|_| !self.dynamic_filters.is_empty()) {
             Some(planner) => dynamic::run(planner, self.plan.clone(), self.dynamic_filters.clone(), own).boxed(),
             None => feed::run(self.holders.clone(), &self.plan, self.plan.spec.clone(), own).boxed(),

@@ -11,6 +11,8 @@ use arrow::array::RecordBatch;
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 use pagescan_shared::holder::ScanStream;
+use pagescan_shared::ids::QueryId;
+use pagescan_shared::reads::SliceReads;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::work::{Commit, ScanEvent, ScanRequest, ScanSpec};
 use pagescan_shared::{Error, ErrorKind, Result};
@@ -23,9 +25,11 @@ use crate::cluster::{Holders, report_damage};
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Results that will not be taken back.
+#[derive(Default)]
 pub struct Delivery {
     pub batches: Vec<RecordBatch>,
     pub stats: Stats,
+    pub reads: Vec<SliceReads>,
 }
 
 type Step = Result<(Vec<RecordBatch>, Commit)>;
@@ -43,6 +47,7 @@ async fn step(events: &mut ScanStream) -> Step {
 }
 
 struct Feed {
+    query: QueryId,
     holders: Holders,
     spec: Arc<ScanSpec>,
     slow_start: bool,
@@ -59,8 +64,10 @@ struct Feed {
 impl Feed {
     fn start(&mut self, Request { lot, worker, units, lots, strikes }: Request) {
         let (member, bytes) = (&self.holders[worker], units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add));
-        let (holder, request) =
-            (member.holder.clone(), ScanRequest { spec: self.spec.clone(), units, slow_start: self.slow_start, lots });
+        let (holder, request) = (
+            member.holder.clone(),
+            ScanRequest { query: self.query, spec: self.spec.clone(), units, slow_start: self.slow_start, lots },
+        );
         let events = match strikes {
             0 | 1 => holder.scan(request),
             _ => tokio::time::sleep(PAUSE).map(move |()| holder.scan(request)).flatten_stream().boxed(),
@@ -108,10 +115,10 @@ impl Feed {
         };
         let now = self.waited.as_secs_f64();
         let mut delivery = match step {
-            Ok((batches, Commit { next, mut stats })) => {
+            Ok((batches, Commit { next, mut stats, reads })) => {
                 let begun = self.schedule.commit(lot, next, now)?;
                 stats.row_groups_read += begun.saturating_sub(stats.row_groups_pruned_by_dictionary);
-                Delivery { batches, stats }
+                Delivery { batches, stats, reads }
             }
             Err(error) if self.retries => {
                 self.holders[worker].note(&error);
@@ -121,7 +128,7 @@ impl Feed {
                     true => report_damage(self.holders[worker].name(), &error, &mut stats),
                     false => tracing::warn!("asking again for {} work units: {error}", self.schedule.retried),
                 }
-                Delivery { batches: Vec::new(), stats }
+                Delivery { stats, ..Delivery::default() }
             }
             Err(error) => return Err(error),
         };
@@ -144,6 +151,7 @@ pub fn run(
         plan.staged || !plan.retries,
     );
     let mut feed = Feed {
+        query: plan.tag.query,
         holders,
         spec,
         slow_start: plan.slow_start,

@@ -6,6 +6,7 @@ mod dynamic;
 mod exec;
 mod feed;
 mod field_rule;
+pub mod footprint;
 mod plan;
 pub mod schedule;
 pub mod translate;

@@ -10,6 +10,7 @@ use pagescan_shared::work::{ScanSpec, WorkUnit};
 use serde::{Deserialize, Serialize};
 
 use super::assign::{Assignment, assign};
+use super::footprint::ScanTag;
 use crate::cluster::Cluster;
 use crate::prune::pages::Indexes;
 use crate::prune::{Candidate, Pruner, bloom, obstacles, pages, row_groups};
@@ -18,6 +19,7 @@ use crate::table::{Snapshot, TableFile};
 /// Plain data, so that a stage can carry it to a worker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ScanPlan {
+    pub tag: ScanTag,
     pub location: String,
     pub spec: Arc<ScanSpec>,
     /// The spec's output, under the names that the engine expects.
@@ -67,6 +69,7 @@ impl Planner {
         let assignments = self.assign(&spec, &candidates, &mut stats).await?.into();
         let slow_start = limit.is_some() && spec.filter.is_some();
         Ok(ScanPlan {
+            tag: ScanTag::fresh(),
             location: location.to_owned(),
             schema: spec.output_schema(),
             spec: Arc::new(spec),
@@ -173,6 +176,7 @@ fn unit(file: &TableFile, candidate: &Candidate, spec: &ScanSpec, maps: &Indexes
     WorkUnit {
         file: file.listed.version.clone(),
         row_group: candidate.row_group,
+        ordinal: file.first_ordinal + u64::from(candidate.row_group.0),
         rows: candidate.rows.clone(),
         pages,
         partition,

@@ -11,6 +11,7 @@ use pagescan_shared::holder::Holder;
 use pagescan_shared::protocol;
 use pagescan_shared::remote::RemoteHolder;
 
+use super::progress::Scans;
 use crate::cluster::Member;
 use crate::errors::to_engine;
 use crate::scan::{ScanExec, ScanPlan};
@@ -20,11 +21,12 @@ use crate::scan::{ScanExec, ScanPlan};
 pub struct ScanCodec {
     own: Option<Arc<dyn Holder>>,
     dialer: Dialer,
+    decoded: Arc<Scans>,
 }
 
 impl ScanCodec {
-    pub fn new(own: Option<Arc<dyn Holder>>, dialer: Dialer) -> Self {
-        Self { own, dialer }
+    pub fn new(own: Option<Arc<dyn Holder>>, dialer: Dialer, decoded: Arc<Scans>) -> Self {
+        Self { own, dialer, decoded }
     }
 
     fn holder(&self, url: String) -> pagescan_shared::Result<Arc<Member>> {
@@ -46,7 +48,9 @@ impl PhysicalExtensionCodec for ScanCodec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (plan, partitions, urls): (ScanPlan, usize, Vec<String>) = protocol::decode(bytes).map_err(to_engine)?;
         let holders = urls.into_iter().map(|url| self.holder(url)).collect::<pagescan_shared::Result<_>>();
-        Ok(Arc::new(ScanExec::new(plan, partitions, holders.map_err(to_engine)?, None)))
+        let scan = ScanExec::new(plan, partitions, holders.map_err(to_engine)?, None);
+        self.decoded.add(&scan);
+        Ok(Arc::new(scan))
     }
 
     fn try_encode(

@@ -2,6 +2,7 @@
 
 mod channels;
 mod codec;
+mod progress;
 mod service;
 mod worth;
 
@@ -20,14 +21,11 @@ use url::Url;
 
 use self::channels::Channels;
 use self::codec::ScanCodec;
+pub use self::progress::Staged;
 pub use self::service::stage_routes;
 pub use self::worth::is_worth_stages;
 use crate::cluster::{Away, Holders};
 use crate::scan::{ScanExec, ScanPlan};
-
-/// Marks the configuration of a session that plans stages. Its scans have several partitions: over a leaf
-/// with one, the engine would put a global sort or aggregate inside a stage that runs on every worker.
-pub struct Staged;
 
 struct Urls(Vec<Url>);
 
@@ -44,7 +42,8 @@ pub fn staged_session(local: SessionState, holders: &Holders, away: &Away, diale
         present.iter().map(|&at| http_url(holders[at].holder.url()?).ok()?.parse().ok()).collect();
     let Some(urls) = urls.filter(|urls| urls.len() > 1) else { return Ok(local) };
     let partitions = local.config().target_partitions().max(2);
-    let config = local.config().clone().with_target_partitions(partitions).with_extension(Arc::new(Staged));
+    let staged = Arc::new(Staged::new(crate::query::being_planned(), urls.clone(), dialer.clone()));
+    let config = local.config().clone().with_target_partitions(partitions).with_extension(staged.clone());
     let (tasks, routes) = (urls.len(), urls.clone());
 
     let task_count = move |event: DesiredTaskCountEvent<'_>| {
@@ -59,8 +58,8 @@ pub fn staged_session(local: SessionState, holders: &Holders, away: &Away, diale
     let session = SessionStateBuilder::new_from_existing(local)
         .with_config(config.with_create_default_catalog_and_schema(false))
         .with_distributed_worker_resolver(Urls(urls))
-        .with_distributed_channel_resolver(Channels { dialer: dialer.clone(), query: rand::random::<u64>().into() })
-        .with_distributed_user_codec(ScanCodec::new(None, dialer.clone()))
+        .with_distributed_channel_resolver(Channels { dialer: dialer.clone(), query: staged.run.clone() })
+        .with_distributed_user_codec(ScanCodec::new(None, dialer.clone(), Arc::default()))
         .with_distributed_desired_task_count_handler(task_count)
         .with_distributed_scale_up_leaf_node_handler(move |event: ScaleUpLeafNodeEvent<'_>| split_scan(event, &present))
         .with_distributed_route_tasks_handler(route)

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::{Next, from_fn};
 use axum::response::Response;
+use axum::routing::post;
 use datafusion::common::exec_datafusion_err;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
@@ -16,49 +18,86 @@ use http_body_util::{BodyStream, StreamBody};
 use pagescan_shared::dial::Dialer;
 use pagescan_shared::holder::Holder;
 use pagescan_shared::listen::holding;
+use pagescan_shared::protocol;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::service::Routes;
+use tracing::{Instrument, Span};
 
 use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
+use super::progress::{FOOTPRINTS, Scans, query_of};
 use crate::runtime::Runtime;
 use crate::{extremes, stop};
 
 /// The call that carries a task's plan. It stays open until its query ends, however that comes about.
 const LIFELINE: &str = "/CoordinatorChannel";
+/// After a query's end, its coordinator has this long to ask what it read.
+const REMEMBERED: Duration = Duration::from_secs(10);
 
 /// What a query's tasks on this worker share. Their calls hold it.
 struct Running {
     id: HeaderValue,
     stop: CancellationToken,
     runtime: Arc<RuntimeEnv>,
+    scans: Arc<Scans>,
+    span: Span,
+    started: Instant,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        tracing::info!(parent: &self.span, seconds = self.started.elapsed().as_secs_f64(), "stages ended");
+    }
+}
+
+#[derive(Default)]
+struct Known {
+    running: Weak<Running>,
+    scans: Arc<Scans>,
+    /// When it was first seen to have ended.
+    ended: Option<Instant>,
 }
 
 struct Queries {
     runtime: Runtime,
-    running: Mutex<HashMap<HeaderValue, Weak<Running>>>,
+    known: Mutex<HashMap<HeaderValue, Known>>,
 }
 
 impl Queries {
     fn of(&self, headers: &HeaderMap) -> Option<Arc<Running>> {
-        let (id, mut running) = (headers.get(QUERY_HEADER)?, self.running.lock());
-        if let Some(query) = running.get(id).and_then(Weak::upgrade) {
+        let (id, mut all) = (headers.get(QUERY_HEADER)?, self.known.lock());
+        if let Some(query) = all.get(id).and_then(|known| known.running.upgrade()) {
             return Some(query);
         }
-        running.retain(|_, query| query.strong_count() > 0);
-        let query =
-            Arc::new(Running { id: id.clone(), stop: CancellationToken::new(), runtime: self.runtime.for_query() });
-        running.insert(id.clone(), Arc::downgrade(&query));
+        all.retain(|_, known| {
+            known.running.strong_count() > 0 || known.ended.get_or_insert_with(Instant::now).elapsed() < REMEMBERED
+        });
+        let known = all.entry(id.clone()).or_default();
+        let query = Arc::new(Running {
+            id: id.clone(),
+            stop: CancellationToken::new(),
+            runtime: self.runtime.for_query(),
+            scans: known.scans.clone(),
+            span: tracing::error_span!(parent: None, "stages", query = query_of(id).map(tracing::field::display)),
+            started: Instant::now(),
+        });
+        tracing::info!(parent: &query.span, "stages started");
+        (known.running, known.ended) = (Arc::downgrade(&query), None);
         Some(query)
+    }
+
+    fn footprints(&self, headers: &HeaderMap) -> Body {
+        let scans = headers.get(QUERY_HEADER).and_then(|id| Some(self.known.lock().get(id)?.scans.clone()));
+        protocol::encode(&scans.unwrap_or_default().footprints()).unwrap_or_default().into()
     }
 }
 
 async fn within_query(query: Option<Arc<Running>>, request: Request, next: Next) -> Response {
     let Some(query) = query else { return Status::unimplemented("only a coordinator may start stages").into_http() };
     let lifeline = request.uri().path().ends_with(LIFELINE).then(|| query.stop.clone().drop_guard());
-    let response = stop::scope(query.stop.clone(), next.run(request)).await;
+    let response = stop::scope(query.stop.clone(), next.run(request)).instrument(query.span.clone()).await;
     match lifeline {
         Some(lifeline) => holding(response, (query, lifeline)),
         None => response.map(|results| unless_stopped(results, query)),
@@ -68,7 +107,7 @@ async fn within_query(query: Option<Arc<Running>>, request: Request, next: Next)
 /// The results of a stopped task must not look complete.
 fn unless_stopped(results: Body, query: Arc<Running>) -> Body {
     let next = |(mut frames, query): (BodyStream<Body>, Arc<Running>)| async move {
-        let frame = match query.stop.run_until_cancelled(frames.next()).await {
+        let frame = match query.stop.run_until_cancelled(frames.next()).instrument(query.span.clone()).await {
             Some(frame) if !query.stop.is_cancelled() => frame?,
             _ => Err(axum::Error::new(Status::cancelled("the query has ended"))),
         };
@@ -80,12 +119,13 @@ fn unless_stopped(results: Body, query: Arc<Running>) -> Body {
 /// The service that runs stages. Their scans call `worker` directly.
 pub fn stage_routes(worker: Arc<dyn Holder>, runtime: Runtime, dialer: &Dialer) -> Routes {
     let (shared, dialer) = (runtime.shared.clone(), dialer.clone());
-    let queries = Arc::new(Queries { runtime, running: Mutex::default() });
-    let (codec, known) = (ScanCodec::new(Some(worker), dialer.clone()), queries.clone());
+    let queries = Arc::new(Queries { runtime, known: Mutex::default() });
+    let (known, asked) = (queries.clone(), queries.clone());
     let session = move |context: WorkerQueryContext| {
-        let (query, codec, dialer) = (known.of(&context.headers), codec.clone(), dialer.clone());
+        let (query, worker, dialer) = (known.of(&context.headers), worker.clone(), dialer.clone());
         async move {
             let query = query.ok_or_else(|| exec_datafusion_err!("a stage came without its query's id"))?;
+            let codec = ScanCodec::new(Some(worker), dialer.clone(), query.scans.clone());
             let builder = context.builder.with_runtime_env(query.runtime.clone()).with_distributed_user_codec(codec);
             extremes::register(
                 builder.with_distributed_channel_resolver(Channels { dialer, query: query.id.clone() }).build(),
@@ -95,5 +135,6 @@ pub fn stage_routes(worker: Arc<dyn Holder>, runtime: Runtime, dialer: &Dialer) 
     let stages = Routes::new(Worker::from_session_builder(session).with_runtime_env(shared).into_worker_server());
     let scoped =
         from_fn(move |request: Request, next: Next| within_query(queries.of(request.headers()), request, next));
-    stages.into_axum_router().layer(scoped).into()
+    let footprints = post(move |headers: HeaderMap| std::future::ready(asked.footprints(&headers)));
+    stages.into_axum_router().layer(scoped).route(FOOTPRINTS, footprints).into()
 }

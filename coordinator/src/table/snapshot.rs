@@ -20,6 +20,8 @@ const BLOCK_ROW_GROUPS: u32 = 64;
 pub struct TableFile {
     pub listed: ListedFile,
     pub footer: Arc<Footer>,
+    /// How many row groups the table's earlier files have.
+    pub first_ordinal: u64,
     partition: Vec<(String, Value)>,
 }
 
@@ -60,8 +62,9 @@ impl Snapshot {
         prefix: usize,
         files: impl Iterator<Item = (ListedFile, Arc<Footer>)>,
     ) -> Result<Self> {
-        let mut files: Vec<_> =
-            files.map(|(listed, footer)| TableFile { listed, footer, partition: Vec::new() }).collect();
+        let mut files: Vec<_> = files
+            .map(|(listed, footer)| TableFile { listed, footer, first_ordinal: 0, partition: Vec::new() })
+            .collect();
         let mut fields = schema::merge(&files)?;
         let first_partition = fields.len();
         let folders: Vec<_> = files
@@ -74,7 +77,8 @@ impl Snapshot {
             }
         }
         let (mut blocks, mut rows, mut row_groups, mut bytes) = (Vec::new(), 0, 0, 0);
-        for (file, TableFile { footer, listed, .. }) in files.iter().enumerate() {
+        for (file, TableFile { footer, listed, first_ordinal, .. }) in files.iter_mut().enumerate() {
+            *first_ordinal = row_groups;
             let count = footer.metadata.num_row_groups() as u32;
             let block = |start: u32| Block { file, row_groups: start..count.min(start + BLOCK_ROW_GROUPS) };
             blocks.extend((0..count).step_by(BLOCK_ROW_GROUPS as usize).map(block));

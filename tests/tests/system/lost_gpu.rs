@@ -8,7 +8,7 @@ use pagescan_tests::data;
 use pagescan_tests::files::pages_of;
 use pagescan_worker::ErrorKind;
 
-use crate::rig::{Rig, Truth, assert_mentions, request};
+use crate::rig::{RUNTIME, Rig, Truth, assert_mentions, request};
 
 #[test]
 fn the_cpu_finishes_the_query_and_takes_the_next() {
@@ -20,10 +20,13 @@ fn the_cpu_finishes_the_query_and_takes_the_next() {
     for failure in [(Failure::StickyError, 0), (Failure::StickyError, 40), (Failure::Hang, 0), (Failure::Hang, 40)] {
         let device = testing::emulated_with(Options { failure: Some(failure), ..Options::default() });
         let engine = rig.engine(Some(&device));
+        let is_lost = || RUNTIME.block_on(engine.0.workers()).unwrap().remove(0).condition.unwrap().gpus[0].lost;
+        assert!(!is_lost());
         let stats = engine.agrees(&truth, "select id, text from t where word_r = 'zebra'");
         assert_eq!(Vec::from_iter(stats.cpu_reasons.keys()), ["the GPU has failed"], "{failure:?}");
         let stats = engine.agrees(&truth, "select sum(id) from t");
         assert_eq!((stats.pages_decoded_gpu, stats.cpu_reasons["the GPU has failed"]), (0, 12), "{failure:?}");
+        assert!(is_lost());
     }
 }
 

@@ -17,6 +17,7 @@ mod nested;
 mod pages;
 mod property;
 mod pruning;
+mod queries;
 mod rig;
 mod scheduling;
 mod stages;

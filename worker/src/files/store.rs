@@ -129,6 +129,7 @@ impl Store {
             learnt,
             is_dictionary: false,
             held: None,
+            read: Arc::default(),
         };
         chunks.iter().map(|&id| Ok(chunk(id, locate(id)?))).collect()
     }

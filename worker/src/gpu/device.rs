@@ -86,6 +86,10 @@ impl Gpu {
         })
     }
 
+    pub(crate) fn name(&self) -> &str {
+        self.info.as_ref().map_or("unnamed", |info| &info.name)
+    }
+
     pub(crate) fn is_started(&self) -> bool {
         self.device.get().is_some()
     }

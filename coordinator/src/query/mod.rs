@@ -1,4 +1,9 @@
-//! A planned statement's run: its turn, its deadline, and another try if a stage loses its worker.
+//! A planned statement's run: its turn, and another try if a stage loses its worker.
+
+pub mod actions;
+mod list;
+mod reading;
+mod record;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,19 +13,27 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_distributed_plan_with_metrics};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use pagescan_shared::ids::QueryId;
 use pagescan_shared::stats::Stats;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_shared::{ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
+pub use self::actions::WorkerReport;
+pub use self::list::Queries;
+pub use self::reading::Picture;
+use self::reading::Reading;
+use self::record::{Interest, Record};
+pub use self::record::{QueryReport, QueryState};
 use crate::coordinator::Coordinator;
 use crate::errors::from_engine;
 use crate::scan::{Assignment, ScanExec};
@@ -36,22 +49,13 @@ pub struct Planned {
     pub stats: Stats,
 }
 
-/// When a query must have ended, and how long it was given.
-#[derive(Clone, Copy)]
-pub struct Deadline(Option<(Instant, Duration)>);
+tokio::task_local! {
+    static BEING_PLANNED: QueryId;
+}
 
-impl Deadline {
-    pub fn after(allowed: Option<Duration>) -> Self {
-        Self(allowed.map(|allowed| (Instant::now() + allowed, allowed)))
-    }
-
-    pub async fn keep<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let Some((deadline, allowed)) = self.0 else { return work.await };
-        let late = |_| {
-            Error::new(ErrorKind::TimedOut, format!("the query was stopped after {allowed:?}, its --query-timeout"))
-        };
-        tokio::time::timeout_at(deadline, work).await.map_err(late)?
-    }
+/// The engine's calls to tables and rules carry no context, so this travels with the task.
+pub fn being_planned() -> QueryId {
+    BEING_PLANNED.try_with(|id| *id).unwrap_or_default()
 }
 
 /// A planned statement. DDL has already taken effect, and has no columns.
@@ -59,13 +63,40 @@ impl Deadline {
 pub struct Query {
     coordinator: Coordinator,
     sql: Arc<str>,
-    deadline: Deadline,
+    record: Arc<Record>,
     planned: Arc<Mutex<Planned>>,
+    _interest: Arc<Interest>,
 }
 
 impl Query {
-    pub(crate) fn new(coordinator: Coordinator, sql: &str, deadline: Deadline, planned: Planned) -> Self {
-        Self { coordinator, sql: sql.into(), deadline, planned: Arc::new(Mutex::new(planned)) }
+    /// Lists a query under this text, and plans it. Its deadline counts from now.
+    pub(crate) async fn plan(
+        coordinator: &Coordinator,
+        sql: &str,
+        timeout: Option<Duration>,
+        planning: impl Future<Output = Result<Planned>>,
+    ) -> Result<Self> {
+        let record = Record::new(coordinator.queries(), sql, timeout);
+        let _interest = Arc::new(Interest(record.clone()));
+        let planned = record.watch(BEING_PLANNED.scope(record.id, planning)).await;
+        let planned = planned.inspect_err(|error| _ = record.conclude(Err(error.clone())))?;
+        record.follow(Reading::of(&planned));
+        match planned.plan.is::<EmptyExec>() && planned.plan.schema().fields().is_empty() {
+            true => record.conclude(Ok(()))?,
+            false => record.enter(QueryState::Planned),
+        }
+        let planned = Arc::new(Mutex::new(planned));
+        Ok(Self { coordinator: coordinator.clone(), sql: sql.into(), record, planned, _interest })
+    }
+
+    pub fn id(&self) -> QueryId {
+        self.record.id
+    }
+
+    /// Stops it on every node, and its stream ends in an error, also if it is yet to be run. False if it had
+    /// ended already.
+    pub fn cancel(&self) -> bool {
+        self.record.cancel()
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -75,14 +106,20 @@ impl Query {
     /// Call it once. Dropping the stream stops the query on every node.
     pub fn run(&self) -> BoxStream<'static, Result<RecordBatch>> {
         let (query, (sender, receiver)) = (self.clone(), mpsc::channel(1));
-        // A task of its own meets the deadline even if the client has stopped reading.
-        let task = SpawnedTask::spawn(async move { query.deadline.keep(query.produce(sender)).await });
+        self.record.enter(QueryState::Queued);
+        let interest = Interest(self.record.clone());
+        // A task of its own meets a cancel or the deadline even if the client has stopped reading.
+        let task = SpawnedTask::spawn(async move {
+            let _interest = interest;
+            query.record.conclude(query.record.watch(query.produce(sender)).await)
+        });
         let ending = stream::once(async { task.join().await? }).try_filter_map(|()| async { Ok(None) });
         ReceiverStream::new(receiver).map(Ok).chain(ending).boxed()
     }
 
     async fn produce(&self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {
         let _turn = self.coordinator.admission.enter().await?;
+        self.record.enter(QueryState::Running);
         loop {
             let (Planned { plan, context, stats }, mut sent) = (self.planned.lock().clone(), false);
             let staged = plan.exists(|node| Ok(node.is::<DistributedExec>())).map_err(from_engine)?;
@@ -92,8 +129,10 @@ impl Query {
                 while let Some(batch) = batches.try_next().await? {
                     if batch.num_rows() > 0 {
                         sent = true;
+                        let (rows, offered) = (batch.num_rows(), Instant::now());
                         // If the receiver has gone, this task is being aborted.
                         _ = sender.send(batch).await;
+                        self.record.sent(rows, offered.elapsed());
                     }
                 }
                 Ok(())
@@ -110,11 +149,12 @@ impl Query {
                 return Err(error);
             }
             tracing::warn!("running a plan in stages again: {error}");
-            let mut again = self.coordinator.plan_once(&self.sql).await?;
+            let mut again = BEING_PLANNED.scope(self.id(), self.coordinator.plan_once(&self.sql)).await?;
             if again.plan.schema().fields() != self.schema().fields() {
                 return Err(error.noting("the result's columns have changed since, so run the query again"));
             }
             again.stats.plans_rerun = stats.plans_rerun + 1;
+            self.record.follow(Reading::of(&again));
             *self.planned.lock() = again;
         }
     }

@@ -1,0 +1,97 @@
+//! The queries that are under way, and the last ones that ended.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, OnceLock};
+
+use futures::future::join_all;
+use pagescan_shared::ids::QueryId;
+use pagescan_shared::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+use super::reading::Picture;
+use super::record::{QueryReport, Record};
+
+const MOST_RECENT: usize = 200;
+
+type Observer = Box<dyn Fn(&QueryReport) + Send + Sync>;
+
+/// The limits on admission and on unfetched results bound those under way.
+#[derive(Default)]
+pub struct Queries {
+    records: Mutex<Records>,
+    observer: OnceLock<Observer>,
+}
+
+#[derive(Default)]
+struct Records {
+    under_way: HashMap<QueryId, Arc<Record>>,
+    /// The latest first.
+    ended: VecDeque<Arc<Record>>,
+}
+
+impl Queries {
+    /// Those under way and then those that have ended, each with the latest first.
+    pub async fn list(&self) -> Vec<QueryReport> {
+        let all: Vec<Arc<Record>> = {
+            let records = self.records.lock();
+            let mut under_way = Vec::from_iter(records.under_way.values());
+            under_way.sort_by_key(|record| std::cmp::Reverse(record.arrived));
+            under_way.into_iter().chain(&records.ended).cloned().collect()
+        };
+        join_all(all.iter().map(|record| record.ask_stages())).await;
+        all.iter().map(|record| record.report()).collect()
+    }
+
+    /// Without a call to any worker, so the figures of a plan in stages may be old.
+    pub fn under_way(&self) -> Vec<QueryReport> {
+        let all = Vec::from_iter(self.records.lock().under_way.values().cloned());
+        all.iter().map(|record| record.report()).collect()
+    }
+
+    pub async fn report(&self, id: QueryId) -> Result<QueryReport> {
+        let record = self.find(id)?;
+        record.ask_stages().await;
+        Ok(record.report())
+    }
+
+    /// One for each of its first scans, as of the last [`Self::report`].
+    pub fn pictures(&self, id: QueryId) -> Result<Vec<Picture>> {
+        Ok(self.find(id)?.pictures())
+    }
+
+    pub fn cancel(&self, id: QueryId) -> Result<()> {
+        let record = self.find(id)?;
+        match record.cancel() {
+            true => Ok(()),
+            false => Err(Error::invalid(format!("query {id} has ended already ({})", record.report().state))),
+        }
+    }
+
+    /// `observer` gets every query's last report. Only the first call counts.
+    pub fn observe(&self, observer: impl Fn(&QueryReport) + Send + Sync + 'static) {
+        _ = self.observer.set(Box::new(observer));
+    }
+
+    fn find(&self, id: QueryId) -> Result<Arc<Record>> {
+        let records = self.records.lock();
+        let found = records.under_way.get(&id).or_else(|| records.ended.iter().find(|record| record.id == id));
+        let unknown = || format!("no query {id}; a coordinator knows its own, and the last {MOST_RECENT} that ended");
+        found.cloned().ok_or_else(|| Error::new(ErrorKind::NotFound, unknown()))
+    }
+
+    pub(super) fn add(&self, record: Arc<Record>) {
+        self.records.lock().under_way.insert(record.id, record);
+    }
+
+    pub(super) fn retire(&self, id: QueryId) {
+        let mut records = self.records.lock();
+        if let Some(record) = records.under_way.remove(&id) {
+            records.ended.truncate(MOST_RECENT - 1);
+            records.ended.push_front(record);
+        }
+    }
+
+    pub(super) fn announce(&self, report: &QueryReport) {
+        self.observer.get().into_iter().for_each(|observer| observer(report));
+    }
+}

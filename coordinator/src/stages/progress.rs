@@ -1,0 +1,68 @@
+//! How a coordinator learns what the scans within a query's stages have read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{HeaderValue, Request};
+use futures::future::join_all;
+use http_body_util::BodyExt;
+use pagescan_shared::dial::Dialer;
+use pagescan_shared::ids::QueryId;
+use pagescan_shared::protocol;
+use parking_lot::Mutex;
+use tonic::body::Body;
+use tower::ServiceExt;
+use url::Url;
+
+use super::channels::QUERY_HEADER;
+use crate::scan::ScanExec;
+use crate::scan::footprint::Footprint;
+
+pub const FOOTPRINTS: &str = "/pagescan.Stages/Footprints";
+const ANSWER_WITHIN: Duration = Duration::from_secs(1);
+
+/// Marks the configuration of a session that plans stages. Its scans have several partitions: over a leaf
+/// with one, the engine would put a global sort or aggregate inside a stage that runs on every worker.
+pub struct Staged {
+    /// The query's id, and after a dot a number that differs each time that it is run.
+    pub run: HeaderValue,
+    urls: Vec<Url>,
+    dialer: Dialer,
+}
+
+pub fn query_of(run: &HeaderValue) -> Option<QueryId> {
+    run.to_str().ok()?.split_once('.')?.0.parse().ok()
+}
+
+impl Staged {
+    pub fn new(query: QueryId, urls: Vec<Url>, dialer: Dialer) -> Self {
+        let run = format!("{query}.{}", rand::random::<u32>());
+        Self { run: run.try_into().expect("digits and a dot make a header"), urls, dialer }
+    }
+
+    /// By the position of each worker that answers in time.
+    pub async fn footprints(&self) -> Vec<(usize, Vec<(u64, Footprint)>)> {
+        let answers = join_all(self.urls.iter().map(|url| tokio::time::timeout(ANSWER_WITHIN, self.ask(url)))).await;
+        answers.into_iter().enumerate().filter_map(|(at, answer)| Some((at, answer.ok()??))).collect()
+    }
+
+    async fn ask(&self, url: &Url) -> Option<Vec<(u64, Footprint)>> {
+        let request = Request::post(FOOTPRINTS).header(QUERY_HEADER, &self.run).body(Body::empty()).ok()?;
+        let response = self.dialer.link(url.as_str()).ok()?.oneshot(request).await.ok()?;
+        protocol::decode(&response.into_body().collect().await.ok()?.to_bytes()).ok()
+    }
+}
+
+/// The scans of one query's stages on this worker.
+#[derive(Debug, Default)]
+pub struct Scans(Mutex<Vec<(u64, Arc<Mutex<Footprint>>)>>);
+
+impl Scans {
+    pub fn add(&self, scan: &ScanExec) {
+        self.0.lock().push((scan.plan.tag.scan, scan.footprint.clone()));
+    }
+
+    pub fn footprints(&self) -> Vec<(u64, Footprint)> {
+        self.0.lock().iter().map(|(id, footprint)| (*id, footprint.lock().clone())).collect()
+    }
+}
