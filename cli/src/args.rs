@@ -87,6 +87,9 @@ pub struct InspectArgs {
     pub row_group: Option<u32>,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     pub format: ReportFormat,
+    /// Where sidecar indexes are, if not beside their files
+    #[arg(long, value_name = "DIR", env = "PAGESCAN_INDEX_DIR")]
+    pub index_dir: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -159,6 +162,9 @@ pub struct DecodingArgs {
     /// Memory for footers and page indexes, in the coordinator and in each worker
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_METADATA_CACHE", value_parser = size::parse, default_value = size::exact(Settings::default().metadata_cache))]
     pub metadata_cache: u64,
+    /// Where sidecar indexes are, if not beside their files
+    #[arg(long, value_name = "DIR", env = "PAGESCAN_INDEX_DIR")]
+    pub index_dir: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -210,6 +216,7 @@ impl DecodingArgs {
         settings.max_read = self.max_read;
         settings.gpu_memory = self.gpu_memory;
         settings.metadata_cache = self.metadata_cache;
+        settings.index_dir = self.index_dir.clone();
         settings
     }
 }

@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use pagescan_worker::internal::{ChunkReport, FileReport, PageReport, inspect};
+use pagescan_worker::Settings;
+use pagescan_worker::internal::{ChunkReport, FileReport, Fit, PageReport, inspect};
 
 use crate::args::{InspectArgs, ReportFormat};
 use crate::output::write_error;
@@ -14,7 +15,9 @@ use crate::size::rounded;
 const BOUND_CHARACTERS: usize = 32;
 
 pub fn run(args: &InspectArgs) -> Result<()> {
-    let report = inspect(&args.file, args.column.as_deref(), args.row_group)?;
+    let mut settings = Settings::default();
+    settings.index_dir = args.index_dir.clone();
+    let report = inspect(&settings, &args.file, args.column.as_deref(), args.row_group)?;
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match args.format {
         ReportFormat::Json => writeln!(out, "{}", serde_json::to_string_pretty(&report)?),
@@ -30,12 +33,29 @@ fn write_file(out: &mut impl Write, report: &FileReport) -> io::Result<()> {
         writeln!(out, "\nRow group {}: {} rows", group.id, group.rows)?;
         group.columns.iter().try_for_each(|chunk| write_chunk(out, chunk))?;
     }
-    Ok(())
+    write_fit(out, &report.fit)
+}
+
+/// It comes last, where the eye is when a long listing ends.
+fn write_fit(out: &mut impl Write, fit: &Fit) -> io::Result<()> {
+    let names = |names: &[String]| match names {
+        [] => "none".to_owned(),
+        _ => names.join(", ").escape_debug().to_string(),
+    };
+    let (row, group) = (rounded(fit.row_bytes), rounded(fit.row_group_bytes));
+    writeln!(out, "\nPage-level reads\n  One row's pages and dictionaries are {row} of its row group's {group}")?;
+    writeln!(out, "  Columns in order: {}", names(&fit.ordered_by))?;
+    writeln!(out, "  Sidecar index: {}", fit.sidecar.escape_debug())?;
+    writeln!(out, "  Lookup columns: {}", names(&fit.lookups))?;
+    fit.advice.iter().try_for_each(|advice| writeln!(out, "  - {}", advice.replace(char::is_control, "?")))
 }
 
 fn write_chunk(out: &mut impl Write, chunk: &ChunkReport) -> io::Result<()> {
     let index = match (chunk.offset_index, chunk.column_index) {
         (true, true) => "page index",
+        _ if chunk.is_indexed && (!chunk.offset_index || chunk.pages.iter().any(|page| page.nans.is_some())) => {
+            "sidecar index"
+        }
         (true, false) => "offset index only",
         (false, _) => "no page index",
     };

@@ -8,6 +8,7 @@ mod errors;
 mod extremes;
 mod flight;
 mod flight_sql;
+mod indexing;
 mod limits;
 mod pending;
 mod prune;

@@ -106,6 +106,15 @@ declare! {
         WideBigEndian = 7,
     }
 
+    /// How a column's elements compare.
+    enum Order {
+        Signed = 0,
+        Unsigned = 1,
+        Float = 2,
+        /// Views, by their bytes.
+        Bytes = 3,
+    }
+
     /// What a compressed stream is.
     enum Form {
         Whole = 0,
@@ -310,6 +319,29 @@ declare! {
     struct Slot {
         low: u64,
         high: u64,
+    }
+
+    struct SpanSummary {
+        nulls: u32,
+        nans: u32,
+        least_bytes: u32,
+        greatest_bytes: u32,
+    }
+
+    struct SummaryArgs {
+        values: Ptr to "const u8",
+        /// A byte for each row, or null if no row is null.
+        valid: Ptr to "const u8",
+        /// One for each block. Their targets are not used.
+        spans: Ptr to "const Span",
+        summaries: Ptr to "SpanSummary",
+        /// For each span, `kept_bytes` of its least value and as many of its greatest.
+        bounds: Ptr to "u8",
+        status: Ptr to "u64",
+        order: u32,
+        value_bytes: u32,
+        kept_bytes: u32,
+        unused: u32,
     }
 
     /// One aggregate of some of a group's rows. A float's value is its bits.

@@ -18,6 +18,7 @@ pub mod nvrtc;
 mod queue;
 pub mod resources;
 pub mod source;
+mod summarize;
 #[cfg(feature = "emulator")]
 pub mod testing;
 
@@ -30,3 +31,4 @@ pub use lane::{HostBytes, Lane, LaneMemory};
 pub use launch::PageEncoding;
 pub use nvcomp::has_nvcomp;
 pub use queue::{Timing, WaitClock};
+pub use summarize::Extremes;

@@ -27,7 +27,7 @@ pub fn fixed() -> Vec<String> {
         [pages, files!("plain.cu", "dictionary.cu", "rle_boolean.cu")],
         [pages, files!("byte_array.cu", "split.cu")],
         [pages, files!("delta.cuh", "delta_binary.cu", "delta_length.cu", "delta_prefix.cu")],
-        [pages, files!("levels.cu", "entries.cu", "fill.cu", "pack_bits.cu", "strings.cu")],
+        [pages, files!("levels.cu", "entries.cu", "fill.cu", "pack_bits.cu", "strings.cu", "summarize.cu")],
     ];
     let common = [files!("platform.cuh"), DECLARATIONS, files!("block.cuh", "chain.cuh")].concat();
     modules.iter().map(|files| common.clone() + &files.concat()).collect()

@@ -6,14 +6,18 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::BoxStream;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
 use crate::ids::ChunkId;
 use crate::page_index::PageBounds;
 use crate::page_map::PageMap;
+use crate::rows::RowRanges;
+use crate::sidecar::{FileToIndex, IndexStream, PageSummary, SidecarInfo};
 use crate::stats::Stats;
+use crate::value::Value;
 use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use crate::{Error, Result};
 
@@ -28,6 +32,8 @@ pub struct Listing {
     pub prefix: usize,
     /// Sorted by path.
     pub files: Vec<FileVersion>,
+    /// By position in `files`, for those that have one.
+    pub sidecars: Vec<(usize, SidecarInfo)>,
     /// The other files there, each with why its footer could not be read.
     pub unreadable: Vec<(Arc<str>, Error)>,
     /// The id of the data folder, in a cluster. Another worker may have taken over an address.
@@ -42,11 +48,20 @@ pub struct IndexRequest {
     pub bounds: bool,
 }
 
-/// A chunk's page index. `bounds`, if present, has an entry for every page of `map`.
+/// With an entry for every page of a chunk.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum ChunkBounds {
+    /// By the file's writer, in its column index.
+    Stated(Vec<PageBounds>),
+    /// For a sidecar.
+    Measured(Vec<PageSummary>),
+}
+
+/// A chunk's page index, from its file or its sidecar.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ChunkIndex {
     pub map: PageMap,
-    pub bounds: Option<Vec<PageBounds>>,
+    pub bounds: Option<ChunkBounds>,
     /// The pages with the greatest lower and the least upper bound, once pruning has looked for them.
     #[serde(skip)]
     pub tightest: OnceLock<Option<[usize; 2]>>,
@@ -54,15 +69,34 @@ pub struct ChunkIndex {
 
 impl ChunkIndex {
     pub fn memory_bytes(&self) -> usize {
-        let bounds = self.bounds.iter().flatten().map(|page| size_of_val(page) + page.min.len() + page.max.len());
-        size_of::<Self>() + size_of_val(self.map.pages.as_slice()) + bounds.sum::<usize>()
+        let length = |bound: &Option<Value>| if let Some(Value::Bytes(bytes)) = bound { bytes.len() } else { 0 };
+        let bounds = match &self.bounds {
+            None => 0,
+            Some(ChunkBounds::Stated(pages)) => {
+                pages.iter().map(|page| size_of_val(page) + page.min.len() + page.max.len()).sum()
+            }
+            Some(ChunkBounds::Measured(pages)) => {
+                pages.iter().map(|page| size_of_val(page) + length(&page.min) + length(&page.max)).sum()
+            }
+        };
+        size_of::<Self>() + size_of_val(self.map.pages.as_slice()) + bounds
     }
 }
 
+/// Each has its own way to hash a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FilterKind {
+    /// The file's own, for a whole chunk.
+    Bloom,
+    /// A sidecar's, for each page.
+    Membership,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct BloomProbe {
+pub struct Probe {
     pub file: FileVersion,
     pub chunk: ChunkId,
+    pub filter: FilterKind,
     pub hashes: Vec<u64>,
 }
 
@@ -85,11 +119,16 @@ pub trait Holder: Debug + Send + Sync {
 
     async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>>;
 
-    /// `None` for a chunk without a usable offset index.
+    /// `None` for a chunk without a usable offset index or sidecar.
     async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>>;
 
-    /// For each hash, whether its chunk may hold it. A filter that cannot be used may hold anything.
-    async fn probe(&self, probes: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>>;
+    /// For each hash, the rows of its chunk that may hold it. Without a usable filter, that is all of them.
+    async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>>;
+
+    /// Writes sidecars. Dropping the stream stops the work, and keeps those that are finished.
+    fn index_files(&self, _files: Vec<FileToIndex>) -> IndexStream {
+        stream::iter([Err(Error::unsupported("this worker writes no indexes"))]).boxed()
+    }
 
     /// As JSON.
     async fn page_map(&self, request: MapRequest) -> Result<Bytes>;

@@ -24,6 +24,7 @@ pub mod reads;
 pub mod registry;
 pub mod remote;
 pub mod rows;
+pub mod sidecar;
 pub mod stats;
 mod thrift;
 pub mod types;

@@ -19,6 +19,7 @@ pub const LIST: &str = "pagescan.list";
 pub const FOOTERS: &str = "pagescan.footers";
 pub const INDEXES: &str = "pagescan.indexes";
 pub const PROBE: &str = "pagescan.probe";
+pub const INDEX_FILES: &str = "pagescan.index-files";
 pub const PAGE_MAP: &str = "page-map";
 
 pub const LIST_WORKERS: &str = "list-workers";

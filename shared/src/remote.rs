@@ -15,8 +15,10 @@ use tonic::{Response, Status};
 
 use crate::condition::Condition;
 use crate::dial::{Dialer, Link};
-use crate::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use crate::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, Probe, ScanStream};
 use crate::protocol::{self, MAX_MESSAGE_BYTES, WorkerTicket};
+use crate::rows::RowRanges;
+use crate::sidecar::{FileToIndex, IndexStream};
 use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use crate::{Error, ErrorKind, Result, ipc};
 
@@ -106,8 +108,18 @@ impl Holder for RemoteHolder {
         self.call(protocol::INDEXES, requests).await
     }
 
-    async fn probe(&self, probes: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>> {
+    async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>> {
         self.call(protocol::PROBE, probes).await
+    }
+
+    fn index_files(&self, files: Vec<FileToIndex>) -> IndexStream {
+        let holder = self.clone();
+        let events = async move {
+            let action = Action::new(protocol::INDEX_FILES, protocol::encode(&files)?);
+            let answers = holder.open(holder.client.clone().do_action(action)).await?;
+            Ok(answers.map(move |answer| protocol::decode(&answer.map_err(|status| holder.failure(status))?.body)))
+        };
+        events.try_flatten_stream().boxed()
     }
 
     async fn page_map(&self, request: MapRequest) -> Result<Bytes> {

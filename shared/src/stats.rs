@@ -63,9 +63,13 @@ stats! {
         row_groups_pruned_by_statistics,
         /// Row groups that bloom filters then ruled out.
         row_groups_pruned_by_bloom_filter,
-        /// Row groups of which column indexes then left nothing.
+        /// Row groups that sidecars' membership filters ruled out.
+        row_groups_pruned_by_lookup,
+        /// All rows that those ruled out.
+        rows_pruned_by_lookup,
+        /// Row groups of which the bounds of pages then left nothing.
         row_groups_pruned_by_page_index,
-        /// All rows that column indexes ruled out.
+        /// All rows that the bounds of pages ruled out.
         rows_pruned_by_page_index,
         /// Rows that a join's build side or a sort's limit ruled out before they were read.
         rows_pruned_by_dynamic_filter,
@@ -121,6 +125,8 @@ stats! {
         not_pruned as "not_pruned: ",
         /// Copies of files that could not be read, and that other copies stood in for.
         damaged_copies as "damaged_copy: ",
+        /// Sidecars that are stale, damaged or too new, each by its file and with the reason.
+        ignored_indexes as "ignored_index: ",
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use arrow::datatypes::DataType;
+use pagescan_shared::holder::ChunkBounds;
 use pagescan_shared::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
 use pagescan_shared::page_header::PageKind;
 use pagescan_shared::types::{plain_type, table_type};
@@ -12,6 +13,8 @@ use serde::Serialize;
 use crate::files::folder::DataFolder;
 use crate::files::locate::Locator;
 use crate::files::store::Store;
+use crate::fit::{self, Fit};
+use crate::sidecar::OpenSidecar;
 use crate::{Result, Settings, Stats, leaf};
 
 #[derive(Debug, Serialize)]
@@ -20,6 +23,8 @@ pub struct FileReport {
     pub bytes: u64,
     pub rows: u64,
     pub created_by: Option<String>,
+    /// Of the columns and row groups that are listed.
+    pub fit: Fit,
     pub row_groups: Vec<RowGroupReport>,
 }
 
@@ -46,6 +51,12 @@ pub struct ChunkReport {
     pub nulls: Option<u64>,
     pub dictionary: Option<DictionaryReport>,
     pub pages: Vec<PageReport>,
+    /// Whether pages can be picked without reading them: by their bounds or, in a list, by their rows.
+    #[serde(skip)]
+    pub is_indexed: bool,
+    /// The bounds that pruning has: those of the pages, or else the chunk's.
+    #[serde(skip)]
+    pub zones: Vec<(Value, Value)>,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,12 +81,15 @@ pub struct PageReport {
     pub min: Option<String>,
     pub max: Option<String>,
     pub nulls: Option<u64>,
+    /// Only a sidecar has it.
+    pub nans: Option<u64>,
+    #[serde(skip)]
+    pub uses_dictionary: bool,
 }
 
 /// Describes every chunk, or those of one column or one row group.
-pub fn inspect(path: &str, column: Option<&str>, row_group: Option<u32>) -> Result<FileReport> {
-    let settings = Settings::default();
-    report(&Store::new(DataFolder::unconfined(Path::new("."))?, settings.clone()), &settings, path, column, row_group)
+pub fn inspect(settings: &Settings, path: &str, column: Option<&str>, row_group: Option<u32>) -> Result<FileReport> {
+    report(&Store::new(DataFolder::unconfined(Path::new("."))?, settings.clone()), settings, path, column, row_group)
 }
 
 pub fn report(
@@ -93,16 +107,25 @@ pub fn report(
         None => footer.columns.iter().flat_map(|column| column.leaves()).collect(),
     };
     let groups: Vec<_> = row_group.map_or_else(|| footer.row_groups().collect(), |id| vec![RowGroupId(id)]);
-    let mut row_groups = Vec::new();
+    let (mut row_groups, sidecar) = (Vec::new(), store.sidecars.open(&file, stats));
     for row_group in groups {
         footer.check_row_group(row_group).map_err(|error| error.in_file(path))?;
         let chunk = |&leaf: &LeafId| {
-            describe(store, &Locator { file: &file, open: &open, chunk: ChunkId { row_group, leaf } }, stats)
+            let locator = Locator { file: &file, open: &open, chunk: ChunkId { row_group, leaf } };
+            describe(store, &locator, sidecar.as_ref(), stats)
         };
         let columns = leaves.iter().map(chunk).collect::<Result<_>>()?;
         row_groups.push(RowGroupReport { id: row_group.0, rows: footer.rows(row_group), columns });
     }
+    let (state, lookups) = match sidecar.as_ref().map(|open| (open.sidecar.flaw(), open.sidecar.lookups())) {
+        None => ("absent".to_owned(), &[][..]),
+        Some((Some(flaw), _)) => (format!("ignored: {flaw}"), &[][..]),
+        Some((None, lookups)) => ("current".to_owned(), lookups),
+    };
+    let all = footer.columns.iter().flat_map(|column| column.leaves());
+    let lookups = all.filter(|leaf| lookups.contains(leaf)).map(|leaf| footer.leaf(leaf).path().string()).collect();
     Ok(FileReport {
+        fit: fit::assess(&row_groups, state, lookups),
         file: path.to_owned(),
         bytes: file.version.size,
         rows: footer.row_groups().map(|id| footer.rows(id)).sum(),
@@ -111,7 +134,12 @@ pub fn report(
     })
 }
 
-fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<ChunkReport> {
+fn describe(
+    store: &Store,
+    locator: &Locator<'_>,
+    sidecar: Option<&OpenSidecar<'_>>,
+    stats: &mut Stats,
+) -> Result<ChunkReport> {
     let (file, id) = (locator.file, locator.chunk);
     let chunk = file.footer.chunk(id);
     let column_type = leaf::unwrapped_type(leaf::isolate(&file.footer, id.leaf)?.1.data_type())?;
@@ -120,12 +148,17 @@ fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<C
         leaf_type = item.data_type();
     }
     let leaf_type = table_type(leaf_type);
-    let show =
-        |bound: Option<&[u8]>| Some(Value::from_bound(bound?, chunk.column_type(), &leaf_type)?.display(&leaf_type));
+    let value = |bound: Option<&[u8]>| Value::from_bound(bound?, chunk.column_type(), &leaf_type);
+    let show = |bound: Option<Value>| Some(bound?.display(&leaf_type));
 
     let map = store.chunks(file, &[id], stats)?.remove(0).map;
     let bounds = locator.page_bounds(map.pages.len(), stats)?;
-    let (mut dictionary, mut pages) = (None, Vec::new());
+    let own = sidecar.and_then(|sidecar| sidecar.index(id, true, stats));
+    let measured = match own.as_ref().and_then(|index| index.bounds.as_ref()) {
+        Some(ChunkBounds::Measured(pages)) => &pages[..],
+        _ => &[],
+    };
+    let (mut dictionary, mut pages, mut zones) = (None, Vec::new(), Vec::new());
     locator.walk(stats, |bytes, header| {
         if header.kind == PageKind::Dictionary {
             dictionary = Some(DictionaryReport { bytes, entries: header.values, complete: true });
@@ -139,6 +172,11 @@ fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<C
             Some(page) => (Some(&page.min[..]), Some(&page.max[..]), page.nulls),
             None => (header.statistics.min.as_deref(), header.statistics.max.as_deref(), header.statistics.nulls),
         };
+        let (min, max, nulls, nans) = match measured.get(id.index()).cloned() {
+            Some(page) => (page.min, page.max, Some(page.nulls), Some(page.nans)),
+            None => (value(min), value(max), nulls, None),
+        };
+        zones.extend(min.clone().zip(max.clone()).filter(|_| bounds.is_some() || !measured.is_empty()));
         pages.push(PageReport {
             id: id.0,
             version: if matches!(header.kind, PageKind::DataV2 { .. }) { 2 } else { 1 },
@@ -151,10 +189,22 @@ fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<C
             min: show(min),
             max: show(max),
             nulls,
+            nans,
+            uses_dictionary: header.encoding.uses_dictionary(),
         });
     })?;
     let statistics = chunk.statistics();
+    let min = value(statistics.and_then(|statistics| statistics.min_bytes_opt()));
+    let max = value(statistics.and_then(|statistics| statistics.max_bytes_opt()));
+    let is_list = chunk.column_descr().max_rep_level() > 0;
+    if is_list {
+        zones.clear();
+    } else if zones.is_empty() {
+        zones.extend(min.clone().zip(max.clone()));
+    }
     Ok(ChunkReport {
+        is_indexed: own.is_some() || if is_list { chunk.offset_index_offset().is_some() } else { bounds.is_some() },
+        zones,
         name: chunk.column_path().string(),
         physical_type: chunk.column_type().to_string(),
         data_type: plain_type(&column_type).to_string(),
@@ -164,8 +214,8 @@ fn describe(store: &Store, locator: &Locator<'_>, stats: &mut Stats) -> Result<C
         offset_index: chunk.offset_index_offset().is_some(),
         column_index: bounds.is_some(),
         bloom_filter: chunk.bloom_filter_offset().is_some(),
-        min: show(statistics.and_then(|statistics| statistics.min_bytes_opt())),
-        max: show(statistics.and_then(|statistics| statistics.max_bytes_opt())),
+        min: show(min),
+        max: show(max),
         nulls: statistics.and_then(|statistics| statistics.null_count_opt()),
         dictionary,
         pages,

@@ -26,6 +26,7 @@ mod cpu;
 mod dictionary;
 mod engine;
 mod files;
+mod fit;
 mod gpu;
 mod inspect;
 mod job;
@@ -39,6 +40,7 @@ mod read;
 mod scan;
 mod service;
 mod settings;
+mod sidecar;
 mod slice;
 mod timeline;
 mod unit;
@@ -58,6 +60,7 @@ pub use settings::{DeviceChoice, Io, Settings};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::files::folder::DataFolder;
+    pub use crate::fit::Fit;
     pub use crate::gpu::Gpu;
     pub use crate::inspect::{ChunkReport, FileReport, PageReport, inspect};
     pub use crate::pool::panic_is_caught;

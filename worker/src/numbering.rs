@@ -43,19 +43,26 @@ pub fn learn(chunk: &Chunk, starts: &[RowStarts]) -> Option<Arc<PageMap>> {
     (map.rows == chunk.map.rows && first_row_is_whole).then(|| chunk.learnt.get_or_init(|| Arc::new(map)).clone())
 }
 
+/// Learns which rows each page holds, from a few pages at a time.
+pub fn count_rows(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats: &mut Stats) -> Result<()> {
+    let bytes = file.footer.chunk(chunk.id).uncompressed_size().max(0) as u64;
+    let (loader, mut cost) = (Loader::new(file, settings)?, Stats::default());
+    let (pages, mut starts) = (Vec::from_iter(chunk.map.ids()), Vec::new());
+    for some in pages.chunks(pages.len().div_ceil(1 + (bytes / (MOST_BYTES_AT_ONCE / 8)) as usize).max(1)) {
+        starts.extend(starts_of(file, chunk, &loader.data_pages(chunk, some, &mut cost)?)?);
+    }
+    learn(chunk, &starts);
+    stats.bytes_read += cost.bytes_read;
+    stats.metadata_bytes_read += cost.bytes_read;
+    stats.read_requests += cost.read_requests;
+    Ok(())
+}
+
 /// The chunk with the best map known, which is numbered if the chunk is large and sound.
 pub fn ready(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats: &mut Stats) -> Result<Chunk> {
     let bytes = file.footer.chunk(chunk.id).uncompressed_size().max(0) as u64;
     if !chunk.map.numbered && chunk.learnt.get().is_none() && bytes > MOST_BYTES_AT_ONCE {
-        let (loader, mut cost) = (Loader::new(file, settings)?, Stats::default());
-        let (pages, mut starts) = (Vec::from_iter(chunk.map.ids()), Vec::new());
-        for some in pages.chunks(pages.len().div_ceil((bytes / (MOST_BYTES_AT_ONCE / 8)) as usize).max(1)) {
-            starts.extend(starts_of(file, chunk, &loader.data_pages(chunk, some, &mut cost)?)?);
-        }
-        learn(chunk, &starts);
-        stats.bytes_read += cost.bytes_read;
-        stats.metadata_bytes_read += cost.bytes_read;
-        stats.read_requests += cost.read_requests;
+        count_rows(file, chunk, settings, stats)?;
     }
     Ok(Chunk { map: chunk.learnt.get().filter(|_| !chunk.map.numbered).unwrap_or(&chunk.map).clone(), ..chunk.clone() })
 }

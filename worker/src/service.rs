@@ -60,6 +60,10 @@ impl FlightService for WorkerService {
             protocol::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,
             protocol::PROBE => encode(&self.0.probe(decode(&body)?).await?)?,
             protocol::PAGE_MAP => self.0.page_map(protocol::map_request(&body)?).await?,
+            protocol::INDEX_FILES => {
+                let events = self.0.index_files(decode(&body)?);
+                return Ok(Response::new(events.map(|event| Ok(arrow_flight::Result::new(encode(&event?)?))).boxed()));
+            }
             _ => return only_pages(),
         };
         Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(answer))]).boxed()))

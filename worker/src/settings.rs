@@ -1,5 +1,7 @@
 //! How a worker reads and decodes.
 
+use std::path::PathBuf;
+
 use crate::{Error, Result};
 
 /// Where pages are decoded.
@@ -44,6 +46,8 @@ pub struct Settings {
     pub max_read: u64,
     /// Bytes of memory for footers and page locations. 1 GiB by default.
     pub metadata_cache: u64,
+    /// Where sidecar indexes are, if not beside their files.
+    pub index_dir: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -56,6 +60,7 @@ impl Default for Settings {
             coalesce_gap: 4 << 10,
             max_read: 4 << 20,
             metadata_cache: 1 << 30,
+            index_dir: None,
         }
     }
 }

@@ -8,8 +8,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
 use pagescan_shared::condition::Condition;
-use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, Probe, ScanStream};
 use pagescan_shared::load::Load;
+use pagescan_shared::rows::RowRanges;
+use pagescan_shared::sidecar::{FileToIndex, IndexStream};
 use pagescan_shared::work::{FileVersion, MapRequest, ScanRequest};
 
 use crate::account::Ledger;
@@ -18,7 +20,7 @@ use crate::files::folder::DataFolder;
 use crate::gpu::Gpu;
 use crate::pages::Selected;
 use crate::pool::in_parallel;
-use crate::{DeviceChoice, Error, PageRequest, Result, Settings, inspect, scan};
+use crate::{DeviceChoice, Error, PageRequest, Result, Settings, inspect, scan, sidecar};
 
 pub struct Worker {
     /// The first pipeline's, which also serves metadata and page tickets.
@@ -123,8 +125,12 @@ impl Holder for Worker {
             .await
     }
 
-    async fn probe(&self, probes: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>> {
+    async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>> {
         self.on_metadata_pool(|engine| in_parallel(probes, |probe, stats| engine.store.probe(&probe, stats))).await
+    }
+
+    fn index_files(&self, files: Vec<FileToIndex>) -> IndexStream {
+        sidecar::index_files(self.pipelines.iter().map(|(engine, _)| engine.clone()).collect(), files)
     }
 
     async fn page_map(&self, MapRequest { file, column, row_group }: MapRequest) -> Result<Bytes> {

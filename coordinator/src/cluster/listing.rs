@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use pagescan_shared::holder::Listing;
 use pagescan_shared::registry::{Paths, Registry};
+use pagescan_shared::sidecar::SidecarInfo;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::work::FileVersion;
 use pagescan_shared::{Error, ErrorKind, Result};
@@ -19,6 +20,8 @@ use super::{Cluster, ETCD_PATIENCE};
 pub struct Replica {
     pub holder: usize,
     pub stamp: u64,
+    /// Whether it has a sidecar like [`ListedFile::sidecar`].
+    pub indexed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,6 +29,8 @@ pub struct ListedFile {
     /// As the first replica's holder has it.
     pub version: FileVersion,
     pub replicas: Arc<[Replica]>,
+    /// Of the replicas' sidecars, the first with the most membership filters.
+    pub sidecar: Option<SidecarInfo>,
 }
 
 /// Workers that gave no listing, by their position among the holders. They are not asked again.
@@ -111,17 +116,20 @@ fn paths(listing: &Listing) -> Paths {
 }
 
 fn merge(listings: Vec<(usize, Listing)>, holders: &Holders, stats: &mut Stats) -> Result<Vec<ListedFile>> {
-    let (mut files, mut unreadable) = (BTreeMap::<Arc<str>, (FileVersion, Vec<Replica>)>::new(), Vec::new());
+    let (mut files, mut unreadable) =
+        (BTreeMap::<Arc<str>, (FileVersion, Vec<(Replica, Option<SidecarInfo>)>)>::new(), Vec::new());
     for (holder, listing) in listings {
         unreadable.extend(listing.unreadable.into_iter().map(|(path, error)| (holder, path, error)));
-        for version in listing.files {
+        let mut sidecars = listing.sidecars.into_iter().peekable();
+        for (at, version) in listing.files.into_iter().enumerate() {
             let (first, replicas) = files.entry(version.path.clone()).or_insert_with(|| (version.clone(), Vec::new()));
             if (first.size, first.footer_hash) != (version.size, version.footer_hash) {
-                let [one, other] = [replicas[0].holder, holder].map(|at| holders[at].name());
+                let [one, other] = [replicas[0].0.holder, holder].map(|at| holders[at].name());
                 let message = format!("the workers at {one} and {other} hold different files by this name");
                 return Err(Error::new(ErrorKind::FileChanged, message).in_file(&version.path));
             }
-            replicas.push(Replica { holder, stamp: version.stamp });
+            let sidecar = sidecars.next_if(|(file, _)| *file == at).map(|(_, sidecar)| sidecar);
+            replicas.push((Replica { holder, stamp: version.stamp, indexed: false }, sidecar));
         }
     }
     for (holder, path, error) in unreadable {
@@ -130,7 +138,17 @@ fn merge(listings: Vec<(usize, Listing)>, holders: &Holders, stats: &mut Stats) 
         }
         report_damage(holders[holder].name(), &error, stats);
     }
-    Ok(files.into_values().map(|(version, replicas)| ListedFile { version, replicas: replicas.into() }).collect())
+    Ok(files.into_values().map(|(version, copies)| listed(version, &copies)).collect())
+}
+
+fn listed(version: FileVersion, copies: &[(Replica, Option<SidecarInfo>)]) -> ListedFile {
+    let sidecars = copies.iter().filter_map(|(_, sidecar)| sidecar.as_ref());
+    let sidecar = sidecars.rev().max_by_key(|sidecar| sidecar.lookups.len()).cloned();
+    let replica = |(replica, own): &(Replica, Option<SidecarInfo>)| Replica {
+        indexed: own.as_ref().zip(sidecar.as_ref()).is_some_and(|(own, best)| own.lookups == best.lookups),
+        ..*replica
+    };
+    ListedFile { version, replicas: copies.iter().map(replica).collect(), sidecar }
 }
 
 pub fn report_damage(worker: &str, error: &Error, stats: &mut Stats) {

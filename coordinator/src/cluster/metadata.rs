@@ -1,4 +1,4 @@
-//! Footers, indexes and bloom filters, from any holder of their file.
+//! Footers, indexes and filters, from any holder of their file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::join_all;
 use pagescan_shared::footer::Footer;
-use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest};
+use pagescan_shared::holder::{ChunkIndex, Costed, FilterKind, Holder, IndexRequest, Probe};
 use pagescan_shared::ids::ChunkId;
+use pagescan_shared::rows::RowRanges;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::work::FileVersion;
 use pagescan_shared::{Error, ErrorKind, Result};
@@ -43,19 +44,22 @@ impl Cluster {
         Ok(fill_in(known, missing.into_iter().zip(fetched).map(parse).collect::<Result<_>>()?))
     }
 
-    /// For each hash of each chunk, whether its bloom filter may hold it.
+    /// For each hash of each chunk, the rows that may hold it.
     pub async fn probe(
         &self,
         holders: &Holders,
-        chunks: Vec<(&ListedFile, ChunkId, Vec<u64>)>,
+        chunks: Vec<(&ListedFile, ChunkId, FilterKind, Vec<u64>)>,
         stats: &mut Stats,
-    ) -> Result<Vec<Vec<bool>>> {
+    ) -> Result<Vec<Vec<RowRanges>>> {
         let files: Vec<&ListedFile> = chunks.iter().map(|chunk| chunk.0).collect();
-        let probe = |at: usize, file| BloomProbe { file, chunk: chunks[at].1, hashes: chunks[at].2.clone() };
+        let probe = |at: usize, file| {
+            let (_, chunk, filter, hashes) = chunks[at].clone();
+            Probe { file, chunk, filter, hashes }
+        };
         self.ask(holders, &files, probe, |holder, probes| async move { holder.probe(probes).await }, stats).await
     }
 
-    /// The page indexes of these chunks, where they have one. Column indexes come only with `bounds`.
+    /// The page indexes of these chunks, where they have one. Bounds come only with `bounds`.
     pub async fn indexes(
         &self,
         holders: &Holders,
@@ -63,7 +67,9 @@ impl Cluster {
         bounds: bool,
         stats: &mut Stats,
     ) -> Result<Vec<Option<Arc<ChunkIndex>>>> {
-        let key = |&(file, chunk): &(&ListedFile, ChunkId), bounds| (file.version.clone(), chunk, bounds);
+        let key = |&(file, chunk): &(&ListedFile, ChunkId), bounds| {
+            (file.version.clone(), file.sidecar.as_ref().map(|sidecar| sidecar.stamp), chunk, bounds)
+        };
         let cached = |chunk| self.indexes.get(&key(chunk, true)).or_else(|| self.indexes.get(&key(chunk, bounds)));
         let known: Vec<_> = chunks.iter().map(cached).collect();
         let missing: Vec<_> =
@@ -80,7 +86,8 @@ impl Cluster {
         Ok(fill_in(known, missing.into_iter().zip(fetched).map(remember).collect()))
     }
 
-    /// Sends a request about each of `files` to its first holder that answers, in batches and in parallel.
+    /// Sends a request about each of `files` to its first holder that answers, in batches and in parallel. Those with
+    /// its sidecar come first.
     async fn ask<Request, Answer, Call: Future<Output = Result<Costed<Vec<Answer>>>>>(
         &self,
         holders: &Holders,
@@ -95,7 +102,7 @@ impl Cluster {
             let mut by_holder = BTreeMap::<usize, Vec<(usize, u64)>>::new();
             for (at, file) in files.iter().enumerate().filter(|&(at, _)| answers[at].is_none()) {
                 let replica = file.replicas.iter().filter(|replica| !failed.contains(&replica.holder));
-                let replica = replica.min_by_key(|replica| holders[replica.holder].is_lost());
+                let replica = replica.min_by_key(|replica| (holders[replica.holder].is_lost(), !replica.indexed));
                 let replica = replica.ok_or_else(|| failure.clone().in_file(&file.version.path))?;
                 by_holder.entry(replica.holder).or_default().push((at, replica.stamp));
             }

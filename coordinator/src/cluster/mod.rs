@@ -27,7 +27,8 @@ const ETCD_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Cluster {
     roster: Roster,
     pub settings: Settings,
-    indexes: Cache<(FileVersion, ChunkId, bool), Option<Arc<ChunkIndex>>>,
+    /// By file, its sidecar's stamp, chunk, and whether bounds were asked for.
+    indexes: Cache<(FileVersion, Option<u64>, ChunkId, bool), Option<Arc<ChunkIndex>>>,
     /// By location. They hold the footers.
     snapshots: Cache<String, Arc<Snapshot>>,
 }

@@ -1,17 +1,15 @@
 //! The coordinator's pruning steps. Each narrows a list of candidates, as a pure function of metadata.
 
-pub mod bloom;
+pub mod filters;
 pub mod obstacles;
 pub mod pages;
 pub mod row_groups;
-
-use std::sync::Arc;
+mod sweep;
 
 use pagescan_shared::ids::RowGroupId;
-use pagescan_shared::prune::{LeafBounds, Predicate, Zone};
+use pagescan_shared::prune::{Absent, LeafBounds, Predicate, Zone};
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::types::Widening;
-use pagescan_shared::value::Value;
 use pagescan_shared::work::ScanSpec;
 
 use crate::table::{Snapshot, TableFile};
@@ -25,13 +23,22 @@ pub struct Candidate {
     pub rows: RowRanges,
     /// Whether every row is known to match, so that later steps need not look.
     settled: bool,
-    /// For positions in the predicate's columns, the values that bloom filters have ruled out.
-    absent: Vec<(usize, Arc<[Value]>)>,
+    absences: Vec<Absence>,
+}
+
+/// What a filter has ruled out of one column.
+#[derive(Debug, Clone)]
+struct Absence {
+    /// A position in the predicate's columns.
+    column: usize,
+    everywhere: Absent,
+    /// Each from its row on. Empty if all rows are alike.
+    by_row: Vec<(u64, Absent)>,
 }
 
 impl Candidate {
     pub fn new(file: usize, row_group: RowGroupId, rows: RowRanges) -> Self {
-        Self { file, row_group, rows, settled: false, absent: Vec::new() }
+        Self { file, row_group, rows, settled: false, absences: Vec::new() }
     }
 }
 
@@ -89,19 +96,10 @@ impl<'a> Pruner<'a> {
 
     /// All that is known of the candidate's row group as a whole.
     fn zones(&self, bounds: &[Bounds<'_>], candidate: &Candidate) -> Vec<Zone> {
-        bounds
-            .iter()
-            .enumerate()
-            .map(|(at, bounds)| candidate.with_absent(at, bounds.zone(candidate.row_group)))
-            .collect()
-    }
-}
-
-impl Candidate {
-    fn with_absent(&self, column: usize, mut zone: Zone) -> Zone {
-        if let Some(values) = &mut zone.values {
-            values.absent = self.absent.iter().find(|(other, _)| *other == column).map(|(_, absent)| absent.clone());
+        let mut zones: Vec<Zone> = bounds.iter().map(|bounds| bounds.zone(candidate.row_group)).collect();
+        for absence in &candidate.absences {
+            zones[absence.column].values.iter_mut().for_each(|values| values.absent = Some(absence.everywhere.clone()));
         }
-        zone
+        zones
     }
 }

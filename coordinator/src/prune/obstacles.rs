@@ -61,6 +61,10 @@ fn in_the_file(pruner: &Pruner<'_>, bounds: &Bounds<'_>, column: usize, candidat
     };
     let uncounted = chunk.statistics().is_none_or(|stated| stated.null_count_opt().is_none());
     let whole = candidate.rows.count() == leaf.footer.rows(candidate.row_group);
+    // A sidecar has bounds and counts for every page, whatever the footer lacks.
+    if pruner.snapshot.files[candidate.file].listed.sidecar.is_some() {
+        return Vec::from_iter((whole && zone.values.is_some()).then_some("its bounds span the filter's values"));
+    }
     let obstacle = match leaf.chunk_interval(candidate.row_group) {
         _ if zone.values.is_none() => None,
         Err(doubt) => Some(doubt),

@@ -1,23 +1,22 @@
-//! Prunes by column indexes. Columns' pages need not line up: the filter is judged between every two
-//! neighbouring page boundaries of any of its columns.
+//! Prunes by the bounds of pages, from column indexes or sidecars.
 
 use std::sync::Arc;
 
-use pagescan_shared::holder::ChunkIndex;
+use pagescan_shared::holder::{ChunkBounds, ChunkIndex};
 use pagescan_shared::ids::{ChunkId, PageId};
 use pagescan_shared::prune::{Interval, Zone};
-use pagescan_shared::rows::RowRanges;
 use pagescan_shared::stats::Stats;
 
-use super::{Bounds, Candidate, Pruner};
+use super::{Bounds, Candidate, Pruner, sweep};
 
 pub type Indexes = Vec<(ChunkId, Arc<ChunkIndex>)>;
 
-/// The chunks whose column indexes could narrow a candidate.
+/// The chunks whose pages' bounds could narrow a candidate.
 pub fn useful_indexes(pruner: &Pruner<'_>, candidate: &Candidate) -> Vec<ChunkId> {
+    let has_sidecar = pruner.snapshot.files[candidate.file].listed.sidecar.is_some();
     let chunk = |bounds: &Bounds<'_>| match bounds {
         Bounds::Leaf(leaf) if !candidate.settled => Some(leaf.chunk(candidate.row_group))
-            .filter(|&chunk| leaf.footer.chunk(chunk).column_index_offset().is_some()),
+            .filter(|&chunk| has_sidecar || leaf.footer.chunk(chunk).column_index_offset().is_some()),
         _ => None,
     };
     pruner.bounds(candidate.file).iter().filter_map(chunk).collect()
@@ -40,15 +39,10 @@ fn matches_on_every_page(pruner: &Pruner<'_>, bounds: &[Bounds<'_>], zones: &[Zo
     let common = |(bounds, whole): (&Bounds<'_>, &Zone)| {
         let Bounds::Leaf(leaf) = bounds else { return Some(whole.clone()) };
         let index = indexes.iter().find(|(chunk, _)| chunk.leaf == leaf.leaf).map(|(_, index)| index);
-        let Some((index, pages)) = index.and_then(|index| Some((index, index.bounds.as_ref()?))) else {
-            return Some(whole.clone());
-        };
-        let interval = |page: usize| {
-            let rows = index.map.rows_of(PageId(page as u32));
-            leaf.of_page(&pages[page], rows.end - rows.start).values
-        };
+        let Some(index) = index.filter(|index| index.bounds.is_some()) else { return Some(whole.clone()) };
+        let interval = |page: usize| leaf.of_page(index, PageId(page as u32)).values;
         let [greatest_min, least_max] = (*index.tightest.get_or_init(|| {
-            let all: Vec<Interval> = (0..pages.len()).map(interval).collect::<Option<_>>()?;
+            let all: Vec<Interval> = (0..index.map.pages.len()).map(interval).collect::<Option<_>>()?;
             let greatest_min = (0..all.len()).max_by_key(|&page| &all[page].min)?;
             Some([greatest_min, (0..all.len()).min_by_key(|&page| (all[page].max.is_none(), &all[page].max))?])
         }))?;
@@ -56,7 +50,7 @@ fn matches_on_every_page(pruner: &Pruner<'_>, bounds: &[Bounds<'_>], zones: &[Zo
         let absent = whole.values.as_ref().and_then(|values| values.absent.clone());
         (max.is_none() || min <= max).then_some(Zone {
             null: false,
-            nan: whole.nan,
+            nan: whole.nan && matches!(index.bounds, Some(ChunkBounds::Stated(_))),
             values: Some(Interval { min, max, absent }),
         })
     };
@@ -66,42 +60,17 @@ fn matches_on_every_page(pruner: &Pruner<'_>, bounds: &[Bounds<'_>], zones: &[Zo
 
 fn narrow(pruner: &Pruner<'_>, candidate: &mut Candidate, indexes: &Indexes) {
     let bounds = pruner.bounds(candidate.file);
-    let mut zones = pruner.zones(&bounds, candidate);
-    if matches_on_every_page(pruner, &bounds, &zones, indexes) {
+    let zones = pruner.zones(&bounds, candidate);
+    let by_row = candidate.absences.iter().any(|absence| !absence.by_row.is_empty());
+    if !by_row && matches_on_every_page(pruner, &bounds, &zones, indexes) {
         return;
     }
-
-    // Where each page starts, and what its column holds from there on.
-    let mut changes = Vec::new();
+    let mut pages = Vec::new();
     for (column, bounds) in bounds.iter().enumerate() {
         let Bounds::Leaf(leaf) = bounds else { continue };
-        let Some((_, index)) = indexes.iter().find(|(chunk, _)| chunk.leaf == leaf.leaf) else { continue };
-        for (page, stated) in index.bounds.iter().flatten().enumerate() {
-            let rows = index.map.rows_of(PageId(page as u32));
-            changes.push((
-                rows.start,
-                column,
-                candidate.with_absent(column, leaf.of_page(stated, rows.end - rows.start)),
-            ));
-        }
+        let own = indexes.iter().find(|(chunk, index)| chunk.leaf == leaf.leaf && index.bounds.is_some());
+        let Some((_, index)) = own else { continue };
+        pages.extend(index.map.ids().map(|page| (index.map.rows_of(page).start, column, leaf.of_page(index, page))));
     }
-    if changes.is_empty() {
-        return;
-    }
-    changes.sort_by_key(|(start, ..)| *start);
-
-    let (mut matching, mut changes) = (RowRanges::default(), changes.into_iter().peekable());
-    while let Some((start, column, zone)) = changes.next() {
-        zones[column] = zone;
-        let end = changes.peek().map_or(u64::MAX, |(next, ..)| *next);
-        if start < end && pruner.predicate.judge(|column| &zones[column]).can_be_true {
-            matching.push(start..end);
-        }
-    }
-    candidate.rows = matching
-        .ranges()
-        .iter()
-        .flat_map(|range| candidate.rows.within(range.clone()).ranges().to_vec())
-        .collect::<Vec<_>>()
-        .into();
+    sweep::narrow(pruner, candidate, zones, pages);
 }

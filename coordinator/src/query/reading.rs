@@ -10,6 +10,7 @@ use pagescan_shared::stats::Stats;
 use parking_lot::Mutex;
 
 use super::Planned;
+use crate::indexing::{IndexExec, Progress};
 use crate::scan::ScanExec;
 use crate::scan::footprint::{Footprint, Stretches};
 use crate::stages::Staged;
@@ -41,6 +42,7 @@ pub struct Reading {
     rows: u64,
     candidate_rows: u64,
     scans: Vec<Scan>,
+    indexing: Option<Arc<Mutex<Progress>>>,
     pub staged: Option<Arc<Staged>>,
     /// What each worker last said of the scans in its stages.
     pub elsewhere: BTreeMap<usize, Vec<(u64, Footprint)>>,
@@ -56,6 +58,9 @@ impl Reading {
             nodes.extend(node.downcast_ref().map(DistributedLeafExec::original));
             if let Some(scan) = node.downcast_ref() {
                 reading.follow(scan);
+            }
+            if let Some(IndexExec { progress, .. }) = node.downcast_ref() {
+                reading.indexing = Some(progress.clone());
             }
         }
         reading
@@ -76,6 +81,10 @@ impl Reading {
     /// The statistics so far, and the share of the candidate rows that have been dealt with.
     pub fn so_far(&self) -> (Stats, f64) {
         let (mut stats, mut rows) = (self.stats.clone(), self.rows);
+        if let Some(indexing) = self.indexing.as_ref().map(|progress| progress.lock()) {
+            stats.add(&indexing.stats);
+            return (stats, indexing.bytes_done as f64 / indexing.bytes.max(1) as f64);
+        }
         let mut add = |footprint: &Footprint| {
             stats.add(&footprint.stats);
             rows += footprint.rows;

@@ -13,7 +13,7 @@ use super::assign::{Assignment, assign};
 use super::footprint::ScanTag;
 use crate::cluster::Cluster;
 use crate::prune::pages::Indexes;
-use crate::prune::{Candidate, Pruner, bloom, obstacles, pages, row_groups};
+use crate::prune::{Candidate, Pruner, filters, obstacles, pages, row_groups};
 use crate::table::{Snapshot, TableFile};
 
 /// Plain data, so that a stage can carry it to a worker.
@@ -81,14 +81,14 @@ impl Planner {
         })
     }
 
-    /// The steps that need more than footers: bloom filters, and then column indexes.
+    /// The steps that need more than footers: bloom and membership filters, and then the bounds of pages.
     pub async fn narrow(&self, pruner: &Pruner<'_>, candidates: &mut Vec<Candidate>, stats: &mut Stats) -> Result<()> {
-        let questions = bloom::questions(pruner, candidates);
-        let probe = |question: &bloom::Question| {
-            (&self.file(&candidates[question.candidate]).listed, question.chunk, question.hashes())
+        let questions = filters::questions(pruner, candidates);
+        let probe = |question: &filters::Question| {
+            (&self.file(&candidates[question.candidate]).listed, question.chunk, question.filter, question.hashes())
         };
         let answers = self.cluster.probe(&self.snapshot.holders, questions.iter().map(probe).collect(), stats).await?;
-        bloom::prune(pruner, candidates, questions, answers, stats);
+        filters::prune(pruner, candidates, questions, answers, stats);
 
         let wanted = candidates.iter().map(|candidate| pages::useful_indexes(pruner, candidate)).collect();
         let indexes = self.indexes(candidates, wanted, true, stats).await?;
@@ -105,7 +105,9 @@ impl Planner {
         // A whole row group needs all pages, and so no index to name them.
         let indexed = |candidate: &Candidate| {
             let file = self.file(candidate);
-            let has_index = |&chunk: &ChunkId| file.footer.chunk(chunk).offset_index_offset().is_some();
+            let has_index = |&chunk: &ChunkId| {
+                file.listed.sidecar.is_some() || file.footer.chunk(chunk).offset_index_offset().is_some()
+            };
             let whole = candidate.rows.count() == file.footer.rows(candidate.row_group);
             if whole {
                 Vec::new()

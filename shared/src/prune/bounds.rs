@@ -5,8 +5,10 @@ use parquet::basic::{ColumnOrder, Type as Physical};
 
 use super::zone::{Interval, Zone};
 use crate::footer::Footer;
-use crate::ids::{ChunkId, LeafId, RowGroupId};
+use crate::holder::{ChunkBounds, ChunkIndex};
+use crate::ids::{ChunkId, LeafId, PageId, RowGroupId};
 use crate::page_index::PageBounds;
+use crate::sidecar::PageSummary;
 use crate::types::{Class, Widening};
 use crate::value::Value;
 
@@ -32,8 +34,23 @@ impl LeafBounds<'_> {
         self.zone(self.chunk_interval(row_group).ok(), nulls, bare && nulls == Some(self.footer.rows(row_group)))
     }
 
+    pub fn of_page(&self, index: &ChunkIndex, page: PageId) -> Zone {
+        let rows = index.map.rows_of(page);
+        match &index.bounds {
+            Some(ChunkBounds::Stated(pages)) => self.as_stated(&pages[page.index()], rows.end - rows.start),
+            Some(ChunkBounds::Measured(pages)) => self.as_measured(&pages[page.index()], rows.end - rows.start),
+            None => self.zone(None, None, false),
+        }
+    }
+
+    fn as_measured(&self, page: &PageSummary, rows: u64) -> Zone {
+        let widen = |bound: &Option<Value>| bound.clone()?.widen(self.widening);
+        let values = (page.nulls < rows).then(|| Interval::new(widen(&page.min), widen(&page.max)));
+        Zone { null: page.nulls > 0, nan: page.nans > 0, values }
+    }
+
     /// Some writers mark a page all null when they merely have no bounds for it, so the count must agree.
-    pub fn of_page(&self, page: &PageBounds, rows: u64) -> Zone {
+    fn as_stated(&self, page: &PageBounds, rows: u64) -> Zone {
         match page.all_null {
             true => self.zone(None, page.nulls.filter(|&nulls| nulls == rows), page.nulls == Some(rows)),
             false => self.zone(self.interval(&page.min, &page.max, false).ok(), page.nulls, false),

@@ -9,4 +9,4 @@ mod zone;
 pub use bounds::LeafBounds;
 pub use outcomes::Outcomes;
 pub use predicate::{Predicate, Term};
-pub use zone::{Interval, Zone};
+pub use zone::{Absent, Interval, Zone};

@@ -153,11 +153,7 @@ fn orders(left: &Interval, right: &Interval) -> impl Iterator<Item = Ordering> +
     let order = |low: &Option<Value>, high: &Option<Value>| {
         low.as_ref().zip(high.as_ref()).map_or(Ordering::Less, |(low, high)| low.cmp(high))
     };
-    let lacks = |side: &Interval, other: &Interval| {
-        side.absent
-            .as_ref()
-            .is_some_and(|absent| other.point().is_some_and(|value| absent.binary_search(value).is_ok()))
-    };
+    let lacks = |side: &Interval, other: &Interval| other.point().is_some_and(|value| side.lacks(value));
     let (upward, downward) = (order(&left.min, &right.max), order(&right.min, &left.max));
     let equal = upward.is_le() && downward.is_le() && !lacks(left, right) && !lacks(right, left);
     let possible = [(Ordering::Less, upward.is_lt()), (Ordering::Equal, equal), (Ordering::Greater, downward.is_lt())];

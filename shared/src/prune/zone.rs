@@ -4,13 +4,21 @@ use std::sync::Arc;
 
 use crate::value::Value;
 
+/// Values that are known not to occur.
+#[derive(Debug, Clone)]
+pub struct Absent {
+    /// Sorted. The zones of a chunk's pages share them.
+    pub asked: Arc<[Value]>,
+    /// The sorted positions of those that may occur after all.
+    pub except: Arc<[usize]>,
+}
+
 /// From `min` to `max`, both included. `None` is no bound.
 #[derive(Debug, Clone, Default)]
 pub struct Interval {
     pub min: Option<Value>,
     pub max: Option<Value>,
-    /// Sorted values that are known not to occur.
-    pub absent: Option<Arc<[Value]>>,
+    pub absent: Option<Absent>,
 }
 
 impl Interval {
@@ -27,7 +35,13 @@ impl Interval {
     pub fn possible<'a>(&'a self, values: &'a [Value]) -> impl Iterator<Item = &'a Value> {
         let from_min = &values[values.partition_point(|value| Some(value) < self.min.as_ref())..];
         let within = from_min.iter().take_while(|&value| self.max.as_ref().is_none_or(|max| value <= max));
-        within.filter(|value| self.absent.as_ref().is_none_or(|absent| absent.binary_search(value).is_err()))
+        within.filter(|value| !self.lacks(value))
+    }
+
+    /// Whether a filter has ruled the value out.
+    pub fn lacks(&self, value: &Value) -> bool {
+        let Some(Absent { asked, except }) = &self.absent else { return false };
+        asked.binary_search(value).is_ok_and(|at| except.binary_search(&at).is_err())
     }
 }
 

@@ -6,7 +6,8 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, Probe, ScanStream};
+use pagescan_shared::rows::RowRanges;
 use pagescan_shared::work::{FileVersion, MapRequest, PageRequest, ScanRequest};
 use pagescan_shared::{Error, Result};
 use parquet::file::metadata::{
@@ -92,7 +93,7 @@ impl Holder for Simulated {
         no_data()
     }
 
-    async fn probe(&self, _: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>> {
+    async fn probe(&self, _: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>> {
         no_data()
     }
 

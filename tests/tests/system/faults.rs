@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use pagescan_kernels::{Device, on_each_device};
-use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, Holder, IndexRequest, Listing, ScanStream};
+use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, Probe, ScanStream};
 use pagescan_shared::remote::RemoteHolder;
+use pagescan_shared::rows::RowRanges;
 use pagescan_shared::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use pagescan_shared::{Error, ErrorKind, Result};
 use pagescan_tests::files::pages_of;
@@ -61,7 +62,7 @@ impl Holder for Breaking {
         self.inner.indexes(requests).await
     }
 
-    async fn probe(&self, probes: Vec<BloomProbe>) -> Result<Costed<Vec<Vec<bool>>>> {
+    async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>> {
         self.inner.probe(probes).await
     }
 

@@ -104,7 +104,11 @@ fn damaged_pages(device: Arc<Device>, codecs: &[Compression]) {
         let codecs = if seed % 3 == 0 { codecs } else { &[Compression::UNCOMPRESSED] };
         rig.write(&file, &batch, random::layout(random, &batch.schema(), codecs));
         let clean = std::fs::read(rig.path(&file)).unwrap();
-        let chunks = inspect(rig.path(&file).to_str().unwrap(), None, None).unwrap().row_groups.remove(0).columns;
+        let chunks = inspect(&Default::default(), rig.path(&file).to_str().unwrap(), None, None)
+            .unwrap()
+            .row_groups
+            .remove(0)
+            .columns;
         for round in 0..40 {
             let (chunk, mut bytes, file) = (chunks.choose(random).unwrap(), clean.clone(), format!("{file}-{round}"));
             let id = random.random_range(0..chunk.pages.len());

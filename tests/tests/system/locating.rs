@@ -40,8 +40,12 @@ fn sizes_may_leave_headers_out() {
     let (rig, batch) = (Rig::new(), two_columns().project(&[0]).unwrap());
     for (page_rows, in_index) in [(100, false), (100, true), (600, true)] {
         rig.write("t", &batch, pages_of(page_rows).set_dictionary_enabled(false));
-        let chunk =
-            inspect(rig.path("t").to_str().unwrap(), None, None).unwrap().row_groups.remove(0).columns.remove(0);
+        let chunk = inspect(&Default::default(), rig.path("t").to_str().unwrap(), None, None)
+            .unwrap()
+            .row_groups
+            .remove(0)
+            .columns
+            .remove(0);
         if in_index {
             let pages: Vec<_> = chunk
                 .pages
@@ -120,7 +124,12 @@ fn any_rows_of_pages_that_split_them_can_be_read(device: Arc<Device>) {
 fn an_offset_index_over_split_rows_is_distrusted(device: Arc<Device>) {
     let rig = Rig::new();
     let expected = split_list(&rig);
-    let chunk = inspect(rig.path("t").to_str().unwrap(), None, None).unwrap().row_groups.remove(0).columns.remove(0);
+    let chunk = inspect(&Default::default(), rig.path("t").to_str().unwrap(), None, None)
+        .unwrap()
+        .row_groups
+        .remove(0)
+        .columns
+        .remove(0);
     let pages: Vec<_> = chunk
         .pages
         .iter()

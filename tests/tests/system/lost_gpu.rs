@@ -44,3 +44,18 @@ fn a_result_for_the_device_is_refused() {
         assert_eq!(reader.read(&request("t", "id", &[0])).unwrap().stats.pages_decoded_cpu, 1);
     }
 }
+
+#[test]
+fn the_cpu_finishes_an_index() {
+    let mut rig = Rig::new();
+    rig.patience = Duration::from_secs(1);
+    rig.write("t", &data::nested(1000), pages_of(100));
+    rig.engine(None).query("create index on t (id)");
+    let (place, expected) = (rig.path(".pagescan/t.index"), std::fs::read(rig.path(".pagescan/t.index")).unwrap());
+    for failure in [Failure::StickyError, Failure::Hang] {
+        std::fs::remove_file(&place).unwrap();
+        let device = testing::emulated_with(Options { failure: Some((failure, 2)), ..Options::default() });
+        let stats = rig.engine(Some(&device)).query("create index on t (id)").1;
+        assert!(stats.cpu_reasons.contains_key("the GPU has failed") && std::fs::read(&place).unwrap() == expected);
+    }
+}

@@ -20,6 +20,8 @@ mod pruning;
 mod queries;
 mod rig;
 mod scheduling;
+mod sidecar_files;
+mod sidecars;
 mod stages;
 mod strings;
 mod tables;

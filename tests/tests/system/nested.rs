@@ -33,7 +33,11 @@ fn any_table_in_any_layout_is_the_same_on_both_paths(device: Arc<Device>) {
             assert_eq!(gpu.agrees(&truth, &sql).cpu_reasons, Default::default(), "{sql}");
         }
 
-        let chunks = inspect(rig.path("t").to_str().unwrap(), None, Some(0)).unwrap().row_groups.remove(0).columns;
+        let chunks = inspect(&Default::default(), rig.path("t").to_str().unwrap(), None, Some(0))
+            .unwrap()
+            .row_groups
+            .remove(0)
+            .columns;
         for chunk in chunks.choose_multiple(random, 3) {
             let ids: Vec<u32> = (0..chunk.pages.len() as u32).filter(|_| random.random()).collect();
             let [on_cpu, on_gpu] = [None, Some(&device)].map(|device| {

@@ -37,7 +37,12 @@ fn whole(pages: &Pages<ArrayRef>) -> ArrayData {
 }
 
 fn chunk(rig: &Rig, file: &str, column: &str) -> ChunkReport {
-    inspect(rig.path(file).to_str().unwrap(), Some(column), Some(0)).unwrap().row_groups.remove(0).columns.remove(0)
+    inspect(&Default::default(), rig.path(file).to_str().unwrap(), Some(column), Some(0))
+        .unwrap()
+        .row_groups
+        .remove(0)
+        .columns
+        .remove(0)
 }
 
 fn rows_of(source: &ArrayRef, chunk: &ChunkReport, ids: &[u32]) -> ArrayData {

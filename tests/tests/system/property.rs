@@ -1,4 +1,5 @@
-//! Random schemas, writer settings and predicates give the same rows with pruning on, with it off, and in memory.
+//! Random schemas, writer settings and predicates give the same rows with pruning on, with it off, and in memory,
+//! with and without sidecars.
 //!
 //! `PAGESCAN_TEST_SEEDS=FIRST..END` runs other seeds.
 
@@ -111,7 +112,7 @@ fn predicate(leaves: &[(String, ArrayRef)], depth: u32, random: &mut StdRng) -> 
     }
 }
 
-fn check(device: Option<&Arc<Device>>, seeds: Range<u64>, queries: usize) -> Stats {
+fn check(device: Option<&Arc<Device>>, seeds: Range<u64>, queries: usize, sidecars: bool) -> Stats {
     let mut total = Stats::default();
     for seed in seeds {
         let (rig, random) = (Rig::new(), &mut StdRng::seed_from_u64(seed));
@@ -120,6 +121,11 @@ fn check(device: Option<&Arc<Device>>, seeds: Range<u64>, queries: usize) -> Sta
         rig.write("t/b", &batch.slice(cut, ROWS - cut), properties(random));
         let (pruned, truth) = (rig.engine(device), Truth::of(&[("t", &batch)]));
         let unpruned = Engine::with(vec![rig.worker(device, None)], Settings { pruning: false, ..Settings::default() });
+        if sidecars {
+            let lookups = leaves.iter().map(|(name, _)| name.replace("['", ".").replace("']", ""));
+            let lookups = Vec::from_iter(lookups.filter(|_| random.random_bool(0.7))).join(", ");
+            pruned.query(&format!("create index on '{}' ({lookups})", ["t", "t", "t/a"].choose(random).unwrap()));
+        }
         for _ in 0..queries {
             let sql = format!("select * from t where {} /* seed {seed} */", predicate(&leaves, 2, random));
             total.add(&pruned.agrees(&truth, &sql));
@@ -138,7 +144,7 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 
 #[test]
 fn pruning_changes_no_answer() {
-    let total = check(None, seeds(0..40), 12);
+    let total = check(None, seeds(0..40), 12, false);
     let steps = [
         total.row_groups_pruned_by_statistics,
         total.row_groups_pruned_by_bloom_filter,
@@ -149,6 +155,14 @@ fn pruning_changes_no_answer() {
     assert!(!steps.contains(&0), "a step never pruned anything: {total:?}");
 }
 
+#[test]
+fn sidecars_change_no_answer() {
+    let total = check(None, seeds(200..240), 12, true);
+    let steps = [total.row_groups_pruned_by_lookup, total.rows_pruned_by_lookup, total.rows_pruned_by_page_index];
+    assert!(!steps.contains(&0) && total.ignored_indexes.is_empty(), "{total:?}");
+}
+
 fn pruning_changes_no_answer_on_the_gpu(device: Arc<Device>) {
-    assert!(check(Some(&device), seeds(100..104), 3).pages_decoded_gpu > 0);
+    assert!(check(Some(&device), seeds(100..104), 3, false).pages_decoded_gpu > 0);
+    assert!(check(Some(&device), seeds(300..302), 3, true).pages_decoded_gpu > 0);
 }

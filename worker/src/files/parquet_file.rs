@@ -1,5 +1,6 @@
 //! One version of a Parquet file, with its footer.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use twox_hash::XxHash64;
 
 use super::open::{OpenFile, changed, stamp};
 use crate::pool::without_panic;
+use crate::sidecar::Identity;
 use crate::{Error, ErrorKind, Result, Settings, Stats};
 
 pub const MAGIC: &[u8] = b"PAR1";
@@ -23,6 +25,9 @@ pub struct ParquetFile {
     pub version: FileVersion,
     pub footer: Footer,
     pub footer_bytes: Bytes,
+    pub identity: Identity,
+    /// Its permission bits.
+    pub mode: u32,
     place: PathBuf,
 }
 
@@ -34,7 +39,8 @@ impl ParquetFile {
         let footer = parsed.map_err(|why| Error::damaged(format!("the footer cannot be parsed ({why})")))??;
         let (size, footer_hash) = (open.metadata.len(), XxHash64::oneshot(0, &footer_bytes));
         let version = FileVersion { path: path.into(), size, footer_hash, stamp: stamp(&open.metadata) };
-        Ok(Self { version, footer, footer_bytes, place })
+        let (identity, mode) = (Identity::new(&version, &open.metadata), open.metadata.mode());
+        Ok(Self { version, footer, footer_bytes, identity, mode, place })
     }
 
     /// No page lies at or past this.

@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use pagescan_shared::cache::Cache;
-use pagescan_shared::holder::{BloomProbe, ChunkIndex, Costed, IndexRequest, Listing};
+use pagescan_shared::holder::{ChunkBounds, ChunkIndex, Costed, FilterKind, IndexRequest, Listing, Probe};
 use pagescan_shared::ids::ChunkId;
 use pagescan_shared::page_map::PageMap;
+use pagescan_shared::rows::RowRanges;
 use pagescan_shared::work::FileVersion;
 
 use super::bloom;
@@ -17,11 +18,12 @@ use super::locate::Locator;
 use super::open::{OpenFile, changed, stamp};
 use super::parquet_file::ParquetFile;
 use crate::pool::in_parallel;
+use crate::sidecar::{Identity, Shelf};
 use crate::unit::Chunk;
 use crate::{Error, ErrorKind, Result, Settings, Stats};
 
 /// File times advance in ticks. A file this new could change again and keep its stamp, so it is not cached.
-const CLOCK_TICK: Duration = Duration::from_millis(20);
+pub const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// A chunk's map, and the better one that may be learnt later.
 type Located = (Arc<PageMap>, Arc<OnceLock<Arc<PageMap>>>);
@@ -33,17 +35,19 @@ pub struct Store {
     versions: Cache<Arc<str>, FileVersion>,
     files: Cache<Arc<str>, Arc<ParquetFile>>,
     maps: Cache<(FileVersion, ChunkId), Located>,
+    pub sidecars: Shelf,
 }
 
 impl Store {
     pub fn new(folder: DataFolder, settings: Settings) -> Self {
         let eighth = settings.metadata_cache as usize / 8;
         Self {
+            sidecars: Shelf::new(folder.clone(), settings.clone(), eighth / 2),
             folder,
             settings,
             versions: Cache::new(eighth),
             files: Cache::new(4 * eighth),
-            maps: Cache::new(3 * eighth),
+            maps: Cache::new(5 * eighth / 2),
         }
     }
 
@@ -61,14 +65,21 @@ impl Store {
             }
             file => Ok(Ok(file?.version.clone())),
         };
-        let (loaded, stats) = in_parallel(missing, load)?;
+        let (loaded, mut stats) = in_parallel(missing, load)?;
         let (mut loaded, mut listing) = (loaded.into_iter(), Listing { prefix: found.prefix, ..Listing::default() });
-        for file in known.into_iter().filter_map(|file| file.map(Ok).or_else(|| loaded.next())) {
+        let mut identities = Vec::with_capacity(known.len());
+        let versions = known.into_iter().filter_map(|file| file.map(Ok).or_else(|| loaded.next()));
+        for (file, (_, metadata)) in versions.zip(&found.files) {
             match file {
-                Ok(version) => listing.files.push(version),
+                Ok(version) => {
+                    identities.push(Identity::new(&version, metadata));
+                    listing.files.push(version);
+                }
                 Err(unreadable) => listing.unreadable.push(unreadable),
             }
         }
+        let files = listing.files.iter().map(|file| &file.path).zip(identities);
+        listing.sidecars = self.sidecars.list(files, &mut stats);
         Ok((listing, stats))
     }
 
@@ -108,11 +119,19 @@ impl Store {
 
     /// Where these chunks' pages are.
     pub fn chunks(&self, file: &ParquetFile, chunks: &[ChunkId], stats: &mut Stats) -> Result<Vec<Chunk>> {
-        let mut opened = None;
+        let (mut opened, mut sidecar) = (None, None);
         let mut locate = |chunk: ChunkId| -> Result<Located> {
             let key = (file.version.clone(), chunk);
-            if let Some(map) = self.maps.get(&key) {
-                return Ok(map);
+            let known = match self.maps.get(&key) {
+                Some(known) if known.0.numbered || known.1.get().is_some() => return Ok(known),
+                unnumbered => unnumbered,
+            };
+            let sidecar = sidecar.get_or_insert_with(|| self.sidecars.open(file, stats));
+            if let Some(index) = sidecar.as_ref().and_then(|sidecar| sidecar.index(chunk, false, stats)) {
+                return Ok(self.remember(key, index.map));
+            }
+            if let Some(known) = known {
+                return Ok(known);
             }
             let open = match &mut opened {
                 Some(open) => open,
@@ -141,26 +160,35 @@ impl Store {
         located
     }
 
-    pub fn probe(&self, probe: &BloomProbe, stats: &mut Stats) -> Result<Vec<bool>> {
-        let file = self.get(&probe.file, stats)?;
-        file.footer.check_row_group(probe.chunk.row_group)?;
-        let locator = Locator { file: &file, open: &file.open(&self.settings)?, chunk: probe.chunk };
-        bloom::probe(&locator, &probe.hashes, &self.settings, stats)
+    pub fn probe(&self, probe: &Probe, stats: &mut Stats) -> Result<Vec<RowRanges>> {
+        let (file, chunk) = (self.get(&probe.file, stats)?, probe.chunk);
+        file.footer.check_row_group(chunk.row_group)?;
+        let all_if = |may_hold: bool| RowRanges::from(0..if may_hold { file.footer.rows(chunk.row_group) } else { 0 });
+        if probe.filter == FilterKind::Membership {
+            let found = self.sidecars.open(&file, stats).and_then(|sidecar| sidecar.probe(chunk, &probe.hashes, stats));
+            return Ok(found.unwrap_or_else(|| vec![all_if(true); probe.hashes.len()]));
+        }
+        let locator = Locator { file: &file, open: &file.open(&self.settings)?, chunk };
+        Ok(bloom::probe(&locator, &probe.hashes, &self.settings, stats)?.into_iter().map(all_if).collect())
     }
 
+    /// A sidecar comes before the file's own index, since it was measured and has counts of NaN.
     pub fn index(&self, request: &IndexRequest, stats: &mut Stats) -> Result<Option<ChunkIndex>> {
         let file = self.get(&request.file, stats)?;
-        let chunk = request.chunk;
+        let (chunk, key) = (request.chunk, (file.version.clone(), request.chunk));
         file.footer.check_row_group(chunk.row_group)?;
+        if let Some(index) = self.sidecars.open(&file, stats).and_then(|own| own.index(chunk, request.bounds, stats)) {
+            self.remember(key, index.map.clone());
+            return Ok(Some(index));
+        }
         let open = file.open(&self.settings)?;
         let locator = Locator { file: &file, open: &open, chunk };
         let Some(map) = locator.indexed_map(stats)? else { return Ok(None) };
         let bounds = if request.bounds { locator.page_bounds(map.pages.len(), stats)? } else { None };
-        let key = (file.version.clone(), chunk);
         if map.pages.len() > 1 && self.maps.get(&key).is_none() {
             self.remember(key, map.clone());
         }
-        Ok(Some(ChunkIndex { map, bounds, tightest: OnceLock::new() }))
+        Ok(Some(ChunkIndex { map, bounds: bounds.map(ChunkBounds::Stated), tightest: OnceLock::new() }))
     }
 }
 

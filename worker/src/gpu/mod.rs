@@ -15,6 +15,7 @@ mod resident;
 mod route;
 mod run;
 mod shape;
+mod summarize;
 mod terms;
 
 pub use device::{Gpu, Seat};
@@ -23,6 +24,7 @@ pub use output::{DeviceArray, DeviceList};
 pub use program::Programs;
 pub use route::{Route, route};
 pub use run::{Work, run, run_to_device};
+pub use summarize::summarize;
 
 use pagescan_kernels::abi::Fault;
 

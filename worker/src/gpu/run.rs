@@ -63,7 +63,7 @@ pub fn run_to_device(
 }
 
 /// Runs `job` on the slices, in as many consecutive parts as it takes to fit the lane.
-fn in_parts<T>(
+pub fn in_parts<T>(
     seat: &mut Seat<'_>,
     spec: &ScanSpec,
     slices: &[Slice],

@@ -1,0 +1,65 @@
+//! Parses `CREATE INDEX [IF NOT EXISTS] [NAME] ON TABLE [(COLUMN, ...)]`. The engine's parser insists on columns.
+
+use std::sync::Arc;
+
+use datafusion::catalog::default_table_source::provider_as_source;
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
+use datafusion::sql::sqlparser::ast::ObjectName;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::table::IndexTable;
+use crate::errors::to_engine;
+use crate::table::ParquetTable;
+
+/// `None` for any other statement. The work is done when the plan runs.
+pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>> {
+    let Some((name, lookups)) = parse(sql)? else { return Ok(None) };
+    let reference = object_name_to_table_reference(name, true)?;
+    let names = &state.config_options().catalog;
+    let found = state.schema_for_ref(reference.clone())?.table(reference.table()).await?;
+    let found = found.ok_or_else(|| {
+        plan_datafusion_err!(
+            "table '{}' not found",
+            reference.clone().resolve(&names.default_catalog, &names.default_schema)
+        )
+    })?;
+    let Some(table) = found.downcast_ref::<ParquetTable>() else {
+        return plan_err!("only Parquet files can be indexed, and {reference} is not a table of them");
+    };
+    let work = IndexTable::new(table.snapshot().await.map_err(to_engine)?, &lookups).map_err(to_engine)?;
+    LogicalPlanBuilder::scan("indexes", provider_as_source(Arc::new(work)), None)?.build().map(Some)
+}
+
+/// The table, and the dotted paths of the columns.
+fn parse(sql: &str) -> Result<Option<(ObjectName, Vec<String>)>, ParserError> {
+    let Ok(mut parser) = Parser::new(&GenericDialect).try_with_sql(sql) else { return Ok(None) };
+    if !parser.parse_keywords(&[Keyword::CREATE, Keyword::INDEX]) {
+        return Ok(None);
+    }
+    _ = parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]);
+    if !parser.parse_keyword(Keyword::ON) {
+        parser.parse_identifier()?;
+        parser.expect_keyword_is(Keyword::ON)?;
+    }
+    let (table, mut lookups) = (parser.parse_object_name(false)?, Vec::new());
+    if parser.consume_token(&Token::LParen) {
+        let dotted = |parser: &mut Parser<'_>| {
+            let mut parts = Vec::new();
+            while parts.is_empty() || parser.consume_token(&Token::Period) {
+                parts.push(IdentNormalizer::new(true).normalize(parser.parse_identifier()?));
+            }
+            Ok(parts.join("."))
+        };
+        lookups = parser.parse_comma_separated0(dotted, Token::RParen)?;
+        parser.expect_token(&Token::RParen)?;
+    }
+    while parser.consume_token(&Token::SemiColon) {}
+    parser.expect_token(&Token::EOF)?;
+    Ok(Some((table, lookups)))
+}

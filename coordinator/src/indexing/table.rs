@@ -1,0 +1,98 @@
+//! What each worker is to index, as a table whose scan does it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Fields, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use pagescan_shared::error::choices;
+use pagescan_shared::sidecar::FileToIndex;
+use pagescan_shared::types::{Class, plain_type, table_type};
+use pagescan_shared::work::FileVersion;
+use pagescan_shared::{Error, Result};
+
+use super::exec::{self, IndexExec};
+use crate::table::Snapshot;
+
+#[derive(Debug)]
+pub struct IndexTable {
+    snapshot: Arc<Snapshot>,
+    lookups: Vec<Vec<String>>,
+}
+
+/// A name may itself have dots.
+fn resolve<'a>(fields: &'a Fields, dotted: &str) -> Option<(Vec<String>, &'a DataType)> {
+    let within = |field: &'a arrow::datatypes::FieldRef| {
+        let (below, DataType::Struct(inner)) =
+            (dotted.strip_prefix(field.name())?.strip_prefix('.')?, field.data_type())
+        else {
+            return None;
+        };
+        resolve(inner, below).map(|(path, data_type)| ([vec![field.name().clone()], path].concat(), data_type))
+    };
+    let whole = fields.find(dotted).map(|(_, field)| (vec![dotted.to_owned()], field.data_type()));
+    whole.or_else(|| fields.iter().find_map(within))
+}
+
+impl IndexTable {
+    pub fn new(snapshot: Arc<Snapshot>, lookups: &[String]) -> Result<Self> {
+        let fields = snapshot.schema.fields();
+        let path = |name: &String| match resolve(fields, name) {
+            None => {
+                let names = choices(fields.iter().map(|field| field.name()));
+                Err(Error::invalid(format!("no column {name} to look up; the columns are {names}")))
+            }
+            Some(_) if snapshot.is_partition(name) => {
+                Err(Error::invalid("it comes from the folders' names, which need no index").in_column(name))
+            }
+            Some((_, data_type)) if Class::of(&table_type(data_type)).is_none() => {
+                let message = format!("values of type {} cannot be looked up", plain_type(data_type));
+                Err(Error::unsupported(message).in_column(name))
+            }
+            Some((path, _)) => Ok(path),
+        };
+        Ok(Self { lookups: lookups.iter().map(path).collect::<Result<_>>()?, snapshot })
+    }
+
+    /// For each holder. They start at different files, so that those with a disk in common share the work.
+    fn shares(&self) -> Vec<Vec<FileToIndex>> {
+        let mut shares = vec![Vec::new(); self.snapshot.holders.len()];
+        for file in &self.snapshot.files {
+            let lookups = Vec::from_iter(self.lookups.iter().filter_map(|path| file.footer.find(path)?.flat_leaf()));
+            for replica in file.listed.replicas.iter() {
+                let file = FileVersion { stamp: replica.stamp, ..file.listed.version.clone() };
+                shares[replica.holder].push(FileToIndex { file, lookups: lookups.clone() });
+            }
+        }
+        let holders = shares.len();
+        for (at, share) in shares.iter_mut().enumerate() {
+            let start = share.len() * at / holders;
+            share.rotate_left(start);
+        }
+        shares
+    }
+}
+
+#[async_trait]
+impl TableProvider for IndexTable {
+    fn schema(&self) -> SchemaRef {
+        exec::schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    /// The statement's plan is this scan alone, so nothing narrows it.
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(IndexExec::new(self.snapshot.holders.iter().cloned().zip(self.shares()).collect())))
+    }
+}
