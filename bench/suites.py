@@ -1,8 +1,11 @@
 """What is measured. Each suite prints its figures, and fails on a wrong answer."""
 
+import json
 import mmap
 import os
 import statistics
+import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -25,6 +28,30 @@ def hot(data: Data) -> list[Timing]:
     with server.started(data, tables) as ours:
         peer = peers.duck(data, tables)
         return [race(data, query, ours, peer, 5, lambda: None) for query in queries.ALL]
+
+
+def index(data: Data) -> None:
+    """Sidecars for the table without a page index, and a lookup through them."""
+    query, program = Query("needle", "lineitem_noindex"), os.environ["PAGESCAN"]
+    data.load(query.table)
+    with tempfile.TemporaryDirectory(prefix=".indexes", dir=data.root) as scratch:
+        sidecars, stats = Path(scratch, "sidecars"), Path(scratch, "stats.json")
+        flags = ["--index-dir", str(sidecars)]
+        for case in ("new", "current"):
+            start = time.perf_counter()
+            command = [program, "index", str(data.root / query.table), "--lookup", "l_partkey", *flags]
+            subprocess.run(command, check=True, capture_output=True)
+            print(f"pagescan index, {case}: {time.perf_counter() - start:.2f} s")
+        added = sum(path.stat().st_size for path in sidecars.rglob("*.index"))
+        print(f"{added / 1e6:.0f} MB, {added / sum(path.stat().st_size for path in data.files(query.table)):.1%} more")
+        with server.started(data, {query.table}, *flags) as ours:
+            race(data, query, ours, peers.duck(data, {query.table}), 9, lambda: None)
+            megabytes = []
+            for run in range(10):
+                command = [program, "query", "--connect", ours.url, "--stats", str(stats), query.sql(data, run)]
+                subprocess.run(command, check=True, capture_output=True)
+                megabytes.append(json.loads(stats.read_text())["bytes_read"] / 1e6)
+            print(f"{query.name} reads {statistics.median(megabytes):.0f} MB, at most {max(megabytes):.0f}")
 
 
 def cpu(data: Data) -> None:
