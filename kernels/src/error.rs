@@ -9,13 +9,13 @@ pub enum Error {
     #[error("the NVIDIA driver (libcuda.so.1) was not found; install version 580 or later")]
     NoDriver,
     #[error(
-        "NVRTC (libnvrtc.so.13) was not found; install CUDA 13, or run `pip install nvidia-cuda-nvrtc` and set \
-         PAGESCAN_CUDA_LIBS to the folder that holds the library"
+        "NVRTC (libnvrtc.so.13) was not found; install pagescan's wheel with its gpu extra, or CUDA 13, or run \
+         `pip install nvidia-cuda-nvrtc` and set PAGESCAN_CUDA_LIBS to the folder that holds the library"
     )]
     NoNvrtc,
     #[error(
-        "nvCOMP (libnvcomp.so.5 or 6) was not found; run `pip install nvidia-libnvcomp-cu13` and add the folder \
-         that holds the library to PAGESCAN_CUDA_LIBS"
+        "nvCOMP (libnvcomp.so.5 or 6) was not found; install pagescan's wheel with its gpu extra, or run \
+         `pip install nvidia-libnvcomp-cu13` and add the folder that holds the library to PAGESCAN_CUDA_LIBS"
     )]
     NoNvcomp,
     #[error("CUDA failed: {0}")]

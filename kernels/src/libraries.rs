@@ -1,13 +1,35 @@
 //! NVIDIA's libraries, which may lie in folders that the system's loader does not search.
 
+use std::fs::read_dir;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
 use libloading::Library;
 
-/// Loads for good the files in `PAGESCAN_CUDA_LIBS` whose names start like this. Later requests by name find them.
+/// Where NVIDIA's wheels put NVRTC and nvCOMP.
+const IN_WHEELS: [&str; 2] = ["nvidia/cu13/lib", "nvidia/libnvcomp/lib64"];
+
+/// The folders of wheels that are installed under the same prefix as `PREFIX/bin/pagescan`, or straight into it.
+fn beside(program: &Path) -> Vec<PathBuf> {
+    // Anyone could put a library into a prefix such as /tmp.
+    let is_private = |prefix: &&Path| prefix.metadata().is_ok_and(|folder| folder.mode() & 0o002 == 0);
+    let Some(prefix) = program.ancestors().nth(2).filter(is_private) else { return Vec::new() };
+    let below = ["lib", "lib64"].into_iter().flat_map(|name| read_dir(prefix.join(name))).flatten().flatten();
+    let pythons = below.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
+    let sites = pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.path().join(name)));
+    sites.chain([prefix.to_owned()]).flat_map(|site| IN_WHEELS.map(|folder| site.join(folder))).collect()
+}
+
+/// Loads for good the files whose names start like this, from the folders in `PAGESCAN_CUDA_LIBS` or else from wheels
+/// beside the program. Later requests by name find them.
 pub fn preload(prefixes: &[&str]) {
-    let folders = std::env::var_os("PAGESCAN_CUDA_LIBS").unwrap_or_default();
-    for entry in std::env::split_paths(&folders).flat_map(std::fs::read_dir).flatten().flatten() {
+    let folders = match std::env::var_os("PAGESCAN_CUDA_LIBS") {
+        Some(named) => std::env::split_paths(&named).collect(),
+        None => std::env::current_exe().map(|program| beside(&program)).unwrap_or_default(),
+    };
+    for entry in folders.into_iter().flat_map(read_dir).flatten().flatten() {
         if prefixes.iter().any(|prefix| entry.file_name().to_string_lossy().starts_with(prefix)) {
-            // SAFETY: the user named these folders as holding NVIDIA's libraries, whose initialisers are sound.
+            // SAFETY: the user named or installed these as NVIDIA's libraries, whose initialisers are sound.
             std::mem::forget(unsafe { Library::new(entry.path()) });
         }
     }

@@ -71,7 +71,15 @@ impl Measurement {
             filter: None,
             output: Output::Rows(vec![0]),
         };
-        Ok((spec, Unit { file: self.file.clone(), sources: vec![Source::Stored(stored)], may_match: OnceLock::new(), origin: None }))
+        Ok((
+            spec,
+            Unit {
+                file: self.file.clone(),
+                sources: vec![Source::Stored(stored)],
+                may_match: OnceLock::new(),
+                origin: None,
+            },
+        ))
     }
 
     fn summarize(
