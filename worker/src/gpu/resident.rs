@@ -104,18 +104,22 @@ impl Resident {
         settings: &Settings,
         stats: &mut Stats,
     ) -> Result<(), Stop> {
-        for requests in requests.chunk_by(|left, right| left.slice == right.slice) {
-            let file = &slices[requests[0].slice].unit.file;
+        // A file is opened and mapped once for all its row groups here. Mapping and unmapping hold up every reader.
+        let file_of = |request: &Request| &slices[request.slice].unit.file;
+        for requests in requests.chunk_by(|left, right| Arc::ptr_eq(file_of(left), file_of(right))) {
+            let file = file_of(&requests[0]);
             let loader = Loader::new(file, settings)?;
             let (direct, by_host): (Vec<&Request>, Vec<&Request>) = requests.iter().partition(|request| {
                 let codec = file.footer.chunk(request.chunk.id).compression_codec();
                 let is_ours = codec == CompressionCodec::UNCOMPRESSED || device_codec(lane, codec).is_some();
                 is_ours && !self.all_by_host
             });
-            let wanted: Vec<_> = direct.iter().map(|request| (&request.chunk, request.pages.clone())).collect();
-            for (request, loaded) in direct.into_iter().zip(loader.load(&wanted, lane, stats)?) {
-                let stored = file.footer.chunk(request.chunk.id);
-                self.admit(request, loaded, |resident, page, tag| resident.settle(lane, stored, page, tag))?;
+            for direct in direct.chunk_by(|left, right| left.slice == right.slice) {
+                let wanted: Vec<_> = direct.iter().map(|request| (&request.chunk, request.pages.clone())).collect();
+                for (request, loaded) in direct.iter().zip(loader.load(&wanted, lane, stats)?) {
+                    let stored = file.footer.chunk(request.chunk.id);
+                    self.admit(request, loaded, |resident, page, tag| resident.settle(lane, stored, page, tag))?;
+                }
             }
             for request in by_host {
                 let loaded = loader.load(&[(&request.chunk, request.pages.clone())], &mut Host, stats)?.remove(0);
