@@ -41,6 +41,11 @@ DEVICE u32 load_bits(const u8* base, u64 bit, u32 count) {
 DEVICE u32 load_u32(const u8* at) { return load_bits(at, 0, 32); }
 DEVICE u64 load_u64(const u8* at) { return load_u32(at) | (u64)load_u32(at + 4) << 32; }
 
+// For a warp that is about to walk from header to header, and would otherwise wait for memory at each.
+DEVICE void fetch_ahead(const u8* data, u32 bytes, u32 from) {
+    if (const u32 at = from + threadIdx.x % WARP * 32; at < bytes) PREFETCH(data + at);
+}
+
 // The top bit of each byte of the word that is zero.
 DEVICE u32 zero_bytes(u32 word) { return ~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080; }
 

@@ -108,7 +108,7 @@ private:
     }
 };
 
-CROWDED_KERNEL(decode_byte_array, DecodeArgs, 4) {
+CROWDED_KERNEL(decode_byte_array, DecodeArgs, __CUDA_ARCH__ == 860 ? 4 : 5) {
     SHARED PageState<ByteArrayValues> state;
     decode_page(args, state, ByteArrayValues());
 }

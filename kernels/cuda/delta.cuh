@@ -1,52 +1,74 @@
-// DELTA_BINARY_PACKED, in which integers and the lengths of byte arrays are stored. One thread reads the mini-blocks'
+// DELTA_BINARY_PACKED, in which integers and the lengths of byte arrays are stored. One warp reads the mini-blocks'
 // headers into a table, and then all threads extract deltas and add them up. Sums wrap, so deltas that are wider
 // than their values do no harm.
 
-// One thread's place in a stream.
-struct DeltaCursor {
+// The threads of a warp each move a copy of it, in step. Once it has met damage it has no values, and `next` is BROKEN.
+struct DeltaCursor : DeltaPlace {
     const u8* data;
-    u64 run_bit, least;
-    u32 bytes, next;
-    u32 next_width, widths_left, minis, mini_values;
-    u32 left;  // Values after the current run.
-    u32 run_left, width;
+    u32 bytes;
 
-    // A stream that is invalid, or claims over `most` values, has none. The first value is a run of its own.
-    DEVICE bool open(const u8* from, u32 length, u32 most) {
-        *this = {from, 0, 0, length};
+    // A stream may not claim over `most` values. Its first value counts as the last of a mini-block without bits.
+    DEVICE void open(const u8* from, u32 length, u32 most) {
+        *this = {{}, from, length};
+        fetch_ahead(data, bytes, 0);
+        if (!read_header(most)) break_off();
+    }
+
+    DEVICE u32 values_left() const { return left + (held - taken); }
+
+    // Moves on by `count` values, or to the end.
+    DEVICE void pass(u32 count) {
+        while (count > held - taken && left > 0) {
+            count -= held - taken;
+            if (!next_mini()) break_off();
+        }
+        taken += lesser(count, held - taken);
+    }
+
+    // The widths of mini-blocks that hold no value are never read.
+    DEVICE bool next_mini() {
+        if (left == 0) return false;
+        if (next_width == widths_end) {
+            fetch_ahead(data, bytes, next);
+            if (!zigzag(least) || minis > bytes - next) return false;
+            next_width = next;
+            widths_end = next += minis;
+        }
+        width = data[next_width++];
+        start = next;
+        taken = 0;
+        held = lesser(left, mini_values);
+        left -= held;
+        const u64 size = (u64)(mini_values / 8) * width;
+        if (size <= bytes - start) {
+            next += (u32)size;
+            return width <= 64;
+        }
+        // Writers may leave out the padding of the last mini-block.
+        next = bytes;
+        return width <= 64 && (u64)held * width <= (u64)(bytes - start) * 8;
+    }
+
+    DEVICE void break_off() {
+        left = taken = held = 0;
+        next = BROKEN;
+    }
+
+private:
+    DEVICE bool read_header(u32 most) {
         u64 block, per_block, count;
         if (!varint(block) || !varint(per_block) || !varint(count) || !zigzag(least)) return false;
         if (block % 128 || block >> 31 || per_block - 1 >= block / 32 || count > most) return false;
         minis = (u32)per_block;
-        mini_values = (u32)block / minis;
-        if (mini_values * minis != block || mini_values % 32) return false;
-        run_left = count > 0;
-        left = (u32)count - run_left;
-        return true;
+        held = mini_values = (u32)block / minis;
+        taken = held - (count > 0);
+        left = (u32)count - (count > 0);
+        return mini_values * minis == block && mini_values % 32 == 0;
     }
 
-    // The widths of mini-blocks that hold no value are never read.
-    DEVICE bool next_run() {
-        if (left == 0) return false;
-        if (widths_left == 0) {
-            if (!zigzag(least) || minis > bytes - next) return false;
-            next_width = next;
-            next += widths_left = minis;
-        }
-        widths_left--;
-        width = data[next_width++];
-        run_left = lesser(left, mini_values);
-        left -= run_left;
-        run_bit = (u64)next * 8;
-        // Writers may leave out the padding of the last mini-block.
-        const u64 room = bytes - next;
-        next += (u32)lesser((u64)(mini_values / 8) * width, room);
-        return width <= 64 && (u64)run_left * width <= room * 8;
-    }
-
-private:
     DEVICE bool varint(u64& value) {
         value = 0;
+#pragma unroll 1
         for (u32 shift = 0; shift < 64 && next < bytes; shift += 7) {
             const u8 byte = data[next++];
             value |= (u64)(byte & 0x7f) << shift;
@@ -64,59 +86,54 @@ private:
 
 // In shared memory, for as long as its page is decoded.
 template <class T> struct DeltaStream {
-    // A tile's mini-blocks, with a part of one at each end, and the first value.
-    static constexpr u32 RUNS = TILE / 32 + 2;
-
     struct Table {
-        u64 bits[RUNS];
-        T least[RUNS];
-        u16 ends[RUNS];
-        u8 widths[RUNS];
-        u32 runs;
+        // The mini-block at which the last tile ended, and those that this one adds.
+        struct alignas(16) Mini {
+            u32 start, width;
+            T least;
+        } minis[TILE / 32 + 1];
+        u32 taken;  // Of the first, or BROKEN.
         ScanState<T> scan;
     };
 
     DeltaCursor cursor;
     T last;
 
-    // For one thread.
-    DEVICE void open(const u8* data, u32 bytes, u32 most) {
-        cursor.open(data, bytes, most);
-        last = 0;
+    // For the first warp. Returns a cursor at the start.
+    DEVICE DeltaCursor open(const u8* data, u32 bytes, u32 most) {
+        DeltaCursor opened;
+        opened.open(data, bytes, most);
+        if (threadIdx.x == 0) *this = {opened, 0};
+        return opened;
     }
 
-    // The same, for a stream that something follows. Moves `data` and `bytes` past it, or to the end if it is invalid.
-    DEVICE void open_and_pass(const u8*& data, u32& bytes, u32 most) {
-        DeltaCursor ahead;
-        bool valid = ahead.open(data, bytes, most);
-        cursor = ahead;
-        last = 0;
-        while (valid && ahead.left > 0) valid = ahead.next_run();
-        if (!valid) cursor.left = cursor.run_left = 0;
-        data += valid ? ahead.next : bytes;
-        bytes -= valid ? ahead.next : bytes;
+    // The same, for a stream that something follows. Returns its size.
+    DEVICE u32 open_and_pass(const u8* data, u32 bytes, u32 most) {
+        DeltaCursor ahead = open(data, bytes, most);
+        ahead.pass(BROKEN);
+        return ends_at(ahead.next, bytes);
+    }
+
+    // A stream whose end is BROKEN takes all its bytes, and has no values.
+    DEVICE u32 ends_at(u32 end, u32 bytes) {
+        if (threadIdx.x == 0 && end == BROKEN) cursor.break_off();
+        return lesser(end, bytes);
     }
 
     // Gives each thread its PER_THREAD consecutive ones of the next `count` values, at most TILE, or else zeros.
     // False if the stream ends first.
     DEVICE bool read(Table& table, u32 count, T (&own)[PER_THREAD]) {
-        if (threadIdx.x == 0) table.runs = plan(table, count);
+        if (threadIdx.x < WARP) plan(table, count);
         __syncthreads();
-        if (table.runs == 0) return false;
-        const u32 first = threadIdx.x * PER_THREAD;
-        u32 run = 0;
-        for (u32 end = table.runs - 1; run < end;) {
-            const u32 middle = (run + end) / 2;
-            if (table.ends[middle] <= first) run = middle + 1; else end = middle;
-        }
+        if (table.taken == BROKEN) return false;
+        const u32 first = threadIdx.x * PER_THREAD, mini_values = cursor.mini_values;
+        u32 mini = (table.taken + first) / mini_values, within = (table.taken + first) % mini_values;
         T sum = 0;
 #pragma unroll
         for (u32 step = 0; step < PER_THREAD; step++) {
-            if (const u32 at = first + step; at < count) {
-                run += at >= table.ends[run];
-                sum += table.least[run] + delta(table.bits[run] + at * table.widths[run], table.widths[run]);
-            }
+            if (first + step < count) sum += delta(table.minis[mini], within);
             own[step] = sum;
+            if (++within == mini_values) within = 0, mini++;
         }
         const T earlier = last;
         const Scanned<T> sums = block_scan(table.scan, sum, Plus());
@@ -127,39 +144,69 @@ template <class T> struct DeltaStream {
     }
 
 private:
-    DEVICE T delta(u64 bit, u32 width) const {
-        const u64 low = width ? load_bits(cursor.data, bit, lesser(width, 32u)) : 0;
-        return (T)(sizeof(T) > 4 && width > 32 ? low | (u64)load_bits(cursor.data, bit + 32, width - 32) << 32 : low);
+    DEVICE T delta(const typename Table::Mini mini, u32 at) const {
+        const u8* bits = cursor.data + mini.start;
+        const u64 bit = (u64)at * mini.width;
+        u64 above = mini.width ? load_bits(bits, bit, lesser(mini.width, 32u)) : 0;
+        if (sizeof(T) > 4 && mini.width > 32) above |= (u64)load_bits(bits, bit + 32, mini.width - 32) << 32;
+        return mini.least + (T)above;
     }
 
-    // Each run's `bits` is where the tile's first delta would lie, were it in that run.
-    DEVICE u32 plan(Table& table, u32 count) {
+    DEVICE void plan(Table& table, u32 count) {
         DeltaCursor place = cursor;
-        u32 runs = 0;
-        for (u32 covered = 0; covered < count; runs++) {
-            if (place.run_left == 0 && !place.next_run()) return 0;
-            const u32 taken = lesser(place.run_left, count - covered);
-            table.bits[runs] = place.run_bit - covered * place.width;
-            table.least[runs] = (T)place.least;
-            table.widths[runs] = place.width;
-            table.ends[runs] = covered += taken;
-            place.run_bit += taken * place.width;
-            place.run_left -= taken;
+        __syncwarp();
+        u32 taken = place.taken, covered = place.held - taken;
+        for (u32 mini = 0;; mini++) {
+            if (threadIdx.x == 0) table.minis[mini] = {place.start, place.width, (T)place.least};
+            if (covered >= count) break;
+            if (!place.next_mini()) {
+                taken = BROKEN;
+                break;
+            }
+            covered += place.held;
         }
-        cursor = place;
-        return runs;
+        place.taken = place.held - (covered - count);
+        if (threadIdx.x == 0) table.taken = taken, (DeltaPlace&)cursor = place;
     }
 };
 
-// Turns each thread's consecutive lengths into where each ends, counted from `start`. Returns where the last of all
-// ends, or BROKEN if that is past `limit`.
-DEVICE u32 lengths_to_ends(ScanState<u64>& scan, const u32 (&lengths)[PER_THREAD], u32 start, u32 limit, u32* ends) {
-    u64 sum = 0;
-    for (const u32 length : lengths) sum += length;
-    const Scanned<u64> sums = block_scan(scan, sum, Plus());
-    u32 end = start + (u32)sums.before;
+// Where each of a tile's byte arrays starts, and where the last ends.
+struct Offsets {
+    u32 starts[TILE + 1];
+
+    DEVICE u32 length(u32 at) const { return starts[at + 1] - starts[at]; }
+
+    // From each thread's consecutive lengths. Returns the end, or BROKEN if that is past `limit`.
+    DEVICE u32 fill(ScanState<u64>& scan, const u32 (&lengths)[PER_THREAD], u32 start, u32 limit) {
+        u64 sum = 0;
+        for (const u32 length : lengths) sum += length;
+        const Scanned<u64> sums = block_scan(scan, sum, Plus());
+        u32 end = start + (u32)sums.before;
+        if (threadIdx.x == 0) starts[0] = start;
 #pragma unroll
-    for (u32 step = 0; step < PER_THREAD; step++) ends[threadIdx.x * PER_THREAD + step] = end += lengths[step];
-    __syncthreads();
-    return sums.total > limit - start ? BROKEN : start + (u32)sums.total;
-}
+        for (u32 step = 0; step < PER_THREAD; step++) starts[threadIdx.x * PER_THREAD + step + 1] = end += lengths[step];
+        __syncthreads();
+        return sums.total > limit - start ? BROKEN : start + (u32)sums.total;
+    }
+};
+
+// Byte arrays as in DELTA_LENGTH_BYTE_ARRAY: all the lengths, and then all the bytes. In shared memory.
+struct LengthsAndBytes {
+    DeltaStream<u32> lengths;
+    const u8* data;
+    u32 bytes, taken;
+
+    // For the first warp, which may know where the lengths end.
+    DEVICE void open(const u8* from, u32 length, u32 most, const u32* known_end = nullptr) {
+        if (known_end) lengths.open(from, length, most);
+        const u32 end = known_end ? lengths.ends_at(*known_end, length) : lengths.open_and_pass(from, length, most);
+        if (threadIdx.x == 0) data = from + end, bytes = length - end, taken = 0;
+    }
+
+    // Finds the bytes for a tile of lengths. False if there are too few.
+    DEVICE bool take(Offsets& offsets, ScanState<u64>& scan, const u32 (&own)[PER_THREAD]) {
+        const u32 end = offsets.fill(scan, own, taken, bytes);
+        if (threadIdx.x == 0) taken = end;
+        return end != BROKEN;
+    }
+};

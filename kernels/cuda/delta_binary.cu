@@ -1,4 +1,4 @@
-// DELTA_BINARY_PACKED integers.
+// DELTA_BINARY_PACKED integers. A page that blocks share has its marks in `task.scratch`.
 
 struct DeltaBinaryValues {
     struct State {
@@ -9,10 +9,18 @@ struct DeltaBinaryValues {
     DeltaStream<u64>& stream;
 
     DEVICE void open(const PageTask& task, const u8* data, u32 bytes) {
-        if (threadIdx.x == 0) stream.open(data, bytes, task.level_count);
+        if (threadIdx.x < WARP) stream.open(data, bytes, task.level_count);
     }
 
-    DEVICE u32 skip(const PageTask& task, State& state, u32 count) { return skip_by_tiles(*this, task, state, count); }
+    DEVICE u32 skip(const PageTask& task, State& state, u32 count) {
+        if (task.scratch) {
+            const DeltaMarks marked(task);
+            const u32 stretch = marked.stretch_of(count);
+            marked.seek(stream, state.table.scan, stretch);
+            count -= stretch * marked.stretch_values;
+        }
+        return skip_by_tiles(*this, task, state, count);
+    }
 
     DEVICE u32 next(const PageTask&, State& state, u32 count) {
         u64 own[PER_THREAD];
@@ -29,7 +37,7 @@ struct DeltaBinaryValues {
     }
 };
 
-CROWDED_KERNEL(decode_delta_binary, DecodeArgs, 4) {
+CROWDED_KERNEL(decode_delta_binary, DecodeArgs, 5) {
     SHARED PageState<DeltaBinaryValues> state;
     SHARED DeltaStream<u64> stream;
     decode_page(args, state, DeltaBinaryValues{stream});

@@ -20,6 +20,8 @@ struct DictionaryValues {
 
     DEVICE u32 skip(const PageTask&, State&, u32 count) {
         if (codes.width > 32) return Fault::BadBitWidth;
+        // The compiler loads the width together with fields that are about to change.
+        __syncthreads();
         return codes.skip(count) ? 0 : Fault::ShortValues;
     }
 
@@ -31,7 +33,7 @@ struct DictionaryValues {
     }
 };
 
-CROWDED_KERNEL(decode_dictionary, DecodeArgs, 5) {
+CROWDED_KERNEL(decode_dictionary, DecodeArgs, 6) {
     SHARED PageState<DictionaryValues> state;
     SHARED HybridStream codes;
     decode_page(args, state, DictionaryValues{codes});

@@ -44,6 +44,8 @@ template <class Values> struct PageState {
         typename Values::State values;
     };
     u32 present[TILE / WARP];
+    u32 start, end;  // The rows that the spans reach over.
+    u32 shift;       // From a row of the first span to its candidate.
 };
 
 constexpr u32 UNWANTED = 0xffffffffu;
@@ -87,14 +89,58 @@ template <class Values> DEVICE u32 skip_by_tiles(Values& values, const PageTask&
     return 0;
 }
 
+// For a tile whose rows are all wanted, and none null.
+template <class Values> DEVICE void store_all(const PageState<Values>& state, const Values& values, u32 first, u32 rows, u64* status) {
+    const PageTask& task = state.task;
+    const u32 place = first + state.shift, bytes = task.layout.target_bytes;
+    if (u8* valid = task.valid) {
+#pragma unroll 1
+        for (u32 row = threadIdx.x; row < rows; row += THREADS) valid[place + row] = true;
+    }
+    u8* target = task.values + (u64)place * bytes;
+#pragma unroll 1
+    for (u32 row = threadIdx.x; row < rows; row += THREADS) {
+        if (const u32 fault = values.store(task, state.values, row, target + (u64)row * bytes)) report(status, task.tag, fault);
+    }
+}
+
+// For any tile, of whose rows `count` are not null.
+template <class Values>
+DEVICE void store_wanted(const PageState<Values>& state, const Values& values, u32 first, u32 rows, u32 count, u64* status) {
+    const PageTask& task = state.task;
+    u32 word = 0, before = 0;
+#pragma unroll 1
+    for (u32 row = threadIdx.x; row < rows; row += THREADS) {
+        const u32 place = destination(task, first + row);
+        if (place == UNWANTED) continue;
+        u32 at = row;
+        bool present = true;
+        if (count < rows) {
+            while (word < row / WARP) before += __popc(state.present[word++]);
+            const u32 bit = 1u << row % WARP;
+            present = state.present[word] & bit;
+            at = before + __popc(state.present[word] & (bit - 1));
+        }
+        u8* target = task.values + (u64)place * task.layout.target_bytes;
+        if (task.valid) task.valid[place] = present;
+        if (!present) clear_element(target, task.layout.target_bytes);
+        else if (const u32 fault = values.store(task, state.values, at, target)) report(status, task.tag, fault);
+    }
+}
+
 template <class Values> DEVICE u32 decode_rows(PageState<Values>& state, Values& values, u64* status) {
     const PageTask& task = state.task;
     PageParts& page = state.page;
     if (__syncthreads_or(threadIdx.x == 0 && !page.split(task))) return Fault::BadLevels;
+    if (threadIdx.x == 0) {
+        state.start = task.spans[0].start;
+        state.end = task.spans[task.span_count - 1].end;
+        state.shift = task.spans[0].target - state.start;
+    }
     values.open(task, page.data, page.bytes);
     __syncthreads();
 
-    const u32 start = task.spans[0].start, end = task.spans[task.span_count - 1].end, max = task.max_definition;
+    const u32 &start = state.start, &end = state.end, &max = task.max_definition;
     const u32 skipped = max ? page.definitions.count_equal(state.levels, start, max) : start;
     if (skipped == BROKEN) return Fault::BadLevels;
     if (const u32 fault = skipped ? values.skip(task, state.values, skipped) : 0) return fault;
@@ -105,24 +151,8 @@ template <class Values> DEVICE u32 decode_rows(PageState<Values>& state, Values&
         if (count == BROKEN) return Fault::BadLevels;
         if (const u32 fault = count ? values.next(task, state.values, count) : 0) return fault;
 
-        u32 word = 0, before = 0;
-#pragma unroll 1
-        for (u32 row = threadIdx.x; row < rows; row += THREADS) {
-            const u32 place = destination(task, first + row);
-            if (place == UNWANTED) continue;
-            u32 at = row;
-            bool present = true;
-            if (count < rows) {
-                while (word < row / WARP) before += __popc(state.present[word++]);
-                const u32 bit = 1u << row % WARP;
-                present = state.present[word] & bit;
-                at = before + __popc(state.present[word] & (bit - 1));
-            }
-            u8* target = task.values + (u64)place * task.layout.target_bytes;
-            if (task.valid) task.valid[place] = present;
-            if (!present) clear_element(target, task.layout.target_bytes);
-            else if (const u32 fault = values.store(task, state.values, at, target)) report(status, task.tag, fault);
-        }
+        if (count == rows && task.span_count == 1 && !task.mask) store_all(state, values, first, rows, status);
+        else store_wanted(state, values, first, rows, count, status);
         __syncthreads();
     }
     return 0;

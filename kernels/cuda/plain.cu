@@ -33,7 +33,7 @@ struct PlainValues {
     }
 };
 
-CROWDED_KERNEL(decode_plain, DecodeArgs, 4) {
+CROWDED_KERNEL(decode_plain, DecodeArgs, 5) {
     SHARED PageState<PlainValues> state;
     decode_page(args, state, PlainValues());
 }

@@ -19,4 +19,5 @@ typedef __int128 i128;
     extern "C" __global__ void __launch_bounds__(THREADS, blocks) name(const Args args)
 #define DEVICE __device__ __forceinline__
 #define SHARED __shared__
+#define PREFETCH(address) asm volatile("prefetch.L1 [%0];" ::"l"(address))
 #endif

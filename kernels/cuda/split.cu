@@ -38,7 +38,7 @@ private:
     DEVICE u32 word(const u8* at) const { return at[0] | at[stored] << 8 | at[2 * stored] << 16 | (u32)at[3 * stored] << 24; }
 };
 
-CROWDED_KERNEL(decode_split, DecodeArgs, 5) {
+CROWDED_KERNEL(decode_split, DecodeArgs, 6) {
     SHARED PageState<SplitValues> state;
     decode_page(args, state, SplitValues());
 }

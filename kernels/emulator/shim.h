@@ -189,6 +189,7 @@ inline long long __double_as_longlong(double value) { return emulator::same_bits
 
 #define DEVICE inline
 #define SHARED static thread_local
+#define PREFETCH(address) (void)*(const volatile char*)(address)
 #define CROWDED_KERNEL(name, Args, blocks) KERNEL(name, Args)
 #define KERNEL(name, Args)                                                                     \
     static void name##_body(const Args args);                                                  \

@@ -233,7 +233,35 @@ declare! {
         tasks: Ptr to "const PageTask",
         status: Ptr to "u64",
         blocks_per_task: u32,
-        unused: u32,
+        /// For a kernel that is launched more than once.
+        round: u32,
+    }
+
+    /// A place in a DELTA_BINARY_PACKED stream. Positions are in bytes from its start.
+    struct DeltaPlace {
+        /// What the current block adds to each delta.
+        least: u64,
+        /// Of each block.
+        minis: u32,
+        mini_values: u32,
+        /// Values after the current mini-block.
+        left: u32,
+        /// The current mini-block, of whose values `taken..held` are still to come.
+        start: u32,
+        width: u32,
+        taken: u32,
+        held: u32,
+        /// What follows it.
+        next: u32,
+        next_width: u32,
+        widths_end: u32,
+    }
+
+    /// The start of a stretch of a stream's values, and their sums. See `delta_marks.cu`.
+    struct DeltaMark {
+        place: DeltaPlace,
+        deltas: u64,
+        lengths: u64,
     }
 
     struct RowStarts {

@@ -26,7 +26,8 @@ pub fn fixed() -> Vec<String> {
         ["", files!("lz77.cuh", "snappy.cu", "snappy_pieces.cu", "lz4.cu", "nvcomp.cu")],
         [pages, files!("plain.cu", "dictionary.cu", "rle_boolean.cu")],
         [pages, files!("byte_array.cu", "split.cu")],
-        [pages, files!("delta.cuh", "delta_binary.cu", "delta_length.cu", "delta_prefix.cu")],
+        [pages, files!("delta.cuh", "delta_marks.cu", "delta_binary.cu", "delta_length.cu")],
+        [pages, files!("delta.cuh", "delta_prefix.cu")],
         [pages, files!("levels.cu", "entries.cu", "fill.cu", "pack_bits.cu", "strings.cu", "summarize.cu")],
     ];
     let common = [files!("platform.cuh"), DECLARATIONS, files!("block.cuh", "chain.cuh")].concat();

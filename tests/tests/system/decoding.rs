@@ -17,8 +17,9 @@ use parquet::basic::Encoding::{self, *};
 use parquet::column::page::Page;
 use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataWriter};
 use parquet::file::properties::WriterVersion;
+use rand::prelude::*;
 
-use crate::rig::{Rig, Truth};
+use crate::rig::{Rig, Truth, assert_mentions};
 
 on_each_device!(
     every_type_in_every_encoding,
@@ -27,6 +28,8 @@ on_each_device!(
     mini_blocks_of_any_size,
     deltas_of_33_bits_in_an_int32_column,
     prefixes_reach_back_over_many_values,
+    prefixed_values_may_have_any_mix_of_lengths,
+    booleans_come_in_runs_of_any_length,
     v2_levels_are_not_compressed,
     one_page_may_have_several_frames,
     each_column_has_its_own_codec,
@@ -117,6 +120,51 @@ fn prefixes_reach_back_over_many_values(device: Arc<Device>) {
         data_page(2700, DELTA_BYTE_ARRAY, &[&delta_prefixes(&Vec::from_iter(values.iter().map(String::as_bytes)))]);
     by_hand::write(&rig.path("t"), "required binary x (UTF8)", 2700, &[page]);
     rig.both_give(&device, &values);
+}
+
+fn prefixed_values_may_have_any_mix_of_lengths(device: Arc<Device>) {
+    let (rig, mut random) = (Rig::new(), StdRng::seed_from_u64(3));
+    let rarely_long = [[2; 300].as_slice(), &[9000]].concat();
+    let (mut values, mut value) = (Vec::new(), String::new());
+    for lengths in [&[0, 1, 31, 32, 33][..], &[64, 65, 100], &[0], &rarely_long, &[130, 200], &[300, 700]] {
+        for _ in 0..1100 {
+            let length = *lengths.choose(&mut random).unwrap();
+            value.truncate(length - random.random_range(0..=length) / [1, 9, 1000].choose(&mut random).unwrap());
+            value.extend((value.len()..length).map(|_| random.random_range('a'..='z')));
+            values.push(value.clone());
+        }
+    }
+    let page =
+        data_page(6600, DELTA_BYTE_ARRAY, &[&delta_prefixes(&Vec::from_iter(values.iter().map(String::as_bytes)))]);
+    by_hand::write(&rig.path("t"), "required binary x (UTF8)", 6600, &[page]);
+    rig.both_give(&device, &values);
+}
+
+fn booleans_come_in_runs_of_any_length(device: Arc<Device>) {
+    let (rig, mut random) = (Rig::new(), StdRng::seed_from_u64(4));
+    let (mut values, mut stream) = (Vec::new(), Vec::new());
+    for (runs, longest) in [(1500, 1), (300, 40), (4, 12_000), (200, 3)] {
+        for _ in 0..runs {
+            let length: u64 = random.random_range(1..=longest);
+            if random.random_ratio(1, 4) {
+                let bits = Vec::from_iter((0..length.div_ceil(8) * 8).map(|_| random.random_range(0..2)));
+                stream.extend([footer::varint(length.div_ceil(8) << 1 | 1), packed(&bits, 1)].concat());
+                values.extend(bits.iter().map(|&bit| bit == 1));
+            } else {
+                let value: bool = random.random();
+                stream.extend([footer::varint(length << 1), vec![value.into()]].concat());
+                values.extend(vec![value; length as usize]);
+            }
+        }
+    }
+    let write = |rows: usize| {
+        let page = data_page(rows as u32, RLE, &[&ints(&[stream.len() as i32]), &stream]);
+        by_hand::write(&rig.path("t"), "required boolean x", rows as u64, &[page]);
+    };
+    write(values.len());
+    rig.both_give(&device, &values);
+    write(values.len() + 1);
+    assert_mentions(rig.engine(Some(&device)).error("select * from t"), &["page 0:", "fewer values"]);
 }
 
 fn v2_levels_are_not_compressed(device: Arc<Device>) {

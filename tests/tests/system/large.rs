@@ -6,14 +6,20 @@ use arrow::array::{ArrayRef, AsArray, Float32Array, Int64Array, ListArray, Recor
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field};
 use pagescan_kernels::{Device, on_each_device, testing};
-use pagescan_tests::by_hand::{self, data_page, dictionary_page, ints, levels, runs};
+use pagescan_tests::by_hand::{self, data_page, deltas, dictionary_page, ints, levels, runs};
 use pagescan_tests::data;
 use pagescan_tests::files::{pages_of, without_index};
 use parquet::basic::{Compression, Encoding};
 
-use crate::rig::{Rig, Truth};
+use crate::rig::{Rig, Truth, assert_mentions};
 
-on_each_device!(blocks_share_a_large_page, a_large_list_without_an_index_is_numbered_in_pieces);
+on_each_device!(
+    blocks_share_a_large_page,
+    blocks_share_a_large_page_of_deltas,
+    shared_deltas_may_have_any_blocks,
+    damage_in_a_shared_page_of_deltas_is_named,
+    a_large_list_without_an_index_is_numbered_in_pieces
+);
 
 fn blocks_share_a_large_page(device: Arc<Device>) {
     let (mut rig, flat) = (Rig::new(), data::every_type(100_000, 60));
@@ -33,6 +39,58 @@ fn blocks_share_a_large_page(device: Arc<Device>) {
     for sql in ["select * from t where id % 11 = 1", "select * from t limit 3"] {
         let stats = engine.agrees(&truth, sql);
         assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (7, 0), "{sql}");
+    }
+}
+
+fn blocks_share_a_large_page_of_deltas(device: Arc<Device>) {
+    let (mut rig, flat) = (Rig::new(), data::every_type(100_000, 61));
+    rig.memory.piece_bytes = 1 << 20;
+    // Later shares of this column start at the end of its values.
+    let early: ArrayRef = Arc::new(Int64Array::from_iter((0..100_000).map(|at| (at < 8192).then_some(at * at))));
+    let columns = ["id", "i32", "i64", "text"].map(|name| (name, flat[name].clone()));
+    let batch = RecordBatch::try_from_iter(columns.into_iter().chain([("early", early)])).unwrap();
+    let properties = pages_of(100_000)
+        .set_data_page_size_limit(1 << 30)
+        .set_dictionary_enabled(false)
+        .set_write_batch_size(1000)
+        .set_encoding(Encoding::DELTA_BINARY_PACKED)
+        .set_column_encoding("text".into(), Encoding::DELTA_LENGTH_BYTE_ARRAY)
+        .set_column_encoding("id".into(), Encoding::PLAIN)
+        .set_column_data_page_size_limit("id".into(), 8000);
+    rig.write("t", &batch, properties);
+    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    for filter in ["id % 11 = 1", "id > 99000", "id in (5, 70000)"] {
+        assert_eq!(engine.agrees(&truth, &format!("select * from t where {filter}")).pages_decoded_cpu, 0, "{filter}");
+    }
+}
+
+fn shared_deltas_may_have_any_blocks(device: Arc<Device>) {
+    let rig = Rig::new();
+    let values = Vec::from_iter((0..70_001_i64).map(|at| at.wrapping_mul(0x2545_f491_4f6c_dd1d) >> (at / 400 % 64)));
+    for (block, minis) in [(384, 4), (2048, 8), (1 << 15, 1), (1 << 17, 4096)] {
+        let page = data_page(70_001, Encoding::DELTA_BINARY_PACKED, &[&deltas(&values, block, minis)]);
+        by_hand::write(&rig.path("t"), "required int64 x", 70_001, &[page]);
+        rig.both_give(&device, &values);
+    }
+}
+
+fn damage_in_a_shared_page_of_deltas_is_named(device: Arc<Device>) {
+    let (rig, lengths) = (Rig::new(), Vec::from_iter((0..70_000).map(|at| at % 3)));
+    let (whole, text) = (deltas(&lengths, 128, 4), vec![b'a'; 70_000]);
+    let with_second = |length: i64| deltas(&[&[0, length], &lengths[2..]].concat(), 128, 4);
+    let cases = [
+        ("int32", Encoding::DELTA_BINARY_PACKED, whole[..whole.len() / 3].to_vec()),
+        ("int32", Encoding::DELTA_BINARY_PACKED, deltas(&lengths[..69_999], 128, 4)),
+        ("int32", Encoding::DELTA_BINARY_PACKED, Vec::new()),
+        ("binary", Encoding::DELTA_LENGTH_BYTE_ARRAY, whole[..whole.len() / 3].to_vec()),
+        ("binary", Encoding::DELTA_LENGTH_BYTE_ARRAY, [&whole, &text[..20_000]].concat()),
+        ("binary", Encoding::DELTA_LENGTH_BYTE_ARRAY, [with_second(-1), text.clone()].concat()),
+        ("binary", Encoding::DELTA_LENGTH_BYTE_ARRAY, [with_second(1 << 30), text.clone()].concat()),
+    ];
+    for (physical, encoding, bytes) in cases {
+        let page = data_page(70_000, encoding, &[&bytes]);
+        by_hand::write(&rig.path("t"), &format!("required {physical} x"), 70_000, &[page]);
+        assert_mentions(rig.engine(Some(&device)).error("select * from t"), &["column x, row group 0, page 0:"]);
     }
 }
 

@@ -51,11 +51,11 @@ struct Planned {
 }
 
 impl Planned {
-    /// Deltas can only be added up from the start.
+    /// A prefix may repeat bytes from any earlier value, so one block spells out the whole page.
     fn shares(&self) -> Vec<Range<u32>> {
         let whole = self.spans[0].start..self.spans[self.spans.len() - 1].end;
         match self.kernel {
-            PageEncoding::DeltaBinary | PageEncoding::DeltaLength | PageEncoding::DeltaPrefix => vec![whole],
+            PageEncoding::DeltaPrefix => vec![whole],
             _ => parts(whole).collect(),
         }
     }
@@ -127,29 +127,30 @@ impl Launches {
     }
 
     fn give_scratch(&mut self, lane: &mut Lane) -> Result<(), Stop> {
-        let (mut shared, mut prefixed) = (Vec::new(), Vec::new());
+        let (mut large, mut prefixed) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for page in &mut self.0 {
             let is_number =
                 [Conversion::Signed as u32, Conversion::Unsigned as u32].contains(&page.task.layout.conversion);
             match page.kernel {
-                PageEncoding::PlainByteArray if page.spans[page.spans.len() - 1].end >= 2 * PART_ROWS => {
-                    shared.push(&mut page.task)
-                }
                 PageEncoding::DeltaPrefix => prefixed.push(&mut page.task),
                 PageEncoding::Split if !is_number => {
                     page.task.scratch = lane.allocate(page.task.data_bytes as usize)?
+                }
+                kernel if page.spans[page.spans.len() - 1].end >= 2 * PART_ROWS => {
+                    large.entry(kernel).or_default().push(&mut page.task)
                 }
                 _ => {}
             }
         }
         let copies = |tasks: &[&mut PageTask]| Vec::from_iter(tasks.iter().map(|task| **task));
-        let mut surveyed = copies(&shared);
-        // SAFETY: the loader has placed each page's data and levels.
-        let prefixes = unsafe {
-            lane.survey_byte_arrays(&mut surveyed)?;
-            lane.size_prefixes(&copies(&prefixed))?
-        };
-        shared.into_iter().zip(surveyed).for_each(|(task, surveyed)| *task = surveyed);
+        for (kernel, tasks) in large {
+            let mut surveyed = copies(&tasks);
+            // SAFETY: the loader has placed each page's data and levels.
+            unsafe { lane.survey(kernel, &mut surveyed) }?;
+            tasks.into_iter().zip(surveyed).for_each(|(task, surveyed)| *task = surveyed);
+        }
+        // SAFETY: as above.
+        let prefixes = unsafe { lane.size_prefixes(&copies(&prefixed)) }?;
         for (task, prefixes) in prefixed.into_iter().zip(prefixes) {
             let bytes = prefixes + u64::from(task.data_bytes);
             if bytes > limits::PAGE_BYTES {
