@@ -10,7 +10,8 @@ COPY . /source
 RUN mkdir -p /nvcomp && cargo install --locked --features etcd --path /source/cli --root /pagescan
 
 FROM debian:trixie-slim
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+# curl is for Compose's health checks.
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates curl && rm -r /var/lib/apt/lists
 COPY --from=build /cuda /opt/cuda
 COPY --from=build /nvcomp /opt/nvcomp
 COPY --from=build /pagescan/bin/pagescan /usr/local/bin/

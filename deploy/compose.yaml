@@ -2,6 +2,7 @@
 #   openssl rand -hex 32 > node-token
 #   { cat node-token; openssl rand -hex 32; } > tokens    # the second line is for clients
 #   DISK1=/mnt/nvme1/lake DISK2=/mnt/nvme2/lake docker compose up --build
+# The status page is at http://localhost:50061, with a token as the password.
 # Take out `gpus` on a host without one.
 name: pagescan
 
@@ -16,7 +17,13 @@ x-node: &node
   environment:
     PAGESCAN_ETCD: http://etcd:2379
     PAGESCAN_LISTEN: 0.0.0.0:50051
+    PAGESCAN_HTTP: 0.0.0.0:50061
+    PAGESCAN_LOG: info
     PAGESCAN_TOKEN_FILE: /run/secrets/tokens
+  healthcheck:
+    test: [CMD, curl, --fail, --silent, "http://127.0.0.1:50061/readyz"]
+    interval: 5s
+    start_period: 5m
 
 x-data: &data { type: bind, target: /data, read_only: true, bind: { create_host_path: false } }
 
@@ -44,7 +51,7 @@ services:
     build: { context: .., dockerfile: deploy/Dockerfile }
     command: [coordinator]
     secrets: [tokens]
-    ports: ["127.0.0.1:50051:50051"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:50061:50061"]
 
   worker1:
     <<: *node

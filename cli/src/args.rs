@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
+use pagescan_shared::ids::QueryId;
 use pagescan_worker::{DeviceChoice, Io, Settings};
 
-use crate::server_args::{CoordinatorArgs, CredentialArgs, EtcdArgs, ForgetArgs, ServeArgs, WorkerArgs};
+use crate::server_args::{CoordinatorArgs, CredentialArgs, EtcdArgs, ForgetArgs, ServeArgs, ServerArgs, WorkerArgs};
 use crate::size;
 
 /// Scans Parquet files on GPUs, reading only the pages that a query needs.
@@ -25,12 +26,32 @@ pub enum Command {
     Coordinator(CoordinatorArgs),
     /// Serves a folder's files to a cluster
     Worker(WorkerArgs),
-    /// Lists a cluster's nodes, and whether each is running or away
+    /// Lists a server's workers and their GPUs
+    Workers(ListArgs),
+    /// Lists a server's running and recent queries
+    Queries(ListArgs),
+    /// Cancels a query on a server
+    Cancel(CancelArgs),
+    /// Lists a cluster's nodes as etcd has them, and whether each is running or away
     Nodes(EtcdArgs),
     /// Gives up a node or files that are gone for good, so that their tables can be queried again
     Forget(ForgetArgs),
     /// Shows what this machine has, and how to get what is missing
     Doctor(DoctorArgs),
+    /// Prints a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    /// For a server, its role and the flags that all servers have.
+    pub fn server(&self) -> Option<(&'static str, &ServerArgs)> {
+        match self {
+            Command::Serve(args) => Some(("serve", &args.server)),
+            Command::Coordinator(args) => Some(("coordinator", &args.server)),
+            Command::Worker(args) => Some(("worker", &args.server)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -93,6 +114,31 @@ pub struct InspectArgs {
 }
 
 #[derive(Debug, Args)]
+pub struct ListArgs {
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+    #[command(flatten)]
+    pub server: ConnectArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct CancelArgs {
+    /// As `pagescan queries` shows it
+    pub id: QueryId,
+    #[command(flatten)]
+    pub server: ConnectArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct ConnectArgs {
+    /// Where `serve` or `coordinator` listens, as grpc://HOST:PORT or grpc+tls://HOST:PORT
+    #[arg(long, value_name = "URL", default_value = "grpc://127.0.0.1:50051")]
+    pub connect: String,
+    #[command(flatten)]
+    pub credentials: CredentialArgs,
+}
+
+#[derive(Debug, Args)]
 pub struct DoctorArgs {
     /// The folder to try direct I/O in
     #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
@@ -102,7 +148,7 @@ pub struct DoctorArgs {
     pub device: Device,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 #[command(next_help_heading = "Result")]
 pub struct ResultArgs {
     /// [default: by the extension of --output, else table]
@@ -111,6 +157,12 @@ pub struct ResultArgs {
     /// Write the result here, once it is whole, and not to standard output
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Show only this many rows of a table, from both ends, or all with 0 [default: 40 on a terminal, else all]
+    #[arg(long, value_name = "N")]
+    pub max_rows: Option<usize>,
+    /// Show no progress bar and no closing line
+    #[arg(long)]
+    pub quiet: bool,
     /// Write what was read, and where it was decoded, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,

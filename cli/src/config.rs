@@ -17,12 +17,7 @@ fn as_text(value: &Value) -> String {
 
 pub fn parse() -> Result<Command> {
     let command = Command::parse();
-    let (role, server) = match &command {
-        Command::Serve(args) => ("serve", &args.server),
-        Command::Coordinator(args) => ("coordinator", &args.server),
-        Command::Worker(args) => ("worker", &args.server),
-        _ => return Ok(command),
-    };
+    let Some((role, server)) = command.server() else { return Ok(command) };
     let Some(path) = &server.config else { return Ok(command) };
     let named = || path.display().to_string();
     let table: toml::Table = std::fs::read_to_string(path).with_context(named)?.parse().with_context(named)?;

@@ -7,6 +7,7 @@ use pagescan_coordinator::{Coordinator, CoordinatorService};
 use pagescan_shared::registry::Registry;
 use tonic::service::Routes;
 
+use crate::http::Node;
 use crate::port;
 use crate::server_args::CoordinatorArgs;
 
@@ -16,10 +17,12 @@ pub async fn run(args: CoordinatorArgs) -> Result<()> {
     settings.dialer = args.server.credentials.dialer()?;
     args.server.limit(&mut settings);
     args.queries.limit(&mut settings);
-    let coordinator = Coordinator::of_cluster(Registry::open(args.etcd.store().await?).await?, settings)?;
+    let node = Node::start("coordinator", &args.server).await?;
+    let coordinator = Arc::new(Coordinator::of_cluster(Registry::open(args.etcd.store().await?).await?, settings)?);
+    node.show_coordinator(&coordinator);
 
     let listener = port::open(&args.listen).await?;
     let banner = format!("serving the cluster on {}://{}", args.server.scheme(), listener.local_addr()?);
-    let serving = gate.serve(listener, Routes::new(CoordinatorService::server(Arc::new(coordinator))))?;
-    port::run(serving, &gate, &args.server, banner).await
+    let serving = gate.serve(listener, Routes::new(CoordinatorService::server(coordinator)))?;
+    port::run(serving, &gate, &args.server, &node, banner).await
 }

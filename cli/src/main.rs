@@ -1,15 +1,22 @@
 //! The `pagescan` program: arguments, wiring and output.
 
+mod answer;
 mod args;
 mod config;
 mod coordinator;
 mod credentials;
 mod doctor;
+mod http;
 mod inspect;
+mod interrupt;
 mod json;
+mod logs;
+mod manage;
 mod nodes;
 mod output;
 mod port;
+mod progress;
+mod prompt;
 mod query;
 mod read_pages;
 mod remote;
@@ -17,15 +24,18 @@ mod report;
 mod serve;
 mod server_args;
 mod size;
+mod table;
+mod terminal;
 mod worker;
 mod workers;
 
-use std::io::IsTerminal;
+use std::io::Write;
 use std::process::ExitCode;
 
-use tracing_subscriber::EnvFilter;
+use clap::CommandFactory;
 
 use crate::args::Command;
+use crate::interrupt::Interrupted;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -36,12 +46,6 @@ fn main() -> ExitCode {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "32") };
     }
-    let filter = EnvFilter::try_from_env("PAGESCAN_LOG").unwrap_or_else(|_| EnvFilter::new("warn"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
     // The Parquet decoder panics on some damaged pages. Workers catch that, and report an error of their own.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -54,7 +58,8 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            logs::last_words(&error);
+            error.downcast_ref::<Interrupted>().inspect(|signal| signal.die());
             ExitCode::FAILURE
         }
     }
@@ -62,6 +67,7 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<()> {
     let command = config::parse()?;
+    logs::start(command.server().map(|(_, server)| server))?;
     // Planning recurses over expressions, and so needs deep stacks.
     // A join can hold a thread for each core without yielding, and connections must be served meanwhile.
     let threads = std::thread::available_parallelism().map_or(1, usize::from) * 4 + 4;
@@ -76,10 +82,19 @@ fn run() -> anyhow::Result<()> {
         Command::Serve(args) => runtime.block_on(serve::run(args)),
         Command::Coordinator(args) => runtime.block_on(coordinator::run(args)),
         Command::Worker(args) => runtime.block_on(worker::run(args)),
+        Command::Workers(args) => runtime.block_on(manage::workers(&args)),
+        Command::Queries(args) => runtime.block_on(manage::queries(&args)),
+        Command::Cancel(args) => runtime.block_on(manage::cancel(&args)),
         Command::Nodes(args) => runtime.block_on(nodes::list(&args)),
         Command::Forget(args) => runtime.block_on(nodes::forget(&args)),
         Command::Inspect(args) => inspect::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Completions { shell } => {
+            // It would panic if it met a closed pipe itself.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "pagescan", &mut script);
+            std::io::stdout().write_all(&script).map_err(output::write_error)
+        }
     };
     runtime.shutdown_background();
     outcome

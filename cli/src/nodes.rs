@@ -1,14 +1,15 @@
 //! `pagescan nodes` and `pagescan forget`.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::util::pretty::pretty_format_batches;
 use pagescan_shared::registry::{Folder, Registry};
 
+use crate::args::Format;
+use crate::output;
 use crate::server_args::{EtcdArgs, ForgetArgs};
+use crate::terminal::say;
 
 pub async fn list(args: &EtcdArgs) -> Result<()> {
     let registry = Registry::open(args.store().await?).await?;
@@ -20,7 +21,7 @@ pub async fn list(args: &EtcdArgs) -> Result<()> {
     let rows: Vec<[String; 4]> = folders.into_iter().map(row).collect();
     let column = |at: usize| Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[at]))) as ArrayRef;
     let batch = RecordBatch::try_from_iter(["node", "state", "url", "gpus"].into_iter().zip((0..).map(column)))?;
-    Ok(writeln!(std::io::stdout(), "{}", pretty_format_batches(&[batch])?)?)
+    output::print(&batch, Format::Table)
 }
 
 pub async fn forget(args: &ForgetArgs) -> Result<()> {
@@ -29,6 +30,6 @@ pub async fn forget(args: &ForgetArgs) -> Result<()> {
         Some(node) => registry.forget_folder(node).await?,
         None => registry.forget_files(&args.file).await?,
     }
-    eprintln!("Forgotten. A worker that comes back brings its files with it.");
+    say("Forgotten. A worker that comes back brings its files with it.");
     Ok(())
 }

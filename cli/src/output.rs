@@ -1,7 +1,8 @@
 //! Writes results in the chosen format, to standard output or to a file that appears only once it is whole.
 
 use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +14,6 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 use arrow::json::writer::JsonArray;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use arrow::util::pretty::pretty_format_batches_with_options;
 use arrow::{csv, json};
 use clap::ValueEnum;
 use pagescan_shared::ipc::with_layouts;
@@ -22,13 +22,14 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempPath;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Format, ResultArgs};
 use crate::json::NonFiniteAsText;
+use crate::progress::Progress;
+use crate::table::{Room, Table};
+use crate::terminal::escaped_lines;
 
-/// Aligning needs all rows at hand, so a longer result is printed as several tables.
-const TABLE_ROWS: usize = 10_000;
+const ROWS_ON_A_TERMINAL: usize = 40;
 
 /// Whoever read standard output has closed it, as `head` does.
 #[derive(Debug, thiserror::Error)]
@@ -42,22 +43,39 @@ pub fn write_error(error: io::Error) -> anyhow::Error {
     }
 }
 
-/// With `--output`, Ctrl-C or SIGTERM must end `work` by way of an error, so that the unfinished file is removed.
-pub async fn until_interrupted(args: &ResultArgs, work: impl Future<Output = Result<()>>) -> Result<()> {
-    if args.output.is_none() {
-        return work.await;
-    }
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        outcome = work => outcome,
-        _ = interrupt.recv() => bail!("interrupted"),
-        _ = terminate.recv() => bail!("terminated"),
+/// Writes a whole list to standard output.
+pub fn print(batch: &RecordBatch, format: Format) -> Result<()> {
+    let mut output = Output::new(&ResultArgs { format: Some(format), max_rows: Some(0), ..ResultArgs::default() })?;
+    let progress = Progress::start(true);
+    let mut writer = output.begin(&batch.schema(), &progress)?;
+    writer.write(batch)?;
+    writer.finish()
+}
+
+struct Sink {
+    file: BufWriter<File>,
+    is_terminal: bool,
+    /// If not, what it gets may well appear where the progress bar is.
+    is_file: bool,
+}
+
+impl Sink {
+    fn write(&mut self, bytes: &[u8], progress: &Progress) -> Result<()> {
+        if !self.is_file && !bytes.is_empty() {
+            progress.end();
+        }
+        let written = match self.is_terminal {
+            true => self.file.write_all(escaped_lines(&String::from_utf8_lossy(bytes), "\n").as_bytes()),
+            false => self.file.write_all(bytes),
+        };
+        written.map_err(write_error)
     }
 }
 
 pub struct Output {
     format: Format,
-    sink: BufWriter<Box<dyn Write>>,
+    room: Room,
+    sink: Sink,
     /// The file being written, and the name that it will get.
     unfinished: Option<(TempPath, PathBuf)>,
     results: usize,
@@ -67,22 +85,34 @@ impl Output {
     pub fn new(args: &ResultArgs) -> Result<Self> {
         let by_extension = || Format::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
         let format = args.format.or_else(by_extension).unwrap_or(Format::Table);
-        let (sink, unfinished): (Box<dyn Write>, _) = match &args.output {
-            None => (Box::new(io::stdout()), None),
-            Some(path) => create(path)
-                .map(|(file, unfinished)| (Box::new(file) as _, unfinished))
-                .with_context(|| format!("cannot write {}", path.display()))?,
+        let (file, unfinished) = match &args.output {
+            None => (File::from(io::stdout().as_fd().try_clone_to_owned().map_err(write_error)?), None),
+            Some(path) => create(path).with_context(|| format!("cannot write {}", path.display()))?,
         };
-        Ok(Self { format, sink: BufWriter::new(sink), unfinished, results: 0 })
+        let (is_terminal, is_file) = (file.is_terminal(), file.metadata().is_ok_and(|file| file.is_file()));
+        if is_terminal && matches!(format, Format::Arrow | Format::Parquet) {
+            bail!("a terminal cannot show this format; give --output FILE, or a pipe");
+        }
+        let room = Room {
+            width: is_terminal.then(|| console::Term::stdout().size().1.into()),
+            rows: args.max_rows.or(is_terminal.then_some(ROWS_ON_A_TERMINAL)).filter(|&rows| rows > 0),
+        };
+        Ok(Self {
+            format,
+            room,
+            sink: Sink { file: BufWriter::new(file), is_terminal, is_file },
+            unfinished,
+            results: 0,
+        })
     }
 
     /// Starts a result. One without columns, as DDL gives, prints nothing.
-    pub fn begin(&mut self, schema: &Schema) -> Result<Writer<'_>> {
+    pub fn begin<'a>(&'a mut self, schema: &Schema, progress: &'a Progress) -> Result<Writer<'a>> {
         let schema = Arc::new(plain_schema(schema));
         self.results += usize::from(!schema.fields().is_empty());
         let encoder = match self.format {
             _ if schema.fields().is_empty() => Encoder::Nothing,
-            Format::Table => Encoder::Table { waiting: Vec::new(), printed: false },
+            Format::Table => Encoder::Table(Table::new(schema.clone(), self.room)),
             Format::Csv => Encoder::Csv { header: true },
             _ if self.results > 1 => bail!("this format holds one result, and the statements give several"),
             Format::Json => {
@@ -97,7 +127,7 @@ impl Output {
                 Encoder::Parquet(Box::new(ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties))?))
             }
         };
-        Ok(Writer { schema, encoder, sink: &mut self.sink })
+        Ok(Writer { schema, encoder, sink: &mut self.sink, progress })
     }
 
     pub fn commit(self) -> Result<()> {
@@ -121,7 +151,7 @@ fn create(path: &Path) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
 /// Encoders write to memory, which keeps a failure to encode apart from a failure to write.
 enum Encoder {
     Nothing,
-    Table { waiting: Vec<RecordBatch>, printed: bool },
+    Table(Table),
     Csv { header: bool },
     Json(json::Writer<Vec<u8>, JsonArray>),
     Arrow(Box<StreamWriter<Vec<u8>>>),
@@ -131,13 +161,14 @@ enum Encoder {
 pub struct Writer<'a> {
     schema: SchemaRef,
     encoder: Encoder,
-    sink: &'a mut dyn Write,
+    sink: &'a mut Sink,
+    progress: &'a Progress,
 }
 
 impl Writer<'_> {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let batch = with_layouts(batch, &self.schema)?;
-        if matches!(self.encoder, Encoder::Table { .. } | Encoder::Csv { .. } | Encoder::Json(_)) {
+        if matches!(self.encoder, Encoder::Table(_) | Encoder::Csv { .. } | Encoder::Json(_)) {
             for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
                 let advice =
                     || format!("column {} has a value with no text form; cast it, or use --format arrow", field.name());
@@ -146,14 +177,7 @@ impl Writer<'_> {
         }
         let bytes = match &mut self.encoder {
             Encoder::Nothing => Vec::new(),
-            Encoder::Table { waiting, printed } => {
-                waiting.push(batch);
-                if waiting.iter().map(RecordBatch::num_rows).sum::<usize>() < TABLE_ROWS {
-                    return Ok(());
-                }
-                *printed = true;
-                table(&std::mem::take(waiting))?
-            }
+            Encoder::Table(table) => table.push(&batch)?.into_bytes(),
             Encoder::Csv { header } => {
                 let mut writer = csv::WriterBuilder::new().with_header(std::mem::take(header)).build(Vec::new());
                 writer.write(&nested_as_text(&batch)?)?;
@@ -163,27 +187,23 @@ impl Writer<'_> {
             Encoder::Arrow(writer) => writer.write(&batch).map(|()| std::mem::take(writer.get_mut()))?,
             Encoder::Parquet(writer) => writer.write(&batch).map(|()| std::mem::take(writer.inner_mut()))?,
         };
-        self.sink.write_all(&bytes).map_err(write_error)
+        self.sink.write(&bytes, self.progress)
     }
 
     pub fn finish(mut self) -> Result<()> {
-        if let Encoder::Table { printed: false, .. } | Encoder::Csv { header: true } = self.encoder {
+        if let Encoder::Csv { header: true } = self.encoder {
             self.write(&RecordBatch::new_empty(self.schema.clone()))?;
         }
         let bytes = match self.encoder {
-            Encoder::Table { waiting, .. } if !waiting.is_empty() => table(&waiting)?,
-            Encoder::Nothing | Encoder::Table { .. } | Encoder::Csv { .. } => Vec::new(),
+            Encoder::Table(table) => table.finish().into_bytes(),
+            Encoder::Nothing | Encoder::Csv { .. } => Vec::new(),
             Encoder::Json(mut writer) => writer.finish().map(|()| [writer.into_inner(), b"\n".to_vec()].concat())?,
             Encoder::Arrow(writer) => writer.into_inner()?,
             Encoder::Parquet(writer) => writer.into_inner()?,
         };
-        self.sink.write_all(&bytes).and_then(|()| self.sink.flush()).map_err(write_error)
+        self.sink.write(&bytes, self.progress)?;
+        self.sink.file.flush().map_err(write_error)
     }
-}
-
-fn table(batches: &[RecordBatch]) -> Result<Vec<u8>> {
-    let text = pretty_format_batches_with_options(batches, &FormatOptions::new().with_null("NULL"))?;
-    Ok(format!("{text}\n").into_bytes())
 }
 
 /// Arrow's text writers would put an error's text in the cell of a date that the calendar does not reach.

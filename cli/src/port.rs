@@ -7,6 +7,7 @@ use pagescan_shared::listen::Gate;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::http::Node;
 use crate::server_args::ServerArgs;
 
 /// Call it before anything slow, so that a refusal is quick.
@@ -17,7 +18,7 @@ pub async fn check(listen: &str, args: &ServerArgs) -> Result<()> {
     }
     ensure!(
         args.has_credentials() || args.allow_anonymous,
-        "anyone who can reach {listen} could read every file; give --token-file or --tls-client-ca, or --allow-anonymous"
+        "anyone who can reach {listen} could read what it serves; give --token-file or --tls-client-ca, or --allow-anonymous"
     );
     if args.credentials.tls_cert.is_none() {
         tracing::warn!("without --tls-cert, data and tokens cross the network as they are");
@@ -42,7 +43,6 @@ pub fn told_to_stop() -> Result<impl Future<Output = bool>> {
 
 /// Waits for running queries to end, for the time-out, or for another signal.
 pub async fn drain(gate: &Gate, args: &ServerArgs) -> Result<()> {
-    eprintln!("draining");
     tokio::select! {
         () = gate.until_quiet() => {}
         () = tokio::time::sleep(Duration::from_secs(args.drain_timeout.into())) => {
@@ -58,12 +58,20 @@ pub async fn run(
     serving: impl Future<Output = pagescan_shared::Result<()>>,
     gate: &Gate,
     args: &ServerArgs,
+    node: &Node,
     banner: String,
 ) -> Result<()> {
     let told = told_to_stop()?;
-    eprintln!("{banner}");
+    node.ready(&banner);
+    let stopping = async {
+        if !told.await {
+            return Ok(());
+        }
+        node.draining();
+        drain(gate, args).await
+    };
     tokio::select! {
         failed = serving => Ok(failed?),
-        drained = async { if told.await { drain(gate, args).await } else { Ok(()) } } => drained,
+        drained = stopping => drained,
     }
 }

@@ -2,33 +2,35 @@
 
 use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use futures::TryStreamExt;
+use anyhow::{Context, Result, ensure};
+use arrow_flight::FlightDescriptor;
+use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
+use futures::FutureExt;
 use pagescan_coordinator::{Coordinator, split_script};
 use pagescan_shared::holder::Holder;
-use pagescan_shared::stats::Stats;
 use pagescan_worker::internal::{DataFolder, start_timeline, timeline_json, timeline_span};
+use prost::Message;
 
+use crate::answer::{self, Answer, Request};
 use crate::args::{QueryArgs, ResultArgs};
-use crate::output::{Output, until_interrupted};
 use crate::remote::Remote;
-use crate::{report, workers};
+use crate::{interrupt, prompt, workers};
 
-enum Engine {
-    Embedded(Coordinator),
+pub enum Engine {
+    Embedded(Arc<Coordinator>),
     Remote(Remote),
 }
 
 pub async fn run(args: QueryArgs) -> Result<()> {
+    interrupt::listen(args.sql.is_none() && stdin().is_terminal())?;
     let engine = match &args.connect {
         Some(url) => Engine::Remote(Remote::new(url, &args.credentials.dialer()?)?),
         None => {
             let (folder, settings) = (DataFolder::unconfined(&args.data_dir)?, args.decoding.settings());
             let workers = workers::start(&folder, &settings, vec![None; workers::gpu_count(&settings)])?;
             let holders = workers.into_iter().map(|worker| worker as Arc<dyn Holder>).collect();
-            Engine::Embedded(Coordinator::new(holders, args.pruning.settings(settings.metadata_cache))?)
+            Engine::Embedded(Arc::new(Coordinator::new(holders, args.pruning.settings(settings.metadata_cache))?))
         }
     };
     if args.timeline.is_some() {
@@ -36,7 +38,7 @@ pub async fn run(args: QueryArgs) -> Result<()> {
     }
     match &args.sql {
         Some(script) => engine.script(script, &args.result).await,
-        None if stdin().is_terminal() => engine.prompt(&args.result).await,
+        None if stdin().is_terminal() => prompt::run(&engine, args.result).await,
         None => engine.script(&std::io::read_to_string(stdin())?, &args.result).await,
     }?;
     let Some(path) = &args.timeline else { return Ok(()) };
@@ -44,60 +46,27 @@ pub async fn run(args: QueryArgs) -> Result<()> {
 }
 
 impl Engine {
-    async fn prompt(&self, result: &ResultArgs) -> Result<()> {
-        eprintln!("End a statement with a semicolon. Ctrl-D leaves.");
-        let mut script = String::new();
-        loop {
-            eprint!("{}", if script.is_empty() { "pagescan> " } else { "       .. " });
-            if stdin().read_line(&mut script)? == 0 {
-                eprintln!();
-                return Ok(());
-            }
-            let (statements, unfinished) = split_script(&script);
-            if unfinished.is_some() {
-                continue;
-            }
-            if !statements.is_empty()
-                && let Err(error) = self.script(&script, result).await
-            {
-                eprintln!("error: {error:#}");
-            }
-            script.clear();
-        }
-    }
-
-    async fn script(&self, script: &str, result: &ResultArgs) -> Result<()> {
+    pub async fn script(&self, script: &str, result: &ResultArgs) -> Result<()> {
         let (mut statements, last) = split_script(script);
         statements.extend(last);
-        if statements.is_empty() {
-            bail!("there is no SQL statement to run");
-        }
-        let (started, mut output, mut stats) = (Instant::now(), Output::new(result)?, Stats::default());
-        let all = async {
-            for sql in statements {
-                stats.add(&self.statement(sql, &mut output, result.stats.is_some() || result.summary).await?);
-            }
-            Ok(())
-        };
-        until_interrupted(result, all).await?;
-        report::write(result, &stats, started.elapsed())?;
-        output.commit()
+        ensure!(!statements.is_empty(), "there is no SQL statement to run");
+        answer::deliver(result, statements.into_iter().map(|sql| self.statement(sql.to_owned()))).await
     }
 
-    async fn statement(&self, sql: &str, output: &mut Output, with_stats: bool) -> Result<Stats> {
-        let coordinator = match self {
-            Engine::Embedded(coordinator) => coordinator,
-            Engine::Remote(remote) => return remote.statement(sql, output, with_stats).await,
-        };
-        let (_statement, planning) = (timeline_span("statement"), timeline_span("plan"));
-        let query = coordinator.plan(sql).await?;
-        drop(planning);
-        let (mut batches, mut writer) = (query.run(), output.begin(&query.schema())?);
-        while let Some(batch) = batches.try_next().await? {
-            writer.write(&batch)?;
+    fn statement(&self, sql: String) -> Request {
+        match self {
+            Engine::Remote(remote) => {
+                let command = CommandStatementQuery { query: sql, transaction_id: None };
+                remote.request(FlightDescriptor::new_cmd(command.as_any().encode_to_vec()))
+            }
+            Engine::Embedded(coordinator) => {
+                let coordinator = coordinator.clone();
+                async move {
+                    let _span = timeline_span("plan");
+                    Ok(Answer::of(&coordinator, coordinator.plan(&sql).await?))
+                }
+                .boxed()
+            }
         }
-        drop(batches);
-        writer.finish()?;
-        Ok(query.stats().await?)
     }
 }

@@ -1,23 +1,23 @@
 //! `pagescan read-pages`.
 
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::Result;
-use futures::TryStreamExt;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_shared::holder::Holder;
 use pagescan_shared::work::ScanEvent;
+use pagescan_worker::PageRequest;
 use pagescan_worker::internal::DataFolder;
-use pagescan_worker::{PageRequest, Stats};
 
+use crate::answer::{self, Answer, Part};
 use crate::args::ReadPagesArgs;
-use crate::output::{Output, until_interrupted};
-use crate::{report, workers};
+use crate::{interrupt, workers};
 
 /// A page header takes more bytes than this, which bounds a file's page ids.
 const LEAST_PAGE_BYTES: u64 = 8;
 
 pub async fn run(args: ReadPagesArgs) -> Result<()> {
+    interrupt::listen(false)?;
     let folder = DataFolder::unconfined(Path::new("."))?;
     let worker = workers::start(&folder, &args.decoding.settings(), vec![None])?.remove(0);
     // A range such as 0-4000000000 is cut short. It still ends past the last page, and is refused for that.
@@ -25,19 +25,13 @@ pub async fn run(args: ReadPagesArgs) -> Result<()> {
     let page_ids = args.pages.iter().flat_map(|range| range.clone().take(most + 1)).collect();
     let request = PageRequest { file: args.file, column: args.column, row_group: args.row_group, page_ids };
 
-    let (started, mut output, mut stats) = (Instant::now(), Output::new(&args.result)?, Stats::default());
-    let all = async {
-        let (schema, mut events) = worker.read_pages(request).await?;
-        let mut writer = output.begin(&schema)?;
-        while let Some(event) = events.try_next().await? {
-            match event {
-                ScanEvent::Batch(batch) => writer.write(&batch)?,
-                ScanEvent::Commit(commit) => stats.add(&commit.stats),
-            }
-        }
-        writer.finish()
+    let answer = async move {
+        let (schema, events) = worker.read_pages(request).await?;
+        let parts = events.map_ok(|event| match event {
+            ScanEvent::Batch(batch) => Part::Rows(batch),
+            ScanEvent::Commit(commit) => Part::Cost(Box::new(commit.stats)),
+        });
+        Ok(Answer { schema, parts: parts.err_into().boxed(), follower: None })
     };
-    until_interrupted(&args.result, all).await?;
-    report::write(&args.result, &stats, started.elapsed())?;
-    output.commit()
+    answer::deliver(&args.result, [answer.boxed()]).await
 }

@@ -1,31 +1,32 @@
-//! Runs statements on a server, over Flight SQL.
+//! A server, over Flight.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use arrow_flight::FlightDescriptor;
 use arrow_flight::flight_service_client::FlightServiceClient;
-use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use arrow_flight::utils::flight_data_to_arrow_batch;
+use arrow_flight::{Action, FlightDescriptor};
+use futures::{FutureExt, StreamExt};
+use pagescan_coordinator::QueryReport;
 use pagescan_shared::dial::{Dialer, Link};
-use pagescan_shared::protocol::{MAX_MESSAGE_BYTES, STATS_HEADER};
-use pagescan_shared::stats::Stats;
-use prost::Message;
+use pagescan_shared::protocol::{LIST_QUERIES, MAX_MESSAGE_BYTES, STATS_HEADER};
+use serde::de::DeserializeOwned;
+use tonic::Status;
 use tonic::metadata::MetadataValue;
-use tonic::{Request, Status};
 
-use crate::output::Output;
+use crate::answer::{Answer, Follower, Part, Request};
 
+#[derive(Clone)]
 pub struct Remote {
-    url: String,
+    url: Arc<str>,
     client: FlightServiceClient<Link>,
 }
 
 impl Remote {
     pub fn new(url: &str, dialer: &Dialer) -> Result<Self> {
         let client = FlightServiceClient::new(dialer.link(url)?);
-        Ok(Self { url: url.to_owned(), client: client.max_decoding_message_size(MAX_MESSAGE_BYTES) })
+        Ok(Self { url: url.into(), client: client.max_decoding_message_size(MAX_MESSAGE_BYTES) })
     }
 
     /// pagescan's own errors say all there is to say. Others come from the way to the server.
@@ -36,31 +37,47 @@ impl Remote {
         }
     }
 
-    pub async fn statement(&self, sql: &str, output: &mut Output, with_stats: bool) -> Result<Stats> {
-        let mut client = self.client.clone();
-        let command = CommandStatementQuery { query: sql.to_owned(), transaction_id: None };
-        let info = client.get_flight_info(FlightDescriptor::new_cmd(command.as_any().encode_to_vec())).await;
+    /// An action that answers in JSON.
+    pub async fn act<T: DeserializeOwned>(&self, name: &str, body: String) -> Result<T> {
+        let answers = self.client.clone().do_action(Action::new(name, body)).await;
+        let answer = answers.map_err(|status| self.failure(&status))?.into_inner().message().await;
+        let answer = answer.map_err(|status| self.failure(&status))?.unwrap_or_default();
+        serde_json::from_slice(&answer.body).with_context(|| format!("{} gave no answer to {name}", self.url))
+    }
+
+    pub fn request(&self, descriptor: FlightDescriptor) -> Request {
+        self.clone().answer(descriptor).boxed()
+    }
+
+    async fn answer(mut self, descriptor: FlightDescriptor) -> Result<Answer> {
+        let info = self.client.get_flight_info(descriptor).await;
         let mut info = info.map_err(|status| self.failure(&status))?.into_inner();
         let ticket = info.endpoint.pop().and_then(|endpoint| endpoint.ticket).filter(|_| info.endpoint.is_empty());
         let mut request =
-            Request::new(ticket.with_context(|| format!("{} did not answer with one endpoint", self.url))?);
-        if with_stats {
-            request.metadata_mut().insert(STATS_HEADER, MetadataValue::from_static("1"));
-        }
-        let mut messages = client.do_get(request).await.map_err(|status| self.failure(&status))?.into_inner();
-
-        let schema = Arc::new(info.try_decode_schema()?);
-        let (mut writer, mut stats) = (output.begin(&schema)?, Stats::default());
+            tonic::Request::new(ticket.with_context(|| format!("{} did not answer with one endpoint", self.url))?);
+        request.metadata_mut().insert(STATS_HEADER, MetadataValue::from_static("1"));
+        let mut messages = self.client.do_get(request).await.map_err(|status| self.failure(&status))?.into_inner();
         // The first message repeats the schema.
         messages.message().await.map_err(|status| self.failure(&status))?;
-        while let Some(message) = messages.message().await.map_err(|status| self.failure(&status))? {
-            if message.data_header.is_empty() {
-                stats = serde_json::from_slice(&message.app_metadata)?;
-            } else {
-                writer.write(&flight_data_to_arrow_batch(&message, schema.clone(), &HashMap::new())?)?;
-            }
-        }
-        writer.finish()?;
-        Ok(stats)
+
+        let follower = std::str::from_utf8(&info.app_metadata).ok().map(|id| self.follower(id.to_owned()));
+        let schema = Arc::new(info.try_decode_schema()?);
+        let batch_schema = schema.clone();
+        let parts = messages.map(move |message| {
+            let message = message.map_err(|status| self.failure(&status))?;
+            Ok(match message.data_header.is_empty() {
+                true => Part::Cost(serde_json::from_slice(&message.app_metadata)?),
+                false => Part::Rows(flight_data_to_arrow_batch(&message, batch_schema.clone(), &HashMap::new())?),
+            })
+        });
+        Ok(Answer { schema, parts: parts.boxed(), follower })
+    }
+
+    fn follower(&self, id: String) -> Follower {
+        let remote = self.clone();
+        Arc::new(move || {
+            let (remote, id) = (remote.clone(), id.clone());
+            async move { remote.act::<Vec<QueryReport>>(LIST_QUERIES, id).await.ok()?.pop() }.boxed()
+        })
     }
 }

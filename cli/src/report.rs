@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use pagescan_shared::stats::Stats;
 
 use crate::args::ResultArgs;
-use crate::size::rounded;
+use crate::size::{duration, rounded};
+use crate::terminal::say;
 
 pub fn write(args: &ResultArgs, stats: &Stats, elapsed: Duration) -> Result<()> {
     if let Some(path) = &args.stats {
@@ -17,16 +18,17 @@ pub fn write(args: &ResultArgs, stats: &Stats, elapsed: Duration) -> Result<()> 
         let share = 100.0 * stats.bytes_read as f64 / stats.bytes_total.max(1) as f64;
         let (read, total, metadata) =
             (rounded(stats.bytes_read), rounded(stats.bytes_total), rounded(stats.metadata_bytes_read));
-        eprintln!("Read {read} of the table's {total} ({share:.1}%), {metadata} of it metadata, in {elapsed:.1?}.");
-        eprintln!(
+        let elapsed = duration(elapsed.as_secs_f64());
+        say(format_args!("Read {read} of the table's {total} ({share:.1}%), {metadata} of it metadata, in {elapsed}."));
+        say(format_args!(
             "Read {} data pages and {} dictionaries, from {} of {} row groups.",
             stats.pages_read, stats.dictionaries_read, stats.row_groups_read, stats.row_groups_total
-        );
+        ));
         let reasons: String = stats.cpu_reasons.iter().map(|(reason, pages)| format!(" ({pages}: {reason})")).collect();
-        eprintln!(
+        say(format_args!(
             "Decoded {} pages on the GPU and {} on the CPU{reasons}.",
             stats.pages_decoded_gpu, stats.pages_decoded_cpu
-        );
+        ));
     }
     Ok(())
 }

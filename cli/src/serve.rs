@@ -13,13 +13,15 @@ use pagescan_shared::remote::RemoteHolder;
 use pagescan_worker::internal::{DataFolder, WorkerService};
 use tonic::service::Routes;
 
+use crate::http::Node;
 use crate::server_args::ServeArgs;
-use crate::{port, workers};
+use crate::{logs, port, workers};
 
 pub async fn run(args: ServeArgs) -> Result<()> {
     port::check(&args.listen, &args.server).await?;
     let (gate, folder, decoding) =
         (args.server.gate()?, DataFolder::confined(&args.data_dir)?, args.decoding.settings());
+    let node = Node::start("serve", &args.server).await?;
     let count = args.workers.map_or_else(|| workers::gpu_count(&decoding), usize::from);
 
     // The workers' ports have no TLS, so they take a secret of this process wherever the server has credentials.
@@ -47,8 +49,10 @@ pub async fn run(args: ServeArgs) -> Result<()> {
         });
     }
     let coordinator = Arc::new(Coordinator::new(holders, settings.clone())?);
+    node.show_coordinator(&coordinator);
+    node.show_workers(workers.iter().map(|worker| worker.clone() as Arc<dyn Holder>));
     for (worker, listener) in workers.into_iter().zip(listeners) {
-        eprintln!("worker on grpc://{}", listener.local_addr()?);
+        logs::announce(format_args!("worker on grpc://{}", listener.local_addr()?));
         let stages = stage_routes(worker.clone(), coordinator.runtime(), &settings.dialer);
         servers.push(inner_gate.serve(listener, stages.add_service(WorkerService::server(worker)))?);
     }
@@ -58,5 +62,5 @@ pub async fn run(args: ServeArgs) -> Result<()> {
     let banner =
         format!("serving {} on {}://{}", folder.root().display(), args.server.scheme(), listener.local_addr()?);
     servers.push(gate.serve(listener, Routes::new(CoordinatorService::server(coordinator)))?);
-    port::run(try_join_all(servers).map_ok(drop), &gate, &args.server, banner).await
+    port::run(try_join_all(servers).map_ok(drop), &gate, &args.server, &node, banner).await
 }

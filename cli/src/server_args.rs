@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, value_parser};
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
 
 use crate::args::{DecodingArgs, PruningArgs};
 use crate::size;
@@ -89,6 +89,15 @@ pub struct ServerArgs {
     /// A TOML file of these flags, such as data-dir = "/data". Flags and variables override it
     #[arg(long, value_name = "FILE", env = "PAGESCAN_CONFIG")]
     pub config: Option<PathBuf>,
+    /// Serve the status page, metrics, health and readiness here, under the same credentials
+    #[arg(long, value_name = "HOST:PORT", env = "PAGESCAN_HTTP")]
+    pub http: Option<String>,
+    /// What to log: a level from error to trace, or a filter such as warn,pagescan=info
+    #[arg(long, value_name = "FILTER", default_value = "warn", env = "PAGESCAN_LOG")]
+    pub log: String,
+    /// How the log is written to standard error
+    #[arg(long, value_enum, default_value_t = LogFormat::Text, env = "PAGESCAN_LOG_FORMAT")]
+    pub log_format: LogFormat,
     /// How long running queries may go on after SIGTERM
     #[arg(long, value_name = "SECONDS", default_value_t = 60, env = "PAGESCAN_DRAIN_TIMEOUT")]
     pub drain_timeout: u32,
@@ -106,6 +115,13 @@ pub struct ServerArgs {
     /// Listen beyond loopback with neither tokens nor client certificates
     #[arg(long, env = "PAGESCAN_ALLOW_ANONYMOUS", help_heading = "Credentials")]
     pub allow_anonymous: bool,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// An object on each line
+    Json,
 }
 
 #[derive(Debug, Args)]

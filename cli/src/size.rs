@@ -1,4 +1,4 @@
-//! Sizes in bytes, as people write them.
+//! Sizes, counts and times, as people write them.
 
 const BINARY: [(&str, u64); 3] = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
 const DECIMAL: [(&str, u64); 4] = [("TB", 1_000_000_000_000), ("GB", 1_000_000_000), ("MB", 1_000_000), ("kB", 1_000)];
@@ -20,4 +20,21 @@ pub fn exact(bytes: u64) -> String {
 pub fn rounded(bytes: u64) -> String {
     let unit = DECIMAL.into_iter().find(|(_, factor)| bytes >= *factor);
     unit.map_or(format!("{bytes} B"), |(name, factor)| format!("{:.1} {name}", bytes as f64 / factor as f64))
+}
+
+pub fn grouped(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..0.00995 => format!("{:.1} ms", seconds * 1e3),
+        ..0.9995 => format!("{:.0} ms", seconds * 1e3),
+        ..59.95 => format!("{seconds:.1} s"),
+        _ => format!("{} min {} s", seconds.round() as u64 / 60, seconds.round() as u64 % 60),
+    }
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use pagescan_coordinator::{Runtime, stage_routes};
 use pagescan_shared::dial::http_url;
+use pagescan_shared::holder::Holder;
 use pagescan_shared::protocol::VERSION;
 use pagescan_shared::registry::{Membership, WorkerRecord};
 use pagescan_worker::internal::{DataFolder, WorkerService};
 use tokio::net::TcpListener;
 
+use crate::http::Node;
 use crate::server_args::WorkerArgs;
 use crate::{port, workers};
 
@@ -36,6 +38,7 @@ pub async fn run(args: WorkerArgs) -> Result<()> {
         Some(id) => id.clone(),
         None => format!("{}:{}", std::fs::read_to_string("/proc/sys/kernel/hostname")?.trim(), folder.root().display()),
     };
+    let node = Node::start("worker", &args.server).await?;
     let worker = workers::with_pipelines(&folder, &args.decoding.settings(), &args.gpus)?;
     worker.warm_up()?;
     let mut limits = pagescan_coordinator::Settings::default();
@@ -45,17 +48,21 @@ pub async fn run(args: WorkerArgs) -> Result<()> {
     let url = own_url(&args, &listener)?;
     let record = WorkerRecord { url: url.clone(), gpus: workers::gpu_names(&worker), protocol: VERSION };
     let worker = Arc::new(worker.into_node(id.clone(), url.clone()));
+    node.show_workers([worker.clone() as Arc<dyn Holder>]);
     let routes =
         stage_routes(worker.clone(), Runtime::new(&limits)?, &dialer).add_service(WorkerService::server(worker));
     let (serving, mut membership) = (gate.serve(listener, routes)?, Membership::new(store, dialer, id, record));
     let as_member = async {
         let told = port::told_to_stop()?;
         membership.join().await?;
-        eprintln!("serving {} on {url}", folder.root().display());
+        node.ready(&format!("serving {} on {url}", folder.root().display()));
         let may_drain = tokio::select! {
             expelled = membership.keep() => return Err(expelled.into()),
             may_drain = told => may_drain,
         };
+        if may_drain {
+            node.draining();
+        }
         if let Err(error) = membership.leave().await {
             tracing::warn!("coordinators will not know that this worker is leaving: {error}");
         }

@@ -1,6 +1,6 @@
 //! The program as its users run it.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use arrow::array::{AsArray, RecordBatch};
@@ -112,11 +112,11 @@ fn results_come_in_every_format() {
     );
     let rows = json!([{"id": 3, "list": [3, 4, null], "text": "a,\"b\"", "f": "NaN"}, {"id": 11, "list": null, "text": "a,\"b\"", "f": "NaN"}]);
     assert_eq!(serde_json::from_str::<Value>(&folder.text("query --format json", sql)).unwrap(), rows);
-    assert!(folder.text("query", sql).contains("| 11 | NULL "));
+    assert!(folder.text("query", sql).contains("│    11 │ NULL "));
 
     let none = Some("select id from t where id < 0");
     assert_eq!(["csv", "json"].map(|format| folder.text(&format!("query --format {format}"), none)), ["id\n", "[]\n"]);
-    assert!(folder.text("query", none).contains("| id |"));
+    assert!(folder.text("query", none).contains("│    id │"));
 
     assert_eq!(folder.text("query --output copy.parquet", Some("select * from t")), "");
     let script = "create external table c stored as parquet location 'copy.parquet'; select * from c;";
@@ -181,15 +181,26 @@ fn bad_input_is_named_and_leaves_no_output() {
 #[test]
 fn a_closed_pipe_ends_the_program_quietly() {
     let folder = Folder::new();
-    let mut process = folder
-        .command("query --format csv", Some("select * from t"))
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    process.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
-    let done = process.wait_with_output().unwrap();
-    assert_eq!((done.status.code(), done.stderr), (Some(0), Vec::new()));
+    let endless = Some("select * from generate_series(1, 1000000000000)");
+    for (flags, sql) in [("query --format csv", endless), ("query", endless), ("completions zsh", None)] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let done = folder.command(flags, sql).stdout(writer).output().unwrap();
+        assert_eq!((done.status.code(), done.stderr), (Some(0), Vec::new()), "{flags}");
+    }
+}
+
+#[test]
+fn a_closing_line_goes_to_standard_error() {
+    let folder = Folder::new();
+    let said =
+        |flags| String::from_utf8(folder.command(flags, Some("select id from t")).output().unwrap().stderr).unwrap();
+    let line = said("query --stats s.json");
+    let read = format!("s, {:.1} kB read\n", folder.json("s.json")["bytes_read"].as_f64().unwrap() / 1000.0);
+    assert!(line.starts_with("6,000 rows in ") && line.ends_with(&read), "{line}");
+    assert_eq!(said("query --quiet"), "");
+    assert_eq!(folder.text("query", Some("select id from t")).lines().count(), 6005);
+    assert!(folder.text("query", Some("explain select id from t")).contains("physical_plan\n  PageScan: location=t"));
 }
 
 #[test]

@@ -18,9 +18,10 @@ spec:
           image: pagescan
           args: [coordinator, --listen=0.0.0.0:50051, --engine-memory=8GiB]
           envFrom: [configMapRef: { name: pagescan }]
-          ports: [{ name: flight, containerPort: 50051 }]
-          readinessProbe: { tcpSocket: { port: flight }, periodSeconds: 2 }
-          livenessProbe: { tcpSocket: { port: flight }, initialDelaySeconds: 10 }
+          ports: [{ name: flight, containerPort: 50051 }, { name: http, containerPort: 50061 }]
+          # With --tls-cert, add `scheme: HTTPS` to both.
+          readinessProbe: { httpGet: { port: http, path: /readyz }, periodSeconds: 2 }
+          livenessProbe: { httpGet: { port: http, path: /healthz }, initialDelaySeconds: 10, timeoutSeconds: 5 }
           resources:
             requests: { cpu: 4, memory: 16Gi }
             limits: { memory: 16Gi }
@@ -40,7 +41,7 @@ spec:
   selector: { app: pagescan, role: coordinator }
   # A ticket is good only at the coordinator that gave it.
   sessionAffinity: ClientIP
-  ports: [{ name: flight, port: 50051, targetPort: flight }]
+  ports: [{ name: flight, port: 50051, targetPort: flight }, { name: http, port: 50061, targetPort: http }]
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

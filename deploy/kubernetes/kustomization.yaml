@@ -13,4 +13,7 @@ configMapGenerator:
       # An etcd of your own, and not the one under Kubernetes.
       - PAGESCAN_ETCD=http://etcd:2379
       - PAGESCAN_TOKEN_FILE=/secrets/tokens
+      - PAGESCAN_HTTP=0.0.0.0:50061
+      - PAGESCAN_LOG=info
+      - PAGESCAN_LOG_FORMAT=json
       - PAGESCAN_DRAIN_TIMEOUT=120

@@ -35,11 +35,10 @@ spec:
           env:
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
             - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
-          ports: [{ name: flight, containerPort: 50052 }]
-          # The port opens once the kernels are compiled.
-          startupProbe: { tcpSocket: { port: flight }, periodSeconds: 2, failureThreshold: 150 }
-          readinessProbe: { tcpSocket: { port: flight }, periodSeconds: 2 }
-          livenessProbe: { tcpSocket: { port: flight } }
+          ports: [{ name: flight, containerPort: 50052 }, { name: http, containerPort: 50061 }]
+          # With --tls-cert, add `scheme: HTTPS` to both.
+          readinessProbe: { httpGet: { port: http, path: /readyz }, periodSeconds: 2 }
+          livenessProbe: { httpGet: { port: http, path: /healthz }, initialDelaySeconds: 10, timeoutSeconds: 5 }
           resources:
             requests: { cpu: 12, memory: 64Gi }
             limits: { nvidia.com/gpu: 1 }

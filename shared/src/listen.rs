@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::HeaderValue;
 use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::{Next, from_fn};
 use axum::response::Response;
 use base64::Engine;
@@ -99,20 +99,24 @@ fn admit(tokens: &[String], request: &Request) -> Result<Option<HeaderValue>, ()
     if tokens.is_empty() {
         return Ok(None);
     }
-    let header = request.headers().get(AUTHORIZATION).and_then(|header| std::str::from_utf8(header.as_bytes()).ok());
-    let (scheme, given) = header.and_then(|header| header.split_once(' ')).ok_or(())?;
     let handshake = request.uri().path() == HANDSHAKE;
+    let token = token_shown(tokens, request.headers(), handshake).ok_or(())?;
+    handshake.then(|| HeaderValue::try_from(format!("Bearer {token}")).map_err(drop)).transpose()
+}
+
+/// Which of the tokens a request bears or, if `as_password` allows it, gives as its Basic password.
+pub fn token_shown<'a>(tokens: &'a [String], headers: &HeaderMap, as_password: bool) -> Option<&'a String> {
+    let (scheme, given) = std::str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
     let given = match scheme.to_ascii_lowercase().as_str() {
         "bearer" => given.as_bytes().to_vec(),
-        "basic" if handshake => {
+        "basic" if as_password => {
             // Some drivers leave out the padding.
-            let pair = STANDARD_NO_PAD.decode(given.trim_end_matches('=')).map_err(drop)?;
-            pair.splitn(2, |&byte| byte == b':').nth(1).ok_or(())?.to_vec()
+            let pair = STANDARD_NO_PAD.decode(given.trim_end_matches('=')).ok()?;
+            pair.splitn(2, |&byte| byte == b':').nth(1)?.to_vec()
         }
-        _ => return Err(()),
+        _ => return None,
     };
-    let token = tokens.iter().find(|token| token.as_bytes().ct_eq(&given).into()).ok_or(())?;
-    handshake.then(|| HeaderValue::try_from(format!("Bearer {token}")).map_err(drop)).transpose()
+    tokens.iter().find(|token| token.as_bytes().ct_eq(&given).into())
 }
 
 fn refusal() -> Response {

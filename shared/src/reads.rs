@@ -1,6 +1,5 @@
 //! Which pages a worker read, in a form whose size does not depend on their number.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -74,12 +73,6 @@ impl Strip {
         self.pages.min(MOST_CELLS)
     }
 
-    /// The ids of the pages in these cells.
-    pub fn pages_in(&self, cells: Range<u64>) -> Range<u64> {
-        let first = |cell: u64| (cell * self.pages).div_ceil(self.cells());
-        first(cells.start)..first(cells.end)
-    }
-
     /// Takes in another slice of the same chunk.
     pub fn add(&mut self, other: &Strip) {
         self.pages = other.pages;
@@ -93,13 +86,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_page_marks_the_one_cell_that_names_it() {
-        for pages in [1, 5, 128, 129, 1000] {
-            for page in 0..pages {
-                let strip = Strip::new(pages as usize, &[], &[PageId(page)]);
-                let marked: Vec<u64> = (0..strip.cells()).filter(|&cell| strip.read.has(cell)).collect();
-                assert!(matches!(marked[..], [cell] if strip.pages_in(cell..cell + 1).contains(&page.into())));
-            }
+    fn a_cell_is_a_page_until_there_are_too_many() {
+        for (pages, page, cell) in [(1, 0, 0), (5, 3, 3), (128, 127, 127), (129, 128, 127), (1000, 500, 64)] {
+            let strip = Strip::new(pages, &[], &[PageId(page)]);
+            assert_eq!(Vec::from_iter((0..strip.cells()).filter(|&cell| strip.read.has(cell))), [cell]);
         }
     }
 }

@@ -5,6 +5,7 @@ mod client;
 mod faults;
 mod gpus;
 mod limits;
+mod observing;
 mod proxy;
 mod rig;
 mod security;

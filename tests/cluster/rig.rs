@@ -179,8 +179,10 @@ impl Rig {
         eventually(&format!("`{flags}` serves"), || {
             let log = process.log();
             assert_eq!(process.ended(), None, "{flags}: {log}");
-            let banner = log.split_inclusive('\n').find(|line| line.starts_with("serving") && line.ends_with('\n'));
-            process.url = banner.map_or("", |line| line.trim().rsplit_once(" on ").unwrap().1).to_owned();
+            let banner = log.split_inclusive('\n').find(|line| line.contains("serving ") && line.ends_with('\n'));
+            process.url = banner
+                .map_or("", |line| line.rsplit_once(" on ").unwrap().1.split(['"', '\n']).next().unwrap())
+                .to_owned();
             banner.is_some()
         });
         process

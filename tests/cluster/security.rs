@@ -109,6 +109,7 @@ fn listening_beyond_loopback_needs_credentials_or_a_flag() {
     for role in ["serve", "coordinator", "worker"] {
         assert_mentions(rig.run(&format!("{role} --listen 0.0.0.0:0")).unwrap_err(), &["--allow-anonymous"]);
     }
+    assert_mentions(rig.run("serve --http 0.0.0.0:0").unwrap_err(), &["--allow-anonymous"]);
     // With the flag it goes on to its next step, which fails before the port opens.
     let next = rig.run("serve --listen 0.0.0.0:0 --allow-anonymous --data-dir nowhere");
     assert_mentions(next.unwrap_err(), &["nowhere"]);

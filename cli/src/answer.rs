@@ -1,0 +1,103 @@
+//! Sees requests through for a user: progress, the result, a closing line, and Ctrl-C.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use pagescan_coordinator::{Coordinator, Query, QueryReport};
+use pagescan_shared::stats::Stats;
+use pagescan_worker::internal::timeline_span;
+use tokio::task::JoinSet;
+
+use crate::args::ResultArgs;
+use crate::output::Output;
+use crate::progress::Progress;
+use crate::size::{counted, duration, rounded};
+use crate::terminal::say;
+use crate::{interrupt, report};
+
+pub enum Part {
+    Rows(RecordBatch),
+    /// These add up.
+    Cost(Box<Stats>),
+}
+
+pub type Follower = Arc<dyn Fn() -> BoxFuture<'static, Option<QueryReport>> + Send + Sync>;
+
+/// A result on its way. Dropping it stops the work.
+pub struct Answer {
+    pub schema: SchemaRef,
+    pub parts: BoxStream<'static, Result<Part>>,
+    /// Asks how far it has come.
+    pub follower: Option<Follower>,
+}
+
+impl Answer {
+    /// Runs a query of this process.
+    pub fn of(coordinator: &Coordinator, query: Query) -> Self {
+        let (queries, id, schema) = (coordinator.queries().clone(), query.id(), query.schema());
+        let follower = move || {
+            let queries = queries.clone();
+            async move { queries.report(id).await.ok() }.boxed()
+        };
+        let rows = query.run().map_ok(Part::Rows);
+        let cost = stream::once(async move { query.stats().await.map(|stats| Part::Cost(Box::new(stats))) });
+        Self { schema, parts: rows.chain(cost).err_into().boxed(), follower: Some(Arc::new(follower)) }
+    }
+}
+
+pub type Request = BoxFuture<'static, Result<Answer>>;
+
+/// Makes the requests one after the other, and writes their answers as `args` say.
+pub async fn deliver(args: &ResultArgs, requests: impl IntoIterator<Item = Request>) -> Result<()> {
+    let (started, interrupted) = (Instant::now(), interrupt::next());
+    let (mut output, mut stats) = (Output::new(args)?, Stats::default());
+    let all = async {
+        for request in requests {
+            stats.add(&deliver_one(args, request, &mut output).await?);
+        }
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        biased;
+        signal = interrupted => return Err(signal.into()),
+        outcome = all => outcome?,
+    }
+    report::write(args, &stats, started.elapsed())?;
+    output.commit()
+}
+
+async fn deliver_one(args: &ResultArgs, request: Request, output: &mut Output) -> Result<Stats> {
+    let (_span, started, progress) = (timeline_span("statement"), Instant::now(), Progress::start(args.quiet));
+    // Planning may hold its thread for long, and this one must hear a signal.
+    let mut planning = JoinSet::new();
+    planning.spawn(request);
+    let Answer { schema, mut parts, follower } = planning.join_next().await.expect("a task was spawned")??;
+    progress.follow(follower);
+
+    let (mut writer, mut rows, mut stats) = (output.begin(&schema, &progress)?, 0, Stats::default());
+    while let Some(part) = parts.try_next().await? {
+        match part {
+            Part::Rows(batch) => {
+                rows += batch.num_rows() as u64;
+                writer.write(&batch)?;
+            }
+            Part::Cost(cost) => stats.add(&cost),
+        }
+    }
+    writer.finish()?;
+    progress.end();
+    if !args.quiet && !schema.fields().is_empty() {
+        say(closing_line(rows, started.elapsed(), &stats));
+    }
+    Ok(stats)
+}
+
+fn closing_line(rows: u64, elapsed: Duration, stats: &Stats) -> String {
+    format!("{} in {}, {} read", counted(rows, "row"), duration(elapsed.as_secs_f64()), rounded(stats.bytes_read))
+}
