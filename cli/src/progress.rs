@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stderr};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use console::Term;
 use pagescan_coordinator::{QueryReport, QueryState};
 use tokio::task::JoinSet;
 
@@ -13,23 +13,31 @@ use crate::size::{duration, rounded};
 
 const AFTER: Duration = Duration::from_millis(500);
 const EVERY: Duration = Duration::from_millis(200);
+const BAR_CELLS: usize = 30;
+/// The terminal echoes Ctrl-C after the bar. On a full line that would move the cursor on, and leave the bar behind.
+const MARGIN: usize = 4;
+
+#[derive(PartialEq, Eq)]
+enum Line {
+    Blank,
+    Drawn,
+    Ended,
+}
 
 pub struct Progress {
-    /// `None` once it has ended.
-    bar: Arc<Mutex<Option<ProgressBar>>>,
+    line: Arc<Mutex<Line>>,
     follower: Arc<OnceLock<Follower>>,
     _drawing: JoinSet<()>,
 }
 
 impl Progress {
     pub fn start(quiet: bool) -> Self {
-        let (bar, follower) = (Arc::<Mutex<_>>::default(), Arc::<OnceLock<_>>::default());
+        let (line, follower) = (Arc::new(Mutex::new(Line::Blank)), Arc::<OnceLock<_>>::default());
         let mut drawing = JoinSet::new();
         if !quiet && stderr().is_terminal() {
-            *bar.lock().expect("it is not shared yet") = Some(ProgressBar::new(100));
-            drawing.spawn(draw(bar.clone(), follower.clone()));
+            drawing.spawn(draw(line.clone(), follower.clone()));
         }
-        Self { bar, follower, _drawing: drawing }
+        Self { line, follower, _drawing: drawing }
     }
 
     pub fn follow(&self, follower: Option<Follower>) {
@@ -38,7 +46,9 @@ impl Progress {
 
     /// Wipes it from the screen for good.
     pub fn end(&self) {
-        self.bar.lock().ok().and_then(|mut bar| bar.take()).iter().for_each(ProgressBar::finish_and_clear);
+        if self.line.lock().is_ok_and(|mut line| std::mem::replace(&mut *line, Line::Ended) == Line::Drawn) {
+            _ = Term::stderr().clear_line();
+        }
     }
 }
 
@@ -48,20 +58,20 @@ impl Drop for Progress {
     }
 }
 
-async fn draw(bar: Arc<Mutex<Option<ProgressBar>>>, follower: Arc<OnceLock<Follower>>) {
-    let style = ProgressStyle::with_template("{pos:>3}% ▕{bar:30}▏ {wide_msg}").expect("the template is valid");
-    let (style, started) = (style.progress_chars("█▉▊▋▌▍▎▏ "), Instant::now());
+async fn draw(line: Arc<Mutex<Line>>, follower: Arc<OnceLock<Follower>>) {
+    let (terminal, started) = (Term::buffered_stderr(), Instant::now());
     tokio::time::sleep(AFTER).await;
     loop {
         let report = match follower.get() {
             Some(follower) => follower().await,
             None => None,
         };
-        match bar.lock().as_deref() {
-            Ok(Some(bar)) => {
-                bar.set_style(style.clone());
-                bar.set_message(duration(started.elapsed().as_secs_f64()) + &detail(report.as_ref()));
-                report.iter().for_each(|report| bar.set_position((report.progress * 100.0) as u64));
+        let room = usize::from(terminal.size().1).saturating_sub(MARGIN);
+        let text: String = bar(report.as_ref(), started.elapsed()).chars().take(room).collect();
+        match line.lock() {
+            Ok(mut line) if *line != Line::Ended => {
+                *line = Line::Drawn;
+                _ = terminal.clear_line().and_then(|()| terminal.write_str(&text)).and_then(|()| terminal.flush());
             }
             _ => return,
         }
@@ -69,10 +79,13 @@ async fn draw(bar: Arc<Mutex<Option<ProgressBar>>>, follower: Arc<OnceLock<Follo
     }
 }
 
-fn detail(report: Option<&QueryReport>) -> String {
-    match report {
+fn bar(report: Option<&QueryReport>, elapsed: Duration) -> String {
+    let percent = report.map_or(0, |report| (report.progress * 100.0) as usize).min(100);
+    let detail = match report {
         None => String::new(),
         Some(report) if report.state == QueryState::Queued => ", waiting for a turn".to_owned(),
         Some(report) => format!(", {} read", rounded(report.stats.bytes_read)),
-    }
+    };
+    let done = "█".repeat(percent * BAR_CELLS / 100);
+    format!("{percent:>3}% ▕{done:BAR_CELLS$}▏ {}{detail}", duration(elapsed.as_secs_f64()))
 }

@@ -23,7 +23,10 @@ pub fn rounded(bytes: u64) -> String {
 }
 
 pub fn grouped(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+    }
 }
 
 pub fn counted(count: u64, noun: &str) -> String {

@@ -63,7 +63,7 @@ def test_the_page_shows_what_a_query_read(serve, browser):
     before, close_up = ["pruned"] * 5, page.locator(".close-up")
     assert fates(close_up, "mixed", 10) == [*before, "read", "read", "read", "read", "pruned"]
     assert fates(close_up, MARKUP, 10) == [*before, "skipped", "skipped", "read", "skipped", "pruned"]
-    expect(close_up.locator(".note")).to_have_text(["pages 5-8 of 10", "pages 5-8 of 10", "page 7 of 10"])
+    expect(close_up.locator(".note")).to_have_text(["page 7 of 10", "pages 5-8 of 10", "pages 5-8 of 10"])
 
 
 def test_the_page_follows_a_query_to_its_end(serve, browser):

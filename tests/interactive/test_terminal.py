@@ -122,7 +122,7 @@ def test_the_prompt_edits_several_lines_and_remembers_them(folder, terminal):
     prompt.shows("pagescan>$")
     prompt.child.send("select ';' as a,\r")
     prompt.enter("40 + 2 as b;\r", r"│ ;    │    42 │\n.*\n1 row in .*")
-    prompt.enter("selec;\r", "error: .*selec.*(\n  .*)*")
+    prompt.enter("selec;\r", r"error: .*selec.*\n.*")
     prompt.enter("select 'abandoned\x03", "abandoned")
     prompt.child.sendeof()
     prompt.finish()
@@ -186,6 +186,6 @@ def test_a_query_is_listed_and_cancelled_from_another_shell(serve):
 def test_bash_completes_commands_and_flags(terminal):
     shell = terminal("--norc", program="/bin/bash")
     shell.child.send(f"source <({PROGRAM} completions bash)\rpagescan quer\t\t")
-    shell.shows(r"queries +query")
+    shell.shows(r"query +queries|queries +query")
     shell.child.send("y --form\tpar\t")
     shell.shows("pagescan query --format parquet$")

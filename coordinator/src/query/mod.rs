@@ -24,7 +24,6 @@ use pagescan_shared::stats::Stats;
 use pagescan_shared::{ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
@@ -129,10 +128,8 @@ impl Query {
                 while let Some(batch) = batches.try_next().await? {
                     if batch.num_rows() > 0 {
                         sent = true;
-                        let (rows, offered) = (batch.num_rows(), Instant::now());
                         // If the receiver has gone, this task is being aborted.
-                        _ = sender.send(batch).await;
-                        self.record.sent(rows, offered.elapsed());
+                        self.record.hand_over(batch.num_rows(), sender.send(batch)).await;
                     }
                 }
                 Ok(())

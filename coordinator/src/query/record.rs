@@ -85,6 +85,8 @@ struct Course {
     since: Instant,
     queued: Duration,
     client: Duration,
+    /// Since when a batch has waited for the client.
+    offered: Option<Instant>,
     rows: u64,
     error: Option<Error>,
     reading: Reading,
@@ -125,6 +127,7 @@ impl Record {
                 since: arrived,
                 queued: Duration::ZERO,
                 client: Duration::ZERO,
+                offered: None,
                 rows: 0,
                 error: None,
                 reading: Reading::default(),
@@ -164,10 +167,13 @@ impl Record {
         }
     }
 
-    pub fn sent(&self, rows: usize, waited: Duration) {
+    pub async fn hand_over(&self, rows: usize, sending: impl Future) {
+        let offered = *self.course.lock().offered.insert(Instant::now());
+        sending.await;
         let mut course = self.course.lock();
         course.rows += rows as u64;
-        course.client += waited;
+        course.client += offered.elapsed();
+        course.offered = None;
     }
 
     fn cancellation(&self) -> Error {
@@ -256,7 +262,7 @@ impl Record {
             started: self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
             seconds: (until - self.arrived).as_secs_f64(),
             queued_seconds: (course.queued + waiting).as_secs_f64(),
-            client_seconds: course.client.as_secs_f64(),
+            client_seconds: (course.client + course.offered.map_or(Duration::ZERO, |offered| until - offered)).as_secs_f64(),
             progress: if course.state == QueryState::Finished { 1.0 } else { progress },
             rows: course.rows,
             error: course.error.as_ref().map(Error::to_string),

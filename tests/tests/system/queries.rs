@@ -76,6 +76,11 @@ fn a_cancelled_query_ends_in_an_error_whatever_it_was_waiting_for() {
     let states = [&running, &queued, &unfetched].map(|query| state(&engine, query));
     assert_eq!(states, [QueryState::Running, QueryState::Queued, QueryState::Planned]);
 
+    // Nobody reads the first, and that shows while it lasts.
+    while RUNTIME.block_on(engine.0.queries().report(running.id())).unwrap().client_seconds < 0.2 {
+        std::thread::yield_now();
+    }
+
     drop(dropped.run());
     while state(&engine, &dropped) != QueryState::Cancelled {
         std::thread::yield_now();
