@@ -52,7 +52,7 @@ fn one_id_names_a_query_on_every_node() {
         });
         let id = id.as_str().unwrap();
         assert_mentions(get(&coordinator, "/"), &[id]);
-        assert_eq!(get(&coordinator, &format!("/queries/{id}")).matches("9 pages read").count() as u64, pages / 9);
+        assert_eq!(get(&coordinator, &format!("/queries/{id}")).matches(">9 pages read<").count() as u64, pages / 9);
     }
     for worker in &workers {
         eventually("its stages have ended", || !logged(worker, &joined["id"], "stages ended").is_empty());

@@ -262,7 +262,8 @@ impl Record {
             started: self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
             seconds: (until - self.arrived).as_secs_f64(),
             queued_seconds: (course.queued + waiting).as_secs_f64(),
-            client_seconds: (course.client + course.offered.map_or(Duration::ZERO, |offered| until - offered)).as_secs_f64(),
+            client_seconds: (course.client + course.offered.map_or(Duration::ZERO, |offered| until - offered))
+                .as_secs_f64(),
             progress: if course.state == QueryState::Finished { 1.0 } else { progress },
             rows: course.rows,
             error: course.error.as_ref().map(Error::to_string),
