@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{ArrowNativeType, DataType, Schema, SchemaRef};
+use arrow::ipc::MetadataVersion;
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
 use arrow_flight::utils::flight_data_to_arrow_batch;
 use arrow_flight::{FlightData, SchemaAsIpc};
@@ -18,8 +19,12 @@ use crate::types::plain_schema;
 use crate::work::ScanEvent;
 use crate::{Result, protocol};
 
-/// Stock gRPC clients refuse a message over 4 MB.
+/// What a message's values should add up to.
 const MESSAGE_BYTES: usize = 2 << 20;
+/// Stock gRPC clients refuse a message over 4 MB.
+const MOST_MESSAGE_BYTES: usize = 3_900_000;
+/// Enough for any type. More would fill the messages of a very wide table with padding.
+const ALIGNMENT: usize = 16;
 
 pub type FlightStream = BoxStream<'static, Result<FlightData, Status>>;
 
@@ -27,17 +32,18 @@ pub fn schema_message(schema: &Schema) -> FlightData {
     SchemaAsIpc::new(schema, &IpcWriteOptions::default()).into()
 }
 
-/// Encodes a batch in the layouts of `schema`, in as many messages as it takes to keep each one small.
+/// Encodes a batch in the layouts of `schema`, in as many messages as it takes to keep each one small. Only a single
+/// row can make a large one.
 pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<FlightData>> {
     let mut messages = Vec::new();
     let mut waiting = vec![batch.clone()];
     while let Some(piece) = waiting.pop() {
         let rows = piece.num_rows();
-        let mut bytes = piece.columns().iter().map(least_bytes).sum();
-        if bytes <= MESSAGE_BYTES || rows == 1 {
+        let mut bytes = piece.columns().iter().map(|array| least_bytes(array)).sum();
+        if bytes <= MESSAGE_BYTES || rows <= 1 {
             let message = encode(&with_layouts(&piece, schema)?)?;
-            bytes = message.data_body.len();
-            if bytes <= MESSAGE_BYTES * 3 / 2 || rows == 1 {
+            bytes = message.data_header.len() + message.data_body.len();
+            if bytes <= MOST_MESSAGE_BYTES || rows <= 1 {
                 messages.push(message);
                 continue;
             }
@@ -49,17 +55,29 @@ pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Fli
 }
 
 /// A cheap guess at an array's encoded size. Only encoding it tells the rest.
-fn least_bytes(array: &ArrayRef) -> usize {
+fn least_bytes(array: &dyn Array) -> usize {
+    fn span<Offset: ArrowNativeType>(offsets: &[Offset]) -> (usize, usize) {
+        (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize() - offsets[0].as_usize())
+    }
     let views = |views: &[u128]| views.iter().map(|&view| 4 + view as u32 as usize).sum();
+    let items = |items: &dyn Array, (start, length)| least_bytes(&items.slice(start, length));
     match array.data_type() {
         DataType::Utf8View => views(array.as_string_view().views()),
         DataType::BinaryView => views(array.as_binary_view().views()),
-        DataType::List(_) => {
-            let (list, offsets) = (array.as_list::<i32>(), array.as_list::<i32>().value_offsets());
-            least_bytes(&list.values().slice(offsets[0] as usize, (offsets[list.len()] - offsets[0]) as usize))
-        }
+        DataType::Utf8 => span(array.as_string::<i32>().value_offsets()).1,
+        DataType::LargeUtf8 => span(array.as_string::<i64>().value_offsets()).1,
+        DataType::Binary => span(array.as_binary::<i32>().value_offsets()).1,
+        DataType::LargeBinary => span(array.as_binary::<i64>().value_offsets()).1,
+        DataType::FixedSizeBinary(width) => *width as usize * array.len(),
+        DataType::List(_) => items(array.as_list::<i32>().values(), span(array.as_list::<i32>().value_offsets())),
+        DataType::LargeList(_) => items(array.as_list::<i64>().values(), span(array.as_list::<i64>().value_offsets())),
+        DataType::Map(..) => items(array.as_map().entries(), span(array.as_map().value_offsets())),
         DataType::FixedSizeList(..) => least_bytes(array.as_fixed_size_list().values()),
-        DataType::Struct(_) => array.as_struct().columns().iter().map(least_bytes).sum(),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|field| least_bytes(field)).sum(),
+        DataType::Dictionary(..) => {
+            let values = array.as_any_dictionary().values();
+            least_bytes(values) / values.len().max(1) * array.len()
+        }
         other => other.primitive_width().unwrap_or(0) * array.len(),
     }
 }
@@ -67,7 +85,13 @@ fn least_bytes(array: &ArrayRef) -> usize {
 /// The same rows in the layouts of `schema`. Views keep only the bytes that they refer to.
 pub fn with_layouts(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let convert = |(array, field): (&ArrayRef, &Arc<arrow::datatypes::Field>)| -> Result<ArrayRef> {
-        let array = cast(array, field.data_type())?;
+        // A slice of a list keeps the items of the rows around it, and a cast would convert them too.
+        let array = match array.data_type().is_nested() && array.data_type() != field.data_type() {
+            true => {
+                cast(&take(array, &UInt64Array::from_iter_values(0..array.len() as u64), None)?, field.data_type())?
+            }
+            false => cast(array, field.data_type())?,
+        };
         Ok(match array.data_type() {
             DataType::Utf8View => Arc::new(array.as_string_view().gc()),
             DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
@@ -81,7 +105,8 @@ pub fn with_layouts(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBat
 
 /// No schema that reaches the wire has dictionaries, so a batch is one message.
 fn encode(batch: &RecordBatch) -> Result<FlightData> {
-    let (mut tracker, options) = (DictionaryTracker::new(false), IpcWriteOptions::default());
+    let (mut tracker, options) =
+        (DictionaryTracker::new(false), IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?);
     let (_, data) = IpcDataGenerator::default().encode(batch, &mut tracker, &options, &mut Default::default())?;
     Ok(data.into())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
 
-/// The same values without views, dictionaries or small decimals, which not every client reads.
+/// The same values without views, dictionaries, runs or small decimals, which not every client reads.
 pub fn plain_type(data_type: &DataType) -> DataType {
     map_leaves(data_type, &|leaf| match leaf {
         DataType::Utf8View => DataType::Utf8,
@@ -55,6 +55,7 @@ pub fn map_leaves(data_type: &DataType, change: &dyn Fn(&DataType) -> DataType) 
     let child = |field: &FieldRef| retyped(field, map_leaves(field.data_type(), change));
     match data_type {
         DataType::Dictionary(_, values) => map_leaves(values, change),
+        DataType::RunEndEncoded(_, values) => map_leaves(values.data_type(), change),
         DataType::List(item) | DataType::ListView(item) => DataType::List(child(item)),
         DataType::LargeList(item) | DataType::LargeListView(item) => DataType::LargeList(child(item)),
         DataType::FixedSizeList(item, size) => DataType::FixedSizeList(child(item), *size),
