@@ -1,34 +1,42 @@
-//! From SQL to a plan.
+//! From SQL or a job to a plan.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::Schema;
-use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, TableProviderFactory};
+use datafusion::catalog::{CatalogProvider, CatalogProviderList, MemoryCatalogProvider, TableProviderFactory};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::future::BoxFuture;
 use pagescan_shared::holder::Holder;
 use pagescan_shared::registry::Registry;
 use pagescan_shared::stats::Stats;
-use pagescan_shared::{Error, Result};
+use pagescan_shared::{Error, ErrorKind, Result};
 
 use crate::admission::Admission;
-use crate::cluster::{Away, Cluster, Roster};
+use crate::arrange::ArrangeExec;
+use crate::cluster::{Away, Cluster, Holders, Roster};
 use crate::errors::from_engine;
+use crate::job::{self, JobPlan};
 use crate::query::{Planned, Queries, Query, WorkerReport, actions};
 use crate::runtime::Runtime;
 use crate::scan::{PushDownAggregates, PushDownFields};
 use crate::settings::Settings;
+use crate::source::{Form, Namespace, Source};
 use crate::table::{Catalog, ParquetFactory, stored};
 use crate::yielding::YieldAboveJoins;
-use crate::{extremes, limits, stages, statement, wildcard};
+use crate::{extremes, limits, parameters, stages, statement, wildcard};
+
+pub const NO_TRANSACTIONS: &str = "there are no transactions; each statement takes effect at once, so use autocommit";
+
+type Runnable = (Arc<dyn ExecutionPlan>, Arc<TaskContext>);
 
 #[derive(Clone)]
 pub struct Coordinator {
@@ -86,61 +94,157 @@ impl Coordinator {
     }
 
     pub async fn plan(&self, sql: &str) -> Result<Query> {
-        let planning = async {
-            let _turn = self.planning.enter().await?;
-            limits::check(sql)?;
-            self.plan_once(sql).await
-        };
-        Query::plan(self, sql, self.cluster.settings.query_timeout, planning).await
+        self.submit(Source { text: sql.to_owned(), form: Form::Sql, namespace: None }).await
     }
 
-    pub(crate) fn plan_once<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Planned>> {
+    pub async fn plan_job(&self, json: &str) -> Result<Query> {
+        self.submit(Source { text: json.to_owned(), form: Form::Job, namespace: None }).await
+    }
+
+    pub(crate) fn submit(&self, source: Source) -> BoxFuture<'_, Result<Query>> {
         Box::pin(async move {
-            let started = Instant::now();
-            let (planned, mut stats) = statement::scope(self.plan_in_scope(sql)).await;
-            let spent = started.elapsed().as_micros() as u64;
-            stats.planning_microseconds = spent.saturating_sub(stats.listing_microseconds);
-            planned.map(|(plan, context)| Planned { plan, context: Arc::new(context), stats })
+            let source = Arc::new(source);
+            let planning = async {
+                let _turn = self.planning.enter().await?;
+                self.plan_once(&source).await
+            };
+            Query::plan(self, source.clone(), self.cluster.settings.query_timeout, planning).await
         })
     }
 
-    async fn plan_in_scope(&self, sql: &str) -> Result<(Arc<dyn ExecutionPlan>, TaskContext)> {
-        let (view, state) = (statement::view(&self.cluster).await?, (self.session)().state());
-        statement::with(|statement| statement.resolving = true);
-        let plan = wildcard::plan(&state, sql).await.map_err(statement::explain)?;
-        statement::with(|statement| statement.resolving = false);
-        check_allowed(&plan)?;
+    /// Runs `work`, which looks at tables and is no query, under the limits of a query's planning.
+    pub(crate) fn look<'a, T: Send + 'a>(&'a self, work: BoxFuture<'a, Result<T>>) -> BoxFuture<'a, Result<T>> {
+        let in_turn = async {
+            let _turn = self.planning.enter().await?;
+            statement::view(&self.cluster).await?;
+            work.await
+        };
+        Box::pin(async {
+            let allowed = self.cluster.settings.query_timeout.unwrap_or(Duration::MAX);
+            let late = |_| Error::new(ErrorKind::TimedOut, format!("stopped after {allowed:?}, the --query-timeout"));
+            tokio::time::timeout(allowed, statement::scope(in_turn)).await.map_err(late)?.0
+        })
+    }
 
-        let plan = match plan {
+    pub(crate) fn plan_once<'a>(&'a self, source: &'a Source) -> BoxFuture<'a, Result<Planned>> {
+        Box::pin(async move {
+            let started = Instant::now();
+            let (planned, mut stats) = statement::scope(self.plan_in_scope(source)).await;
+            let spent = started.elapsed().as_micros() as u64;
+            stats.planning_microseconds = spent.saturating_sub(stats.listing_microseconds);
+            planned.map(|(plan, context)| Planned { plan, context, stats })
+        })
+    }
+
+    async fn plan_in_scope(&self, source: &Source) -> Result<Runnable> {
+        let (view, state) = (statement::view(&self.cluster).await?, self.state(source.namespace.as_ref()));
+        let sql = &source.text;
+        let plan = match &source.form {
+            Form::Sql => self.parse(&state, sql).await?,
+            Form::Bound(rows) if rows.len() == 1 => parameters::bind(self.parse(&state, sql).await?, &rows[0])?,
+            Form::Bound(rows) => {
+                let (plan, mut plans) = (self.parse(&state, sql).await?, Vec::new());
+                for row in rows {
+                    plans.push(self.finish(state.clone(), parameters::bind(plan.clone(), row)?, sql, None).await?.0);
+                }
+                return Ok((ArrangeExec::in_turn(plans)?, self.context(&state)));
+            }
+            Form::Job => match job::plan(&self.cluster, &state, &source.text).await? {
+                JobPlan::Scan(plan) => *plan,
+                JobPlan::Fetch(plan) => return Ok((plan, self.context(&state))),
+            },
+        };
+        self.finish(state, plan, sql, Some(&view.holders).filter(|holders| holders.len() > 1)).await
+    }
+
+    pub(crate) fn state(&self, namespace: Option<&Namespace>) -> SessionState {
+        let mut state = (self.session)().state();
+        if let Some(Namespace { catalog, schema }) = namespace.cloned() {
+            let names = &mut state.config_mut().options_mut().catalog;
+            (names.default_catalog, names.default_schema) = (catalog, schema);
+        }
+        state
+    }
+
+    pub(crate) fn default_namespace(&self) -> Namespace {
+        let names = (self.session)().copied_config().options().catalog.clone();
+        Namespace { catalog: names.default_catalog, schema: names.default_schema }
+    }
+
+    pub(crate) fn catalogs(&self) -> Arc<dyn CatalogProviderList> {
+        (self.session)().state_ref().read().catalog_list().clone()
+    }
+
+    fn context(&self, state: &SessionState) -> Arc<TaskContext> {
+        Arc::new(TaskContext::from(state).with_runtime(self.runtime.for_query()))
+    }
+
+    /// It changes nothing.
+    pub(crate) async fn parse(&self, state: &SessionState, sql: &str) -> Result<LogicalPlan> {
+        limits::check(sql)?;
+        // The engine makes no plan of BEGIN that could be refused below.
+        if sql.trim_start().get(..5).is_some_and(|word| word.eq_ignore_ascii_case("begin")) {
+            return Err(Error::unsupported(NO_TRANSACTIONS));
+        }
+        statement::with(|statement| statement.resolving = true);
+        let plan = wildcard::plan(state, sql).await.map_err(statement::explain)?;
+        statement::with(|statement| statement.resolving = false);
+        check_allowed(&plan).map(|()| plan)
+    }
+
+    /// For `EXECUTE`, the plan that it names.
+    pub(crate) async fn unwrap_execute(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        match plan {
             LogicalPlan::Statement(Statement::Execute(_)) => {
-                (self.session)().execute_logical_plan(plan).await.map_err(from_engine)?.into_unoptimized_plan()
+                Ok((self.session)().execute_logical_plan(plan).await.map_err(from_engine)?.into_unoptimized_plan())
             }
-            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
+            plan => Ok(plan),
+        }
+    }
+
+    /// What changes tables does so here, since drivers need not fetch a result. Stages may run on `workers`.
+    async fn finish(
+        &self,
+        state: SessionState,
+        plan: LogicalPlan,
+        sql: &str,
+        workers: Option<&Holders>,
+    ) -> Result<Runnable> {
+        let plan = self.unwrap_execute(plan).await?;
+        let state = match (&plan, workers) {
+            (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_), _) => {
                 self.define(&state, plan, sql).await?;
-                return Ok((Arc::new(EmptyExec::new(Arc::new(Schema::empty()))), TaskContext::from(&state)));
+                return Ok((Arc::new(EmptyExec::new(Arc::new(Schema::empty()))), self.context(&state)));
             }
-            plan => plan,
-        };
-        let state = match view.holders.len() > 1 && stages::is_worth_stages(&plan).await.map_err(from_engine)? {
-            true => {
+            (LogicalPlan::Dml(_), _) => {
+                let done = async {
+                    let change = state.create_physical_plan(&plan).await?;
+                    let count = collect(change.clone(), self.context(&state)).await?;
+                    MemorySourceConfig::try_new_exec(&[count], change.schema(), None)
+                };
+                return Ok((done.await.map_err(from_engine)?, self.context(&state)));
+            }
+            (_, Some(workers)) if stages::is_worth_stages(&plan).await.map_err(from_engine)? => {
                 let away = statement::with(|statement| statement.away.clone());
-                stages::staged_session(state, &view.holders, &away, &self.cluster.settings.dialer)
-                    .map_err(from_engine)?
+                stages::staged_session(state, workers, &away, &self.cluster.settings.dialer).map_err(from_engine)?
             }
-            false => state,
+            _ => state,
         };
-        let context = TaskContext::from(&state).with_runtime(self.runtime.for_query());
+        let context = self.context(&state);
         Ok((state.create_physical_plan(&plan).await.map_err(from_engine)?, context))
     }
 
     async fn define(&self, state: &SessionState, plan: LogicalPlan, sql: &str) -> Result<()> {
-        match (plan, self.cluster.registry()) {
-            (LogicalPlan::Ddl(ddl), Some(registry)) => stored::execute(&self.cluster, registry, state, ddl, sql).await,
-            (plan, _) => {
-                let done = async { (self.session)().execute_logical_plan(plan).await?.collect().await };
-                done.await.map(drop).map_err(from_engine)
+        let session = match (&plan, self.cluster.registry()) {
+            (LogicalPlan::Ddl(ddl), Some(registry)) => {
+                return stored::execute(&self.cluster, registry, state, ddl.clone(), sql).await;
             }
-        }
+            // It shares the catalogs, and looks names up where the client's session does.
+            (LogicalPlan::Ddl(_), None) => SessionContext::new_with_state(state.clone()),
+            _ => (self.session)(),
+        };
+        let done = async { session.execute_logical_plan(plan).await?.collect().await };
+        done.await.map(drop).map_err(from_engine)
     }
 
     /// A worker to pass on a request about one file to.
@@ -183,6 +287,10 @@ fn check_allowed(plan: &LogicalPlan) -> Result<()> {
             LogicalPlan::Statement(Statement::SetVariable(_) | Statement::ResetVariable(_)) => {
                 Some("SET is not supported, since it would change the settings of every client")
             }
+            LogicalPlan::Statement(Statement::TransactionStart(_) | Statement::TransactionEnd(_)) => {
+                Some(NO_TRANSACTIONS)
+            }
+            LogicalPlan::Ddl(DdlStatement::DropFunction(_)) => Some("functions are built in, and cannot be dropped"),
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table))
                 if !table.file_type.eq_ignore_ascii_case("parquet") =>
             {

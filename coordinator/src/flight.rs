@@ -1,101 +1,189 @@
-//! The coordinator's Flight service: Flight SQL, and beside it the page ticket and the page map, which Flight
-//! SQL's own dispatch would refuse.
+//! The coordinator's Flight service. It tells Flight SQL from the JSON of jobs and page requests, and sends results.
 
 use std::sync::Arc;
 
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
-use arrow_flight::sql::Any;
+use arrow_flight::sql::{Command, ProstMessageExt, TicketStatementQuery};
 use arrow_flight::{
-    Action, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, PollInfo, SchemaResult, Ticket,
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest,
+    HandshakeResponse, PollInfo, PutResult, SchemaAsIpc, SchemaResult, Ticket,
 };
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
-use pagescan_shared::{ipc, protocol};
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use pagescan_shared::ipc::{self, FlightStream};
+use pagescan_shared::protocol::{self, STATS_HEADER};
+use pagescan_shared::types::plain_schema;
+use pagescan_shared::{Error, ErrorKind, Result};
 use prost::Message;
+use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::coordinator::Coordinator;
-use crate::flight_sql::Statements;
-use crate::query::actions;
+use crate::flight_sql::{self, Asked, catalog, session};
+use crate::job;
+use crate::limits::REQUEST_BYTES;
+use crate::pending::Pending;
+use crate::query::{Query, actions};
+use crate::source::{Form, Source};
 
-/// The longest statement.
-const MAX_REQUEST_BYTES: usize = 16 << 20;
+/// A longer command is not repeated in its `FlightInfo`, which must stay a small message.
+const MOST_ECHOED_BYTES: usize = 64 << 10;
 
 type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub struct CoordinatorService(Statements);
+pub struct CoordinatorService {
+    coordinator: Arc<Coordinator>,
+    pending: Pending,
+}
 
 impl CoordinatorService {
     pub fn server(coordinator: Arc<Coordinator>) -> FlightServiceServer<Self> {
-        FlightServiceServer::new(Self(Statements::new(coordinator))).max_decoding_message_size(MAX_REQUEST_BYTES)
+        let service = Self { coordinator, pending: Pending::default() };
+        FlightServiceServer::new(service).max_decoding_message_size(REQUEST_BYTES)
     }
+}
+
+fn job_source(json: &[u8], headers: &MetadataMap) -> Result<Source> {
+    let unknown =
+        || Error::invalid(format!("a command is one of Flight SQL's, or a job in JSON such as {}", job::EXAMPLE));
+    let text = std::str::from_utf8(json).ok().filter(|text| !text.is_empty()).ok_or_else(unknown)?;
+    Ok(Source { text: text.to_owned(), form: Form::Job, namespace: session::namespace(headers) })
+}
+
+/// `held` is kept until the result has been sent.
+fn result(query: Query, headers: &MetadataMap, held: impl Send + 'static) -> FlightStream {
+    let messages = ipc::encode_batches(Arc::new(plain_schema(&query.schema())), query.run());
+    let stats = async move {
+        let json = serde_json::to_vec(&query.stats().await?).map_err(Error::internal)?;
+        Ok(FlightData::new().with_app_metadata(json))
+    };
+    let stats = stream::once(stats).take(headers.contains_key(STATS_HEADER).into());
+    messages.chain(stats).inspect(move |_| _ = &held).boxed()
+}
+
+fn bodies(bodies: Option<Bytes>) -> Replies<arrow_flight::Result> {
+    stream::iter(bodies.map(|body| Ok(arrow_flight::Result::new(body)))).boxed()
 }
 
 #[async_trait]
 impl FlightService for CoordinatorService {
-    type HandshakeStream = <Statements as FlightService>::HandshakeStream;
-    type ListFlightsStream = <Statements as FlightService>::ListFlightsStream;
-    type DoGetStream = <Statements as FlightService>::DoGetStream;
-    type DoPutStream = <Statements as FlightService>::DoPutStream;
-    type DoExchangeStream = <Statements as FlightService>::DoExchangeStream;
-    type DoActionStream = <Statements as FlightService>::DoActionStream;
-    type ListActionsStream = <Statements as FlightService>::ListActionsStream;
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = FlightStream;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = FlightStream;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    /// A result has one endpoint, since drivers open all at once and some ignore their order.
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let (headers, _, descriptor) = request.into_parts();
+        let asked = match flight_sql::command(&descriptor.cmd)? {
+            Some(command) => flight_sql::asked(command, &headers)?,
+            None => Asked::Query(job_source(&descriptor.cmd, &headers)?),
+        };
+        let (schema, ticket, id) = match asked {
+            Asked::Query(source) => {
+                let bytes = source.memory_bytes();
+                let query = self.coordinator.submit(source).await?;
+                let (schema, id) = (query.schema(), query.id().to_string());
+                let handle =
+                    TicketStatementQuery { statement_handle: protocol::encode(&self.pending.put(query, bytes))? };
+                (schema, handle.as_any().encode_to_vec().into(), id)
+            }
+            Asked::Unbound(_, count) => return Err(flight_sql::unbound(count).into()),
+            Asked::Catalog(command) => (catalog::schema(command)?, descriptor.cmd.clone(), String::new()),
+        };
+        let info = FlightInfo::new().try_with_schema(&plain_schema(&schema)).map_err(Error::from)?;
+        let cmd = Some(descriptor.cmd).filter(|cmd| cmd.len() <= MOST_ECHOED_BYTES).unwrap_or_default();
+        let info = info.with_descriptor(FlightDescriptor::new_cmd(cmd));
+        let endpoint = FlightEndpoint::new().with_ticket(Ticket { ticket });
+        // `pagescan query` follows a query's progress by its id.
+        Ok(Response::new(info.with_app_metadata(id).with_endpoint(endpoint)))
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let (command, headers) = (&request.get_ref().cmd, request.metadata());
+        let schema =
+            match flight_sql::command(command)?.map(|command| flight_sql::asked(command, headers)).transpose()? {
+                Some(Asked::Query(source)) => self.coordinator.describe(&source, 0).await?.columns,
+                Some(Asked::Unbound(source, count)) => self.coordinator.describe(&source, count).await?.columns,
+                Some(Asked::Catalog(command)) => catalog::schema(command)?,
+                None => self.coordinator.describe_job(&job_source(command, headers)?).await?,
+            };
+        let encoded = SchemaAsIpc::new(&plain_schema(&schema), &Default::default()).try_into();
+        Ok(Response::new(encoded.map_err(|error: arrow::error::ArrowError| Error::from(error))?))
+    }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let ticket = &request.get_ref().ticket;
-        let is_flight_sql =
-            Any::decode(ticket.clone()).is_ok_and(|any| any.type_url.contains("arrow.flight.protocol.sql"));
-        if is_flight_sql {
-            return self.0.do_get(request).await;
+        let (ticket, headers) = (&request.get_ref().ticket, request.metadata());
+        Ok(Response::new(match flight_sql::command(ticket)? {
+            Some(Command::TicketStatementQuery(ticket)) => {
+                let message = "the ticket was used already, or has expired; run the statement again";
+                let taken =
+                    protocol::decode(&ticket.statement_handle).ok().and_then(|handle| self.pending.take(handle));
+                let (query, fetch) = taken.ok_or_else(|| Error::new(ErrorKind::NotFound, message))?;
+                result(query, headers, fetch)
+            }
+            Some(command) => {
+                let answer = catalog::answer(&self.coordinator, command).await?;
+                ipc::encode_batches(answer.schema(), stream::iter([Ok(answer)]))
+            }
+            None if job::is_job(ticket) => {
+                result(self.coordinator.submit(job_source(ticket, headers)?).await?, headers, ())
+            }
+            None => {
+                let or_job = |error: Error| error.noting(format!("a job looks like {}", job::EXAMPLE));
+                let pages = protocol::page_ticket(ticket).map_err(or_job)?;
+                let (schema, events) = self.coordinator.holder_of(&pages.file).await?.read_pages(pages).await?;
+                ipc::encode_pages(&schema, events)
+            }
+        }))
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let (headers, _, messages) = request.into_parts();
+        let app_metadata = flight_sql::put(&self.coordinator, &headers, messages).await?.into();
+        Ok(Response::new(stream::iter([Ok(PutResult { app_metadata })]).boxed()))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let (action, headers) = (request.get_ref(), request.metadata());
+        if let Some(answer) = session::answer(&self.coordinator, action, headers)? {
+            return Ok(answer.map(|body| bodies(Some(body))));
         }
-        let pages = protocol::page_ticket(ticket)?;
-        let (schema, events) = self.0.coordinator.holder_of(&pages.file).await?.read_pages(pages).await?;
-        Ok(Response::new(ipc::encode_pages(&schema, events)))
+        let body = match actions::answer(&self.coordinator, action).await? {
+            Some(answer) => Some(answer),
+            None if action.r#type == protocol::PAGE_MAP => {
+                let map = protocol::map_request(&action.body)?;
+                Some(self.coordinator.holder_of(&map.file).await?.page_map(map).await?)
+            }
+            None => flight_sql::act(&self.coordinator, &self.pending, action, headers).await?.map(Bytes::from),
+        };
+        Ok(Response::new(bodies(body)))
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        let all = flight_sql::action_types().chain(actions::types()).chain([protocol::page_map_action()]);
+        Ok(Response::new(stream::iter(all.map(Ok)).boxed()))
     }
 
     async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
         Ok(Response::new(protocol::handshake()))
     }
 
-    async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
-        self.0.list_flights(request).await
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        Err(Error::unsupported("ListFlights is not supported; Flight SQL's GetTables lists the tables").into())
     }
 
-    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
-        self.0.get_flight_info(request).await
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        Err(Error::unsupported("PollFlightInfo is not supported; a result streams from its one endpoint").into())
     }
 
-    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
-        self.0.poll_flight_info(request).await
-    }
-
-    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
-        self.0.get_schema(request).await
-    }
-
-    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        self.0.do_put(request).await
-    }
-
-    async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
-        self.0.do_exchange(request).await
-    }
-
-    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
-        if let Some(answer) = actions::answer(&self.0.coordinator, request.get_ref()).await? {
-            return Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(answer))]).boxed()));
-        }
-        if request.get_ref().r#type != protocol::PAGE_MAP {
-            return self.0.do_action(request).await;
-        }
-        let map = protocol::map_request(&request.get_ref().body)?;
-        let answer = self.0.coordinator.holder_of(&map.file).await?.page_map(map).await?;
-        Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(answer))]).boxed()))
-    }
-
-    async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
-        Ok(self.0.list_actions(request).await?.map(|all| {
-            all.chain(stream::iter(actions::types().into_iter().chain([protocol::page_map_action()]).map(Ok))).boxed()
-        }))
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        Err(Error::unsupported("DoExchange is not supported").into())
     }
 }

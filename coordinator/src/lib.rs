@@ -2,14 +2,18 @@
 //! Internal: it may change in any release.
 
 mod admission;
+mod arrange;
 mod cluster;
 mod coordinator;
+mod describe;
 mod errors;
 mod extremes;
 mod flight;
 mod flight_sql;
 mod indexing;
+mod job;
 mod limits;
+mod parameters;
 mod pending;
 mod prune;
 mod query;
@@ -17,6 +21,7 @@ mod runtime;
 mod scan;
 mod script;
 mod settings;
+mod source;
 mod stages;
 mod statement;
 mod stop;
@@ -26,6 +31,7 @@ mod yielding;
 
 pub use coordinator::Coordinator;
 pub use flight::CoordinatorService;
+pub use limits::REQUEST_BYTES;
 pub use query::{Picture, Queries, Query, QueryReport, QueryState, WorkerReport};
 pub use runtime::Runtime;
 pub use scan::Assignment;

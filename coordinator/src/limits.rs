@@ -5,8 +5,10 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use pagescan_shared::{Error, Result};
 
+/// The longest statement or job.
+pub const REQUEST_BYTES: usize = 16 << 20;
 /// A chain of operators becomes a tree as deep as it is long, and the planner's time grows with its square.
-const MOST_CHAINED: usize = 2000;
+pub const MOST_CHAINED: usize = 2000;
 
 pub fn check(sql: &str) -> Result<()> {
     if sql.len() <= MOST_CHAINED {

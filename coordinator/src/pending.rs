@@ -1,34 +1,61 @@
-//! Planned queries that wait for their `DoGet`.
+//! Queries by their tickets, from `GetFlightInfo` until their result has been sent.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// Clients may never fetch a result. With this many waiting, the oldest is forgotten.
-const MOST_PENDING: usize = 1024;
+use crate::query::Query;
 
-pub struct Pending<T>(Mutex<VecDeque<(u128, T)>>);
+/// Clients may never fetch a result. With this many waiting, or this much text and values, the oldest is forgotten.
+const MOST_WAITING: usize = 1024;
+const MOST_WAITING_BYTES: usize = 256 << 20;
 
-impl<T> Default for Pending<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
+#[derive(Default, Clone)]
+pub struct Pending(Arc<Mutex<Tickets>>);
+
+#[derive(Default)]
+struct Tickets {
+    /// Each with its size.
+    waiting: VecDeque<(u128, Query, usize)>,
+    running: HashMap<u128, Query>,
+}
+
+/// While this lives, the query can be found by its handle.
+pub struct Fetch(Pending, u128);
+
+impl Drop for Fetch {
+    fn drop(&mut self) {
+        self.0.0.lock().running.remove(&self.1);
     }
 }
 
-impl<T> Pending<T> {
+impl Pending {
     /// Returns a handle that other clients cannot guess.
-    pub fn put(&self, item: T) -> u128 {
-        let (handle, mut waiting) = (rand::random(), self.0.lock());
-        if waiting.len() == MOST_PENDING {
-            waiting.pop_front();
+    pub fn put(&self, query: Query, bytes: usize) -> u128 {
+        let (handle, waiting) = (rand::random(), &mut self.0.lock().waiting);
+        let mut total = bytes + waiting.iter().map(|(.., bytes)| bytes).sum::<usize>();
+        while (waiting.len() >= MOST_WAITING || total > MOST_WAITING_BYTES)
+            && let Some((.., forgotten)) = waiting.pop_front()
+        {
+            total -= forgotten;
         }
-        waiting.push_back((handle, item));
+        waiting.push_back((handle, query, bytes));
         handle
     }
 
-    pub fn take(&self, handle: u128) -> Option<T> {
-        let mut waiting = self.0.lock();
-        let at = waiting.iter().rposition(|(other, _)| *other == handle)?;
-        waiting.remove(at).map(|(_, item)| item)
+    /// Succeeds once for each handle.
+    pub fn take(&self, handle: u128) -> Option<(Query, Fetch)> {
+        let mut tickets = self.0.lock();
+        let at = tickets.waiting.iter().rposition(|(other, ..)| *other == handle)?;
+        let (_, query, _) = tickets.waiting.remove(at)?;
+        tickets.running.insert(handle, query.clone());
+        Some((query, Fetch(self.clone(), handle)))
+    }
+
+    pub fn find(&self, handle: u128) -> Option<Query> {
+        let tickets = self.0.lock();
+        let waiting = || tickets.waiting.iter().find(|(other, ..)| *other == handle).map(|(_, query, _)| query);
+        tickets.running.get(&handle).or_else(waiting).cloned()
     }
 }

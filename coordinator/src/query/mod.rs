@@ -36,6 +36,7 @@ pub use self::record::{QueryReport, QueryState};
 use crate::coordinator::Coordinator;
 use crate::errors::from_engine;
 use crate::scan::{Assignment, ScanExec};
+use crate::source::Source;
 use crate::stop;
 
 const MOST_RERUNS: u64 = 2;
@@ -61,21 +62,21 @@ pub fn being_planned() -> QueryId {
 #[derive(Clone)]
 pub struct Query {
     coordinator: Coordinator,
-    sql: Arc<str>,
+    source: Arc<Source>,
     record: Arc<Record>,
     planned: Arc<Mutex<Planned>>,
     _interest: Arc<Interest>,
 }
 
 impl Query {
-    /// Lists a query under this text, and plans it. Its deadline counts from now.
+    /// Lists a query under its text, and plans it. Its deadline counts from now.
     pub(crate) async fn plan(
         coordinator: &Coordinator,
-        sql: &str,
+        source: Arc<Source>,
         timeout: Option<Duration>,
         planning: impl Future<Output = Result<Planned>>,
     ) -> Result<Self> {
-        let record = Record::new(coordinator.queries(), sql, timeout);
+        let record = Record::new(coordinator.queries(), &source.text, timeout);
         let _interest = Arc::new(Interest(record.clone()));
         let planned = record.watch(BEING_PLANNED.scope(record.id, planning)).await;
         let planned = planned.inspect_err(|error| _ = record.conclude(Err(error.clone())))?;
@@ -85,7 +86,7 @@ impl Query {
             false => record.enter(QueryState::Planned),
         }
         let planned = Arc::new(Mutex::new(planned));
-        Ok(Self { coordinator: coordinator.clone(), sql: sql.into(), record, planned, _interest })
+        Ok(Self { coordinator: coordinator.clone(), source, record, planned, _interest })
     }
 
     pub fn id(&self) -> QueryId {
@@ -146,7 +147,7 @@ impl Query {
                 return Err(error);
             }
             tracing::warn!("running a plan in stages again: {error}");
-            let mut again = BEING_PLANNED.scope(self.id(), self.coordinator.plan_once(&self.sql)).await?;
+            let mut again = BEING_PLANNED.scope(self.id(), self.coordinator.plan_once(&self.source)).await?;
             if again.plan.schema().fields() != self.schema().fields() {
                 return Err(error.noting("the result's columns have changed since, so run the query again"));
             }

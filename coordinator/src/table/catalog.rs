@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 
 use super::{ParquetTable, stored};
 use crate::cluster::Cluster;
-use crate::errors::to_engine;
+use crate::errors::{from_engine, to_engine};
 use crate::statement;
 
 pub struct Catalog {
@@ -129,6 +129,27 @@ impl SchemaProvider for Catalog {
     fn table_exist(&self, name: &str) -> bool {
         self.created.table_exist(name) || self.definition(name).is_ok_and(|stored| stored.is_some())
     }
+}
+
+/// A table of any schema, with its columns as they are now, or why there is none.
+pub fn open<'a>(
+    schema: &'a dyn SchemaProvider,
+    name: &'a str,
+) -> BoxFuture<'a, pagescan_shared::Result<Arc<dyn TableProvider>>> {
+    Box::pin(async move {
+        statement::with(|statement| statement.resolving = true);
+        let table = schema.table(name).await;
+        let cause = statement::with(|statement| {
+            statement.resolving = false;
+            std::mem::take(&mut statement.misses).into_iter().rfind(|(missed, _)| missed == name)
+        });
+        match cause {
+            Some((_, cause)) => Err(cause),
+            None => {
+                table.map_err(from_engine)?.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("no table {name}")))
+            }
+        }
+    })
 }
 
 /// Serves `CREATE EXTERNAL TABLE ... STORED AS PARQUET`.

@@ -8,7 +8,7 @@ mod schema;
 mod snapshot;
 pub mod stored;
 
-pub use catalog::{Catalog, ParquetFactory};
+pub use catalog::{Catalog, ParquetFactory, open};
 pub use columns::{field_at, field_name};
 pub use provider::ParquetTable;
 pub use snapshot::{Block, Snapshot, TableFile};

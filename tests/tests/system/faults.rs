@@ -156,6 +156,18 @@ fn another_holder_takes_over_from_one_that_always_breaks() {
 }
 
 #[test]
+fn a_job_keeps_its_order_through_broken_streams() {
+    let rig = Rig::new();
+    table(&rig, 900_000);
+    let positions = Vec::from_iter((0..3000).map(|at| at * 7919 % 2000 * 449));
+    let holders = [1, 2].map(|markers| breaking(&rig, None, Break::WithError, markers, 2).0);
+    let job = format!(r#"{{"location": "t", "rows": {positions:?}}}"#);
+    let (rows, stats) = Engine::over(holders.into()).job(&job);
+    assert_eq!(rows.concat(), Vec::from_iter(positions.iter().map(u64::to_string)));
+    assert!(stats.units_retried > 0, "{stats:?}");
+}
+
+#[test]
 fn with_no_holder_left_the_query_fails_and_names_the_file() {
     let rig = Rig::new();
     table(&rig, 40_000);

@@ -9,6 +9,7 @@ mod dynamic;
 mod faults;
 mod filters;
 mod fuzz;
+mod jobs;
 mod large;
 mod limits;
 mod locating;

@@ -118,6 +118,15 @@ impl Engine {
         (rows(&batches), stats)
     }
 
+    pub fn job(&self, json: &str) -> (Rows, Stats) {
+        let run = async {
+            let query = self.0.plan_job(json).await?;
+            let batches: Vec<_> = query.run().try_collect().await?;
+            Result::Ok((rows(&batches), query.stats().await?))
+        };
+        RUNTIME.block_on(run).unwrap_or_else(|error: pagescan_worker::Error| panic!("{json}: {error}"))
+    }
+
     pub fn error(&self, sql: &str) -> String {
         self.try_batches(sql).map(|(batches, _)| rows(&batches)).expect_err(sql).to_string()
     }

@@ -1,0 +1,78 @@
+//! Scan jobs: JSON that names a table and its columns, and picks rows by a filter, by position or by page.
+
+mod columns;
+mod fetch;
+mod filter;
+mod json;
+mod order;
+mod places;
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
+use pagescan_shared::{Error, Result};
+
+use self::json::Job;
+pub use self::json::{EXAMPLE, is_job};
+use crate::cluster::Cluster;
+use crate::errors::from_engine;
+use crate::scan::Planner;
+use crate::statement;
+use crate::table::{self, ParquetTable};
+
+pub enum JobPlan {
+    /// For the engine to finish, as it would for SQL.
+    Scan(Box<LogicalPlan>),
+    Fetch(Arc<dyn ExecutionPlan>),
+}
+
+pub fn plan<'a>(cluster: &'a Arc<Cluster>, state: &'a SessionState, json: &'a str) -> BoxFuture<'a, Result<JobPlan>> {
+    Box::pin(async move {
+        let job = Job::parse(json)?;
+        let table: Option<Arc<dyn TableProvider>> = match (&job.table, &job.location) {
+            (Some(name), _) => {
+                let schema = state.schema_for_ref(TableReference::bare(name.as_str())).map_err(from_engine)?;
+                Some(table::open(&*schema, name).await?)
+            }
+            (None, Some(location)) => Some(Arc::new(ParquetTable::open(cluster.clone(), location).await?)),
+            (None, None) => None,
+        };
+        let (location, snapshot) = match &table {
+            Some(table) if !job.is_by_position() => return Ok(JobPlan::Scan(Box::new(scan(&job, table.clone())?))),
+            Some(table) => {
+                let no_files = || Error::invalid("only a table of Parquet files has positions and pages, and no view");
+                let table = table.downcast_ref::<ParquetTable>().ok_or_else(no_files)?;
+                (table.location().to_owned(), table.snapshot().await?)
+            }
+            None => places::snapshot_of_files(cluster, &job).await?,
+        };
+        let planner = Planner { cluster: cluster.clone(), snapshot };
+        let (plan, stats) = fetch::plan(&planner, location, &job).await?;
+        statement::with(|statement| statement.stats.add(&stats));
+        Ok(JobPlan::Fetch(plan))
+    })
+}
+
+fn scan(job: &Job, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    let schema = table.schema();
+    let name = TableReference::bare("job");
+    let mut plan = LogicalPlanBuilder::scan(name, provider_as_source(table), None).map_err(from_engine)?;
+    if let Some(filter) = &job.filter {
+        plan = plan.filter(filter.to_expr(&schema)?).map_err(from_engine)?;
+    }
+    if let Some(names) = &job.columns {
+        let columns = columns::find_all(&schema, names)?;
+        let exprs = columns.iter().map(|column| column.to_expr().alias(column.field.name()));
+        plan = plan.project(exprs).map_err(from_engine)?;
+    }
+    if let Some(limit) = job.limit {
+        plan = plan.limit(0, Some(limit.min(i64::MAX as usize))).map_err(from_engine)?;
+    }
+    plan.build().map_err(from_engine)
+}
