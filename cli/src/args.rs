@@ -7,6 +7,7 @@ use clap::{Args, Parser, ValueEnum};
 use pagescan_shared::ids::QueryId;
 use pagescan_worker::{DeviceChoice, Io, Settings};
 
+use crate::scan::ScanArgs;
 use crate::server_args::{CoordinatorArgs, CredentialArgs, EtcdArgs, ForgetArgs, ServeArgs, ServerArgs, WorkerArgs};
 use crate::size;
 
@@ -16,6 +17,8 @@ use crate::size;
 pub enum Command {
     /// Runs SQL, in this process or on a server
     Query(QueryArgs),
+    /// Runs a scan job, given as JSON: rows by a filter, by position or by page
+    Scan(ScanArgs),
     /// Decodes chosen pages of one column chunk
     ReadPages(ReadPagesArgs),
     /// Shows a file's row groups, columns and pages
@@ -58,17 +61,24 @@ impl Command {
 pub struct QueryArgs {
     /// Statements, separated by semicolons. Without any, they come from a prompt or from standard input
     pub sql: Option<String>,
-    /// A server to run them on, as grpc://HOST:PORT or grpc+tls://HOST:PORT. Its own data folder and decoding settings apply
+    /// Write what each thread and GPU stream did, as a Chrome trace
+    #[arg(long, value_name = "FILE", conflicts_with = "connect")]
+    pub timeline: Option<PathBuf>,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+    #[command(flatten)]
+    pub result: ResultArgs,
+}
+
+// Where a statement or a job runs.
+#[derive(Debug, Args)]
+pub struct EngineArgs {
+    /// A server to run on, as grpc://HOST:PORT or grpc+tls://HOST:PORT. Its own data folder and decoding settings apply
     #[arg(long, value_name = "URL")]
     pub connect: Option<String>,
     /// Where relative paths start
     #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
     pub data_dir: PathBuf,
-    /// Write what each thread and GPU stream did, as a Chrome trace
-    #[arg(long, value_name = "FILE", conflicts_with = "connect")]
-    pub timeline: Option<PathBuf>,
-    #[command(flatten)]
-    pub result: ResultArgs,
     #[command(flatten)]
     pub credentials: CredentialArgs,
     #[command(flatten)]

@@ -21,6 +21,7 @@ mod query;
 mod read_pages;
 mod remote;
 mod report;
+mod scan;
 mod serve;
 mod server_args;
 mod size;
@@ -78,6 +79,7 @@ fn run() -> anyhow::Result<()> {
         .build()?;
     let outcome = match command {
         Command::Query(args) => runtime.block_on(query::run(args)),
+        Command::Scan(args) => runtime.block_on(scan::run(args)),
         Command::ReadPages(args) => runtime.block_on(read_pages::run(args)),
         Command::Serve(args) => runtime.block_on(serve::run(args)),
         Command::Coordinator(args) => runtime.block_on(coordinator::run(args)),

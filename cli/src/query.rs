@@ -13,7 +13,7 @@ use pagescan_worker::internal::{DataFolder, start_timeline, timeline_json, timel
 use prost::Message;
 
 use crate::answer::{self, Answer, Request};
-use crate::args::{QueryArgs, ResultArgs};
+use crate::args::{EngineArgs, QueryArgs, ResultArgs};
 use crate::remote::Remote;
 use crate::{interrupt, prompt, workers};
 
@@ -24,15 +24,7 @@ pub enum Engine {
 
 pub async fn run(args: QueryArgs) -> Result<()> {
     interrupt::listen(args.sql.is_none() && stdin().is_terminal())?;
-    let engine = match &args.connect {
-        Some(url) => Engine::Remote(Remote::new(url, &args.credentials.dialer()?)?),
-        None => {
-            let (folder, settings) = (DataFolder::unconfined(&args.data_dir)?, args.decoding.settings());
-            let workers = workers::start(&folder, &settings, vec![None; workers::gpu_count(&settings)])?;
-            let holders = workers.into_iter().map(|worker| worker as Arc<dyn Holder>).collect();
-            Engine::Embedded(Arc::new(Coordinator::new(holders, args.pruning.settings(settings.metadata_cache))?))
-        }
-    };
+    let engine = Engine::new(&args.engine)?;
     if args.timeline.is_some() {
         start_timeline();
     }
@@ -46,6 +38,18 @@ pub async fn run(args: QueryArgs) -> Result<()> {
 }
 
 impl Engine {
+    pub fn new(args: &EngineArgs) -> Result<Self> {
+        Ok(match &args.connect {
+            Some(url) => Engine::Remote(Remote::new(url, &args.credentials.dialer()?)?),
+            None => {
+                let (folder, settings) = (DataFolder::unconfined(&args.data_dir)?, args.decoding.settings());
+                let workers = workers::start(&folder, &settings, vec![None; workers::gpu_count(&settings)])?;
+                let holders = workers.into_iter().map(|worker| worker as Arc<dyn Holder>).collect();
+                Engine::Embedded(Arc::new(Coordinator::new(holders, args.pruning.settings(settings.metadata_cache))?))
+            }
+        })
+    }
+
     pub async fn script(&self, script: &str, result: &ResultArgs) -> Result<()> {
         let (mut statements, last) = split_script(script);
         statements.extend(last);
