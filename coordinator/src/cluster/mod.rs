@@ -24,11 +24,13 @@ use crate::table::Snapshot;
 /// A query waits no longer than this for a call to etcd.
 const ETCD_PATIENCE: Duration = Duration::from_secs(1);
 
+/// A file, its sidecar's stamp, a chunk, and whether bounds were asked for.
+type IndexKey = (FileVersion, Option<u64>, ChunkId, bool);
+
 pub struct Cluster {
     roster: Roster,
     pub settings: Settings,
-    /// By file, its sidecar's stamp, chunk, and whether bounds were asked for.
-    indexes: Cache<(FileVersion, Option<u64>, ChunkId, bool), Option<Arc<ChunkIndex>>>,
+    indexes: Cache<IndexKey, Option<Arc<ChunkIndex>>>,
     /// By location. They hold the footers.
     snapshots: Cache<String, Arc<Snapshot>>,
 }

@@ -38,6 +38,12 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>
 
 /// The table, and the dotted paths of the columns.
 fn parse(sql: &str) -> Result<Option<(ObjectName, Vec<String>)>, ParserError> {
+    // Other statements may be megabytes long, and the parser would first split all of that into tokens.
+    let starts_with =
+        |word: &&str| sql.trim_start().get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word));
+    if !["create", "--", "/*"].iter().any(starts_with) {
+        return Ok(None);
+    }
     let Ok(mut parser) = Parser::new(&GenericDialect).try_with_sql(sql) else { return Ok(None) };
     if !parser.parse_keywords(&[Keyword::CREATE, Keyword::INDEX]) {
         return Ok(None);

@@ -46,6 +46,7 @@ fn only_what_is_missing_is_written() {
     assert_eq!(rig.path("t/.pagescan/a.index").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
     fs::remove_file(rig.path("t/b")).unwrap();
+    fs::write(rig.path("t/.pagescan/b.draft"), "PAGESCAN").unwrap();
     fs::write(rig.path("t/.pagescan/notes.index"), "not a sidecar").unwrap();
     assert_eq!(outcomes(&engine, "create index on t"), ["current"]);
     assert_eq!(names(&rig.path("t/.pagescan")), ["a.index", "notes.index"]);
@@ -67,8 +68,14 @@ fn a_file_rewritten_with_the_same_size_and_footer_outdates_its_sidecar() {
     assert!(old != new && old.len() == new.len() && old[old.len() - footer..] == new[new.len() - footer..]);
     let stats = engine.agrees(&Truth::of(&[("t", &after)]), LOOKUP);
     assert_mentions(format!("{:?}", stats.ignored_indexes), &["t: it is stale"]);
-    assert_eq!(outcomes(&engine, "create index on t (key)"), ["written"]);
+    assert_eq!(outcomes(&engine, "create index on t"), ["written"]);
     assert_eq!(engine.agrees(&Truth::of(&[("t", &after)]), LOOKUP).pages_read, 2);
+
+    // Even with its time.
+    let time = rig.path("t").metadata().unwrap().modified().unwrap();
+    replace(&rig.path("t"), &old);
+    File::options().write(true).open(rig.path("t")).unwrap().set_modified(time).unwrap();
+    assert_eq!(engine.agrees(&Truth::of(&[("t", &before)]), LOOKUP).ignored_indexes.len(), 1);
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl Store {
                 Err(unreadable) => listing.unreadable.push(unreadable),
             }
         }
-        let files = listing.files.iter().map(|file| &file.path).zip(identities);
+        let files = listing.files.iter().zip(identities);
         listing.sidecars = self.sidecars.list(files, &mut stats);
         Ok((listing, stats))
     }

@@ -28,6 +28,7 @@ use crate::{DeviceChoice, Error, ErrorKind, Result, Stats};
 const FILES_AT_ONCE: usize = 4;
 const UNWRITTEN_BYTES: usize = 256 << 20;
 const ASK_FOR_DRAFT_EVERY: Duration = Duration::from_millis(50);
+const QUIET_WAITS: u64 = 100;
 
 /// One file's indexing.
 struct Build {
@@ -88,7 +89,10 @@ fn remove_orphans(engine: &Engine, folder: &str) {
 }
 
 fn unwritable(place: &Path, error: std::io::Error) -> Error {
-    let advice = "--index-dir keeps indexes elsewhere";
+    let advice = match error.kind() {
+        std::io::ErrorKind::InvalidFilename => "give the file a shorter name",
+        _ => "--index-dir keeps indexes elsewhere",
+    };
     Error::new(ErrorKind::Io, format!("its index cannot be written to {} ({error}); {advice}", place.display()))
 }
 
@@ -107,13 +111,20 @@ impl Build {
 
     async fn index(&mut self, wanted: Arc<FileToIndex>) -> Result<Indexed> {
         let pool = self.engine.metadata_pool.clone();
+        let mut waits = 0;
         let (mut draft, file, lookups, place) = loop {
             let (engine, wanted) = (self.engine.clone(), wanted.clone());
             let ((finding, place), stats) = pool.run_in_turn(true, move || find(&engine, &wanted)).await?;
             self.report(0, stats);
             match finding {
                 Finding::Current(bytes) => return Ok(Indexed { written: false, bytes }),
-                Finding::Busy => tokio::time::sleep(ASK_FOR_DRAFT_EVERY).await,
+                Finding::Busy => {
+                    waits += 1;
+                    if waits == QUIET_WAITS {
+                        tracing::warn!(index = %place.display(), "waiting for another process that writes this index");
+                    }
+                    tokio::time::sleep(ASK_FOR_DRAFT_EVERY).await;
+                }
                 Finding::Claimed(draft, file, lookups) => break (draft, file, lookups, Arc::<Path>::from(place)),
             }
         };
@@ -145,11 +156,12 @@ impl Build {
     }
 }
 
-/// A sidecar that lacks only a filter keeps those that it has.
+/// A new sidecar gets the lookup columns of the one that it replaces, too.
 fn find(engine: &Engine, wanted: &FileToIndex) -> Result<Costed<(Finding, PathBuf)>> {
     let (mut stats, sidecars) = (Stats::default(), &engine.store.sidecars);
     let (file, (folder, name)) = (engine.store.get(&wanted.file, &mut stats)?, split(&wanted.file.path));
     let place = sidecars.places.wanted(folder)?.join(name);
+    let sample = format::sample(&file.open(&engine.settings)?, &mut stats)?;
     let has_bounds = |leaf: &LeafId| leaves(&file).contains(leaf) && format::kind(&file.footer, *leaf) != 0;
     let mut lookups: Vec<LeafId> = wanted.lookups.iter().copied().filter(has_bounds).collect();
     let mut current = |lookups: &mut Vec<LeafId>| {
@@ -160,7 +172,7 @@ fn find(engine: &Engine, wanted: &FileToIndex) -> Result<Costed<(Finding, PathBu
     };
     let finding = match current(&mut lookups) {
         Some(bytes) => Finding::Current(bytes),
-        None => match Draft::claim(&place, &file).map_err(|error| unwritable(&place, error))? {
+        None => match Draft::claim(&place, &file, sample).map_err(|error| unwritable(&place, error))? {
             None => Finding::Busy,
             // Another writer may have finished in between.
             Some(draft) => match current(&mut lookups) {

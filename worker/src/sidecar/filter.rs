@@ -13,6 +13,7 @@ const SPARSENESS: u64 = 4096;
 /// A gap's low bits are stored as they are, and the rest in unary. This suits gaps of about `SPARSENESS`.
 const LOW_BITS: u32 = 11;
 const BUCKET_ENTRIES: u64 = 512;
+const UNSORTED_HASHES: usize = 1 << 20;
 
 impl FilterShape {
     /// Among the slots of all buckets.
@@ -76,19 +77,30 @@ pub struct FilterBuilder {
     hashes: Vec<u64>,
     /// Where those of each finished page end.
     ends: Vec<usize>,
+    /// How many hashes there were when they were last made distinct.
+    distinct: usize,
 }
 
 impl FilterBuilder {
     /// Pages come in order.
     pub fn of_page(&mut self, page: PageId) -> &mut Vec<u64> {
         while self.ends.len() < page.index() {
-            let mut own = self.hashes.split_off(self.ends.last().copied().unwrap_or(0));
-            own.sort_unstable();
-            own.dedup();
-            self.hashes.extend(own);
+            self.drop_repeats();
             self.ends.push(self.hashes.len());
         }
+        // A tiny page can stand for any number of repeats.
+        if self.hashes.len() > 2 * self.distinct + UNSORTED_HASHES {
+            self.drop_repeats();
+        }
         &mut self.hashes
+    }
+
+    fn drop_repeats(&mut self) {
+        let mut own = self.hashes.split_off(self.ends.last().copied().unwrap_or(0));
+        own.sort_unstable();
+        own.dedup();
+        self.hashes.extend(own);
+        self.distinct = self.hashes.len();
     }
 
     /// Appends where each bucket starts, where the last ends, and then the buckets.

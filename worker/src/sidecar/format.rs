@@ -14,8 +14,10 @@ use pagescan_shared::types::Class;
 use pagescan_shared::value::Value;
 use pagescan_shared::work::FileVersion;
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
 
-use crate::{Error, Result};
+use crate::files::open::OpenFile;
+use crate::{Error, Result, Stats};
 
 pub const MAGIC: [u8; 8] = *b"PAGESCAN";
 pub const VERSION: u32 = 1;
@@ -38,6 +40,16 @@ impl Identity {
     }
 }
 
+/// A hash of a kilobyte at the start of each quarter of a file. Archives and images give many files one time, and a
+/// footer without statistics may suit other rows too.
+pub fn sample(file: &OpenFile, stats: &mut Stats) -> Result<u64> {
+    let (size, mut bytes) = (file.metadata.len(), Vec::new());
+    for offset in (0..4).map(|quarter| size / 4 * quarter) {
+        bytes.extend(file.read_metadata(ByteRange { offset, length: (size - offset).min(1024) }, stats)?);
+    }
+    Ok(XxHash64::oneshot(0, &bytes))
+}
+
 /// A [`Leaf`] for each leaf follows, and then a seal over both.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -47,6 +59,8 @@ pub struct Head {
     pub leaves: u32,
     pub row_groups: u64,
     pub file: Identity,
+    /// See [`sample`].
+    pub sample: u64,
     /// Where the entries start. They end the sidecar.
     pub directory: u64,
     /// XXH64 of all that follows the head's seal.

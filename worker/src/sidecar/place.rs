@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// Readers skip folders with such a name, and DuckDB's `*` would match a hidden file.
 const FOLDER: &str = ".pagescan";
-pub const SUFFIX: &str = ".index";
+pub const EXTENSION: &str = "index";
 
 pub struct Places {
     pub data: DataFolder,
@@ -18,7 +18,7 @@ pub struct Places {
 /// A data file's folder, and its sidecar's name.
 pub fn split(path: &str) -> (&str, OsString) {
     let path = Path::new(path);
-    let name = [path.file_name().unwrap_or_default(), OsStr::new(SUFFIX)].join(OsStr::new(""));
+    let name = [path.file_name().unwrap_or_default(), OsStr::new(EXTENSION)].join(OsStr::new("."));
     (path.parent().and_then(Path::to_str).unwrap_or_default(), name)
 }
 

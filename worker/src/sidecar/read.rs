@@ -10,6 +10,7 @@ use pagescan_shared::holder::ChunkIndex;
 use pagescan_shared::ids::{ByteRange, ChunkId, LeafId};
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::sidecar::SidecarInfo;
+use pagescan_shared::work::FileVersion;
 use twox_hash::XxHash64;
 
 use super::format::{self, ENTRY_BYTES, Entry, Head, Identity, Leaf, MAGIC, Part, Seals, VERSION};
@@ -17,6 +18,7 @@ use crate::files::open::{OpenFile, stamp};
 use crate::{Error, ErrorKind, Settings, Stats};
 
 const VERIFY_BYTES: u64 = 4 << 20;
+const MOST_HITS_PER_PAGE: u64 = 2;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Flaw {
@@ -38,9 +40,7 @@ impl From<Error> for Flaw {
 
 /// One version of a sidecar, set against one version of its file.
 pub struct Sidecar {
-    /// The data file's.
-    path: Arc<str>,
-    pub file: Identity,
+    pub file: FileVersion,
     pub place: PathBuf,
     pub stamp: u64,
     head: Head,
@@ -53,7 +53,7 @@ fn read(open: &OpenFile, offset: u64, length: u64, stats: &mut Stats) -> Result<
     Ok(open.read_metadata(ByteRange::from_stored(offset as i64, length as i64).ok_or(Flaw::Damaged)?, stats)?)
 }
 
-fn read_head(open: &OpenFile, file: Identity, stats: &mut Stats) -> Result<(Head, Vec<Leaf>), Flaw> {
+fn read_head(open: &OpenFile, stats: &mut Stats) -> Result<(Head, Vec<Leaf>), Flaw> {
     let size = open.metadata.len();
     let start = read(open, 0, size.min(size_of::<Head>() as u64), stats)?;
     match start.strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk).map(|bytes| u32::from_le_bytes(*bytes)) {
@@ -68,32 +68,38 @@ fn read_head(open: &OpenFile, file: Identity, stats: &mut Stats) -> Result<(Head
     }
     let sealed = read(open, 0, head.sealed_bytes(), stats)?;
     let content = Seals { footer_hash: head.file.footer_hash }.open(Part::Head, &sealed).ok_or(Flaw::Damaged)?;
-    if head.file != file {
-        return Err(Flaw::Stale);
-    }
     Ok((head, bytemuck::cast_slice(&content[size_of::<Head>()..]).to_vec()))
 }
 
 impl Sidecar {
+    /// A stale one still tells which leaves it had filters for. `open_file` opens the data file.
     pub fn load(
-        path: &str,
-        file: Identity,
-        place: PathBuf,
-        stamp: u64,
+        (file, identity): (&FileVersion, Identity),
+        (place, stamp): (PathBuf, u64),
+        open_file: impl FnOnce() -> Result<OpenFile, Error>,
         settings: &Settings,
         stats: &mut Stats,
     ) -> Self {
-        let loaded = OpenFile::new(&place, settings).map_err(Flaw::from).and_then(|open| read_head(&open, file, stats));
+        let loaded = OpenFile::new(&place, settings).map_err(Flaw::from).and_then(|open| read_head(&open, stats));
         let (head, leaves) = loaded.clone().unwrap_or((bytemuck::Zeroable::zeroed(), Vec::new()));
         let lookups = (0..).zip(&leaves).filter(|(_, leaf)| leaf.lookup == 1).map(|(at, _)| LeafId(at)).collect();
-        let sidecar = Self { path: path.into(), file, place, stamp, head, leaves, lookups, flaw: OnceLock::new() };
-        loaded.err().into_iter().for_each(|flaw| sidecar.ignore(flaw));
+        let sidecar = Self { file: file.clone(), place, stamp, head, leaves, lookups, flaw: OnceLock::new() };
+        let fits =
+            loaded.and_then(|_| Ok(head.file == identity && head.sample == format::sample(&open_file()?, stats)?));
+        match fits {
+            Ok(true) => {}
+            Ok(false) => sidecar.ignore(Flaw::Stale),
+            Err(flaw) => sidecar.ignore(flaw),
+        }
         sidecar
     }
 
     fn ignore(&self, flaw: Flaw) {
         if self.flaw.set(flaw.clone()).is_ok() {
-            tracing::warn!(file = &*self.path, "ignoring a sidecar index: {flaw}. `pagescan index` writes it anew");
+            tracing::warn!(
+                file = &*self.file.path,
+                "a sidecar index is ignored until the file is indexed again: {flaw}"
+            );
         }
     }
 
@@ -110,12 +116,12 @@ impl Sidecar {
         let Some(flaw) = self.flaw() else {
             return Some(SidecarInfo { stamp: self.stamp, lookups: self.lookups.clone() });
         };
-        stats.ignored_indexes.insert(format!("{}: {flaw}", self.path), 1);
+        stats.ignored_indexes.insert(format!("{}: {flaw}", self.file.path), 1);
         None
     }
 
     pub fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + self.path.len() + self.place.as_os_str().len() + 6 * self.leaves.len()
+        size_of::<Self>() + self.file.path.len() + self.place.as_os_str().len() + 6 * self.leaves.len()
     }
 
     /// `None` if it has gone or been replaced.
@@ -193,8 +199,11 @@ impl OpenSidecar<'_> {
                 let content = self.part(part, table.saturating_add(start), end.wrapping_sub(start), stats)?;
                 alike.iter().for_each(|&at| found[at] = shape.pages_with(hashes[at], &content));
             }
-            if found.iter().all(Vec::is_empty) {
-                return Ok(vec![RowRanges::default(); hashes.len()]);
+            // With so many hits, hardly a page could be pruned, and finding that out takes long.
+            let hits = found.iter().map(|pages| pages.len() as u64).sum::<u64>();
+            if hits == 0 || hits > MOST_HITS_PER_PAGE * shape.pages + hashes.len() as u64 {
+                let rows = |pages: &Vec<_>| 0..if pages.is_empty() { 0 } else { self.footer.rows(chunk.row_group) };
+                return Ok(found.iter().map(|pages| rows(pages).into()).collect());
             }
             let map = self.record(chunk, &entry, stats)?.map;
             if map.pages.len() as u64 != shape.pages {

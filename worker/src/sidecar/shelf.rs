@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use pagescan_shared::cache::Cache;
 use pagescan_shared::sidecar::SidecarInfo;
+use pagescan_shared::work::FileVersion;
 
 use super::format::Identity;
 use super::place::{Places, split};
 use super::read::{OpenSidecar, Sidecar};
 use crate::files::folder::DataFolder;
-use crate::files::open::stamp;
+use crate::files::open::{OpenFile, stamp};
 use crate::files::parquet_file::ParquetFile;
 use crate::{Settings, Stats};
 
@@ -27,12 +28,14 @@ impl Shelf {
         Self { places, settings, known: Cache::new(memory_bytes) }
     }
 
-    fn look_in(&self, folder: &Path, path: &Arc<str>, file: Identity, stats: &mut Stats) -> Option<Arc<Sidecar>> {
+    fn look_in(&self, folder: &Path, file: (&FileVersion, Identity), stats: &mut Stats) -> Option<Arc<Sidecar>> {
+        let (path, settings) = (&file.0.path, &self.settings);
         let place = folder.join(split(path).1);
         // A link could lead out of the data folder.
         let now = stamp(&place.symlink_metadata().ok().filter(|now| now.is_file())?);
-        self.known.get(path).filter(|known| (known.stamp, known.file) == (now, file)).or_else(|| {
-            let sidecar = Arc::new(Sidecar::load(path, file, place, now, &self.settings, stats));
+        self.known.get(path).filter(|known| (known.stamp, &known.file) == (now, file.0)).or_else(|| {
+            let open_file = || OpenFile::new(&self.places.data.resolve(path)?, settings);
+            let sidecar = Arc::new(Sidecar::load(file, (place, now), open_file, settings, stats));
             self.known.insert(path.clone(), sidecar.clone(), sidecar.memory_bytes());
             Some(sidecar)
         })
@@ -41,15 +44,15 @@ impl Shelf {
     /// The usable sidecars of these files, each with its file's position. Files of one folder should be neighbours.
     pub fn list<'a>(
         &self,
-        files: impl Iterator<Item = (&'a Arc<str>, Identity)>,
+        files: impl Iterator<Item = (&'a FileVersion, Identity)>,
         stats: &mut Stats,
     ) -> Vec<(usize, SidecarInfo)> {
         let (mut found, mut last) = (Vec::new(), None);
-        for (at, (path, file)) in files.enumerate() {
-            let folder = split(path).0;
+        for (at, file) in files.enumerate() {
+            let folder = split(&file.0.path).0;
             last.take_if(|(other, _)| *other != folder);
             let (_, place) = last.get_or_insert_with(|| (folder, self.places.existing(folder)));
-            let sidecar = place.as_ref().and_then(|place| self.look_in(place, path, file, stats));
+            let sidecar = place.as_ref().and_then(|place| self.look_in(place, file, stats));
             found.extend(sidecar.and_then(|sidecar| sidecar.info(stats)).map(|info| (at, info)));
         }
         found
@@ -58,7 +61,9 @@ impl Shelf {
     /// The file's sidecar as it is now, usable or not.
     pub fn open<'a>(&self, file: &'a ParquetFile, stats: &mut Stats) -> Option<OpenSidecar<'a>> {
         let (path, open) = (&file.version.path, |sidecar: Arc<Sidecar>| sidecar.open(&file.footer, &self.settings));
-        let known = self.known.get(path).filter(|known| known.file == file.identity).and_then(open);
-        known.or_else(|| open(self.look_in(&self.places.existing(split(path).0)?, path, file.identity, stats)?))
+        let known = self.known.get(path).filter(|known| known.file == file.version).and_then(open);
+        known.or_else(|| {
+            open(self.look_in(&self.places.existing(split(path).0)?, (&file.version, file.identity), stats)?)
+        })
     }
 }

@@ -10,7 +10,7 @@ use pagescan_shared::ids::{ChunkId, LeafId};
 use twox_hash::XxHash64;
 
 use super::format::{self, Entry, Head, Leaf, MAGIC, Part, Seals, VERSION};
-use super::place::SUFFIX;
+use super::place::EXTENSION;
 use crate::files::parquet_file::ParquetFile;
 
 const DRAFT_EXTENSION: &str = "draft";
@@ -41,7 +41,7 @@ fn is_at(file: &File, place: &Path) -> bool {
 
 impl Draft {
     /// `place` is the sidecar's. `None` while another writer has the draft.
-    pub fn claim(place: &Path, file: &ParquetFile) -> io::Result<Option<Self>> {
+    pub fn claim(place: &Path, file: &ParquetFile, sample: u64) -> io::Result<Option<Self>> {
         place.parent().map(fs::create_dir_all).transpose()?;
         let draft = place.with_extension(DRAFT_EXTENSION);
         let mut options = File::options();
@@ -54,7 +54,7 @@ impl Draft {
         let out = options.open(&draft)?;
         match out.try_lock() {
             Err(TryLockError::Error(error)) => return Err(error),
-            Ok(()) if is_at(&out, &draft) => out.set_len(0)?,
+            Ok(()) if is_at(&out, &draft) => out.set_len(0).and_then(|()| out.write_all_at(&MAGIC, 0))?,
             _ => return Ok(None),
         }
         let leaf = |leaf| Leaf { kind: format::kind(&file.footer, leaf), lookup: 0 };
@@ -65,6 +65,7 @@ impl Draft {
             leaves: leaves.len() as u32,
             row_groups: file.footer.row_groups().count() as u64,
             file: file.identity,
+            sample,
             directory: 0,
             checksum: 0,
         };
@@ -120,16 +121,17 @@ impl Drop for Draft {
     }
 }
 
-/// Removes the sidecars in one folder whose files are gone from the other.
+/// Removes the sidecars and drafts in one folder whose files are gone from the other.
 pub fn remove_orphans(sidecars: &Path, files: &Path) -> io::Result<()> {
     for entry in fs::read_dir(sidecars)? {
         let (entry, mut magic) = (entry?, [0; MAGIC.len()]);
-        let name = entry.file_name();
-        let Some(name) = name.to_str().and_then(|name| name.strip_suffix(SUFFIX)) else { continue };
+        let place = entry.path();
+        let is_ours = place.extension().is_some_and(|own| own == EXTENSION || own == DRAFT_EXTENSION);
+        let Some(name) = place.file_stem().filter(|_| is_ours) else { continue };
         if entry.file_type()?.is_file() && !files.join(name).try_exists()? {
             // An index folder may hold other things.
-            if File::open(entry.path())?.read_exact(&mut magic).is_ok() && magic == MAGIC {
-                fs::remove_file(entry.path())?;
+            if File::open(&place)?.read_exact(&mut magic).is_ok() && magic == MAGIC {
+                fs::remove_file(&place)?;
             }
         }
     }
