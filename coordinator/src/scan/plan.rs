@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use pagescan_shared::Result;
-use pagescan_shared::ids::ChunkId;
+use pagescan_shared::ids::{ChunkId, PageId};
 use pagescan_shared::stats::Stats;
 use pagescan_shared::work::{ScanSpec, WorkUnit};
 use serde::{Deserialize, Serialize};
@@ -164,8 +164,10 @@ fn unit(file: &TableFile, candidate: &Candidate, spec: &ScanSpec, maps: &Indexes
         maps.iter().map(|(chunk, index)| (chunk.leaf, index.map.pages_holding(&candidate.rows))).collect();
     let needed = |chunk: ChunkId| match pages.binary_search_by_key(&chunk.leaf, |(leaf, _)| *leaf) {
         Ok(at) => {
-            let map = &maps[at].1.map;
-            map.stored_bytes(&pages[at].1) + map.dictionary.map_or(0, |dictionary| dictionary.length)
+            // A dictionary is large where its writer gave it up, and then most pages do without.
+            let (map, own) = (&maps[at].1.map, &pages[at].1);
+            let dictionary = map.dictionary.filter(|_| map.all_coded || own.first() == Some(&PageId(0)));
+            map.stored_bytes(own) + dictionary.map_or(0, |dictionary| dictionary.length)
         }
         Err(_) => file.footer.chunk(chunk).compressed_size().max(0) as u64,
     };
