@@ -17,5 +17,6 @@ COPY --from=build /nvcomp /opt/nvcomp
 COPY --from=build /pagescan/bin/pagescan /usr/local/bin/
 ENV PAGESCAN_CUDA_LIBS=/opt/cuda/nvidia/cu13/lib:/opt/nvcomp/nvidia/libnvcomp/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
+RUN install --directory --owner 65532 --group 65532 /indexes
 USER 65532:65532
 ENTRYPOINT ["pagescan"]

@@ -56,15 +56,15 @@ services:
   worker1:
     <<: *node
     pull_policy: never
-    command: [worker, --data-dir=/data, --node-id=disk1, --advertise=worker1:50051]
-    volumes: [{ <<: *data, source: "${DISK1:?a data folder}" }]
+    command: [worker, --data-dir=/data, --index-dir=/indexes, --node-id=disk1, --advertise=worker1:50051]
+    volumes: [{ <<: *data, source: "${DISK1:?a data folder}" }, "indexes1:/indexes"]
     gpus: all
 
   worker2:
     <<: *node
     pull_policy: never
-    command: [worker, --data-dir=/data, --node-id=disk2, --advertise=worker2:50051]
-    volumes: [{ <<: *data, source: "${DISK2:?a data folder}" }]
+    command: [worker, --data-dir=/data, --index-dir=/indexes, --node-id=disk2, --advertise=worker2:50051]
+    volumes: [{ <<: *data, source: "${DISK2:?a data folder}" }, "indexes2:/indexes"]
     gpus: all
 
 secrets:
@@ -73,3 +73,5 @@ secrets:
 
 volumes:
   etcd:
+  indexes1:
+  indexes2:

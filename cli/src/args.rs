@@ -7,6 +7,7 @@ use clap::{Args, Parser, ValueEnum};
 use pagescan_shared::ids::QueryId;
 use pagescan_worker::{DeviceChoice, Io, Settings};
 
+use crate::index::IndexArgs;
 use crate::scan::ScanArgs;
 use crate::server_args::{CoordinatorArgs, CredentialArgs, EtcdArgs, ForgetArgs, ServeArgs, ServerArgs, WorkerArgs};
 use crate::size;
@@ -23,6 +24,8 @@ pub enum Command {
     ReadPages(ReadPagesArgs),
     /// Shows a file's row groups, columns and pages
     Inspect(InspectArgs),
+    /// Writes sidecar indexes, so that lookups read single pages of any file
+    Index(IndexArgs),
     /// Serves Flight SQL, with a coordinator and its workers in one process
     Serve(ServeArgs),
     /// Serves Flight SQL over a cluster's workers

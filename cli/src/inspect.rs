@@ -10,6 +10,7 @@ use pagescan_worker::internal::{ChunkReport, FileReport, Fit, PageReport, inspec
 use crate::args::{InspectArgs, ReportFormat};
 use crate::output::write_error;
 use crate::size::rounded;
+use crate::terminal::escaped;
 
 /// The JSON has bounds in full.
 const BOUND_CHARACTERS: usize = 32;
@@ -27,8 +28,8 @@ pub fn run(args: &InspectArgs) -> Result<()> {
 }
 
 fn write_file(out: &mut impl Write, report: &FileReport) -> io::Result<()> {
-    let writer = report.created_by.as_deref().unwrap_or("an unknown writer").escape_debug();
-    writeln!(out, "{}: {}, {} rows, written by {writer}", report.file, rounded(report.bytes), report.rows)?;
+    let writer = escaped(report.created_by.as_deref().unwrap_or("an unknown writer"));
+    writeln!(out, "{}: {}, {} rows, written by {writer}", escaped(&report.file), rounded(report.bytes), report.rows)?;
     for group in &report.row_groups {
         writeln!(out, "\nRow group {}: {} rows", group.id, group.rows)?;
         group.columns.iter().try_for_each(|chunk| write_chunk(out, chunk))?;
@@ -40,14 +41,14 @@ fn write_file(out: &mut impl Write, report: &FileReport) -> io::Result<()> {
 fn write_fit(out: &mut impl Write, fit: &Fit) -> io::Result<()> {
     let names = |names: &[String]| match names {
         [] => "none".to_owned(),
-        _ => names.join(", ").escape_debug().to_string(),
+        _ => escaped(&names.join(", ")),
     };
     let (row, group) = (rounded(fit.row_bytes), rounded(fit.row_group_bytes));
     writeln!(out, "\nPage-level reads\n  One row's pages and dictionaries are {row} of its row group's {group}")?;
     writeln!(out, "  Columns in order: {}", names(&fit.ordered_by))?;
-    writeln!(out, "  Sidecar index: {}", fit.sidecar.escape_debug())?;
+    writeln!(out, "  Sidecar index: {}", escaped(&fit.sidecar))?;
     writeln!(out, "  Lookup columns: {}", names(&fit.lookups))?;
-    fit.advice.iter().try_for_each(|advice| writeln!(out, "  - {}", advice.replace(char::is_control, "?")))
+    fit.advice.iter().try_for_each(|advice| writeln!(out, "  - {}", escaped(advice)))
 }
 
 fn write_chunk(out: &mut impl Write, chunk: &ChunkReport) -> io::Result<()> {
@@ -62,8 +63,9 @@ fn write_chunk(out: &mut impl Write, chunk: &ChunkReport) -> io::Result<()> {
     let ChunkReport { name, data_type, physical_type, codec, bytes, .. } = chunk;
     writeln!(
         out,
-        "\n  {}: {data_type} as {physical_type}, {codec}, {} at {}, {index}",
-        name.escape_debug(),
+        "\n  {}: {} as {physical_type}, {codec}, {} at {}, {index}",
+        escaped(name),
+        escaped(data_type),
         rounded(bytes.length),
         bytes.offset
     )?;
@@ -110,7 +112,7 @@ fn known(value: Option<impl Display>) -> String {
 
 fn bound(value: &Option<String>) -> String {
     known(value.as_ref().map(|text| match text.char_indices().nth(BOUND_CHARACTERS) {
-        Some((end, _)) => format!("{}...", text[..end].escape_debug()),
-        None => text.escape_debug().to_string(),
+        Some((end, _)) => format!("{}...", escaped(&text[..end])),
+        None => escaped(text),
     }))
 }

@@ -7,6 +7,7 @@ mod coordinator;
 mod credentials;
 mod doctor;
 mod http;
+mod index;
 mod inspect;
 mod interrupt;
 mod json;
@@ -81,6 +82,7 @@ fn run() -> anyhow::Result<()> {
         Command::Query(args) => runtime.block_on(query::run(args)),
         Command::Scan(args) => runtime.block_on(scan::run(args)),
         Command::ReadPages(args) => runtime.block_on(read_pages::run(args)),
+        Command::Index(args) => runtime.block_on(index::run(args)),
         Command::Serve(args) => runtime.block_on(serve::run(args)),
         Command::Coordinator(args) => runtime.block_on(coordinator::run(args)),
         Command::Worker(args) => runtime.block_on(worker::run(args)),

@@ -23,6 +23,12 @@ pub struct Remote {
     client: FlightServiceClient<Link>,
 }
 
+fn with_stats<T>(message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.metadata_mut().insert(STATS_HEADER, MetadataValue::from_static("1"));
+    request
+}
+
 impl Remote {
     pub fn new(url: &str, dialer: &Dialer) -> Result<Self> {
         let client = FlightServiceClient::new(dialer.link(url)?);
@@ -50,12 +56,10 @@ impl Remote {
     }
 
     async fn answer(mut self, descriptor: FlightDescriptor) -> Result<Answer> {
-        let info = self.client.get_flight_info(descriptor).await;
+        let info = self.client.get_flight_info(with_stats(descriptor)).await;
         let mut info = info.map_err(|status| self.failure(&status))?.into_inner();
         let ticket = info.endpoint.pop().and_then(|endpoint| endpoint.ticket).filter(|_| info.endpoint.is_empty());
-        let mut request =
-            tonic::Request::new(ticket.with_context(|| format!("{} did not answer with one endpoint", self.url))?);
-        request.metadata_mut().insert(STATS_HEADER, MetadataValue::from_static("1"));
+        let request = with_stats(ticket.with_context(|| format!("{} did not answer with one endpoint", self.url))?);
         let mut messages = self.client.do_get(request).await.map_err(|status| self.failure(&status))?.into_inner();
         // The first message repeats the schema.
         messages.message().await.map_err(|status| self.failure(&status))?;

@@ -266,3 +266,19 @@ async fn wide_rows_come_in_small_messages() {
     let batches: Vec<RecordBatch> = client.do_get(ticket).await.unwrap().try_collect().await.unwrap();
     assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 6000);
 }
+
+#[test]
+fn index_takes_paths_and_columns_as_they_are_spelt() {
+    let (folder, name) = (Folder::new(), "It's \"\"odd\\\"); --");
+    let keys = arrow::array::Int64Array::from_iter_values((0..3000).map(|row| row * 7 % 3000));
+    let batch = RecordBatch::try_from_iter([(name, std::sync::Arc::new(keys) as _)]).unwrap();
+    write(&folder.0.path().join(name).join("a.parquet"), &batch, pages_of(1000));
+    let index = || {
+        let done = folder.command("index --format csv --index-dir .indexes --lookup", Some(name)).arg(name).output();
+        String::from_utf8(done.unwrap().stdout).unwrap()
+    };
+    assert!(index().contains(",written,") && index().contains(",current,"));
+    let report = folder.text("inspect --format json --index-dir .indexes", Some(&format!("{name}/a.parquet")));
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["fit"]["lookups"], json!([name]));
+    folder.fails("index t --lookup ID", None, &["no column ID", "id, list"]);
+}

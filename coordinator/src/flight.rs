@@ -89,6 +89,10 @@ impl FlightService for CoordinatorService {
             Asked::Query(source) => {
                 let bytes = source.memory_bytes();
                 let query = self.coordinator.submit(source).await?;
+                // A client that wants the statistics is sure to fetch, and may show progress meanwhile.
+                if !headers.contains_key(STATS_HEADER) {
+                    query.take_effect().await?;
+                }
                 let (schema, id) = (query.schema(), query.id().to_string());
                 let handle =
                     TicketStatementQuery { statement_handle: protocol::encode(&self.pending.put(query, bytes))? };

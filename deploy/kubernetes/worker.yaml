@@ -29,6 +29,7 @@ spec:
             # The disk belongs to the node, and outlives the pod.
             - --node-id=$(NODE_NAME)
             - --data-dir=/data
+            - --index-dir=/indexes
             - --device=gpu
             - --engine-memory=32GiB
           envFrom: [configMapRef: { name: pagescan }]
@@ -49,8 +50,11 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: data, mountPath: /data, readOnly: true }
+            - { name: indexes, mountPath: /indexes }
             - { name: secrets, mountPath: /secrets, readOnly: true }
       volumes:
         # A folder within the drive, so that the pod does not start while the drive is not mounted.
         - { name: data, hostPath: { path: /mnt/nvme/pagescan, type: Directory } }
+        # CREATE INDEX needs it to belong to user 65532.
+        - { name: indexes, hostPath: { path: /mnt/nvme/pagescan-indexes, type: DirectoryOrCreate } }
         - { name: secrets, secret: { secretName: pagescan, items: [{ key: node-token, path: tokens }] } }

@@ -12,6 +12,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::metrics::MetricValue;
@@ -35,6 +36,7 @@ use self::record::{Interest, Record};
 pub use self::record::{QueryReport, QueryState};
 use crate::coordinator::Coordinator;
 use crate::errors::from_engine;
+use crate::indexing::IndexExec;
 use crate::scan::{Assignment, ScanExec};
 use crate::source::Source;
 use crate::stop;
@@ -115,6 +117,17 @@ impl Query {
         });
         let ending = stream::once(async { task.join().await? }).try_filter_map(|()| async { Ok(None) });
         ReceiverStream::new(receiver).map(Ok).chain(ending).boxed()
+    }
+
+    /// If it is a `CREATE INDEX`, runs it now and keeps its rows for [`Self::run`]. Drivers do not fetch from DDL.
+    pub(crate) async fn take_effect(&self) -> Result<()> {
+        let plan = self.planned.lock().plan.clone();
+        if plan.exists(|node| Ok(node.is::<IndexExec>())).map_err(from_engine)? {
+            let batches = self.run().try_collect().await?;
+            let kept = MemorySourceConfig::try_new_exec(&[batches], plan.schema(), None).map_err(from_engine)?;
+            self.planned.lock().plan = kept;
+        }
+        Ok(())
     }
 
     async fn produce(&self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {

@@ -171,7 +171,7 @@ impl Record {
         let offered = *self.course.lock().offered.insert(Instant::now());
         sending.await;
         let mut course = self.course.lock();
-        course.rows += rows as u64;
+        course.rows += if course.state.has_ended() { 0 } else { rows as u64 };
         course.client += offered.elapsed();
         course.offered = None;
     }
@@ -284,7 +284,7 @@ impl Drop for Interest {
         let why = match self.0.course.lock().state {
             state if state.has_ended() => return,
             QueryState::Planned => "its result was never fetched",
-            _ => "its client stopped it, or went away",
+            _ => "its client stopped it or went away, or the server shut down",
         };
         self.0.end(Some(Error::new(ErrorKind::Cancelled, why)));
     }
