@@ -108,6 +108,9 @@ pub fn bind(plan: LogicalPlan, values: &[ScalarValue]) -> Result<LogicalPlan> {
         return Err(Error::unsupported("a view is kept as its text, so it cannot have parameters"));
     }
     let table = if let LogicalPlan::Dml(change) = &plan { Some(change.input.schema().clone()) } else { None };
+    if table.is_none() {
+        check_lists(&plan, values)?;
+    }
     match (plan.replace_params_with_values(&values.to_vec().into()).map_err(from_engine)?, table) {
         // The engine took the parameters to have their columns' types, and so planned no cast.
         (LogicalPlan::Dml(mut change), Some(table)) => {
@@ -117,6 +120,33 @@ pub fn bind(plan: LogicalPlan, values: &[ScalarValue]) -> Result<LogicalPlan> {
         }
         (plan, _) => Ok(plan),
     }
+}
+
+/// The engine gives a column of `VALUES` its type before the parameters have theirs, and then casts them to it.
+fn check_lists(plan: &LogicalPlan, values: &[ScalarValue]) -> Result<()> {
+    let changed = |cell: &Expr| {
+        let Expr::Cast(cast) = cell else { return None };
+        let Expr::Placeholder(parameter) = &*cast.expr else { return None };
+        let (value, to) = (values.get(position(&parameter.id)?)?, cast.field.data_type());
+        let from = value.data_type();
+        let alike = (from.is_numeric() && to.is_numeric()) || (from.is_temporal() && to.is_temporal());
+        let back = value.cast_to(to).and_then(|cast| cast.cast_to(&from));
+        (alike && back.is_ok_and(|back| back != *value)).then(|| {
+            let advice = format!("give the other rows the type {from}, or send the value as {to}");
+            Error::invalid(format!("{} is {value}, which its column of VALUES cannot hold; {advice}", parameter.id))
+        })
+    };
+    let mut refusal = None;
+    let visited = plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::Values(list) = node
+            && list.values.len() > 1
+        {
+            refusal = refusal.take().or_else(|| list.values.iter().flatten().find_map(changed));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    visited.map_err(from_engine)?;
+    refusal.map_or(Ok(()), Err)
 }
 
 #[cfg(test)]

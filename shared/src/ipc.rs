@@ -55,7 +55,7 @@ pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Fli
 }
 
 /// A cheap guess at an array's encoded size. Only encoding it tells the rest.
-fn least_bytes(array: &dyn Array) -> usize {
+pub fn least_bytes(array: &dyn Array) -> usize {
     fn span<Offset: ArrowNativeType>(offsets: &[Offset]) -> (usize, usize) {
         (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize() - offsets[0].as_usize())
     }

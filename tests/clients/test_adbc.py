@@ -279,3 +279,28 @@ def test_polars(connection, truth):
     assert pl.read_database(sql, connection, execute_options=options).equals(pl.from_arrow(truth.slice(0, 50)))
     batches = pl.read_database("select id from events", connection, iter_batches=True)
     assert sum(len(batch) for batch in batches) == len(truth)
+
+
+def test_an_index_is_made_whether_or_not_its_rows_are_fetched(tmp_path, truth):
+    write(truth, tmp_path / "t/a.parquet", index=False)
+    with serving(tmp_path) as server, dbapi.connect(server.url, autocommit=True) as connection:
+        with connection.cursor() as cursor:
+            cursor.execute("create index on 't/' (name)")
+        assert (tmp_path / "t/.pagescan/a.parquet.index").exists()
+        with connection.cursor() as cursor:
+            [(file, _, outcome, _, _)] = cursor.execute("create index on 't/' (name)").fetchall()
+        assert (file, outcome, server.queries()[0]["rows"]) == ("t/a.parquet", "current", 1)
+
+
+def test_no_rows_of_values_run_no_update(cursor):
+    cursor.execute("create table once (id bigint)")
+    cursor.execute("insert into once values (?)", [7])
+    cursor.executemany("insert into once values (?)", pa.table({"id": pa.array([], pa.int64())}))
+    assert (cursor.rowcount, rows(cursor, "select * from once")) == (0, [(7,)])
+    cursor.executescript("drop table once")
+
+
+def test_a_value_is_not_cut_to_fit_a_list(cursor):
+    assert cursor.execute("select * from (values (1), (?))", [2.0]).fetchall() == [(1,), (2,)]
+    with pytest.raises(dbapi.Error, match=r"\$1 is 2.5"):
+        cursor.execute("select * from (values (1), (?))", [2.5])

@@ -235,3 +235,10 @@ def test_the_command_line(server, data, truth, tmp_path, remote):
     failed = scan("-", *engine, "--output", tmp_path / "none.csv", job={**job, "rows": [60_000]})
     assert failed.returncode == 1 and b"no row 60000" in failed.stderr and not (tmp_path / "none.csv").exists()
     assert b"none.json" in scan(tmp_path / "none.json", *engine).stderr
+
+
+def test_numbers_are_compared_in_their_column_s_type(server, data):
+    table = pa.table({"big": [2**53, 2**53 + 1], "real": pa.array([0.1, 0.2], pa.float32())})
+    write(table, data / "numbers.parquet")
+    for condition, expected in [(where("big", "in", [2**53 + 1, 0.5]), 2**53 + 1), (where("real", "=", 0.1), 2**53)]:
+        assert server.job(location="numbers.parquet", filter=condition)["big"].to_pylist() == [expected]

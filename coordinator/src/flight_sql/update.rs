@@ -31,12 +31,11 @@ pub async fn put(
         stream::iter([Ok(first)]).chain(messages).try_filter(|message| ready(!message.data_header.is_empty()));
     let mut batches = FlightRecordBatchStream::new_from_flight_data(messages.map_err(FlightError::from))
         .map_err(|error| Error::invalid(format!("the values cannot be read: {error}")))
-        .boxed()
         .fuse();
     let record_count = match command.ok_or_else(|| Error::invalid("DoPut takes a command of Flight SQL"))? {
         Command::CommandPreparedStatementQuery(prepared) => {
             let mut handle = Handle::decode(&prepared.prepared_statement_handle)?;
-            handle.bind(batches).await?;
+            handle.bind(batches.boxed()).await?;
             return Ok(
                 DoPutPreparedStatementResult { prepared_statement_handle: Some(handle.encode()?) }.encode_to_vec()
             );
@@ -47,9 +46,11 @@ pub async fn put(
         Command::CommandPreparedStatementUpdate(prepared) => {
             let handle = Handle::decode(&prepared.prepared_statement_handle)?;
             // Some drivers bind in a call of its own, and others send the values with the update.
-            let first = match batches.try_next().await? {
-                Some(batch) => vec![batch],
-                None => handle.bound()?,
+            let first = match (batches.try_next().await?, batches.get_ref().get_ref().schema()) {
+                (Some(batch), _) => vec![batch],
+                // No rows of values are not the values that were bound last.
+                (None, Some(schema)) if !schema.fields().is_empty() => vec![RecordBatch::new_empty(schema.clone())],
+                (None, _) => handle.bound()?,
             };
             let mut count = if first.is_empty() { run_bare(coordinator, &handle).await? } else { 0 };
             let mut all = stream::iter(Vec::from_iter(first.into_iter().map(Ok))).chain(batches);

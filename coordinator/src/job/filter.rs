@@ -102,7 +102,11 @@ fn literal(value: &Value, column: &DataType) -> Result<Expr> {
 fn number(text: &str, column: &DataType) -> Option<ScalarValue> {
     let exact = match column {
         DataType::Decimal128(..) | DataType::Decimal256(..) => decimal(text),
-        _ if column.is_integer() => text.parse::<i64>().map(Into::into).or(text.parse::<u64>().map(Into::into)).ok(),
+        _ if column.is_integer() => {
+            let whole = text.parse::<i64>().map(Into::into).or(text.parse::<u64>().map(Into::into));
+            whole.ok().or_else(|| decimal(text))
+        }
+        DataType::Float32 => text.parse::<f32>().map(Into::into).ok(),
         _ => None,
     };
     exact.or_else(|| text.parse::<f64>().map(Into::into).ok())

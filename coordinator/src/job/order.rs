@@ -13,7 +13,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use futures::{StreamExt, TryStreamExt, stream};
-use pagescan_shared::ipc::with_layouts;
+use pagescan_shared::ipc::{least_bytes, with_layouts};
 
 use crate::arrange::Batches;
 use crate::errors::to_engine;
@@ -33,7 +33,7 @@ pub struct Piece {
 struct Held {
     number: usize,
     batch: RecordBatch,
-    memory: MemoryReservation,
+    _memory: MemoryReservation,
 }
 
 /// Some of a unit's rows, which lie in a batch from `start` on.
@@ -85,7 +85,13 @@ impl Order {
             if rows.len() >= LONG_RUN {
                 return Ok(Some(held.batch.slice(rows.start, rows.len())));
             }
-            bytes += held.memory.size() / held.batch.num_rows() * rows.len();
+            bytes += held
+                .batch
+                .slice(rows.start, rows.len())
+                .columns()
+                .iter()
+                .map(|array| least_bytes(array))
+                .sum::<usize>();
             let source = *places.entry(held.number).or_insert_with(|| {
                 sources.push(held);
                 sources.len() - 1
@@ -133,7 +139,7 @@ impl Order {
         let (batch, memory) = (with_layouts(&batch, &batch.schema()).map_err(to_engine)?, self.memory.new_empty());
         memory.try_grow(get_record_batch_memory_size(&batch))?;
         self.received += 1;
-        let (held, mut start) = (Arc::new(Held { number: self.received, batch, memory }), 0);
+        let (held, mut start) = (Arc::new(Held { number: self.received, batch, _memory: memory }), 0);
         for same in labels.as_primitive::<UInt64Type>().values().chunk_by(|one, other| one == other) {
             let unit = &mut self.units[same[0] as usize];
             let rows = unit.arrived..unit.arrived + same.len() as u64;
