@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
@@ -15,7 +15,7 @@ use pagescan_worker::internal::timeline_span;
 use tokio::task::JoinSet;
 
 use crate::args::ResultArgs;
-use crate::output::Output;
+use crate::output::{Output, ReaderLeft};
 use crate::progress::Progress;
 use crate::size::{counted, duration, rounded};
 use crate::terminal::say;
@@ -58,8 +58,14 @@ pub async fn deliver(args: &ResultArgs, requests: impl IntoIterator<Item = Reque
     let (started, interrupted) = (Instant::now(), interrupt::next());
     let (mut output, mut stats) = (Output::new(args)?, Stats::default());
     let all = async {
-        for request in requests {
-            stats.add(&deliver_one(args, request, &mut output).await?);
+        let mut requests = requests.into_iter().peekable();
+        while let Some(request) = requests.next() {
+            match deliver_one(args, request, &mut output).await {
+                Err(error) if error.is::<ReaderLeft>() && requests.peek().is_some() => {
+                    bail!("{error}, so the later statements were not run")
+                }
+                cost => stats.add(&cost?),
+            }
         }
         anyhow::Ok(())
     };
@@ -86,6 +92,8 @@ async fn deliver_one(args: &ResultArgs, request: Request, output: &mut Output) -
             Part::Rows(batch) => {
                 rows += batch.num_rows() as u64;
                 writer.write(&batch)?;
+                // If the next batch is always there, nothing else would let a signal be heard.
+                tokio::task::yield_now().await;
             }
             Part::Cost(cost) => stats.add(&cost),
         }

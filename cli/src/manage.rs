@@ -47,15 +47,16 @@ pub async fn queries(args: &ListArgs) -> Result<()> {
     all.reverse();
     let started = TimestampSecondArray::from_iter_values(all.iter().map(|query| (query.started / 1000) as i64));
     let seconds = Float64Array::from_iter_values(all.iter().map(|query| (query.seconds * 1e3).round() / 1e3));
+    // A narrow terminal leaves out the columns in the middle.
     let batch = RecordBatch::try_from_iter([
         ("id", texts(&all, |query| Some(query.id.to_string()))),
         ("state", texts(&all, |query| Some(query.state.to_string()))),
         ("seconds", Arc::new(seconds)),
-        ("percent", counts(&all, |query| Some((query.progress * 100.0) as u64))),
         ("started", Arc::new(started.with_timezone_utc())),
         ("rows", counts(&all, |query| Some(query.rows))),
-        ("bytes_read", counts(&all, |query| Some(query.stats.bytes_read))),
         ("error", texts(&all, |query| query.error.clone())),
+        ("bytes_read", counts(&all, |query| Some(query.stats.bytes_read))),
+        ("percent", counts(&all, |query| Some((query.progress * 100.0) as u64))),
         ("sql", texts(&all, |query| Some(query.sql.clone()))),
     ])?;
     output::print(&batch, args.format)

@@ -1,5 +1,6 @@
 //! Writes results in the chosen format, to standard output or to a file that appears only once it is whole.
 
+use std::collections::HashSet;
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
@@ -85,7 +86,8 @@ impl Output {
     pub fn new(args: &ResultArgs) -> Result<Self> {
         let by_extension = || Format::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
         let format = args.format.or_else(by_extension).unwrap_or(Format::Table);
-        let (file, unfinished) = match &args.output {
+        // Opened by name, it would lose what `>>` keeps.
+        let (file, unfinished) = match args.output.as_ref().filter(|path| *path != Path::new("/dev/stdout")) {
             None => (File::from(io::stdout().as_fd().try_clone_to_owned().map_err(write_error)?), None),
             Some(path) => create(path).with_context(|| format!("cannot write {}", path.display()))?,
         };
@@ -116,6 +118,10 @@ impl Output {
             Format::Csv => Encoder::Csv { header: true },
             _ if self.results > 1 => bail!("this format holds one result, and the statements give several"),
             Format::Json => {
+                let mut names = HashSet::new();
+                if let Some(field) = schema.fields().iter().find(|field| !names.insert(field.name())) {
+                    bail!("two columns are named {}, and JSON would keep one; rename the other with AS", field.name());
+                }
                 let builder = json::WriterBuilder::new()
                     .with_explicit_nulls(true)
                     .with_encoder_factory(Arc::new(NonFiniteAsText));

@@ -1,6 +1,6 @@
 //! The prompt of `pagescan query`.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use pagescan_coordinator::split_script;
 use rustyline::completion::Completer;
@@ -48,6 +48,10 @@ impl Highlighter for Statements {}
 impl Helper for Statements {}
 
 pub async fn run(engine: &Engine, mut result: ResultArgs) -> Result<()> {
+    ensure!(
+        result.output.is_none(),
+        "--output takes the results of given SQL; at the prompt, redirect standard output"
+    );
     // It edits on the terminal itself, so that standard output holds only results.
     let config = Config::builder().behavior(Behavior::PreferTerm).max_history_size(HISTORY_ENTRIES)?.build();
     let mut editor = Editor::<_, FileHistory>::with_config(config)?;

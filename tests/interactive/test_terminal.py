@@ -189,3 +189,25 @@ def test_bash_completes_commands_and_flags(terminal):
     shell.shows(r"query +queries|queries +query")
     shell.child.send("y --form\tpar\t")
     shell.shows("pagescan query --format parquet$")
+
+
+def test_the_prompt_keeps_lines_typed_ahead_and_hears_ctrl_c_while_it_writes(folder, terminal):
+    prompt = terminal("-c", 'exec "$0" query --format=csv >results', PROGRAM, program="/bin/sh")
+    prompt.shows("pagescan>$")
+    prompt.child.send("select 11 as a;\rselect * from generate_series(1, 1000000000000);\r")
+    results = folder / "results"
+    eventually("many rows", lambda: results.stat().st_size > 100_000)
+    prompt.enter("\x03", "cancelled")
+    assert results.read_text().startswith("a\n11\nvalue\n1\n")
+    assert "--output takes the results" in terminal("query", "--output=out.csv").finish()
+
+
+def test_no_result_is_lost_in_silence(folder):
+    def run(line):
+        return subprocess.run(["/bin/bash", "-o", "pipefail", "-c", line, PROGRAM], cwd=folder, capture_output=True)
+
+    closed = run("$0 query --format csv 'select * from range(1000000); select 1' | head -1")
+    assert closed.returncode == 1 and b"later statements were not run" in closed.stderr
+    assert b"two columns are named id" in run("$0 query --format json 'select a.id, b.id from t a, t b limit 1'").stderr
+    run("echo kept >log; $0 query --format csv --output /dev/stdout 'select 1 as a' >>log")
+    assert (folder / "log").read_text() == "kept\na\n1\n"
