@@ -139,7 +139,7 @@ impl Selected {
     }
 
     pub fn stream(self, engine: Arc<Engine>) -> (SchemaRef, ScanStream) {
-        let (schema, scan) = (self.spec.output_schema(), Scan::new(engine, self.spec, self.bytes, 0, false));
+        let (schema, scan) = (self.spec.output_schema(), Scan::new(engine, self.spec, self.bytes, 0, false, false));
         let tasks = scan.tasks(0, self.unit, &self.rows, self.bytes, self.stats);
         (schema, scan.events(stream::iter(tasks).map(Ok).boxed()))
     }

@@ -16,7 +16,7 @@ use pagescan_shared::work::{Commit, Output, Position, ScanEvent, ScanRequest, Sc
 
 use crate::dictionary::DictionaryFilter;
 use crate::engine::Engine;
-use crate::gpu::{self, Programs, Route};
+use crate::gpu::{self, Gpu, Programs, Route};
 use crate::job::{Job, Place};
 use crate::phases::Phases;
 use crate::pool::cores;
@@ -32,6 +32,9 @@ const LARGE_SCAN: u64 = 64 << 20;
 /// A filter is narrow if the rows that it picks are this many times as large as what it looks at. Either it
 /// leaves few of their pages, or sending them takes longer than decoding them anywhere.
 const NARROW: u64 = 64;
+/// From this many stored bytes, a GPU is faster for a scattered scan.
+const LEAST_SCATTERED: u64 = 12 << 20;
+const SCATTERED_TASK_BYTES: u64 = 1 << 20;
 /// Kernels that are compiled before it is certain that they will be needed.
 const MOST_AHEAD: usize = 8;
 
@@ -44,6 +47,8 @@ pub struct Scan {
     large: bool,
     /// Whether to expect that little is read but the filter's pages.
     narrow: bool,
+    /// See [`is_scattered`].
+    scattered: bool,
     tasks_started: AtomicUsize,
     slow_start: bool,
 }
@@ -95,11 +100,22 @@ impl Task {
     }
 }
 
+/// Whether indexes have led to a page or two of each column, in many row groups. Nearly every one then has a wanted
+/// row, and a GPU's time goes on waiting for single pages. So it takes all at once, in one phase and on every lane.
+fn is_scattered(request: &ScanRequest, bytes: u64) -> bool {
+    let leaves = || request.units.iter().flat_map(|unit| &unit.pages);
+    (LEAST_SCATTERED..=LARGE_SCAN).contains(&bytes)
+        && !request.slow_start
+        && request.units.iter().all(|unit| !unit.pages.is_empty())
+        && leaves().map(|(_, pages)| pages.len()).sum::<usize>() <= 2 * leaves().count()
+}
+
 pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
     let mut bytes_left = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
     let filter_bytes = request.units.iter().map(|unit| unit.filter_bytes).fold(0, u64::saturating_add);
     let [bytes, filter_bytes] = [bytes_left, filter_bytes].map(|bytes| bytes.saturating_mul(request.lots));
-    let scan = Scan::new(engine, request.spec, bytes, filter_bytes, request.slow_start);
+    let scattered = engine.gpu().is_ok_and(Gpu::is_started) && is_scattered(&request, bytes);
+    let scan = Scan::new(engine, request.spec, bytes, filter_bytes, request.slow_start, scattered);
     let planner = scan.clone();
     let planned = stream::iter(request.units).enumerate().map(move |(at, work)| {
         let (scan, bytes) = (planner.clone(), bytes_left);
@@ -118,14 +134,32 @@ pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
 
 impl Scan {
     /// `bytes` is about how much the whole scan may read, and `filter_bytes` the filter's part of that.
-    pub fn new(engine: Arc<Engine>, spec: Arc<ScanSpec>, bytes: u64, filter_bytes: u64, slow_start: bool) -> Arc<Self> {
+    pub fn new(
+        engine: Arc<Engine>,
+        spec: Arc<ScanSpec>,
+        bytes: u64,
+        filter_bytes: u64,
+        slow_start: bool,
+        scattered: bool,
+    ) -> Arc<Self> {
         let has_second_phase = spec.filter.is_some() && !spec.output_columns().is_subset(&spec.filter_columns());
         let narrow = has_second_phase && matches!(spec.output, Output::Rows(_)) && filter_bytes <= bytes / NARROW;
         let expected = if narrow { filter_bytes } else { bytes };
-        let job = Job::new(spec, engine.gpu_for(expected).map(drop).map_err(str::to_owned));
+        let gpu = if scattered { engine.gpu() } else { engine.gpu_for(expected) };
+        let job = Job::new(spec, gpu.map(drop).map_err(str::to_owned));
         let dictionaries = DictionaryFilter::new(&job.spec, job.programs.is_ok());
         let (phases, large) = (has_second_phase.then(Phases::default), expected > LARGE_SCAN);
-        Arc::new(Self { engine, job, dictionaries, phases, large, narrow, slow_start, tasks_started: 0.into() })
+        Arc::new(Self {
+            engine,
+            job,
+            dictionaries,
+            phases,
+            large,
+            narrow,
+            scattered,
+            slow_start,
+            tasks_started: 0.into(),
+        })
     }
 
     /// A task for each slice of the request's unit number `at`, from which on there are `bytes_left` to read.
@@ -137,7 +171,9 @@ impl Scan {
         };
         let gpu = self.engine.gpu().ok().filter(|_| matches!(route, Route::Gpu(_)));
         let mut target = self.engine.target(gpu, &self.job.spec, if self.slow_start { 0 } else { bytes_left });
-        if self.narrow && !self.slow_start {
+        if self.scattered {
+            target.stored_bytes = SCATTERED_TASK_BYTES;
+        } else if self.narrow && !self.slow_start {
             target.stored_bytes = target.memory_bytes;
         }
         let slices = slice::cut(Arc::new(unit), rows, target);
@@ -287,7 +323,7 @@ impl Scan {
             return Ok(Vec::new());
         }
         let Some(phases) = &self.phases else { return self.job.run(&mut place, &live, on_cpu, true, settings, stats) };
-        let one_phase = matches!(place, Place::Gpu(_)) && phases.choose_one();
+        let one_phase = matches!(place, Place::Gpu(_)) && (self.scattered || phases.choose_one());
         let batches = self.job.run(&mut place, &live, on_cpu, one_phase, settings, stats)?;
         let skipped = live.iter().map(Slice::pages).sum::<u64>().saturating_sub(stats.pages_read);
         stats.pages_skipped_by_filter += skipped;
