@@ -11,11 +11,16 @@ use pagescan_tests::data;
 use pagescan_tests::files::{gpu_layouts, pages_of, without_index};
 use pagescan_worker::Stats;
 use pagescan_worker::internal::inspect;
+use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder};
 
 use crate::rig::{Engine, Rig, Truth, assert_mentions, column};
 
-on_each_device!(the_gpu_writes_the_same_sidecar_as_the_cpu, blocks_share_a_long_page);
+on_each_device!(
+    the_gpu_writes_the_same_sidecar_as_the_cpu,
+    blocks_share_a_long_page,
+    many_scattered_pages_are_read_in_one_phase
+);
 
 pub fn plain(rows: usize) -> WriterPropertiesBuilder {
     without_index(pages_of(rows)).set_dictionary_enabled(false)
@@ -58,6 +63,26 @@ fn blocks_share_a_long_page(device: Arc<Device>) {
     let [page] = &report.row_groups[0].columns[0].pages[..] else { panic!("{report:?}") };
     let bounds = [&page.min, &page.max].map(|bound| bound.as_ref().unwrap().parse::<f32>().unwrap());
     assert_eq!((bounds, page.nulls, page.nans), ([-4.0, 69_994.0], Some(7778), Some(1)));
+}
+
+fn many_scattered_pages_are_read_in_one_phase(device: Arc<Device>) {
+    let mut rig = Rig::new();
+    (rig.settings.max_read, rig.memory.piece_bytes) = (1 << 20, 1 << 20);
+    let blobs: ArrayRef = Arc::new(BinaryArray::from_iter_values((0..448).map(|row| vec![row as u8; 64 << 10])));
+    let batch = RecordBatch::try_from_iter([("key", keyed(448)["key"].clone()), ("blob", blobs)]).unwrap();
+    let properties = plain(16).set_data_page_size_limit(2 << 20).set_max_row_group_row_count(Some(32));
+    rig.write("t", &batch, properties.set_compression(Compression::UNCOMPRESSED));
+    rig.engine(None).query("create index on t (key)");
+    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    for (row_groups, in_one_phase) in [(14, true), (3, false)] {
+        let keys = Vec::from_iter((0..row_groups).map(|group| (group * 32 * 7919 % 448 * 2).to_string()));
+        let stats = engine.agrees(&truth, &format!("select * from t where key in ({})", keys.join(", ")));
+        assert_eq!(
+            (stats.pages_decoded_gpu, stats.tasks_in_one_phase > 0),
+            (2 * row_groups, in_one_phase),
+            "{stats:?}"
+        );
+    }
 }
 
 /// Indexes `t`, and checks the answer and the data pages read for each filter.
