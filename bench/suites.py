@@ -45,7 +45,7 @@ def index(data: Data) -> None:
         added = sum(path.stat().st_size for path in sidecars.rglob("*.index"))
         print(f"{added / 1e6:.0f} MB, {added / sum(path.stat().st_size for path in data.files(query.table)):.1%} more")
         with server.started(data, {query.table}, *flags) as ours:
-            race(data, query, ours, peers.duck(data, {query.table}), 9, lambda: None)
+            race(data, query, ours, peers.duck(data, {query.table}), 19, lambda: None)
             megabytes = []
             for run in range(10):
                 command = [program, "query", "--connect", ours.url, "--stats", str(stats), query.sql(data, run)]
