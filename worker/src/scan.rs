@@ -34,8 +34,8 @@ const LARGE_SCAN: u64 = 64 << 20;
 const NARROW: u64 = 64;
 /// From this many stored bytes, a GPU is faster for a scattered scan.
 const LEAST_SCATTERED: u64 = 12 << 20;
-/// One page's rows often lie in two pages of another column.
-const SCATTERED_PAGES: usize = 3;
+/// For each column of a unit, on average. With more, a second phase saves many bytes.
+const SCATTERED_PAGES: usize = 2;
 const SCATTERED_TASK_BYTES: u64 = 1 << 20;
 /// Kernels that are compiled before it is certain that they will be needed.
 const MOST_AHEAD: usize = 8;
@@ -102,7 +102,7 @@ impl Task {
     }
 }
 
-/// Whether indexes have led to a few pages of each column, in many row groups. A second phase could then skip few, and
+/// Whether indexes have led to a page or two of each column, in many row groups. A second phase could then skip few, and
 /// a GPU's time goes on waiting for single pages. So it takes all at once, in one phase and on every lane.
 fn is_scattered(request: &ScanRequest, bytes: u64) -> bool {
     let leaves = || request.units.iter().flat_map(|unit| &unit.pages);
