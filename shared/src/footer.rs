@@ -176,6 +176,10 @@ impl Footer {
         }
     }
 
+    pub fn leaves(&self) -> impl Iterator<Item = LeafId> {
+        self.columns.iter().flat_map(FileColumn::leaves)
+    }
+
     pub fn row_groups(&self) -> impl Iterator<Item = RowGroupId> + use<> {
         (0..self.metadata.num_row_groups() as u32).map(RowGroupId)
     }

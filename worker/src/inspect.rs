@@ -104,7 +104,7 @@ pub fn report(
     let (footer, open) = (&file.footer, file.open(settings)?);
     let leaves: Vec<LeafId> = match column {
         Some(name) => vec![footer.find_leaf(name).map_err(|error| error.in_file(path))?],
-        None => footer.columns.iter().flat_map(|column| column.leaves()).collect(),
+        None => footer.leaves().collect(),
     };
     let groups: Vec<_> = row_group.map_or_else(|| footer.row_groups().collect(), |id| vec![RowGroupId(id)]);
     let (mut row_groups, sidecar) = (Vec::new(), store.sidecars.open(&file, stats));
@@ -122,7 +122,7 @@ pub fn report(
         Some((Some(flaw), _)) => (format!("ignored: {flaw}"), &[][..]),
         Some((None, lookups)) => ("current".to_owned(), lookups),
     };
-    let all = footer.columns.iter().flat_map(|column| column.leaves());
+    let all = footer.leaves();
     let lookups = all.filter(|leaf| lookups.contains(leaf)).map(|leaf| footer.leaf(leaf).path().string()).collect();
     Ok(FileReport {
         fit: fit::assess(&row_groups, state, lookups),

@@ -75,10 +75,6 @@ pub fn index_files(engines: Vec<Arc<Engine>>, files: Vec<FileToIndex>) -> IndexS
     stream::select(received.map(Ok), work.into_stream().filter_map(std::future::ready)).boxed()
 }
 
-fn leaves(file: &ParquetFile) -> Vec<LeafId> {
-    file.footer.columns.iter().flat_map(|column| column.leaves()).collect()
-}
-
 fn remove_orphans(engine: &Engine, folder: &str) {
     let places = &engine.store.sidecars.places;
     if let Some(sidecars) = places.existing(folder)
@@ -129,7 +125,7 @@ impl Build {
             }
         };
 
-        let leaves = leaves(&file);
+        let leaves = Vec::from_iter(file.footer.leaves());
         let chunks = file
             .footer
             .row_groups()
@@ -162,7 +158,8 @@ fn find(engine: &Engine, wanted: &FileToIndex) -> Result<Costed<(Finding, PathBu
     let (file, (folder, name)) = (engine.store.get(&wanted.file, &mut stats)?, split(&wanted.file.path));
     let place = sidecars.places.wanted(folder)?.join(name);
     let sample = format::sample(&file.open(&engine.settings)?, &mut stats)?;
-    let has_bounds = |leaf: &LeafId| leaves(&file).contains(leaf) && format::kind(&file.footer, *leaf) != 0;
+    let has_bounds =
+        |leaf: &LeafId| file.footer.leaves().any(|own| own == *leaf) && format::kind(&file.footer, *leaf) != 0;
     let mut lookups: Vec<LeafId> = wanted.lookups.iter().copied().filter(has_bounds).collect();
     let mut current = |lookups: &mut Vec<LeafId>| {
         let open = sidecars.open(&file, &mut stats)?;

@@ -223,6 +223,6 @@ impl OpenSidecar<'_> {
             }
             if checksum.finish() == head.checksum { Ok(()) } else { Err(Flaw::Damaged) }
         })?;
-        self.footer.columns.iter().flat_map(|column| column.leaves()).all(|leaf| self.reads_alike(leaf)).then_some(size)
+        self.footer.leaves().all(|leaf| self.reads_alike(leaf)).then_some(size)
     }
 }

@@ -58,7 +58,7 @@ impl Draft {
             _ => return Ok(None),
         }
         let leaf = |leaf| Leaf { kind: format::kind(&file.footer, leaf), lookup: 0 };
-        let leaves: Vec<Leaf> = file.footer.columns.iter().flat_map(|column| column.leaves()).map(leaf).collect();
+        let leaves: Vec<Leaf> = file.footer.leaves().map(leaf).collect();
         let head = Head {
             magic: MAGIC,
             version: VERSION,
