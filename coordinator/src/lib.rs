@@ -3,6 +3,7 @@
 
 mod admission;
 mod arrange;
+mod casts;
 mod cluster;
 mod coordinator;
 mod describe;

@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod bloom;
+mod casts;
 mod damage;
 mod decoding;
 mod dictionaries;

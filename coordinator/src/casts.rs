@@ -1,0 +1,258 @@
+//! Keeps a comparison's meaning when the engine simplifies it.
+//!
+//! The engine turns `cast(x) < literal` into `x < cast(literal)`, which is what lets it prune. It does so even where the
+//! cast rounds, fails or shifts a zone, and it cuts a timestamp to a coarser column's unit. So such casts are hidden
+//! from it under an alias, and those to a finer unit are then moved here, with the literal rounded the right way.
+//!
+//! It also turns a test of a timestamp's year into a range, whose end is null where the column's type has no such
+//! midnight. So a year is hidden too, until its range is known to have both ends.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, ScalarValue, TableReference};
+use datafusion::logical_expr::expr::{Alias, InList};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::preimage::PreimageResult;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use pagescan_shared::types::Widening;
+
+/// The table that such an alias claims to be of.
+const HIDDEN: &str = "pagescan: a hidden cast";
+const DATE_PART: &str = "date_part";
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+/// The engine's own, with this in the place of its simplifier.
+pub fn optimizer_rules() -> Vec<Rule> {
+    let careful = |rule: Rule| if rule.name() == Simplify.name() { Arc::new(Simplify) } else { rule };
+    Optimizer::new().rules.into_iter().map(careful).collect()
+}
+
+#[derive(Debug)]
+struct Simplify;
+
+impl OptimizerRule for Simplify {
+    fn name(&self) -> &str {
+        "simplify_expressions"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let simplify = |plan| SimplifyExpressions::new().rewrite(plan, config);
+        let hidden = rewrite_casts(plan, hide)?;
+        if !hidden.transformed {
+            return simplify(hidden.data);
+        }
+        let years = rewrite_casts(simplify(hidden.data)?.data, reveal_bounded_year)?;
+        let plan = if years.transformed { simplify(years.data)?.data } else { years.data };
+        // The simplifier may have put a projection above an aggregate, so the casts can be a level further down.
+        rewrite_casts(plan, reveal)?.transform_data(|plan| match plan {
+            LogicalPlan::Projection(_) => plan.map_children(|input| rewrite_casts(input, reveal)),
+            _ => Ok(Transformed::no(plan)),
+        })
+    }
+}
+
+/// Applies `change` from the leaves up to the node's expressions that hold a cast, and keeps their names.
+fn rewrite_casts(
+    plan: LogicalPlan,
+    change: fn(Expr, &DFSchema) -> Transformed<Expr>,
+) -> Result<Transformed<LogicalPlan>> {
+    let has_cast = |expr: &Expr| expr.exists(|part| Ok(is_conversion(part) || is_hidden(part)));
+    let stop_at_cast =
+        |expr: &Expr| Ok(if has_cast(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    if plan.apply_expressions(stop_at_cast)? != TreeNodeRecursion::Stop {
+        return Ok(Transformed::no(plan));
+    }
+    let schema = match &plan {
+        LogicalPlan::TableScan(scan) => {
+            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?
+        }
+        _ => merge_schema(&plan.inputs()),
+    };
+    let names = NamePreserver::new(&plan);
+    let named = |expr: Expr| {
+        if !has_cast(&expr)? {
+            return Ok(Transformed::no(expr));
+        }
+        let name = names.save(&expr);
+        Ok(expr.transform_up(|part| Ok(change(part, &schema)))?.update_data(|expr| name.restore(unnamed(expr))))
+    };
+    plan.map_expressions(
+        |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },
+    )
+}
+
+/// Without an alias that only repeats its name.
+fn unnamed(expr: Expr) -> Expr {
+    match expr {
+        Expr::Alias(Alias { expr, relation, name, metadata: None })
+            if expr.qualified_name() == (relation.clone(), name.clone()) =>
+        {
+            *expr
+        }
+        _ => expr,
+    }
+}
+
+/// Functions such as `arrow_cast` become casts while they are simplified.
+fn is_conversion(expr: &Expr) -> bool {
+    matches!(expr, Expr::Cast(_) | Expr::TryCast(_))
+        || matches!(expr, Expr::ScalarFunction(call) if call.name().contains("cast") || call.name() == DATE_PART)
+}
+
+fn is_hidden(expr: &Expr) -> bool {
+    matches!(expr, Expr::Alias(alias) if alias.relation.as_ref().is_some_and(|table| table.table() == HIDDEN))
+}
+
+fn hide(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let may_move = match &expr {
+        Expr::Cast(cast) => cast.expr.get_type(schema).is_ok_and(|from| keeps_values(&from, cast.field.data_type())),
+        Expr::TryCast(cast) => cast.expr.get_type(schema).is_ok_and(|from| {
+            matches!(Widening::between(&from, cast.field.data_type()), Some(Widening::Same | Widening::Scale(_)))
+        }),
+        Expr::ScalarFunction(call) if call.name() == DATE_PART => {
+            !call.args.iter().any(|of| matches!(of.get_type(schema), Ok(DataType::Timestamp(..))))
+        }
+        _ => !is_conversion(&expr),
+    };
+    // An alias would keep a constant from being folded.
+    let varies = |part: &Expr| {
+        Ok(matches!(part, Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::ScalarSubquery(_))
+            || part.is_volatile_node())
+    };
+    if may_move || !expr.exists(varies).unwrap_or(true) {
+        return Transformed::no(expr);
+    }
+    // The simplifier names the aggregates that it makes after their arguments, so different casts need different names.
+    let name = expr.to_string();
+    Transformed::yes(expr.alias_qualified(Some(TableReference::bare(HIDDEN)), name))
+}
+
+/// Whether the engine is right about this cast. It leaves floats alone, and an integer that does not fit is an error.
+fn keeps_values(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    let scale = |number: &DataType| match number {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => Some(*scale),
+        _ => number.is_integer().then_some(0),
+    };
+    match (from, to) {
+        (Timestamp(from_unit, _), Timestamp(to_unit, _)) => from_unit == to_unit && !shifts(from, to),
+        _ => !from.is_decimal() || to.is_floating() || scale(to) >= scale(from),
+    }
+}
+
+/// A timestamp without a zone is read as a clock in the zone that it is cast to.
+fn shifts(from: &DataType, to: &DataType) -> bool {
+    let DataType::Timestamp(_, Some(zone)) = to else { return false };
+    matches!(from, DataType::Timestamp(_, None)) && !["UTC", "Etc/UTC", "+00:00"].contains(&&**zone)
+}
+
+fn reveal_bounded_year(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &expr
+        && let Expr::Alias(Alias { expr: year, .. }) = &**left
+        && let Expr::ScalarFunction(call) = &**year
+        && call.name() == DATE_PART
+        && let context = SimplifyContext::builder().with_schema(Arc::new(schema.clone())).build()
+        && let Ok(PreimageResult::Range { interval, .. }) = call.func.preimage(&call.args, right, &context)
+        && !interval.is_unbounded()
+    {
+        return Transformed::yes(binary_expr(*year.clone(), *op, *right.clone()));
+    }
+    Transformed::no(expr)
+}
+
+fn reveal(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    match expr {
+        Expr::Alias(alias) if is_hidden(&expr) => Transformed::yes(*alias.expr),
+        _ => match in_coarser_unit(&expr, schema) {
+            Some(moved) => Transformed::yes(reveal(moved, schema).data),
+            None => Transformed::no(expr),
+        },
+    }
+}
+
+/// The same test on what a cast to a finer unit has inside. It is null where the original is.
+fn in_coarser_unit(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match Coarse::inside(left, schema) {
+            Some(coarse) => coarse.compare(*op, right),
+            None => Coarse::inside(right, schema)?.compare(op.swap()?, left),
+        },
+        Expr::InList(InList { expr, list, negated }) => {
+            let coarse = Coarse::inside(expr, schema)?;
+            let members = list.iter().map(|member| coarse.around(member)).collect::<Option<Vec<_>>>()?;
+            let exact = Vec::from_iter(members.into_iter().filter(|[below, above]| below == above).map(|[at, _]| at));
+            match exact.is_empty() {
+                true => coarse.compare(if *negated { Operator::NotEq } else { Operator::Eq }, list.first()?),
+                false => Some(coarse.expr.clone().in_list(exact, *negated)),
+            }
+        }
+        _ => None,
+    }
+}
+
+/// A timestamp that was cast to a unit `factor` times finer.
+struct Coarse<'a> {
+    expr: &'a Expr,
+    unit: TimeUnit,
+    zone: Option<Arc<str>>,
+    factor: i64,
+}
+
+impl<'a> Coarse<'a> {
+    fn inside(operand: &'a Expr, schema: &DFSchema) -> Option<Self> {
+        let Expr::Cast(cast) = operand else { return None };
+        let (from, to) = (cast.expr.get_type(schema).ok()?, cast.field.data_type());
+        let (DataType::Timestamp(unit, zone), DataType::Timestamp(finer, _)) = (&from, to) else { return None };
+        let factor = 1000_i64.pow((*finer as u32).checked_sub(*unit as u32)?);
+        (!shifts(&from, to)).then(|| Self { expr: &cast.expr, unit: *unit, zone: zone.clone(), factor })
+    }
+
+    /// The nearest values of the coarse type that are at most, and at least, the literal.
+    fn around(&self, literal: &Expr) -> Option<[Expr; 2]> {
+        use ScalarValue::*;
+        let Expr::Literal(
+            TimestampSecond(fine, _)
+            | TimestampMillisecond(fine, _)
+            | TimestampMicrosecond(fine, _)
+            | TimestampNanosecond(fine, _),
+            _,
+        ) = literal
+        else {
+            return None;
+        };
+        let below = fine.map(|fine| fine.div_euclid(self.factor));
+        let above = fine.map(|fine| fine.div_euclid(self.factor) + i64::from(fine % self.factor != 0));
+        let scalar = match self.unit {
+            TimeUnit::Second => TimestampSecond,
+            TimeUnit::Millisecond => TimestampMillisecond,
+            TimeUnit::Microsecond => TimestampMicrosecond,
+            TimeUnit::Nanosecond => TimestampNanosecond,
+        };
+        Some([below, above].map(|value| lit(scalar(value, self.zone.clone()))))
+    }
+
+    fn compare(&self, op: Operator, literal: &Expr) -> Option<Expr> {
+        use Operator::*;
+        let ([below, above], expr) = (self.around(literal)?, self.expr.clone());
+        Some(match op {
+            Lt | GtEq => binary_expr(expr, op, above),
+            LtEq | Gt => binary_expr(expr, op, below),
+            Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom if below == above => binary_expr(expr, op, below),
+            Eq => expr.clone().gt_eq(above).and(expr.lt_eq(below)),
+            NotEq => expr.clone().lt(above).or(expr.gt(below)),
+            IsDistinctFrom | IsNotDistinctFrom => lit(op == IsDistinctFrom),
+            _ => return None,
+        })
+    }
+}
