@@ -7,6 +7,8 @@
 //! It also turns a test of a timestamp's year into a range, whose end is null where the column's type has no such
 //! midnight. So a year is hidden too, until its range is known to have both ends.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
@@ -23,7 +25,7 @@ use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRul
 use pagescan_shared::types::Widening;
 
 /// The table that such an alias claims to be of.
-const HIDDEN: &str = "pagescan: a hidden cast";
+const HIDDEN: &str = "pagescan: cast";
 const DATE_PART: &str = "date_part";
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -62,15 +64,23 @@ impl OptimizerRule for Simplify {
     }
 }
 
-/// Applies `change` from the leaves up to the node's expressions that hold a cast, and keeps their names.
 fn rewrite_casts(
     plan: LogicalPlan,
     change: fn(Expr, &DFSchema) -> Transformed<Expr>,
 ) -> Result<Transformed<LogicalPlan>> {
-    let has_cast = |expr: &Expr| expr.exists(|part| Ok(is_conversion(part) || is_hidden(part)));
-    let stop_at_cast =
-        |expr: &Expr| Ok(if has_cast(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
-    if plan.apply_expressions(stop_at_cast)? != TreeNodeRecursion::Stop {
+    rewrite_holding(plan, |part| is_conversion(part) || is_hidden(part), |part, schema| Ok(change(part, schema)))
+}
+
+/// Applies `change` from the leaves up to the node's expressions that hold a `wanted` part, and keeps their names.
+pub fn rewrite_holding(
+    plan: LogicalPlan,
+    wanted: fn(&Expr) -> bool,
+    change: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let holds = |expr: &Expr| expr.exists(|part| Ok(wanted(part)));
+    let stop_at_one =
+        |expr: &Expr| Ok(if holds(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    if plan.apply_expressions(stop_at_one)? != TreeNodeRecursion::Stop {
         return Ok(Transformed::no(plan));
     }
     let schema = match &plan {
@@ -81,11 +91,11 @@ fn rewrite_casts(
     };
     let names = NamePreserver::new(&plan);
     let named = |expr: Expr| {
-        if !has_cast(&expr)? {
+        if !holds(&expr)? {
             return Ok(Transformed::no(expr));
         }
         let name = names.save(&expr);
-        Ok(expr.transform_up(|part| Ok(change(part, &schema)))?.update_data(|expr| name.restore(unnamed(expr))))
+        Ok(expr.transform_up(|part| change(part, &schema))?.update_data(|expr| name.restore(unnamed(expr))))
     };
     plan.map_expressions(
         |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },
@@ -126,16 +136,23 @@ fn hide(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         _ => !is_conversion(&expr),
     };
     // An alias would keep a constant from being folded.
-    let varies = |part: &Expr| {
-        Ok(matches!(part, Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::ScalarSubquery(_))
-            || part.is_volatile_node())
-    };
-    if may_move || !expr.exists(varies).unwrap_or(true) {
+    if may_move || is_constant(&expr) {
         return Transformed::no(expr);
     }
     // The simplifier names the aggregates that it makes after their arguments, so different casts need different names.
-    let name = expr.to_string();
+    // Their text would double with each level of nesting.
+    let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(&expr).to_string();
     Transformed::yes(expr.alias_qualified(Some(TableReference::bare(HIDDEN)), name))
+}
+
+pub fn is_constant(expr: &Expr) -> bool {
+    use Expr::*;
+    let varies = |part: &Expr| {
+        let outside = matches!(part, Column(_) | OuterReferenceColumn(..) | Placeholder(_) | LambdaVariable(_));
+        let query = matches!(part, ScalarSubquery(_) | Exists(_) | InSubquery(_) | SetComparison(_));
+        Ok(outside || query || part.is_volatile_node())
+    };
+    matches!(expr.exists(varies), Ok(false))
 }
 
 /// Whether the engine is right about this cast. It leaves floats alone, and an integer that does not fit is an error.
@@ -147,6 +164,8 @@ fn keeps_values(from: &DataType, to: &DataType) -> bool {
     };
     match (from, to) {
         (Timestamp(from_unit, _), Timestamp(to_unit, _)) => from_unit == to_unit && !shifts(from, to),
+        // The engine overflows on these.
+        _ if [from, to].into_iter().filter_map(scale).any(i8::is_negative) => false,
         _ => !from.is_decimal() || to.is_floating() || scale(to) >= scale(from),
     }
 }
@@ -157,18 +176,30 @@ fn shifts(from: &DataType, to: &DataType) -> bool {
     matches!(from, DataType::Timestamp(_, None)) && !["UTC", "Etc/UTC", "+00:00"].contains(&&**zone)
 }
 
-fn reveal_bounded_year(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &expr
-        && let Expr::Alias(Alias { expr: year, .. }) = &**left
-        && let Expr::ScalarFunction(call) = &**year
-        && call.name() == DATE_PART
-        && let context = SimplifyContext::builder().with_schema(Arc::new(schema.clone())).build()
-        && let Ok(PreimageResult::Range { interval, .. }) = call.func.preimage(&call.args, right, &context)
-        && !interval.is_unbounded()
-    {
-        return Transformed::yes(binary_expr(*year.clone(), *op, *right.clone()));
-    }
-    Transformed::no(expr)
+fn reveal_bounded_year(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let reveal = |operand: &mut Expr, years: &[Expr]| {
+        if let Expr::Alias(Alias { expr: year, .. }) = operand
+            && let Expr::ScalarFunction(call) = &**year
+            && call.name() == DATE_PART
+            && let context = SimplifyContext::builder().with_schema(Arc::new(schema.clone())).build()
+            && years.iter().all(|year| {
+                let range = call.func.preimage(&call.args, year, &context);
+                matches!(range, Ok(PreimageResult::Range { interval, .. }) if !interval.is_unbounded())
+            })
+        {
+            *operand = *year.clone();
+            return true;
+        }
+        false
+    };
+    let revealed = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, right, .. }) => {
+            reveal(left, from_ref(right)) || reveal(right, from_ref(left))
+        }
+        Expr::InList(InList { expr, list, .. }) => reveal(expr, list),
+        _ => false,
+    };
+    Transformed::new_transformed(expr, revealed)
 }
 
 fn reveal(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {

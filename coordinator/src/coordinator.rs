@@ -32,7 +32,7 @@ use crate::settings::Settings;
 use crate::source::{Form, Namespace, Source};
 use crate::table::{Catalog, ParquetFactory, stored};
 use crate::yielding::YieldAboveJoins;
-use crate::{casts, extremes, limits, parameters, stages, statement, wildcard};
+use crate::{casts, extremes, limits, parameters, stages, statement, wildcard, zones};
 
 pub const NO_TRANSACTIONS: &str = "there are no transactions; each statement takes effect at once, so use autocommit";
 
@@ -270,7 +270,11 @@ fn session(cluster: &Arc<Cluster>, runtime: &Runtime) -> datafusion::common::Res
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.shared.clone()).with_default_features();
     *builder.table_factories() = Some(HashMap::from([("PARQUET".to_owned(), factory)]));
-    let state = builder.with_optimizer_rules(casts::optimizer_rules()).with_physical_optimizer_rules(rules).build();
+    let state = builder
+        .with_analyzer_rules(zones::analyzer_rules())
+        .with_optimizer_rules(casts::optimizer_rules())
+        .with_physical_optimizer_rules(rules)
+        .build();
     let context = SessionContext::new_with_state(extremes::register(state)?);
     let catalog = MemoryCatalogProvider::new();
     catalog

@@ -29,6 +29,7 @@ mod stop;
 mod table;
 mod wildcard;
 mod yielding;
+mod zones;
 
 pub use coordinator::Coordinator;
 pub use flight::CoordinatorService;

@@ -13,10 +13,11 @@ use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use pagescan_shared::types::{map_leaves, plain_type, table_type};
+use pagescan_shared::types::{plain_type, table_type};
 use pagescan_shared::{Error, Result};
 
 use crate::errors::from_engine;
+use crate::zones::in_utc;
 
 pub const MOST: usize = 65_535;
 
@@ -95,13 +96,8 @@ pub fn types(plan: &LogicalPlan, count: usize) -> Result<Vec<Option<DataType>>> 
 
 /// One row of a client's values. They keep their types, in the layouts that literals have.
 pub fn values(batch: &RecordBatch, row: usize) -> Result<Vec<ScalarValue>> {
-    // Otherwise a column without a zone would be read as a clock in the value's.
-    let in_utc = |leaf: &DataType| match leaf {
-        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some("UTC".into())),
-        other => other.clone(),
-    };
     let value = |column: &arrow::array::ArrayRef| {
-        let one = cast(&column.slice(row, 1), &map_leaves(&plain_type(&table_type(column.data_type())), &in_utc))?;
+        let one = cast(&column.slice(row, 1), &in_utc(&plain_type(&table_type(column.data_type()))))?;
         Ok(ScalarValue::try_from_array(&one, 0).map_err(from_engine)?.compacted())
     };
     batch.columns().iter().map(value).collect()

@@ -88,6 +88,7 @@ fn a_cast_that_changes_values_is_done_before_the_comparison() {
         ("arrow_cast(price, 'Int64') = 3", "ftttn"),
         ("array_has([1, 2, 3, 4, 5], cast(price as bigint))", "ftttn"),
         ("cast((select max(price) from t) as int) = 3", "ttttt"),
+        ("cast(n as decimal(10, -1)) = 100", "ftffn"),
         ("try_cast(n as tinyint) > 5", "ftnnn"),
         ("(at at time zone 'Europe/Berlin') = '1970-01-01T00:00:00Z'", "ffftn"),
         ("(at at time zone 'Europe/Berlin') <= '1970-01-01T00:00:00'", "ttffn"),
@@ -95,6 +96,27 @@ fn a_cast_that_changes_values_is_done_before_the_comparison() {
         check(&rig, condition, expected);
     }
     assert_eq!(check(&rig, "cast(price as decimal(20, 4)) = 3.5::decimal(20, 4)", "ffftn"), 1);
+}
+
+#[test]
+fn nested_casts_plan_in_little_memory() {
+    check(&table(), &format!("price{} = 3", "::int::decimal(10, 2)".repeat(40)), "ftttn");
+}
+
+#[test]
+fn a_column_without_a_zone_is_read_as_utc_beside_a_constant_with_one() {
+    let rig = table();
+    for (condition, expected) in [
+        ("at < ZERO", "tfffn"),
+        ("ZERO <= at", "ftttn"),
+        ("at between ZERO and ZERO + interval '1 minute'", "fttfn"),
+        ("at in (ZERO, ZERO + interval '1 hour')", "ftftn"),
+        ("array_has([ZERO], at)", "ftffn"),
+        ("at = from_unixtime(0, 'Asia/Tokyo')", "ftffn"),
+    ] {
+        let condition = condition.replace("ZERO", "(timestamp '1970-01-01 01:00:00' at time zone 'Europe/Berlin')");
+        assert_eq!(check(&rig, &condition, expected), expected.matches('t').count() as u64, "{condition}");
+    }
 }
 
 #[test]
@@ -119,6 +141,8 @@ fn a_year_that_the_columns_type_cannot_hold_is_still_compared() {
         check(&rig, condition, expected);
     }
     assert_eq!(check(&rig, "extract(year from at) = 1970", "ftffn"), 1);
+    assert_eq!(check(&rig, "1970::int = extract(year from at)", "ftffn"), 1);
+    assert_eq!(check(&rig, "extract(year from at) in (1970, 1972)", "ftftn"), 2);
     assert_eq!(check(&rig, "extract(year from at) between 1970 and 1971", "fttfn"), 2);
 }
 
@@ -134,10 +158,13 @@ fn such_casts_keep_their_meaning_and_names_anywhere_in_a_query() {
         ("select count(*) from t group by rollup (cast(price as int) = 3) order by 1", "1 1 3 5"),
         ("select count(*) from t a left join t b on a.id = b.id and cast(b.price as int) = 3 where b.id > 0", "3"),
         ("select count(*) over (partition by cast(price as int) = 3) from t order by id", "1 3 3 3 1"),
+        ("select count(*) from t where (case when exists (select 1 from t) then 3.5::decimal(3, 1) end)::int = 3", "5"),
         ("select id from t order by cast(price as int) = 3 desc, id", "4 1 2 3 0"),
     ] {
         assert_eq!(engine.query(sql).0.concat().join(" "), expected, "{sql}");
     }
+    engine.query("prepare whole(decimal(10, 2)) as select cast($1 as int) = 3");
+    assert_eq!(engine.query("execute whole(3.25)").0.concat(), ["true"]);
     let (batches, _) = engine.try_batches("select cast(price as int) from t").unwrap();
     assert_eq!(batches[0].schema().field(0).name(), "t.price");
 }

@@ -1,0 +1,67 @@
+//! Reads a column without a zone as UTC when it is tested against a constant that has one.
+//!
+//! The engine would cast the column to the constant's zone, which reads it as a clock there and fails on the hours that
+//! clock skips or repeats. So the constant becomes the same instant in UTC first.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
+use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use pagescan_shared::types::map_leaves;
+
+use crate::casts::{is_constant, rewrite_holding};
+
+/// The engine's own, after this one.
+pub fn analyzer_rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
+    let mut rules = Analyzer::new().rules;
+    rules.insert(0, Arc::new(ConstantsInUtc));
+    rules
+}
+
+pub fn in_utc(data_type: &DataType) -> DataType {
+    map_leaves(data_type, &|leaf| match leaf {
+        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some("UTC".into())),
+        other => other.clone(),
+    })
+}
+
+#[derive(Debug)]
+struct ConstantsInUtc;
+
+impl AnalyzerRule for ConstantsInUtc {
+    fn name(&self) -> &str {
+        "constants_in_utc"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let may_give_zone = |part: &Expr| matches!(part, Expr::Cast(_) | Expr::TryCast(_) | Expr::ScalarFunction(_));
+        Ok(plan.transform_up_with_subqueries(|node| rewrite_holding(node, may_give_zone, constants_in_utc))?.data)
+    }
+}
+
+fn constants_in_utc(test: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let stop_at_zoneless = |operand: &Expr| {
+        let found = matches!(operand.get_type(schema), Ok(DataType::Timestamp(_, None))) && !is_constant(operand);
+        Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    let may_compare = match &test {
+        Expr::BinaryExpr(binary) => !binary.op.is_logic_operator() && !binary.op.is_numerical_operators(),
+        other => matches!(other, Expr::Between(_) | Expr::InList(_) | Expr::ScalarFunction(_)),
+    };
+    if !may_compare
+        || test.apply_children(stop_at_zoneless)? != TreeNodeRecursion::Stop
+        || !matches!(test.get_type(schema), Ok(DataType::Boolean))
+    {
+        return Ok(Transformed::no(test));
+    }
+    test.map_children(|operand| {
+        Ok(match operand.get_type(schema) {
+            Ok(own) if in_utc(&own) != own && is_constant(&operand) => Transformed::yes(cast(operand, in_utc(&own))),
+            _ => Transformed::no(operand),
+        })
+    })
+}
