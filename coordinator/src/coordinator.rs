@@ -10,6 +10,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
+use datafusion::optimizer::Analyzer;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::{ExecutionPlan, collect};
@@ -25,6 +26,7 @@ use crate::arrange::ArrangeExec;
 use crate::cluster::{Away, Cluster, Holders, Roster};
 use crate::errors::from_engine;
 use crate::job::{self, JobPlan};
+use crate::list_units::InUnitOfList;
 use crate::query::{Planned, Queries, Query, WorkerReport, actions};
 use crate::runtime::Runtime;
 use crate::scan::{PushDownAggregates, PushDownFields};
@@ -266,12 +268,15 @@ fn session(cluster: &Arc<Cluster>, runtime: &Runtime) -> datafusion::common::Res
     rules.insert(after, Arc::new(PushDownFields));
     let before = rules.iter().position(|rule| rule.name() == "EnsureCooperative").unwrap_or(rules.len());
     rules.insert(before, Arc::new(YieldAboveJoins));
+    let mut analyses = Analyzer::new().rules;
+    analyses.insert(0, Arc::new(zones::ConstantsInUtc));
+    analyses.insert(0, Arc::new(InUnitOfList));
     let factory: Arc<dyn TableProviderFactory> = Arc::new(ParquetFactory(cluster.clone()));
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.shared.clone()).with_default_features();
     *builder.table_factories() = Some(HashMap::from([("PARQUET".to_owned(), factory)]));
     let state = builder
-        .with_analyzer_rules(zones::analyzer_rules())
+        .with_analyzer_rules(analyses)
         .with_optimizer_rules(casts::optimizer_rules())
         .with_physical_optimizer_rules(rules)
         .build();

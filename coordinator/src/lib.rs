@@ -14,6 +14,7 @@ mod flight_sql;
 mod indexing;
 mod job;
 mod limits;
+mod list_units;
 mod parameters;
 mod pending;
 mod prune;

@@ -3,24 +3,15 @@
 //! The engine would cast the column to the constant's zone, which reads it as a clock there and fails on the hours that
 //! clock skips or repeats. So the constant becomes the same instant in UTC first.
 
-use std::sync::Arc;
-
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
-use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::optimizer::AnalyzerRule;
 use pagescan_shared::types::map_leaves;
 
 use crate::casts::{is_constant, rewrite_holding};
-
-/// The engine's own, after this one.
-pub fn analyzer_rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
-    let mut rules = Analyzer::new().rules;
-    rules.insert(0, Arc::new(ConstantsInUtc));
-    rules
-}
 
 pub fn in_utc(data_type: &DataType) -> DataType {
     map_leaves(data_type, &|leaf| match leaf {
@@ -30,7 +21,7 @@ pub fn in_utc(data_type: &DataType) -> DataType {
 }
 
 #[derive(Debug)]
-struct ConstantsInUtc;
+pub struct ConstantsInUtc;
 
 impl AnalyzerRule for ConstantsInUtc {
     fn name(&self) -> &str {

@@ -87,6 +87,7 @@ def test_a_value_stays_a_value(cursor):
         ("at = ?", pa.array([START + datetime.timedelta(minutes=31_234)], pa.timestamp("us", "Asia/Tokyo"))),
         ("id in (?, -1, -2, -3, -4)", 31_234),
         ("id = any(?)", [31_234, -1, -2, -3, -4]),
+        ("at = any(?)", [START + datetime.timedelta(minutes=31_234), START.replace(microsecond=1)]),
         ("array_has(?, id)", [31_234, -1, -2, -3, -4]),
         ("array_has(?, small)", [31_234, -1, -2, -3, -4]),
         ("array_has(?, name)", ["name 031234", "a", "b", "c", "d"]),

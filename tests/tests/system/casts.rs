@@ -99,6 +99,14 @@ fn a_cast_that_changes_values_is_done_before_the_comparison() {
 }
 
 #[test]
+fn a_timestamp_is_found_in_a_list_of_a_finer_unit() {
+    let rig = table();
+    let list = "arrow_cast([500, 1000, 3600000000], 'List(Timestamp(Microsecond, None))')";
+    let (rows, stats) = rig.engine(None).query(&format!("select id from t where at = any({list}) order by id"));
+    assert_eq!((rows.concat(), stats.row_groups_read), (vec!["2".to_owned(), "3".to_owned()], 2));
+}
+
+#[test]
 fn nested_casts_plan_in_little_memory() {
     check(&table(), &format!("price{} = 3", "::int::decimal(10, 2)".repeat(40)), "ftttn");
 }
