@@ -12,17 +12,17 @@ use std::slice::from_ref;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, TableReference};
 use datafusion::logical_expr::expr::{Alias, InList};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::preimage::PreimageResult;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use pagescan_shared::types::Widening;
+
+use crate::rewrite::rewrite_holding;
 
 /// The table that such an alias claims to be of.
 const HIDDEN: &str = "pagescan: cast";
@@ -69,49 +69,6 @@ fn rewrite_casts(
     change: fn(Expr, &DFSchema) -> Transformed<Expr>,
 ) -> Result<Transformed<LogicalPlan>> {
     rewrite_holding(plan, |part| is_conversion(part) || is_hidden(part), |part, schema| Ok(change(part, schema)))
-}
-
-/// Applies `change` from the leaves up to the node's expressions that hold a `wanted` part, and keeps their names.
-pub fn rewrite_holding(
-    plan: LogicalPlan,
-    wanted: fn(&Expr) -> bool,
-    change: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
-) -> Result<Transformed<LogicalPlan>> {
-    let holds = |expr: &Expr| expr.exists(|part| Ok(wanted(part)));
-    let stop_at_one =
-        |expr: &Expr| Ok(if holds(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
-    if plan.apply_expressions(stop_at_one)? != TreeNodeRecursion::Stop {
-        return Ok(Transformed::no(plan));
-    }
-    let schema = match &plan {
-        LogicalPlan::TableScan(scan) => {
-            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?
-        }
-        _ => merge_schema(&plan.inputs()),
-    };
-    let names = NamePreserver::new(&plan);
-    let named = |expr: Expr| {
-        if !holds(&expr)? {
-            return Ok(Transformed::no(expr));
-        }
-        let name = names.save(&expr);
-        Ok(expr.transform_up(|part| change(part, &schema))?.update_data(|expr| name.restore(unnamed(expr))))
-    };
-    plan.map_expressions(
-        |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },
-    )
-}
-
-/// Without an alias that only repeats its name.
-fn unnamed(expr: Expr) -> Expr {
-    match expr {
-        Expr::Alias(Alias { expr, relation, name, metadata: None })
-            if expr.qualified_name() == (relation.clone(), name.clone()) =>
-        {
-            *expr
-        }
-        _ => expr,
-    }
 }
 
 /// Functions such as `arrow_cast` become casts while they are simplified.

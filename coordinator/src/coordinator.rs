@@ -26,7 +26,6 @@ use crate::arrange::ArrangeExec;
 use crate::cluster::{Away, Cluster, Holders, Roster};
 use crate::errors::from_engine;
 use crate::job::{self, JobPlan};
-use crate::list_units::InUnitOfList;
 use crate::query::{Planned, Queries, Query, WorkerReport, actions};
 use crate::runtime::Runtime;
 use crate::scan::{PushDownAggregates, PushDownFields};
@@ -34,7 +33,7 @@ use crate::settings::Settings;
 use crate::source::{Form, Namespace, Source};
 use crate::table::{Catalog, ParquetFactory, stored};
 use crate::yielding::YieldAboveJoins;
-use crate::{casts, extremes, limits, parameters, stages, statement, wildcard, zones};
+use crate::{casts, extremes, limits, list_units, parameters, stages, statement, wildcard, zones};
 
 pub const NO_TRANSACTIONS: &str = "there are no transactions; each statement takes effect at once, so use autocommit";
 
@@ -269,8 +268,8 @@ fn session(cluster: &Arc<Cluster>, runtime: &Runtime) -> datafusion::common::Res
     let before = rules.iter().position(|rule| rule.name() == "EnsureCooperative").unwrap_or(rules.len());
     rules.insert(before, Arc::new(YieldAboveJoins));
     let mut analyses = Analyzer::new().rules;
-    analyses.insert(0, Arc::new(zones::ConstantsInUtc));
-    analyses.insert(0, Arc::new(InUnitOfList));
+    analyses.insert(0, Arc::new(zones::RULE));
+    analyses.insert(0, Arc::new(list_units::RULE));
     let factory: Arc<dyn TableProviderFactory> = Arc::new(ParquetFactory(cluster.clone()));
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.shared.clone()).with_default_features();

@@ -19,6 +19,7 @@ mod parameters;
 mod pending;
 mod prune;
 mod query;
+mod rewrite;
 mod runtime;
 mod scan;
 mod script;

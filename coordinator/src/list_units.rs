@@ -3,26 +3,13 @@
 //! For a function, the engine casts a timestamp without a zone to nanoseconds and to no other unit.
 
 use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 
-use crate::casts::rewrite_holding;
+use crate::rewrite::Rewrite;
 
-#[derive(Debug)]
-pub struct InUnitOfList;
-
-impl AnalyzerRule for InUnitOfList {
-    fn name(&self) -> &str {
-        "in_unit_of_list"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        Ok(plan.transform_up_with_subqueries(|node| rewrite_holding(node, is_list_call, in_unit_of_list))?.data)
-    }
-}
+pub const RULE: Rewrite = Rewrite { name: "in_unit_of_list", wanted: is_list_call, change: in_unit_of_list };
 
 fn is_list_call(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.name().starts_with("array_"))

@@ -4,14 +4,15 @@
 //! clock skips or repeats. So the constant becomes the same instant in UTC first.
 
 use arrow::datatypes::DataType;
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use pagescan_shared::types::map_leaves;
 
-use crate::casts::{is_constant, rewrite_holding};
+use crate::casts::is_constant;
+use crate::rewrite::Rewrite;
+
+pub const RULE: Rewrite = Rewrite { name: "constants_in_utc", wanted: may_give_zone, change: constants_in_utc };
 
 pub fn in_utc(data_type: &DataType) -> DataType {
     map_leaves(data_type, &|leaf| match leaf {
@@ -20,18 +21,8 @@ pub fn in_utc(data_type: &DataType) -> DataType {
     })
 }
 
-#[derive(Debug)]
-pub struct ConstantsInUtc;
-
-impl AnalyzerRule for ConstantsInUtc {
-    fn name(&self) -> &str {
-        "constants_in_utc"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let may_give_zone = |part: &Expr| matches!(part, Expr::Cast(_) | Expr::TryCast(_) | Expr::ScalarFunction(_));
-        Ok(plan.transform_up_with_subqueries(|node| rewrite_holding(node, may_give_zone, constants_in_utc))?.data)
-    }
+fn may_give_zone(expr: &Expr) -> bool {
+    matches!(expr, Expr::Cast(_) | Expr::TryCast(_) | Expr::ScalarFunction(_))
 }
 
 fn constants_in_utc(test: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
