@@ -1,20 +1,16 @@
 //! From SQL or a job to a plan.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::Schema;
-use datafusion::catalog::{CatalogProvider, CatalogProviderList, MemoryCatalogProvider, TableProviderFactory};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::catalog::CatalogProviderList;
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
-use datafusion::optimizer::Analyzer;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::{LogicalPlan, Statement};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::{ExecutionPlan, collect};
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::SessionContext;
 use futures::future::BoxFuture;
 use pagescan_shared::holder::Holder;
 use pagescan_shared::registry::Registry;
@@ -28,12 +24,10 @@ use crate::errors::from_engine;
 use crate::job::{self, JobPlan};
 use crate::query::{Planned, Queries, Query, WorkerReport, actions};
 use crate::runtime::Runtime;
-use crate::scan::{PushDownAggregates, PushDownFields};
 use crate::settings::Settings;
 use crate::source::{Form, Namespace, Source};
-use crate::table::{Catalog, ParquetFactory, stored};
-use crate::yielding::YieldAboveJoins;
-use crate::{casts, extremes, limits, list_units, parameters, stages, statement, wildcard, zones};
+use crate::table::stored;
+use crate::{limits, parameters, session, sql, stages, statement};
 
 pub const NO_TRANSACTIONS: &str = "there are no transactions; each statement takes effect at once, so use autocommit";
 
@@ -65,7 +59,7 @@ impl Coordinator {
         let runtime = Runtime::new(&settings)?;
         let [planning, admission] = [(); 2].map(|()| Admission::new(settings.max_queries, settings.max_queued));
         let cluster = Cluster::new(roster, settings);
-        let session = session(&cluster, &runtime).map_err(from_engine)?;
+        let session = session::new(&cluster, &runtime).map_err(from_engine)?;
         Ok(Self {
             session: Arc::new(move || session.clone()),
             cluster,
@@ -188,9 +182,9 @@ impl Coordinator {
             return Err(Error::unsupported(NO_TRANSACTIONS));
         }
         statement::with(|statement| statement.resolving = true);
-        let plan = wildcard::plan(state, sql).await.map_err(statement::explain)?;
+        let plan = sql::plan(state, sql).await.map_err(statement::explain)?;
         statement::with(|statement| statement.resolving = false);
-        check_allowed(&plan).map(|()| plan)
+        sql::check_allowed(&plan).map(|()| plan)
     }
 
     /// For `EXECUTE`, the plan that it names.
@@ -254,60 +248,4 @@ impl Coordinator {
         let (_, files) = self.cluster.list(file, &view, &mut Away::new(), &mut Stats::default()).await?;
         Ok(view.holders[files[0].replicas[0].holder].holder.clone())
     }
-}
-
-fn session(cluster: &Arc<Cluster>, runtime: &Runtime) -> datafusion::common::Result<SessionContext> {
-    let mut config = SessionConfig::new().with_information_schema(true).with_create_default_catalog_and_schema(false);
-    // The filter that `min` and `max` offer a scan leaves out some of the aggregates, whose rows it would lose.
-    config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    let names = config.options().catalog.clone();
-    let mut rules = PhysicalOptimizer::new().rules;
-    let after = rules.iter().position(|rule| rule.name() == "aggregate_statistics").map_or(0, |at| at + 1);
-    rules.insert(after, Arc::new(PushDownAggregates));
-    rules.insert(after, Arc::new(PushDownFields));
-    let before = rules.iter().position(|rule| rule.name() == "EnsureCooperative").unwrap_or(rules.len());
-    rules.insert(before, Arc::new(YieldAboveJoins));
-    let mut analyses = Analyzer::new().rules;
-    analyses.insert(0, Arc::new(zones::RULE));
-    analyses.insert(0, Arc::new(list_units::RULE));
-    let factory: Arc<dyn TableProviderFactory> = Arc::new(ParquetFactory(cluster.clone()));
-    let mut builder =
-        SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.shared.clone()).with_default_features();
-    *builder.table_factories() = Some(HashMap::from([("PARQUET".to_owned(), factory)]));
-    let state = builder
-        .with_analyzer_rules(analyses)
-        .with_optimizer_rules(casts::optimizer_rules())
-        .with_physical_optimizer_rules(rules)
-        .build();
-    let context = SessionContext::new_with_state(extremes::register(state)?);
-    let catalog = MemoryCatalogProvider::new();
-    catalog
-        .register_schema(&names.default_schema, Arc::new(Catalog::new(cluster.clone(), context.state_weak_ref())))?;
-    context.register_catalog(names.default_catalog, Arc::new(catalog));
-    Ok(context)
-}
-
-fn check_allowed(plan: &LogicalPlan) -> Result<()> {
-    let mut refusal = None;
-    let visited = plan.apply(|node| {
-        refusal = refusal.or(match node {
-            LogicalPlan::Copy(_) => Some("COPY is not supported; `pagescan query --output FILE` writes a result"),
-            LogicalPlan::Statement(Statement::SetVariable(_) | Statement::ResetVariable(_)) => {
-                Some("SET is not supported, since it would change the settings of every client")
-            }
-            LogicalPlan::Statement(Statement::TransactionStart(_) | Statement::TransactionEnd(_)) => {
-                Some(NO_TRANSACTIONS)
-            }
-            LogicalPlan::Ddl(DdlStatement::DropFunction(_)) => Some("functions are built in, and cannot be dropped"),
-            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table))
-                if !table.file_type.eq_ignore_ascii_case("parquet") =>
-            {
-                Some("only tables STORED AS PARQUET are supported")
-            }
-            _ => None,
-        });
-        Ok(TreeNodeRecursion::Continue)
-    });
-    visited.map_err(from_engine)?;
-    refusal.map_or(Ok(()), |refusal| Err(Error::unsupported(refusal)))
 }

@@ -17,7 +17,7 @@ use pagescan_shared::types::{plain_type, table_type};
 use pagescan_shared::{Error, Result};
 
 use crate::errors::from_engine;
-use crate::zones::in_utc;
+use crate::values::in_utc;
 
 pub const MOST: usize = 65_535;
 

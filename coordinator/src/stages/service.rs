@@ -29,7 +29,7 @@ use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
 use super::progress::{FOOTPRINTS, Scans, query_of};
 use crate::runtime::Runtime;
-use crate::{extremes, stop};
+use crate::{session, stop};
 
 /// The call that carries a task's plan. It stays open until its query ends, however that comes about.
 const LIFELINE: &str = "/CoordinatorChannel";
@@ -127,7 +127,7 @@ pub fn stage_routes(worker: Arc<dyn Holder>, runtime: Runtime, dialer: &Dialer) 
             let query = query.ok_or_else(|| exec_datafusion_err!("a stage came without its query's id"))?;
             let codec = ScanCodec::new(Some(worker), dialer.clone(), query.scans.clone());
             let builder = context.builder.with_runtime_env(query.runtime.clone()).with_distributed_user_codec(codec);
-            extremes::register(
+            session::with_functions(
                 builder.with_distributed_channel_resolver(Channels { dialer, query: query.id.clone() }).build(),
             )
         }

@@ -16,7 +16,7 @@ use super::ParquetTable;
 use super::catalog::bare_location;
 use crate::cluster::Cluster;
 use crate::errors::from_engine;
-use crate::statement;
+use crate::{sql, statement};
 
 /// Plans a view over its tables as they are now. Meanwhile its own name stands for nothing.
 pub async fn expand(state: &SessionState, name: &str, sql: &str) -> Result<Arc<dyn TableProvider>> {
@@ -24,7 +24,7 @@ pub async fn expand(state: &SessionState, name: &str, sql: &str) -> Result<Arc<d
         statement.expanding.push(name.to_owned());
         std::mem::replace(&mut statement.resolving, true)
     });
-    let plan = state.create_logical_plan(sql).await;
+    let plan = sql::plan(state, sql).await;
     statement::with(|statement| {
         statement.expanding.pop();
         statement.resolving = resolving;

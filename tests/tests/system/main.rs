@@ -24,6 +24,7 @@ mod rig;
 mod scheduling;
 mod sidecar_files;
 mod sidecars;
+mod sql_files;
 mod stages;
 mod strings;
 mod tables;

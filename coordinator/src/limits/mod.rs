@@ -1,5 +1,7 @@
 //! Refuses a statement that would take the planner too long, or too deep, before it is parsed.
 
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -9,6 +11,10 @@ use pagescan_shared::{Error, Result};
 pub const REQUEST_BYTES: usize = 16 << 20;
 /// A chain of operators becomes a tree as deep as it is long, and the planner's time grows with its square.
 pub const MOST_CHAINED: usize = 2000;
+
+pub fn parse(state: &SessionState, sql: &str) -> datafusion::common::Result<Statement> {
+    state.sql_to_statement(sql, &state.config().options().sql_parser.dialect)
+}
 
 pub fn check(sql: &str) -> Result<()> {
     if sql.len() <= MOST_CHAINED {

@@ -19,7 +19,7 @@ use datafusion::logical_expr::preimage::PreimageResult;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
-use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use pagescan_shared::types::Widening;
 
 use crate::rewrite::rewrite_holding;
@@ -30,10 +30,9 @@ const DATE_PART: &str = "date_part";
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// The engine's own, with this in the place of its simplifier.
-pub fn optimizer_rules() -> Vec<Rule> {
-    let careful = |rule: Rule| if rule.name() == Simplify.name() { Arc::new(Simplify) } else { rule };
-    Optimizer::new().rules.into_iter().map(careful).collect()
+/// Puts this in the place of the engine's simplifier.
+pub fn guard_simplifier(rules: &mut [Rule]) {
+    rules.iter_mut().filter(|rule| rule.name() == Simplify.name()).for_each(|rule| *rule = Arc::new(Simplify));
 }
 
 #[derive(Debug)]

@@ -8,13 +8,7 @@ use datafusion::logical_expr::{Limit, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use crate::indexing;
-
-pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
-    if let Some(plan) = indexing::plan(state, sql).await? {
-        return Ok(plan);
-    }
-    let mut statement = state.sql_to_statement(sql, &state.config().options().sql_parser.dialect)?;
+pub async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     let Some(wildcard) = lone_wildcard(&mut statement) else { return state.statement_to_plan(statement).await };
     *wildcard = ast::SelectItem::UnnamedExpr(ast::Expr::value(ast::Value::Null));
     without_projection(&state.statement_to_plan(statement).await?)

@@ -9,7 +9,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use pagescan_shared::types::map_leaves;
 
-use crate::casts::is_constant;
+use super::casts::is_constant;
 use crate::rewrite::Rewrite;
 
 pub const RULE: Rewrite = Rewrite { name: "constants_in_utc", wanted: may_give_zone, change: constants_in_utc };

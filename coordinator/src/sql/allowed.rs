@@ -1,0 +1,33 @@
+//! Refuses the plans that a shared, read-only service does not run.
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
+use pagescan_shared::{Error, Result};
+
+use crate::coordinator::NO_TRANSACTIONS;
+use crate::errors::from_engine;
+
+pub fn check_allowed(plan: &LogicalPlan) -> Result<()> {
+    let mut refusal = None;
+    let visited = plan.apply(|node| {
+        refusal = refusal.or(match node {
+            LogicalPlan::Copy(_) => Some("COPY is not supported; `pagescan query --output FILE` writes a result"),
+            LogicalPlan::Statement(Statement::SetVariable(_) | Statement::ResetVariable(_)) => {
+                Some("SET is not supported, since it would change the settings of every client")
+            }
+            LogicalPlan::Statement(Statement::TransactionStart(_) | Statement::TransactionEnd(_)) => {
+                Some(NO_TRANSACTIONS)
+            }
+            LogicalPlan::Ddl(DdlStatement::DropFunction(_)) => Some("functions are built in, and cannot be dropped"),
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table))
+                if !table.file_type.eq_ignore_ascii_case("parquet") =>
+            {
+                Some("only tables STORED AS PARQUET are supported")
+            }
+            _ => None,
+        });
+        Ok(TreeNodeRecursion::Continue)
+    });
+    visited.map_err(from_engine)?;
+    refusal.map_or(Ok(()), |refusal| Err(Error::unsupported(refusal)))
+}

@@ -1,0 +1,86 @@
+//! Runs the sqllogictest files in `tests/sql/`, on each device and with pruning on and off.
+//!
+//! `write PATH QUERY` is a statement of these files alone. It keeps the query's rows as a Parquet file, with two rows in
+//! a page and four in a row group, so that a few rows give pruning something to do. A cell is printed as Arrow prints
+//! it, with `NULL` and `(empty)`. `PAGESCAN_SQL_FILES=overflow` runs only the files whose names hold that word.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::compute::concat_batches;
+use pagescan_coordinator::Settings;
+use pagescan_kernels::{Device, on_each_device};
+use pagescan_shared::Error;
+use pagescan_tests::files::pages_of;
+use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
+
+use crate::rig::{Engine, Rig, rows};
+
+on_each_device!(with_pruning, without_pruning);
+
+struct Database {
+    rig: Rig,
+    engine: Engine,
+}
+
+impl Database {
+    fn new(device: Option<&Arc<Device>>, pruning: bool) -> Self {
+        let rig = Rig::new();
+        let engine = Engine::with(vec![rig.worker(device, None)], Settings { pruning, ..Settings::default() });
+        Self { rig, engine }
+    }
+}
+
+impl DB for Database {
+    type Error = Error;
+    type ColumnType = DefaultColumnType;
+
+    fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        if let Some((path, query)) = sql.strip_prefix("write ").and_then(|rest| rest.split_once(char::is_whitespace)) {
+            let (batches, _) = self.engine.try_batches(query)?;
+            let batch = concat_batches(&batches[0].schema(), &batches)?;
+            self.rig.write(path, &batch, pages_of(2).set_max_row_group_row_count(Some(4)));
+            return Ok(DBOutput::StatementComplete(batch.num_rows() as u64));
+        }
+        let mut rows = rows(&self.engine.try_batches(sql)?.0);
+        rows.iter_mut().flatten().filter(|cell| cell.is_empty()).for_each(|cell| *cell = "(empty)".to_owned());
+        Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows })
+    }
+}
+
+fn files() -> Vec<PathBuf> {
+    let word = std::env::var("PAGESCAN_SQL_FILES").unwrap_or_default();
+    let folder = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("sql")).unwrap();
+    let wanted = folder.map(Result::unwrap).filter(|entry| entry.file_name().to_string_lossy().contains(&word));
+    Vec::from_iter(wanted.map(|entry| entry.path()))
+}
+
+fn run_files(device: Option<&Arc<Device>>, pruning: bool) {
+    let (files, mut failures) = (files(), Vec::new());
+    assert!(!files.is_empty(), "no file matches PAGESCAN_SQL_FILES");
+    for file in files {
+        let mut runner = Runner::new(|| async { Ok(Database::new(device, pruning)) });
+        for record in sqllogictest::parse_file(&file).unwrap() {
+            failures.extend(runner.run(record).err().map(|failure| failure.display(false).to_string()));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn with_pruning(device: Arc<Device>) {
+    run_files(Some(&device), true);
+}
+
+fn without_pruning(device: Arc<Device>) {
+    run_files(Some(&device), false);
+}
+
+#[test]
+fn cpu_with_pruning() {
+    run_files(None, true);
+}
+
+#[test]
+fn cpu_without_pruning() {
+    run_files(None, false);
+}
