@@ -29,6 +29,9 @@ pub fn write(args: &ResultArgs, stats: &Stats, elapsed: Duration) -> Result<()> 
             "Decoded {} pages on the GPU and {} on the CPU{reasons}.",
             stats.pages_decoded_gpu, stats.pages_decoded_cpu
         ));
+        for (reason, pages) in &stats.host_reasons {
+            say(format_args!("The CPU decompressed {pages} pages for the GPU: {reason}."));
+        }
     }
     Ok(())
 }

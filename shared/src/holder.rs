@@ -125,8 +125,9 @@ pub trait Holder: Debug + Send + Sync {
     /// For each hash, the rows of its chunk that may hold it. Without a usable filter, that is all of them.
     async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>>;
 
-    /// Writes sidecars. Dropping the stream stops the work, and keeps those that are finished.
-    fn index_files(&self, _files: Vec<FileToIndex>) -> IndexStream {
+    /// Writes sidecars for files of this location, and removes those whose files have gone from it. Dropping the
+    /// stream stops the work, and keeps the sidecars that are finished.
+    fn index_files(&self, _location: String, _files: Vec<FileToIndex>) -> IndexStream {
         stream::iter([Err(Error::unsupported("this worker writes no indexes"))]).boxed()
     }
 

@@ -112,10 +112,10 @@ impl Holder for RemoteHolder {
         self.call(protocol::PROBE, probes).await
     }
 
-    fn index_files(&self, files: Vec<FileToIndex>) -> IndexStream {
+    fn index_files(&self, location: String, files: Vec<FileToIndex>) -> IndexStream {
         let holder = self.clone();
         let events = async move {
-            let action = Action::new(protocol::INDEX_FILES, protocol::encode(&files)?);
+            let action = Action::new(protocol::INDEX_FILES, protocol::encode(&(location, files))?);
             let answers = holder.open(holder.client.clone().do_action(action)).await?;
             Ok(answers.map(move |answer| protocol::decode(&answer.map_err(|status| holder.failure(status))?.body)))
         };

@@ -121,6 +121,8 @@ stats! {
     tallies {
         /// `pages_decoded_cpu`, split by why the GPU did not decode them.
         cpu_reasons as "cpu_because: ",
+        /// `pages_decompressed_host`, split by why the GPU did not decompress them.
+        host_reasons as "host_because: ",
         /// For each thing that kept the filter from pruning, how many of the remaining row groups it concerns.
         not_pruned as "not_pruned: ",
         /// Copies of files that could not be read, and that other copies stood in for.
@@ -137,5 +139,10 @@ impl Stats {
             self.pages_decoded_cpu += pages;
             *self.cpu_reasons.entry(reason.to_owned()).or_default() += pages;
         }
+    }
+
+    pub fn decompressed_on_host(&mut self, reason: &str) {
+        self.pages_decompressed_host += 1;
+        *self.host_reasons.entry(reason.to_owned()).or_default() += 1;
     }
 }

@@ -127,6 +127,26 @@ impl Chunk {
             stored: stored.into_inner().unwrap(),
         }
     }
+
+    /// As [`Self::compressed`], with a checksum in the header of each page that `wanted` picks by its position.
+    pub fn with_checksums(compression: Compression, pages: &[(Page, usize)], wanted: impl Fn(usize) -> bool) -> Self {
+        let stored = |(at, page): (usize, &(Page, usize))| {
+            let mut bytes = Self::compressed(compression, std::slice::from_ref(page)).stored;
+            if wanted(at) {
+                let mut crc = flate2::Crc::new();
+                crc.update(page.0.buffer());
+                let crc = crc.sum() as i32;
+                // The checksum follows three numbers. The next field's id is stored as a step from the one before.
+                let field_end =
+                    |start: usize| start + 2 + bytes[start + 1..].iter().position(|byte| *byte < 128).unwrap();
+                let place = field_end(field_end(field_end(0)));
+                bytes[place] -= 0x10;
+                bytes.splice(place..place, [vec![0x15], varint((crc << 1 ^ crc >> 31) as u32 as u64)].concat());
+            }
+            bytes
+        };
+        Self { stored: pages.iter().enumerate().flat_map(stored).collect(), ..Self::compressed(compression, pages) }
+    }
 }
 
 /// A file of one row group and one column, such as `optional int32 x`, without a page index.

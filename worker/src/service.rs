@@ -61,7 +61,8 @@ impl FlightService for WorkerService {
             protocol::PROBE => encode(&self.0.probe(decode(&body)?).await?)?,
             protocol::PAGE_MAP => self.0.page_map(protocol::map_request(&body)?).await?,
             protocol::INDEX_FILES => {
-                let events = self.0.index_files(decode(&body)?);
+                let (location, files) = decode(&body)?;
+                let events = self.0.index_files(location, files);
                 return Ok(Response::new(events.map(|event| Ok(arrow_flight::Result::new(encode(&event?)?))).boxed()));
             }
             _ => return only_pages(),

@@ -129,8 +129,8 @@ impl Holder for Worker {
         self.on_metadata_pool(|engine| in_parallel(probes, |probe, stats| engine.store.probe(&probe, stats))).await
     }
 
-    fn index_files(&self, files: Vec<FileToIndex>) -> IndexStream {
-        sidecar::index_files(self.pipelines.iter().map(|(engine, _)| engine.clone()).collect(), files)
+    fn index_files(&self, location: String, files: Vec<FileToIndex>) -> IndexStream {
+        sidecar::index_files(self.pipelines.iter().map(|(engine, _)| engine.clone()).collect(), location, files)
     }
 
     async fn page_map(&self, MapRequest { file, column, row_group }: MapRequest) -> Result<Bytes> {

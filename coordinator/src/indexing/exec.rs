@@ -40,6 +40,7 @@ pub struct Progress {
 
 #[derive(Debug)]
 pub struct IndexExec {
+    location: String,
     shares: Vec<(Arc<Member>, Vec<FileToIndex>)>,
     pub progress: Arc<Mutex<Progress>>,
     properties: Arc<PlanProperties>,
@@ -47,8 +48,8 @@ pub struct IndexExec {
 }
 
 impl IndexExec {
-    pub fn new(mut shares: Vec<(Arc<Member>, Vec<FileToIndex>)>) -> Self {
-        shares.retain(|(_, files)| !files.is_empty());
+    /// A worker without files may still have the sidecars of those that it had.
+    pub fn new(location: String, shares: Vec<(Arc<Member>, Vec<FileToIndex>)>) -> Self {
         let bytes = shares.iter().flat_map(|(_, files)| files).map(|one| one.file.size).fold(0, u64::saturating_add);
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema()),
@@ -57,7 +58,7 @@ impl IndexExec {
             Boundedness::Bounded,
         );
         let progress = Arc::new(Mutex::new(Progress { bytes, ..Progress::default() }));
-        Self { shares, progress, properties: Arc::new(properties), metrics: ExecutionPlanMetricsSet::new() }
+        Self { location, shares, progress, properties: Arc::new(properties), metrics: ExecutionPlanMetricsSet::new() }
     }
 
     /// An outcome for each of the worker's files. If its stream breaks off, that is the error of those that are left.
@@ -65,7 +66,7 @@ impl IndexExec {
         let (progress, metrics, mut counters) =
             (self.progress.clone(), self.metrics.clone(), HashMap::<_, Count>::new());
         let silent = Error::new(ErrorKind::WorkerLost, format!("the worker at {} stopped early", member.name()));
-        let events = member.holder.index_files(files.clone()).chain(stream::iter([Err(silent)]));
+        let events = member.holder.index_files(self.location.clone(), files.clone()).chain(stream::iter([Err(silent)]));
         let mut waiting: HashMap<usize, FileToIndex> = files.into_iter().enumerate().collect();
         let outcomes = move |event: Result<IndexEvent>| match event {
             Ok(IndexEvent::Progress(bytes, stats)) => {

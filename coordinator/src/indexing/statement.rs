@@ -32,7 +32,8 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>
     let Some(table) = found.downcast_ref::<ParquetTable>() else {
         return plan_err!("only Parquet files can be indexed, and {reference} is not a table of them");
     };
-    let work = IndexTable::new(table.snapshot().await.map_err(to_engine)?, &lookups).map_err(to_engine)?;
+    let snapshot = table.snapshot().await.map_err(to_engine)?;
+    let work = IndexTable::new(table.location(), snapshot, &lookups).map_err(to_engine)?;
     LogicalPlanBuilder::scan("indexes", provider_as_source(Arc::new(work)), None)?.build().map(Some)
 }
 

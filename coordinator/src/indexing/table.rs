@@ -18,6 +18,7 @@ use crate::table::Snapshot;
 
 #[derive(Debug)]
 pub struct IndexTable {
+    location: String,
     snapshot: Arc<Snapshot>,
     lookups: Vec<Vec<String>>,
 }
@@ -37,7 +38,7 @@ fn resolve<'a>(fields: &'a Fields, dotted: &str) -> Option<(Vec<String>, &'a Dat
 }
 
 impl IndexTable {
-    pub fn new(snapshot: Arc<Snapshot>, lookups: &[String]) -> Result<Self> {
+    pub fn new(location: &str, snapshot: Arc<Snapshot>, lookups: &[String]) -> Result<Self> {
         let fields = snapshot.schema.fields();
         let path = |name: &String| match resolve(fields, name) {
             None => {
@@ -53,7 +54,7 @@ impl IndexTable {
             }
             Some((path, _)) => Ok(path),
         };
-        Ok(Self { lookups: lookups.iter().map(path).collect::<Result<_>>()?, snapshot })
+        Ok(Self { location: location.to_owned(), lookups: lookups.iter().map(path).collect::<Result<_>>()?, snapshot })
     }
 
     /// For each holder. They start at different files, so that those with a disk in common share the work.
@@ -93,6 +94,7 @@ impl TableProvider for IndexTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(IndexExec::new(self.snapshot.holders.iter().cloned().zip(self.shares()).collect())))
+        let shares = self.snapshot.holders.iter().cloned().zip(self.shares()).collect();
+        Ok(Arc::new(IndexExec::new(self.location.clone(), shares)))
     }
 }

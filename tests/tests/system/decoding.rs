@@ -6,8 +6,7 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, IntervalDayTime};
-use pagescan_kernels::emulator::Options;
-use pagescan_kernels::{Device, on_each_device, testing};
+use pagescan_kernels::{Device, on_each_device};
 use pagescan_tests::by_hand::{self, *};
 use pagescan_tests::files::pages_of;
 use pagescan_tests::{data, footer, random};
@@ -202,14 +201,13 @@ fn one_page_may_have_several_frames(device: Arc<Device>) {
         (Compression::ZSTD(Default::default()), in_parts(&|part| zstd::bulk::compress(part, 1).unwrap()), 1),
     ];
     for (codec, stored, by_host) in cases {
-        let chunk = Chunk::compressed(codec, &[(data_page(3000, PLAIN, &[&stored]), plain.len())]);
+        let chunk = Chunk::with_checksums(codec, &[(data_page(3000, PLAIN, &[&stored]), plain.len())], |_| true);
         write_chunks(&rig.path("t"), "required int32 x;", 3000, &[chunk]);
         assert_eq!(rig.both_give(&device, &values).pages_decompressed_host, by_host, "{codec}");
     }
 }
 
-/// Returns how many of the columns the host decompressed.
-fn read_every_codec(device: &Arc<Device>) -> u64 {
+fn each_column_has_its_own_codec(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), data::every_type(3000, 41).project(&[0, 3, 5, 12, 16, 19, 22]).unwrap());
     let mut properties = pages_of(3000).set_dictionary_enabled(false);
     for (field, codec) in batch.schema().fields().iter().zip(random::every_codec()) {
@@ -218,18 +216,8 @@ fn read_every_codec(device: &Arc<Device>) -> u64 {
     rig.write("t", &batch, properties);
     let truth = Truth::of(&[("t", &batch)]);
     rig.engine(None).agrees(&truth, "select * from t");
-    let stats = rig.engine(Some(device)).agrees(&truth, "select * from t");
-    assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (7, 0));
-    stats.pages_decompressed_host
-}
-
-fn each_column_has_its_own_codec(device: Arc<Device>) {
-    assert_eq!(read_every_codec(&device), if device.has_nvcomp() { 1 } else { 3 });
-}
-
-#[test]
-fn without_nvcomp_the_host_decompresses_for_the_gpu() {
-    assert_eq!(read_every_codec(&testing::emulated_with(Options { has_nvcomp: false, ..Options::default() })), 3);
+    let stats = rig.engine(Some(&device)).agrees(&truth, "select * from t");
+    assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu, stats.pages_decompressed_host), (7, 0, 3));
 }
 
 fn the_oldest_levels_are_packed_from_the_top_bit(device: Arc<Device>) {

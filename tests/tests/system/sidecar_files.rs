@@ -143,7 +143,7 @@ fn an_interrupted_run_leaves_no_half_sidecar_and_the_next_goes_on() {
     let worker = rig.worker(None, None);
     RUNTIME.block_on(async {
         let file = worker.list("t").await.unwrap().0.files.remove(0);
-        let mut events = worker.index_files(vec![FileToIndex { file, lookups: Vec::new() }]);
+        let mut events = worker.index_files("t".to_owned(), vec![FileToIndex { file, lookups: Vec::new() }]);
         while !matches!(events.next().await.unwrap(), Ok(IndexEvent::Progress(1.., _))) {}
         assert_eq!(names(&rig.path(".pagescan")), ["t.draft"]);
     });

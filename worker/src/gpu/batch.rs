@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use futures::executor::block_on;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{FillArgs, Layout, PageTask, Ptr, Span, View};
 use pagescan_shared::value::Value;
@@ -17,10 +16,7 @@ use super::resident::{Leaf, Request, Resident, ResidentPage};
 use super::{Stop, levels};
 use crate::slice::Slice;
 use crate::unit::Source;
-use crate::{Settings, Stats, numbering, timeline};
-
-/// Less than this is read at once, without waiting for a turn.
-const LARGE_READ: u64 = 1 << 20;
+use crate::{Settings, Stats, numbering};
 
 /// A decoded column, in a layout of [`Purpose`].
 #[derive(Debug, Clone, Copy)]
@@ -118,13 +114,7 @@ impl Batch<'_> {
                 }
             }
         }
-        let bytes: u64 = requests.iter().map(|request| request.chunk.map.stored_bytes(&request.pages)).sum();
-        let turn = (bytes >= LARGE_READ).then(|| {
-            let _span = timeline::span("wait to read");
-            block_on(self.readers.acquire())
-        });
-        self.resident.load(self.lane, self.slices, &requests, self.settings, self.stats)?;
-        drop(turn);
+        self.resident.load(self.lane, self.readers, self.slices, &requests, self.settings, self.stats)?;
         levels::number_lists(self.lane, &mut self.resident, &requests)
     }
 

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod batch;
+mod by_host;
 mod candidates;
 mod device;
 mod health;

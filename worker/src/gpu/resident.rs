@@ -1,10 +1,15 @@
 //! Brings pages to the device, and decompresses them there or on the way.
+//!
+//! Our own kernels check what they read, so Snappy and LZ4 go straight to the device. nvCOMP does not: it may turn a
+//! damaged page into wrong values. So ZSTD and gzip are read into host memory, and each page's header decides. One with
+//! a checksum, which the loader has verified, goes on as it is. The host decompresses the others.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::executor::block_on;
 use pagescan_kernels::abi::{CompressedPage, Fault, Form, PageTask, Ptr};
 use pagescan_kernels::{Codec, Lane, NvcompFormat};
 use pagescan_shared::ids::{ChunkId, PageId};
@@ -13,14 +18,18 @@ use pagescan_shared::page_map::PageMap;
 use parquet::basic::CompressionCodec;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
+use tokio::sync::Semaphore;
 
-use super::Stop;
+use super::{Stop, by_host};
 use crate::files::parquet_file::ParquetFile;
 use crate::read::{Destination, Host, LoadedChunk, LoadedPage, Loader};
 use crate::slice::Slice;
 use crate::unit::Chunk;
 use crate::unpack::{self, Unpacked, snappy};
-use crate::{Error, Result, Settings, Stats};
+use crate::{Error, Result, Settings, Stats, timeline};
+
+/// Less than this is read at once, without waiting for a turn.
+const LARGE_READ: u64 = 1 << 20;
 
 impl Destination for Lane {
     type Data = Ptr;
@@ -95,42 +104,104 @@ impl Resident {
         slices[slice].unit.file.locate(Error::damaged(fault).in_page(page), chunk)
     }
 
-    /// The requests are in the order of their slices.
+    /// The requests are in the order of their slices. The permits of `readers` are turns at reading a lot.
     pub fn load(
         &mut self,
         lane: &mut Lane,
+        readers: &Semaphore,
         slices: &[Slice],
         requests: &[Request],
         settings: &Settings,
         stats: &mut Stats,
     ) -> Result<(), Stop> {
-        // A file is opened and mapped once for all its row groups here. Mapping and unmapping hold up every reader.
         let file_of = |request: &Request| &slices[request.slice].unit.file;
-        for requests in requests.chunk_by(|left, right| Arc::ptr_eq(file_of(left), file_of(right))) {
-            let file = file_of(&requests[0]);
+        let same_file = |left: &&Request, right: &&Request| Arc::ptr_eq(file_of(left), file_of(right));
+        let same_slice = |left: &&Request, right: &&Request| left.slice == right.slice;
+        let (straight, through_host): (Vec<&Request>, Vec<&Request>) = requests.iter().partition(|request| {
+            use CompressionCodec::{LZ4, LZ4_RAW, SNAPPY, UNCOMPRESSED};
+            let codec = file_of(request).footer.chunk(request.chunk.id).compression_codec();
+            matches!(codec, UNCOMPRESSED | SNAPPY | LZ4 | LZ4_RAW) && !self.all_by_host
+        });
+
+        let bytes: u64 = straight.iter().map(|request| request.chunk.map.stored_bytes(&request.pages)).sum();
+        let turn = (bytes >= LARGE_READ).then(|| {
+            let _span = timeline::span("wait to read");
+            block_on(readers.acquire())
+        });
+        // A file is opened and mapped once for all its row groups here. Mapping and unmapping hold up every reader.
+        for requests in straight.chunk_by(same_file) {
+            let file = file_of(requests[0]);
             let loader = Loader::new(file, settings)?;
-            let (direct, by_host): (Vec<&Request>, Vec<&Request>) = requests.iter().partition(|request| {
-                let codec = file.footer.chunk(request.chunk.id).compression_codec();
-                let is_ours = codec == CompressionCodec::UNCOMPRESSED || device_codec(lane, codec).is_some();
-                is_ours && !self.all_by_host
-            });
-            for direct in direct.chunk_by(|left, right| left.slice == right.slice) {
-                let wanted: Vec<_> = direct.iter().map(|request| (&request.chunk, request.pages.clone())).collect();
-                for (request, loaded) in direct.iter().zip(loader.load(&wanted, lane, stats)?) {
+            for requests in requests.chunk_by(same_slice) {
+                for (request, loaded) in requests.iter().zip(loader.load(&wanted(requests), lane, stats)?) {
                     let stored = file.footer.chunk(request.chunk.id);
                     self.admit(request, loaded, |resident, page, tag| resident.settle(lane, stored, page, tag))?;
                 }
             }
-            for request in by_host {
-                let loaded = loader.load(&[(&request.chunk, request.pages.clone())], &mut Host, stats)?.remove(0);
-                self.admit(request, loaded, |_, page, tag| {
-                    unpack_and_send(lane, file, request.chunk.id, page, tag, stats)
-                })?;
+        }
+        drop(turn);
+
+        for requests in through_host.chunk_by(same_file) {
+            let file = file_of(requests[0]);
+            let loader = Loader::new(file, settings)?;
+            for requests in requests.chunk_by(same_slice) {
+                let loaded = loader.load(&wanted(requests), &mut Host, stats)?;
+                self.send(lane, file, requests, loaded, stats)?;
             }
         }
         for (codec, pages) in std::mem::take(&mut self.compressed) {
             // SAFETY: each input lies within a loaded page, and each output was allocated at its size, which is not 0.
             unsafe { lane.decompress(codec, pages) }?;
+        }
+        Ok(())
+    }
+
+    /// Why the host is to unpack a page that it has read, or `None` if nvCOMP may have it.
+    fn host_reason(&self, lane: &Lane, chunk: &ColumnChunkMetaData, header: &PageHeader) -> Option<&'static str> {
+        match chunk.compression_codec() {
+            CompressionCodec::BROTLI => Some("Brotli has no GPU decoder"),
+            CompressionCodec::ZSTD | CompressionCodec::GZIP if header.crc.is_none() => {
+                Some("ZSTD or gzip without a page checksum")
+            }
+            _ if self.all_by_host => Some("the GPU could not unpack a page of the task"),
+            codec if device_codec(lane, codec).is_none() => Some("nvCOMP is not installed"),
+            _ if unpack::has_old_levels(header, chunk.column_descr()) => Some("levels in the oldest encoding"),
+            _ => None,
+        }
+    }
+
+    /// Sends pages on from host memory.
+    fn send(
+        &mut self,
+        lane: &mut Lane,
+        file: &Arc<ParquetFile>,
+        requests: &[&Request],
+        loaded: Vec<LoadedChunk<Bytes>>,
+        stats: &mut Stats,
+    ) -> Result<(), Stop> {
+        let _span = timeline::span("decompress and send");
+        let mut for_host = Vec::new();
+        for (request, loaded) in requests.iter().zip(&loaded) {
+            let (id, chunk) = (request.chunk.id, file.footer.chunk(request.chunk.id));
+            let pages = loaded.dictionary.iter().chain(&loaded.pages);
+            let pages = pages.filter(|page| self.host_reason(lane, chunk, &page.header).is_some());
+            for_host.extend(pages.map(|page| (id, page.clone())));
+        }
+        let mut unpacked = by_host::unpack(file, for_host);
+        for (request, loaded) in requests.iter().zip(loaded) {
+            let chunk = file.footer.chunk(request.chunk.id);
+            self.admit(request, loaded, |resident, page, tag| {
+                let Some(reason) = resident.host_reason(lane, chunk, &page.header) else {
+                    let sent =
+                        LoadedPage { id: page.id, header: page.header.clone(), stored: lane.upload(&page.stored)? };
+                    return resident.settle(lane, chunk, &sent, tag);
+                };
+                let Unpacked { header, body } = unpacked.next().expect("pages are admitted in the same order")?;
+                if chunk.compression_codec() != CompressionCodec::UNCOMPRESSED && header.uses_codec() {
+                    stats.decompressed_on_host(reason);
+                }
+                Ok(page_task(&header, chunk.column_descr(), lane.upload(&body)?, body.len() as u32, tag))
+            })?;
         }
         Ok(())
     }
@@ -197,19 +268,8 @@ fn device_codec(lane: &Lane, codec: CompressionCodec) -> Option<Codec> {
     }
 }
 
-fn unpack_and_send(
-    lane: &mut Lane,
-    file: &ParquetFile,
-    chunk: ChunkId,
-    page: &LoadedPage<Bytes>,
-    tag: u32,
-    stats: &mut Stats,
-) -> Result<PageTask, Stop> {
-    let (codec, leaf) = (file.footer.chunk(chunk).compression_codec(), file.footer.leaf(chunk.leaf));
-    let Unpacked { header, body } =
-        Unpacked::new(page, codec, leaf).map_err(|error| file.locate(error.in_page(page.id), chunk))?;
-    stats.pages_decompressed_host += u64::from(codec != CompressionCodec::UNCOMPRESSED && header.uses_codec());
-    Ok(page_task(&header, leaf, lane.upload(&body)?, body.len() as u32, tag))
+fn wanted<'a>(requests: &[&'a Request]) -> Vec<(&'a Chunk, Vec<PageId>)> {
+    requests.iter().map(|request| (&request.chunk, request.pages.clone())).collect()
 }
 
 /// Finds a page's levels and data. The loader has checked that a V2 page's levels lie within it.

@@ -47,7 +47,7 @@ enum Finding {
 }
 
 /// Files take the engines in turn.
-pub fn index_files(engines: Vec<Arc<Engine>>, files: Vec<FileToIndex>) -> IndexStream {
+pub fn index_files(engines: Vec<Arc<Engine>>, location: String, files: Vec<FileToIndex>) -> IndexStream {
     let bytes = files.iter().map(|one| one.file.size).fold(0, u64::saturating_add);
     let folders: BTreeSet<String> = files.iter().map(|one| split(&one.file.path).0.to_owned()).collect();
     let (events, received) = mpsc::unbounded();
@@ -67,7 +67,7 @@ pub fn index_files(engines: Vec<Arc<Engine>>, files: Vec<FileToIndex>) -> IndexS
         stream::iter(files).enumerate().for_each_concurrent(FILES_AT_ONCE * engines.len(), index).await;
         let engine = engines[0].clone();
         let tidy = move || {
-            folders.iter().for_each(|folder| remove_orphans(&engine, folder));
+            folders.iter().chain([&location]).for_each(|folder| remove_orphans(&engine, folder));
             Ok(None)
         };
         engines[0].metadata_pool.run_in_turn(true, tidy).await.transpose()
