@@ -87,11 +87,11 @@ fn pages() {
     damaged_pages(testing::emulated_with(Options { sanitized, ..Options::default() }), &random::every_codec());
 }
 
-/// Nothing damaged may reach nvCOMP on a real GPU.
+/// These pages have no checksums, so none of them reaches nvCOMP.
 #[test]
 #[ignore = "needs a GPU"]
 fn pages_on_a_gpu() {
-    damaged_pages(testing::gpu(), &[Compression::SNAPPY, Compression::LZ4, Compression::LZ4_RAW]);
+    damaged_pages(testing::gpu(), &random::every_codec());
 }
 
 /// Without checksums, damage to values goes unseen. Both paths must then see the same values.
