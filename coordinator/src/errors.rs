@@ -5,6 +5,8 @@ use std::fmt;
 use datafusion::error::DataFusionError;
 use pagescan_shared::{Error, ErrorKind};
 
+use crate::values::means_overflow;
+
 const TAG: &str = "pagescan-error:";
 
 /// Between stages the engine keeps only an error's text, so that must hold all of it.
@@ -47,6 +49,7 @@ pub fn from_engine(error: DataFusionError) -> Error {
         root @ DataFusionError::NotImplemented(_) => Error::unsupported(root.strip_backtrace()),
         root @ (DataFusionError::Internal(_) | DataFusionError::IoError(_)) => Error::internal(root.strip_backtrace()),
         DataFusionError::SQL(cause, _) => Error::invalid(cause),
+        root if means_overflow(&root.message()) => Error::invalid(format!("overflow: {}", root.message())),
         root => Error::invalid(root.strip_backtrace()),
     }
 }

@@ -1,8 +1,10 @@
 //! Changes parts of a plan's expressions, and leaves the names of its columns alone.
 
+use std::sync::Arc;
+
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::expr::Alias;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -39,19 +41,35 @@ pub fn rewrite_holding(
     if plan.apply_expressions(stop_at_one)? != TreeNodeRecursion::Stop {
         return Ok(Transformed::no(plan));
     }
-    let schema = match &plan {
-        LogicalPlan::TableScan(scan) => {
-            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?
+    let schema = input_schema(&plan)?;
+    rewrite_named(plan, holds, |part| change(part, &schema))
+}
+
+/// The columns that a node's expressions can name.
+pub fn input_schema(plan: &LogicalPlan) -> Result<DFSchemaRef> {
+    Ok(match (plan, &plan.inputs()[..]) {
+        (LogicalPlan::TableScan(scan), _) if !scan.filters.is_empty() => {
+            Arc::new(DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?)
         }
-        _ => merge_schema(&plan.inputs()),
-    };
+        (_, [input]) => input.schema().clone(),
+        (LogicalPlan::Union(_), _) => Arc::new(DFSchema::empty()),
+        (_, inputs) => Arc::new(merge_schema(inputs)),
+    })
+}
+
+/// Applies `change` from the leaves up to those of the node's expressions that `holds` picks, and keeps their names.
+pub fn rewrite_named(
+    plan: LogicalPlan,
+    holds: impl Fn(&Expr) -> Result<bool>,
+    change: impl Fn(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
     let names = NamePreserver::new(&plan);
     let named = |expr: Expr| {
         if !holds(&expr)? {
             return Ok(Transformed::no(expr));
         }
         let name = names.save(&expr);
-        Ok(expr.transform_up(|part| change(part, &schema))?.update_data(|expr| name.restore(unnamed(expr))))
+        Ok(expr.transform_up(&change)?.update_data(|expr| name.restore(unnamed(expr))))
     };
     plan.map_expressions(
         |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },

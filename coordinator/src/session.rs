@@ -25,12 +25,12 @@ pub fn new(cluster: &Arc<Cluster>, runtime: &Runtime) -> Result<SessionContext> 
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.shared.clone()).with_default_features();
     *builder.table_factories() = Some(HashMap::from([("PARQUET".to_owned(), factory)]));
-    let state = builder
+    let state = values::add_planners(builder)
         .with_analyzer_rules(rules.analyzer)
         .with_optimizer_rules(rules.optimizer)
         .with_physical_optimizer_rules(rules.physical)
         .build();
-    let context = SessionContext::new_with_state(with_functions(state)?);
+    let context = SessionContext::new_with_state(values::register_stand_ins(with_functions(state)?)?);
     let catalog = MemoryCatalogProvider::new();
     catalog
         .register_schema(&names.default_schema, Arc::new(Catalog::new(cluster.clone(), context.state_weak_ref())))?;
@@ -40,7 +40,7 @@ pub fn new(cluster: &Arc<Cluster>, runtime: &Runtime) -> Result<SessionContext> 
 
 /// A stage's plan names its functions, so workers need the same ones as the coordinator.
 pub fn with_functions(state: SessionState) -> Result<SessionState> {
-    workarounds::register(state)
+    workarounds::register(values::register(state)?)
 }
 
 fn rules() -> Rules {

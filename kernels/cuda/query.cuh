@@ -1,5 +1,5 @@
-// What a query's generated code calls. It follows DataFusion: floats in total order with both zeros
-// equal, bytes unsigned, integers wrapping. Where a result is in doubt, the CPU decides.
+// What a query's generated code calls. It follows the engine: floats in total order with both zeros
+// equal, and bytes unsigned. Where a result is in doubt, as when it overflows, the CPU decides.
 
 DEVICE i128 slot_int(const Slot& slot) { return (i128)((u128)slot.high << 64 | slot.low); }
 DEVICE double slot_float(const Slot& slot) { return __longlong_as_double(slot.low); }
@@ -131,15 +131,28 @@ DEVICE u32 magnitude_bits(i128 value) {
 
 DEVICE bool is_small(i128 value) { return value == (i64)value; }
 
+// Whether the magnitude is at most 2^bits, for 64 bits or more.
+DEVICE bool is_within(i128 value, u32 bits) { return ((u64)(value >> 64) + (1ull << (bits - 64))) >> (bits - 63) == 0; }
+
+// A task has under 2^32 rows, so their sum cannot pass 128 bits. Every decimal of 28 digits is summable.
+DEVICE bool is_summable(i128 value) { return is_within(value, 95); }
+
+// An integer result, computed in 128 bits.
+template <class T> DEVICE T narrowed(u128 value, bool& doubt) {
+    doubt |= (u128)(T)value != value;
+    return (T)value;
+}
+
+// 2^126 has 38 digits, which is all that a decimal may have.
 DEVICE i128 decimal_add(i128 left, i128 right, bool& doubt) {
     const i128 sum = (u128)left + (u128)right;
-    doubt |= ((sum ^ left) & (sum ^ right)) < 0;
+    doubt |= ((sum ^ left) & (sum ^ right)) < 0 || !is_within(sum, 126);
     return sum;
 }
 
 DEVICE i128 decimal_subtract(i128 left, i128 right, bool& doubt) {
     const i128 difference = (u128)left - (u128)right;
-    doubt |= ((left ^ right) & (left ^ difference)) < 0;
+    doubt |= ((left ^ right) & (left ^ difference)) < 0 || !is_within(difference, 126);
     return difference;
 }
 

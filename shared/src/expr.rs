@@ -1,4 +1,4 @@
-//! The expressions that a scan evaluates itself. They mean what they mean in DataFusion.
+//! The expressions that a scan evaluates itself. They mean what they mean in the engine above it.
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -28,10 +28,10 @@ pub enum Expr {
     Like(Box<Expr>, Arc<str>),
     IsNull(Box<Expr>),
     Not(Box<Expr>),
+    /// A term's overflow counts only for a row that the other terms leave undecided. So it is for `Or`.
     And(Vec<Expr>),
     Or(Vec<Expr>),
-    /// Integers wrap. A decimal that overflows is an error, and so is an exact division by zero. The type is the
-    /// result's.
+    /// An integer or decimal that overflows is an error, and so is an exact division by zero. The type is the result's.
     Arithmetic(Operator, Box<Expr>, Box<Expr>, DataType),
     /// Characters in a string.
     Length(Box<Expr>),
@@ -123,7 +123,7 @@ impl Expr {
         }
     }
 
-    /// Whether some row could make it an error.
+    /// Whether some row could make it an error, other than by the overflow of an integer.
     pub fn can_fail(&self) -> bool {
         let mut found = false;
         self.visit(&mut |expr| {
@@ -159,7 +159,7 @@ pub struct Aggregate {
     pub state_type: DataType,
 }
 
-/// Sums wrap, and all but `Count` are null over no values. `Min` and `Max` take integers, and floats
+/// A sum that overflows is an error, and all but `Count` are null over no values. `Min` and `Max` take integers, and floats
 /// in IEEE total order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Function {

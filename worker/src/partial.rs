@@ -5,8 +5,8 @@ use arrow::buffer::{MutableBuffer, NullBuffer};
 use arrow::datatypes::{DataType, SchemaRef};
 use pagescan_shared::expr::{Aggregate, Function};
 
-use crate::Result;
 use crate::cpu::columns::BATCH_ROWS;
+use crate::{Error, Result};
 
 /// One aggregate of one group. A sum of floats is held as its bits, and other floats as their [`total_order`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -14,6 +14,8 @@ pub struct State {
     pub value: i128,
     /// Of values that are not null.
     pub count: u64,
+    /// Whether a sum has passed 128 bits.
+    pub overflowed: bool,
 }
 
 /// How two states combine.
@@ -48,7 +50,11 @@ impl Merge {
         state.value = match self {
             _ if other.count == 0 => return,
             Merge::Count => 0,
-            Merge::IntegerSum => state.value.wrapping_add(other.value),
+            Merge::IntegerSum => {
+                let (sum, overflowed) = state.value.overflowing_add(other.value);
+                state.overflowed |= overflowed;
+                sum
+            }
             _ if state.count == 0 => other.value,
             Merge::FloatSum => (float(state.value) + float(other.value)).to_bits().into(),
             Merge::Least => state.value.min(other.value),
@@ -58,7 +64,15 @@ impl Merge {
     }
 }
 
-/// An element for each group. A sum is cut to its state's width, which is how it wraps.
+fn fits(sum: &State, data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Int64 => i64::try_from(sum.value).is_ok(),
+        DataType::UInt64 => u64::try_from(sum.value).is_ok(),
+        _ => !sum.overflowed,
+    }
+}
+
+/// An element for each group.
 pub fn to_array(aggregate: &Aggregate, states: &[State]) -> Result<ArrayRef> {
     let (merge, data_type) = (Merge::of(aggregate), &aggregate.state_type);
     let width = data_type.primitive_width().unwrap_or_default();
@@ -69,6 +83,10 @@ pub fn to_array(aggregate: &Aggregate, states: &[State]) -> Result<ArrayRef> {
             (Merge::Count, _) => state.count.into(),
             (Merge::Least | Merge::Greatest, DataType::Float32) => (float() as f32).to_bits().into(),
             (Merge::Least | Merge::Greatest, DataType::Float64) => float().to_bits().into(),
+            (Merge::IntegerSum, _) if !fits(state, data_type) => {
+                let advice = "cast its argument to a wider type";
+                return Err(Error::invalid(format!("overflow: a sum does not fit in {data_type}; {advice}")));
+            }
             _ => state.value,
         };
         values.extend_from_slice(&value.to_le_bytes()[..width]);

@@ -15,6 +15,8 @@ use pagescan_shared::expr::{Aggregate, Comparison, Expr, Function, Operator};
 use pagescan_shared::types::{Class, Widening, table_type};
 use pagescan_shared::value::Value;
 
+use crate::values::checked_operator;
+
 type Physical = Arc<dyn PhysicalExpr>;
 
 /// Workers walk expressions by recursion. A chain of ANDs or of ORs counts as one level.
@@ -135,6 +137,10 @@ impl<'a> Translator<'a> {
             Expr::Not(Box::new(Expr::IsNull(operand(test.arg())?)))
         } else if let Some(not) = expr.downcast_ref::<NotExpr>() {
             Expr::Not(operand(not.arg())?)
+        } else if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>()
+            && let (Some(operator), [left, right]) = (checked_operator(call.fun().name()), call.args())
+        {
+            self.arithmetic(&operator, operand(left)?, operand(right)?, expr)?
         } else {
             let call =
                 expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.fun().name() == "character_length")?;
@@ -165,12 +171,7 @@ impl<'a> Translator<'a> {
             Sql::LtEq => Comparison::LtEq,
             Sql::Gt => Comparison::Gt,
             Sql::GtEq => Comparison::GtEq,
-            Sql::Plus => return self.arithmetic(Operator::Add, left, right, whole),
-            Sql::Minus => return self.arithmetic(Operator::Subtract, left, right, whole),
-            Sql::Multiply => return self.arithmetic(Operator::Multiply, left, right, whole),
-            Sql::Divide => return self.arithmetic(Operator::Divide, left, right, whole),
-            Sql::Modulo => return self.arithmetic(Operator::Modulo, left, right, whole),
-            _ => return None,
+            other => return self.arithmetic(other, left, right, whole),
         };
         match binary.op() {
             _ if types.0 != types.1 => None,
@@ -180,7 +181,15 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn arithmetic(&self, operator: Operator, left: Box<Expr>, right: Box<Expr>, whole: &Physical) -> Option<Expr> {
+    fn arithmetic(&self, operator: &Sql, left: Box<Expr>, right: Box<Expr>, whole: &Physical) -> Option<Expr> {
+        let operator = match operator {
+            Sql::Plus => Operator::Add,
+            Sql::Minus => Operator::Subtract,
+            Sql::Multiply => Operator::Multiply,
+            Sql::Divide => Operator::Divide,
+            Sql::Modulo => Operator::Modulo,
+            _ => return None,
+        };
         let result = whole.data_type(self.input).ok()?;
         let fits = match (self.type_of(&left), self.type_of(&right), &result) {
             (DataType::Decimal128(_, left), DataType::Decimal128(_, right), DataType::Decimal128(_, scale)) => {

@@ -11,17 +11,20 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::slice::from_ref;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, TableReference};
+use datafusion::common::{DFSchema, Result, TableReference};
 use datafusion::logical_expr::expr::{Alias, InList};
 use datafusion::logical_expr::preimage::PreimageResult;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use pagescan_shared::types::Widening;
 
+use super::constant::Scale;
+use super::grid::Grid;
+use super::zones::shifts;
 use crate::rewrite::rewrite_holding;
 
 /// The table that such an alias claims to be of.
@@ -48,6 +51,10 @@ impl OptimizerRule for Simplify {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        // PREPARE optimizes a plan that no analyzer has seen. It is simplified when it is executed.
+        if config.query_execution_start_time().is_none() {
+            return Ok(Transformed::no(plan));
+        }
         let simplify = |plan| SimplifyExpressions::new().rewrite(plan, config);
         let hidden = rewrite_casts(plan, hide)?;
         if !hidden.transformed {
@@ -120,16 +127,11 @@ fn keeps_values(from: &DataType, to: &DataType) -> bool {
     };
     match (from, to) {
         (Timestamp(from_unit, _), Timestamp(to_unit, _)) => from_unit == to_unit && !shifts(from, to),
+        _ if from.is_temporal() && from != to => false,
         // The engine overflows on these.
         _ if [from, to].into_iter().filter_map(scale).any(i8::is_negative) => false,
         _ => !from.is_decimal() || to.is_floating() || scale(to) >= scale(from),
     }
-}
-
-/// A timestamp without a zone is read as a clock in the zone that it is cast to.
-fn shifts(from: &DataType, to: &DataType) -> bool {
-    let DataType::Timestamp(_, Some(zone)) = to else { return false };
-    matches!(from, DataType::Timestamp(_, None)) && !["UTC", "Etc/UTC", "+00:00"].contains(&&**zone)
 }
 
 fn reveal_bounded_year(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
@@ -170,76 +172,27 @@ fn reveal(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
 
 /// The same test on what a cast to a finer unit has inside. It is null where the original is.
 fn in_coarser_unit(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let compare = |operand, operator, constant| {
+        let (coarse, grid) = coarse_inside(operand, schema)?;
+        grid.compare(coarse, operator, constant)
+    };
     match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match Coarse::inside(left, schema) {
-            Some(coarse) => coarse.compare(*op, right),
-            None => Coarse::inside(right, schema)?.compare(op.swap()?, left),
-        },
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            compare(left, *op, right).or_else(|| compare(right, op.swap()?, left))
+        }
         Expr::InList(InList { expr, list, negated }) => {
-            let coarse = Coarse::inside(expr, schema)?;
-            let members = list.iter().map(|member| coarse.around(member)).collect::<Option<Vec<_>>>()?;
-            let exact = Vec::from_iter(members.into_iter().filter(|[below, above]| below == above).map(|[at, _]| at));
-            match exact.is_empty() {
-                true => coarse.compare(if *negated { Operator::NotEq } else { Operator::Eq }, list.first()?),
-                false => Some(coarse.expr.clone().in_list(exact, *negated)),
-            }
+            let (coarse, grid) = coarse_inside(expr, schema)?;
+            grid.among(coarse, list, *negated)
         }
         _ => None,
     }
 }
 
-/// A timestamp that was cast to a unit `factor` times finer.
-struct Coarse<'a> {
-    expr: &'a Expr,
-    unit: TimeUnit,
-    zone: Option<Arc<str>>,
-    factor: i64,
-}
-
-impl<'a> Coarse<'a> {
-    fn inside(operand: &'a Expr, schema: &DFSchema) -> Option<Self> {
-        let Expr::Cast(cast) = operand else { return None };
-        let (from, to) = (cast.expr.get_type(schema).ok()?, cast.field.data_type());
-        let (DataType::Timestamp(unit, zone), DataType::Timestamp(finer, _)) = (&from, to) else { return None };
-        let factor = 1000_i64.pow((*finer as u32).checked_sub(*unit as u32)?);
-        (!shifts(&from, to)).then(|| Self { expr: &cast.expr, unit: *unit, zone: zone.clone(), factor })
-    }
-
-    /// The nearest values of the coarse type that are at most, and at least, the literal.
-    fn around(&self, literal: &Expr) -> Option<[Expr; 2]> {
-        use ScalarValue::*;
-        let Expr::Literal(
-            TimestampSecond(fine, _)
-            | TimestampMillisecond(fine, _)
-            | TimestampMicrosecond(fine, _)
-            | TimestampNanosecond(fine, _),
-            _,
-        ) = literal
-        else {
-            return None;
-        };
-        let below = fine.map(|fine| fine.div_euclid(self.factor));
-        let above = fine.map(|fine| fine.div_euclid(self.factor) + i64::from(fine % self.factor != 0));
-        let scalar = match self.unit {
-            TimeUnit::Second => TimestampSecond,
-            TimeUnit::Millisecond => TimestampMillisecond,
-            TimeUnit::Microsecond => TimestampMicrosecond,
-            TimeUnit::Nanosecond => TimestampNanosecond,
-        };
-        Some([below, above].map(|value| lit(scalar(value, self.zone.clone()))))
-    }
-
-    fn compare(&self, op: Operator, literal: &Expr) -> Option<Expr> {
-        use Operator::*;
-        let ([below, above], expr) = (self.around(literal)?, self.expr.clone());
-        Some(match op {
-            Lt | GtEq => binary_expr(expr, op, above),
-            LtEq | Gt => binary_expr(expr, op, below),
-            Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom if below == above => binary_expr(expr, op, below),
-            Eq => expr.clone().gt_eq(above).and(expr.lt_eq(below)),
-            NotEq => expr.clone().lt(above).or(expr.gt(below)),
-            IsDistinctFrom | IsNotDistinctFrom => lit(op == IsDistinctFrom),
-            _ => return None,
-        })
-    }
+fn coarse_inside<'a>(operand: &'a Expr, schema: &DFSchema) -> Option<(&'a Expr, Grid)> {
+    let Expr::Cast(cast) = operand else { return None };
+    let (from, to) = (cast.expr.get_type(schema).ok()?, cast.field.data_type());
+    let (coarse, fine) = (Scale::of(&from)?, Scale::of(to)?);
+    let same_clock = !shifts(&from, to) && (*to != DataType::Date64 || from == DataType::Date32);
+    (coarse.counts_as(fine) && coarse.step() >= fine.step() && same_clock)
+        .then(|| Some((&*cast.expr, Grid::of(&from)?)))?
 }

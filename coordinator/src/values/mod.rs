@@ -1,16 +1,79 @@
 //! Keeps numbers and times at the values that were written, stored or computed.
+//!
+//! Before the engine coerces types, [`settle`] chooses them wherever its choice would change a value. Afterwards,
+//! [`overflow`] and [`zones`] replace the operations and casts that would, and [`casts`] watches the simplifier.
 
+mod arithmetic;
 mod casts;
-mod list_units;
+mod constant;
+mod far_years;
+mod function;
+mod grid;
+mod mean_duration;
+mod meet;
+mod operands;
+mod overflow;
+mod settle;
+mod stand_ins;
+mod sums;
+mod syntax;
+mod times;
+mod uuids;
+mod written;
+mod zeros;
 mod zones;
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
+use datafusion::sql::parser;
+
+pub use self::overflow::{checked_operator, means_overflow};
+pub use self::stand_ins::register as register_stand_ins;
 pub use self::zones::in_utc;
 use crate::rules::Rules;
 
+/// Has `planner` make the statement's plan, without the digits and zones that the engine's reading of it would lose.
+pub async fn plan<Planning: Future<Output = Result<LogicalPlan>>>(
+    mut statement: parser::Statement,
+    planner: impl FnOnce(parser::Statement) -> Planning,
+) -> Result<LogicalPlan> {
+    syntax::rewrite(&mut statement)?;
+    let untyped = syntax::prepares_without_types(&statement);
+    match planner(statement).await? {
+        // The engine would cast each argument to the type of what it is compared with, so that 4.5 became 4.
+        LogicalPlan::Statement(Statement::Prepare(mut prepare)) if untyped => {
+            prepare.fields.clear();
+            Ok(LogicalPlan::Statement(Statement::Prepare(prepare)))
+        }
+        // A view's types are coerced when it is created, which is before any rule sees it.
+        view @ LogicalPlan::Ddl(DdlStatement::CreateView(_)) => settle::plan(view),
+        plan => Ok(plan),
+    }
+}
+
+pub fn add_planners(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    builder.expr_planners().get_or_insert_default().push(Arc::new(syntax::Planner));
+    builder.with_type_planner(Arc::new(syntax::Planner))
+}
+
 pub fn add_rules(rules: &mut Rules) {
-    rules.analyzer.insert(0, Arc::new(zones::RULE));
-    rules.analyzer.insert(0, Arc::new(list_units::RULE));
+    rules.analyzer.insert(0, Arc::new(settle::Settle));
+    rules.analyzer.push(Arc::new(zones::RULE));
+    rules.analyzer.push(Arc::new(overflow::RULE));
     casts::guard_simplifier(&mut rules.optimizer);
+    rules.optimizer.push(Arc::new(zeros::BothZeros));
+}
+
+pub fn register(mut state: SessionState) -> Result<SessionState> {
+    let own = overflow::FUNCTIONS.into_iter().chain(times::FUNCTIONS).chain(uuids::FUNCTIONS).map(|own| own.udf());
+    for function in own.chain(far_years::functions()).chain([times::now()]) {
+        state.register_udf(function)?;
+    }
+    for aggregate in [sums::sum(), mean_duration::function()] {
+        state.register_udaf(aggregate)?;
+    }
+    Ok(state)
 }

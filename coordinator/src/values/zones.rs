@@ -1,49 +1,49 @@
-//! Reads a column without a zone as UTC when it is tested against a constant that has one.
+//! Reads a time without a zone as UTC wherever it meets one with a zone.
 //!
-//! The engine would cast the column to the constant's zone, which reads it as a clock there and fails on the hours that
-//! clock skips or repeats. So the constant becomes the same instant in UTC first.
+//! The engine casts it to the other's zone, which reads it as a clock there: the answer would depend on the zone that a
+//! file's writer noted, and fail on the hours that this clock skips or repeats. So such a cast goes by way of UTC.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
-use pagescan_shared::types::map_leaves;
+use pagescan_shared::types::{leaf_types, map_leaves};
 
-use super::casts::is_constant;
+use super::times::UTC;
 use crate::rewrite::Rewrite;
 
-pub const RULE: Rewrite = Rewrite { name: "constants_in_utc", wanted: may_give_zone, change: constants_in_utc };
+pub const RULE: Rewrite = Rewrite { name: "casts_by_way_of_utc", wanted: gives_zone, change: by_way_of_utc };
 
 pub fn in_utc(data_type: &DataType) -> DataType {
     map_leaves(data_type, &|leaf| match leaf {
-        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some("UTC".into())),
+        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(UTC.into())),
         other => other.clone(),
     })
 }
 
-fn may_give_zone(expr: &Expr) -> bool {
-    matches!(expr, Expr::Cast(_) | Expr::TryCast(_) | Expr::ScalarFunction(_))
+fn is_local(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, Some(zone)) if ![UTC, "Etc/UTC", "+00:00"].contains(&&**zone))
 }
 
-fn constants_in_utc(test: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let stop_at_zoneless = |operand: &Expr| {
-        let found = matches!(operand.get_type(schema), Ok(DataType::Timestamp(_, None))) && !is_constant(operand);
-        Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
-    let may_compare = match &test {
-        Expr::BinaryExpr(binary) => !binary.op.is_logic_operator() && !binary.op.is_numerical_operators(),
-        other => matches!(other, Expr::Between(_) | Expr::InList(_) | Expr::ScalarFunction(_)),
-    };
-    if !may_compare
-        || test.apply_children(stop_at_zoneless)? != TreeNodeRecursion::Stop
-        || !matches!(test.get_type(schema), Ok(DataType::Boolean))
+/// Whether the cast reads a clock in a zone other than UTC.
+pub fn shifts(from: &DataType, to: &DataType) -> bool {
+    let is_clock =
+        matches!(from, DataType::Timestamp(_, None) | DataType::Date32 | DataType::Date64) || from.is_string();
+    is_clock && is_local(to)
+}
+
+fn gives_zone(expr: &Expr) -> bool {
+    matches!(expr, Expr::Cast(cast) if leaf_types(cast.field.data_type()).into_iter().any(is_local))
+}
+
+fn by_way_of_utc(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if gives_zone(&expr)
+        && let Expr::Cast(outer) = &mut expr
+        && let (from, to) = (outer.expr.get_type(schema)?, outer.field.data_type())
+        && leaf_types(&from).into_iter().zip(leaf_types(to)).any(|(from, to)| shifts(from, to))
     {
-        return Ok(Transformed::no(test));
+        *outer.expr = cast(std::mem::take(&mut *outer.expr), in_utc(to));
+        return Ok(Transformed::yes(expr));
     }
-    test.map_children(|operand| {
-        Ok(match operand.get_type(schema) {
-            Ok(own) if in_utc(&own) != own && is_constant(&operand) => Transformed::yes(cast(operand, in_utc(&own))),
-            _ => Transformed::no(operand),
-        })
-    })
+    Ok(Transformed::no(expr))
 }

@@ -91,7 +91,7 @@ fn a_cast_that_changes_values_is_done_before_the_comparison() {
         ("cast(n as decimal(10, -1)) = 100", "ftffn"),
         ("try_cast(n as tinyint) > 5", "ftnnn"),
         ("(at at time zone 'Europe/Berlin') = '1970-01-01T00:00:00Z'", "ffftn"),
-        ("(at at time zone 'Europe/Berlin') <= '1970-01-01T00:00:00'", "ttffn"),
+        ("(at at time zone 'Europe/Berlin') <= '1969-12-31T23:00:00'", "ttffn"),
     ] {
         check(&rig, condition, expected);
     }

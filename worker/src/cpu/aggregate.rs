@@ -94,7 +94,7 @@ fn add_rows(
     groups: Option<&[usize]>,
     states: &mut [State],
 ) {
-    let one = |row: usize| State { value: value(row), count: 1 };
+    let one = |row: usize| State { value: value(row), count: 1, overflowed: false };
     let runs = array.nulls().map_or(vec![(0, array.len())], |nulls| nulls.valid_slices().collect());
     for (start, end) in runs {
         match groups {

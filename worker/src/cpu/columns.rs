@@ -22,11 +22,13 @@ pub struct Piece<'a> {
     pub arrays: BTreeMap<usize, ArrayRef>,
     /// Results that later expressions may share.
     pub computed: Vec<(&'a Expr, ArrayRef)>,
+    /// Whether `AND` and `OR` compute each term only for the rows that are still undecided.
+    pub in_turn: bool,
 }
 
 impl Piece<'_> {
     pub fn new(rows: usize, arrays: BTreeMap<usize, ArrayRef>) -> Self {
-        Self { rows, arrays, computed: Vec::new() }
+        Self { rows, arrays, computed: Vec::new(), in_turn: false }
     }
 }
 

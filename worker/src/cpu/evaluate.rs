@@ -6,12 +6,12 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Int32Array, Sc
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{CastOptions, and_kleene, cast_with_options, interleave, is_null, like, not, or_kleene, take};
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use pagescan_shared::expr::{Comparison, Expr, Operator};
 use pagescan_shared::value::{Value, float_key, repeated};
 
 use super::columns::Piece;
-use crate::Result;
+use crate::{Error, Result};
 
 /// Runs `$body` with `$values` as a function from a row to the array's integer there, whatever its width.
 macro_rules! with_integers {
@@ -81,16 +81,23 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
             };
             return Ok(Operand { array: Arc::new(compare(&left, &right)?), constant: left.constant && right.constant });
         }
-        Expr::Arithmetic(operator, left, right, _) => {
+        Expr::Arithmetic(operator, left, right, result) => {
             let (left, right) = (operand(left, piece)?, operand(right, piece)?);
             let apply = match operator {
-                Operator::Add => numeric::add_wrapping,
-                Operator::Subtract => numeric::sub_wrapping,
-                Operator::Multiply => numeric::mul_wrapping,
+                Operator::Add => numeric::add,
+                Operator::Subtract => numeric::sub,
+                Operator::Multiply => numeric::mul,
                 Operator::Divide => numeric::div,
                 Operator::Modulo => numeric::rem,
             };
-            return Ok(Operand { array: apply(&left, &right)?, constant: left.constant && right.constant });
+            let array = apply(&left, &right)?;
+            // Arrow checks only that a decimal fits its bits.
+            if matches!(result, DataType::Decimal128(38, _))
+                && array.as_primitive::<Decimal128Type>().validate_decimal_precision(38).is_err()
+            {
+                return Err(Error::invalid(format!("overflow: a result has more digits than {result} holds")));
+            }
+            return Ok(Operand { array, constant: left.constant && right.constant });
         }
         Expr::Widen(inner, to) => {
             cast_with_options(&array(inner, piece)?, to, &CastOptions { safe: false, ..CastOptions::default() })?
@@ -109,11 +116,10 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
         Expr::Not(inner) => Arc::new(not(&boolean(inner, piece)?)?),
         Expr::And(terms) | Expr::Or(terms) => {
             let all = matches!(expr, Expr::And(_));
-            let mut verdicts = BooleanArray::new(BooleanBuffer::collect_bool(piece.rows, |_| all), None);
-            for term in terms {
-                verdicts = (if all { and_kleene } else { or_kleene })(&verdicts, &boolean(term, piece)?)?;
-            }
-            Arc::new(verdicts)
+            Arc::new(match piece.in_turn {
+                true => in_turn(terms, all, piece)?,
+                false => at_once(terms, all, piece).or_else(|_| in_turn(terms, all, piece))?,
+            })
         }
         Expr::Case(branches, otherwise) => case(branches, otherwise, piece)?,
         Expr::Length(inner) => {
@@ -124,28 +130,62 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
     Ok(Operand { array, constant: false })
 }
 
+/// `AND` if `all`, and otherwise `OR`.
+fn at_once(terms: &[Expr], all: bool, piece: &Piece) -> Result<BooleanArray> {
+    let start = BooleanArray::new(BooleanBuffer::collect_bool(piece.rows, |_| all), None);
+    terms.iter().try_fold(start, |so_far, term| {
+        Ok((if all { and_kleene } else { or_kleene })(&so_far, &boolean(term, piece)?)?)
+    })
+}
+
+/// The same, so that `x < 100 and x * x > 9` does not fail for a large `x`. Terms with arithmetic come last.
+fn in_turn(terms: &[Expr], all: bool, piece: &Piece) -> Result<BooleanArray> {
+    let mut terms = Vec::from_iter(terms);
+    terms.sort_by_cached_key(|term| {
+        let mut computes = false;
+        term.visit(&mut |part| computes |= matches!(part, Expr::Arithmetic(..)));
+        computes
+    });
+    let piece = Piece { in_turn: true, ..Piece::new(piece.rows, piece.arrays.clone()) };
+    let (mut verdicts, mut open) = (vec![Some(all); piece.rows], Vec::from_iter(0..piece.rows as u32));
+    for term in terms {
+        if open.is_empty() {
+            break;
+        }
+        for (&row, verdict) in open.iter().zip(on_rows(term, &open, &piece)?.as_boolean()) {
+            if verdict != Some(all) {
+                verdicts[row as usize] = verdict;
+            }
+        }
+        open.retain(|&row| verdicts[row as usize] != Some(!all));
+    }
+    Ok(verdicts.into())
+}
+
+fn on_rows(expr: &Expr, rows: &[u32], piece: &Piece) -> Result<ArrayRef> {
+    if rows.len() == piece.rows {
+        return array(expr, piece);
+    }
+    let positions = UInt32Array::from(rows.to_vec());
+    let taken = |column| Ok((column, take(&piece.arrays[&column], &positions, None)?));
+    let arrays = expr.columns().into_iter().map(taken).collect::<Result<_>>()?;
+    array(expr, &Piece { in_turn: piece.in_turn, ..Piece::new(rows.len(), arrays) })
+}
+
 /// Each operand sees only the rows that reach it, since it could fail for others.
 fn case(branches: &[(Expr, Expr)], otherwise: &Expr, piece: &Piece) -> Result<ArrayRef> {
-    let on_rows = |expr: &Expr, rows: &[u32]| {
-        if rows.len() == piece.rows {
-            return array(expr, piece);
-        }
-        let positions = UInt32Array::from(rows.to_vec());
-        let taken = |column| Ok((column, take(&piece.arrays[&column], &positions, None)?));
-        array(expr, &Piece::new(rows.len(), expr.columns().into_iter().map(taken).collect::<Result<_>>()?))
-    };
     let (mut results, mut sources) = (Vec::new(), vec![(0, 0); piece.rows]);
     let mut open: Vec<u32> = (0..piece.rows as u32).collect();
     for (when, then) in branches.iter().map(|(when, then)| (Some(when), then)).chain([(None, otherwise)]) {
         let mut chosen = std::mem::take(&mut open);
         if let Some(when) = when.filter(|_| !chosen.is_empty()) {
-            let verdicts = on_rows(when, &chosen)?;
+            let verdicts = on_rows(when, &chosen, piece)?;
             let mut verdicts = verdicts.as_boolean().iter();
             (chosen, open) = chosen.into_iter().partition(|_| verdicts.next() == Some(Some(true)));
         }
         if !chosen.is_empty() {
             chosen.iter().enumerate().for_each(|(at, &row)| sources[row as usize] = (results.len(), at));
-            results.push(on_rows(then, &chosen)?);
+            results.push(on_rows(then, &chosen, piece)?);
         }
     }
     Ok(interleave(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &sources)?)

@@ -109,7 +109,7 @@ fn states(
                 (QueryStep::Scatter, Merge::Least) => least + i128::from(!partial.value.low),
                 _ => bytemuck::cast(partial.value),
             };
-            merge.add(&mut states[group], State { value, count: partial.count });
+            merge.add(&mut states[group], State { value, count: partial.count, overflowed: false });
         }
         to_array(aggregate, &states)
     };

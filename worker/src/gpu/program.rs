@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::DataType;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Ptr, QueryArgs, Slot};
 use pagescan_kernels::source::QueryStep;
@@ -118,6 +119,11 @@ fn aggregates(writer: &mut Writer<'_>, aggregates: &[Aggregate], grouped: bool) 
             (_, Class::Float { .. }) => (extreme("i64"), format!("total_order(v{term})")),
             (_, other) => (extreme(held_as(other)), format!("v{term}")),
         };
+        if merge == Merge::IntegerSum
+            && matches!(aggregate.argument.data_type(writer.schema), DataType::Decimal128(29.., _))
+        {
+            writer.line(format!("doubt |= ok{term} && !is_summable(v{term});"));
+        }
         members += &format!("Accumulator<{kind}> a{at};\n");
         writer.line(format!("a{at}.add({value}, ok{term});"));
         visits += &format!("visit(a{at}); ");

@@ -267,7 +267,7 @@ impl<'a> Writer<'a> {
                 format!("v{left} {sign} divisor<{}>(v{left}, v{right}, {least}, {doubt})", held_as(own))
             }
             (_, Class::Int { bytes, signed }) => {
-                format!("({})((u64)v{left} {sign} (u64)v{right})", integer_type(bytes, signed))
+                format!("narrowed<{}>((u128)v{left} {sign} (u128)v{right}, {doubt})", integer_type(bytes, signed))
             }
             (_, own) => {
                 let held = if own == (Class::Float { bytes: 4 }) { "float" } else { "double" };

@@ -1,0 +1,142 @@
+//! The types of arithmetic and casts, where a written number or a time would lose digits.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use bigdecimal::Zero;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
+
+use pagescan_shared::types::{leaf_types, map_leaves};
+
+use super::constant::{self, Digits, Scale, unit_for};
+use super::meet::{Purpose, meet};
+use super::written::{self, Scope};
+
+/// A product with more digits after the point leaves too few before it, so it is a double.
+const MOST_SCALE: i64 = 24;
+
+/// Works out `0.06 + 0.01` exactly. The result is again a written number.
+pub fn fold(BinaryExpr { left, op, right }: &BinaryExpr) -> Option<Expr> {
+    let operand = |expr: &Expr| match expr.as_literal()? {
+        value @ (ScalarValue::Float64(_) | ScalarValue::Int64(_)) => constant::number(value).filter(|n| !n.is_zero()),
+        _ => None,
+    };
+    let (first, second) = (operand(left)?, operand(right)?);
+    written::value(left).or_else(|| written::value(right))?;
+    let exact = match op {
+        Operator::Plus => first + second,
+        Operator::Minus => first - second,
+        Operator::Multiply => first * second,
+        Operator::Divide => first / second,
+        Operator::Modulo => first % second,
+        _ => return None,
+    };
+    constant::nearest::<f64>(&exact).map(lit)
+}
+
+/// Returns whether it changed an operand.
+pub fn adapt(binary: &mut BinaryExpr, scope: Scope<'_>) -> bool {
+    let BinaryExpr { left, op, right } = binary;
+    if *op == Operator::Divide {
+        // A decimal quotient has only four more digits than its dividend.
+        return (has_decimal_factor(left) || has_decimal_factor(right))
+            && to_double(left, scope) | to_double(right, scope);
+    }
+    let numbers = adapt_number(right, left, *op, scope) | adapt_number(left, right, *op, scope);
+    numbers || (matches!(op, Operator::Plus | Operator::Minus) && adapt_times(left, *op, right, scope))
+}
+
+fn has_decimal_factor(expr: &Expr) -> bool {
+    let mut waiting = vec![expr];
+    while let Some(next) = waiting.pop() {
+        match next {
+            _ if written::is_long(next) => return true,
+            Expr::BinaryExpr(inner) if inner.op != Operator::Divide => waiting.extend([&*inner.left, &*inner.right]),
+            _ => {}
+        }
+    }
+    false
+}
+
+pub fn to_double(expr: &mut Expr, scope: Scope<'_>) -> bool {
+    if !expr.get_type(scope.schema).is_ok_and(|own| own.is_decimal()) {
+        return false;
+    }
+    *expr = match written::value(expr) {
+        Some(number) => lit(ScalarValue::Float64(constant::nearest(&number))),
+        None => cast(std::mem::take(expr), DataType::Float64),
+    };
+    true
+}
+
+/// A written number is a decimal beside a decimal, and a double beside a float.
+fn adapt_number(expr: &mut Expr, other: &Expr, operator: Operator, scope: Scope<'_>) -> bool {
+    let Some(number) = written::value(expr) else { return false };
+    let Ok(other_type) = other.get_type(scope.schema) else { return false };
+    let (own, long) = (Digits::of(&number), written::is_long(expr));
+    let beside = match written::value(other) {
+        Some(other) => Some(Digits::of(&other)).filter(|_| long || other_type.is_decimal()),
+        None => Digits::of_type(&other_type).filter(|_| long || other_type.is_decimal()),
+    };
+    let has_room = beside.is_some_and(|beside| match operator {
+        Operator::Multiply => own.scale + beside.scale <= MOST_SCALE.max(beside.scale),
+        _ => own.scale <= MOST_SCALE.max(beside.scale),
+    });
+    match written::decimal(&number).filter(|_| has_room) {
+        Some(_) if long => false,
+        Some(decimal) => {
+            *expr = decimal;
+            true
+        }
+        None => to_double(expr, scope),
+    }
+}
+
+fn adapt_times(left: &mut Expr, operator: Operator, right: &mut Expr, scope: Scope<'_>) -> bool {
+    // A chain of operators grows to the left, so the right operand's type is the cheap one.
+    match right.get_type(scope.schema) {
+        Ok(DataType::Interval(_)) => make_room_for(right, left, scope),
+        Ok(own) if Scale::of(&own).is_some_and(Scale::is_instant) => match operator {
+            Operator::Minus => meet([(left, scope), (right, scope)], Purpose::Choose),
+            _ => matches!(left.get_type(scope.schema), Ok(DataType::Interval(_))) && make_room_for(left, right, scope),
+        },
+        _ => false,
+    }
+}
+
+/// The engine drops what an interval has below the unit of the time that it is added to, such as the hours on a date.
+fn make_room_for(interval: &Expr, time: &mut Expr, scope: Scope<'_>) -> bool {
+    let needed = match constant::evaluate(interval) {
+        Some(ScalarValue::IntervalMonthDayNano(Some(known))) if known.nanoseconds != 0 => {
+            unit_for(known.nanoseconds.into())
+        }
+        Some(_) => return false,
+        None => TimeUnit::Microsecond,
+    };
+    let to = match time.get_type(scope.schema) {
+        Ok(DataType::Date32 | DataType::Date64) => DataType::Timestamp(needed.max(TimeUnit::Microsecond), None),
+        Ok(DataType::Timestamp(unit, zone)) if unit < needed => DataType::Timestamp(needed, zone),
+        _ => return false,
+    };
+    *time = cast(std::mem::take(time), to);
+    true
+}
+
+/// What a cast to `to` should have inside in the place of `operand`, so that it rounds a written number only once.
+pub fn cast_operand(operand: &Expr, to: &DataType, scope: Scope<'_>) -> Option<Expr> {
+    match written::value(operand) {
+        Some(number) if written::is_long(operand) => to.is_floating().then(|| lit(number.to_scientific_notation())),
+        _ if !leaves_are_decimal(to) => None,
+        Some(number) => written::decimal(&number),
+        None => {
+            let own = operand.get_type(scope.schema).ok()?;
+            let doubles = leaf_types(&own) == [&DataType::Float64];
+            let exact = doubles.then(|| written::choices(operand, scope))??.decimal_type()?;
+            let between = map_leaves(&own, &|_| exact.clone());
+            (between != *to).then(|| cast(operand.clone(), between))
+        }
+    }
+}
+
+fn leaves_are_decimal(data_type: &DataType) -> bool {
+    leaf_types(data_type).iter().all(|leaf| leaf.is_decimal())
+}
