@@ -1,19 +1,22 @@
 //! A parsed footer, with its columns as a table sees them.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, IntervalUnit, TimeUnit};
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
-use parquet::basic::{ConvertedType, Type as Physical};
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
-use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, TypePtr};
+use arrow::datatypes::{DataType, FieldRef, IntervalUnit};
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
+use parquet::basic::ConvertedType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use parquet::schema::types::{ColumnDescriptor, TypePtr};
 
+use crate::calendar::{Julian, Spark};
 use crate::error::{choices, id_choices};
+use crate::footer_schema::{self, Unreadable};
 use crate::ids::{ByteRange, ChunkId, LeafId, RowGroupId};
-use crate::types::{leaf_types, map_leaves, retyped, table_type};
-use crate::{Error, Result};
+use crate::types::{leaf_types, retyped, table_type};
+use crate::{Error, Result, footer_fields};
 
 /// A top-level column.
 #[derive(Debug)]
@@ -22,9 +25,18 @@ pub struct FileColumn {
     pub field: FieldRef,
     pub node: TypePtr,
     leaves: Range<u32>,
+    /// Why its values cannot be read. `field` then describes their stored form.
+    unreadable: Option<String>,
 }
 
 impl FileColumn {
+    pub fn check_readable(&self) -> Result<()> {
+        let Some(why) = &self.unreadable else { return Ok(()) };
+        let message =
+            format!("pagescan cannot read this column, since {why}; leave it out, or write it in another way");
+        Err(Error::unsupported(message).in_column(self.field.name()))
+    }
+
     pub fn leaves(&self) -> impl Iterator<Item = LeafId> + use<> {
         self.leaves.clone().map(LeafId)
     }
@@ -61,12 +73,25 @@ fn has_months(metadata: &ParquetMetaData, leaf: LeafId) -> bool {
         && !file.key_value_metadata().into_iter().flatten().any(|pair| pair.key == ARROW_SCHEMA_META_KEY)
 }
 
-/// Spark's INT96 timestamps are microseconds, and their years may lie outside what nanoseconds hold.
-fn with_sparks_unit(data_type: &DataType, leaves: &[ColumnDescPtr]) -> DataType {
-    let next = Cell::new(0);
-    map_leaves(data_type, &|leaf| match (leaf, leaves[next.replace(next.get() + 1)].physical_type()) {
-        (DataType::Timestamp(_, zone), Physical::INT96) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-        _ => leaf.clone(),
+type Decoded = (ParquetMetaData, Vec<(FieldRef, Option<String>)>, Unreadable);
+
+/// The crate refuses a whole footer for one odd field of its schema, which is then mended.
+fn decode(bytes: &[u8]) -> Result<Decoded> {
+    let with = |options: ParquetMetaDataOptions, unreadable| -> Result<Decoded, ParquetError> {
+        let metadata = ParquetMetaDataReader::decode_metadata_with_options(bytes, Some(&options))?;
+        let fields = footer_fields::read(metadata.file_metadata())?;
+        Ok((metadata, fields, unreadable))
+    };
+    let mut decoded = with(ParquetMetaDataOptions::new(), Unreadable::new());
+    let is_odd = |(metadata, ..): &Decoded| footer_schema::has_repeated_map(metadata.file_metadata().schema());
+    if decoded.as_ref().map_or(true, is_odd)
+        && let Some((schema, unreadable)) = footer_schema::mended(bytes)
+    {
+        decoded = with(ParquetMetaDataOptions::new().with_schema(Arc::new(schema)), unreadable);
+    }
+    decoded.map_err(|error| match error {
+        ParquetError::ArrowError(_) => Error::unsupported(format!("the schema has no Arrow equivalent ({error})")),
+        _ => Error::damaged(format!("the footer cannot be parsed ({error})")),
     })
 }
 
@@ -79,50 +104,44 @@ pub struct Footer {
     pub metadata: ParquetMetaData,
     pub columns: Vec<FileColumn>,
     by_name: HashMap<String, usize>,
+    spark: Spark,
 }
 
 impl Footer {
     /// Parses the Thrift structure that precedes a file's last eight bytes.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let unreadable = |error| Error::damaged(format!("the footer cannot be parsed ({error})"));
-        let metadata = ParquetMetaDataReader::decode_metadata(bytes).map_err(unreadable)?;
-        let descriptor = metadata.file_metadata().schema_descr();
-        // The writer's Arrow schema only refines types, so the file can do without a broken one.
-        let schema = parquet_to_arrow_schema(descriptor, metadata.file_metadata().key_value_metadata())
-            .or_else(|_| parquet_to_arrow_schema(descriptor, None))
-            .map_err(|error| Error::unsupported(format!("the schema has no Arrow equivalent ({error})")))?;
-
-        let mut pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
-        let is_sparks = pairs.any(|pair| pair.key == "org.apache.spark.sql.parquet.row.metadata");
+        let (metadata, fields, unreadable) = decode(bytes)?;
+        let (descriptor, spark) = (metadata.file_metadata().schema_descr(), Spark::of(metadata.file_metadata()));
         let leaves: Vec<u32> = (0..descriptor.num_columns() as u32).collect();
         let root = |leaf: u32| descriptor.get_column_root_idx(leaf as usize);
         let groups = leaves.chunk_by(|&left, &right| root(left) == root(right));
-        let column = |(field, leaves): (&FieldRef, &[u32])| FileColumn {
+        let column = |((field, unknown), leaves): ((FieldRef, Option<String>), &[u32])| FileColumn {
             field: match field.data_type() {
                 DataType::Interval(_) if has_months(&metadata, LeafId(leaves[0])) => {
-                    retyped(field, DataType::Interval(IntervalUnit::MonthDayNano))
+                    retyped(&field, DataType::Interval(IntervalUnit::MonthDayNano))
                 }
-                other if is_sparks => {
-                    retyped(field, with_sparks_unit(&table_type(other), &descriptor.columns()[leaves[0] as usize..]))
+                _ => {
+                    footer_fields::for_tables(&field, &descriptor.columns()[leaves[0] as usize..], spark.is_the_writer)
                 }
-                other => retyped(field, table_type(other)),
             },
             node: descriptor.get_column_root_ptr(leaves[0] as usize),
             leaves: leaves[0]..leaves[0] + leaves.len() as u32,
+            unreadable: unknown.or_else(|| leaves.iter().find_map(|leaf| unreadable.get(leaf).cloned())),
         };
-        let columns: Vec<FileColumn> = schema.fields().iter().zip(groups).map(column).collect();
+        let mut columns: Vec<FileColumn> = fields.into_iter().zip(groups).map(column).collect();
 
         let mut by_name = HashMap::with_capacity(columns.len());
-        for (at, column) in columns.iter().enumerate() {
-            if by_name.insert(column.field.name().clone(), at).is_some() {
-                let message = "two columns have this name, and columns are matched by name";
-                return Err(Error::unsupported(message).in_column(column.field.name()));
+        for at in 0..columns.len() {
+            if let Some(earlier) = by_name.insert(columns[at].field.name().clone(), at) {
+                for twin in [earlier, at] {
+                    columns[twin].unreadable = Some("two columns have this name".to_owned());
+                }
             }
         }
         if let Some(at) = metadata.row_groups().iter().position(|group| group.num_rows() < 0) {
             return Err(Error::damaged("the row count is negative").in_row_group(RowGroupId(at as u32)));
         }
-        Ok(Self { metadata, columns, by_name })
+        Ok(Self { metadata, columns, by_name, spark })
     }
 
     pub fn column(&self, name: &str) -> Option<&FileColumn> {
@@ -154,6 +173,16 @@ impl Footer {
     /// Whether a leaf is an interval that may have months as well as days.
     pub fn has_months(&self, leaf: LeafId) -> bool {
         has_months(&self.metadata, leaf)
+    }
+
+    /// How a leaf's stored dates or timestamps differ from what they mean, if they do.
+    pub fn julian(&self, leaf: LeafId) -> Option<Julian> {
+        self.spark.julian(self.leaf(leaf))
+    }
+
+    /// The name that the file gives its writer.
+    pub fn writer(&self) -> &str {
+        self.metadata.file_metadata().created_by().unwrap_or_default()
     }
 
     pub fn leaf(&self, leaf: LeafId) -> &ColumnDescriptor {

@@ -1,13 +1,16 @@
 //! What pagescan's coordinator and workers both speak. Internal: it may change in any release.
 
 pub mod cache;
+pub mod calendar;
 pub mod condition;
 pub mod dial;
 pub mod error;
 pub mod expr;
 mod expr_display;
 pub mod footer;
+mod footer_fields;
 pub mod footer_outline;
+pub mod footer_schema;
 pub mod holder;
 pub mod ids;
 pub mod ipc;
@@ -15,6 +18,7 @@ pub mod like;
 pub mod limits;
 pub mod listen;
 pub mod load;
+pub mod names;
 pub mod page_header;
 pub mod page_index;
 pub mod page_map;

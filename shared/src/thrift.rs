@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
         self.rest.split_off(..count as usize).ok_or(Fault::Truncated)
     }
 
-    fn byte(&mut self) -> Parsed<u8> {
+    pub fn byte(&mut self) -> Parsed<u8> {
         Ok(self.take(1)?[0])
     }
 

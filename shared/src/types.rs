@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 
 /// The same values without views, dictionaries, runs or small decimals, which not every client reads.
 pub fn plain_type(data_type: &DataType) -> DataType {
@@ -65,6 +66,40 @@ pub fn map_leaves(data_type: &DataType, change: &dyn Fn(&DataType) -> DataType) 
     }
 }
 
+/// For a field in the layout of [`table_type`]. The leaves come in the order of a Parquet schema's.
+pub fn map_leaf_fields(field: &FieldRef, change: &mut dyn FnMut(&FieldRef) -> FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(item) => DataType::List(map_leaf_fields(item, change)),
+        DataType::LargeList(item) => DataType::LargeList(map_leaf_fields(item, change)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(map_leaf_fields(item, change), *size),
+        DataType::Map(entries, sorted) => DataType::Map(map_leaf_fields(entries, change), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|own| map_leaf_fields(own, change)).collect()),
+        _ => return change(field),
+    };
+    retyped(field, data_type)
+}
+
+/// The field of a list's elements, whatever the kind of list.
+pub fn list_item(data_type: &DataType) -> Option<&FieldRef> {
+    match data_type {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item),
+        _ => None,
+    }
+}
+
+const UUID: &str = "arrow.uuid";
+
+pub fn is_uuid(field: &Field) -> bool {
+    field.extension_type_name() == Some(UUID)
+}
+
+/// Marks a field of 16 bytes as Arrow's extension type for UUIDs.
+pub fn as_uuid(mut field: Field) -> Field {
+    field.metadata_mut().insert(EXTENSION_TYPE_NAME_KEY.to_owned(), UUID.to_owned());
+    field.metadata_mut().insert(EXTENSION_TYPE_METADATA_KEY.to_owned(), String::new());
+    field
+}
+
 /// How values of a type are compared and held in a [`crate::value::Value`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
@@ -111,6 +146,17 @@ pub enum Widening {
 }
 
 impl Widening {
+    /// From a file's type to its table's. There a timestamp without a zone is in UTC, and bytes may be text.
+    pub fn of_stored(file: &DataType, table: &DataType) -> Option<Self> {
+        match (file, table) {
+            (DataType::Timestamp(unit, _), DataType::Timestamp(_, zone)) => {
+                Self::between(&DataType::Timestamp(*unit, zone.clone()), table)
+            }
+            (DataType::BinaryView, DataType::Utf8View) => Some(Widening::Same),
+            _ => Self::between(file, table),
+        }
+    }
+
     pub fn between(from: &DataType, to: &DataType) -> Option<Self> {
         use DataType::*;
         let finer = |from: &TimeUnit, to: &TimeUnit| match ticks_per_second(*to) / ticks_per_second(*from) {
@@ -141,7 +187,7 @@ impl Widening {
     }
 }
 
-fn ticks_per_second(unit: TimeUnit) -> i128 {
+pub fn ticks_per_second(unit: TimeUnit) -> i128 {
     match unit {
         TimeUnit::Second => 1,
         TimeUnit::Millisecond => 1_000,

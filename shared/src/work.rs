@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Aggregation, Expr};
 use crate::ids::{LeafId, PageId, QueryId, RowGroupId};
+use crate::names::Spellings;
 use crate::reads::SliceReads;
 use crate::rows::RowRanges;
 use crate::stats::Stats;
@@ -85,6 +86,8 @@ pub struct WorkUnit {
     pub pages: Vec<(LeafId, Vec<PageId>)>,
     /// The values of the scan's columns that come from the file's folders. Other absent columns are null.
     pub partition: Vec<(usize, Value)>,
+    /// Where the file spells the scan's columns in another case.
+    pub spellings: Spellings,
     /// About how many stored bytes that is.
     pub bytes: u64,
     /// How many of them the filter needs.

@@ -4,21 +4,17 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, make_array, new_empty_array};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use pagescan_shared::footer::{FileColumn, Footer};
+use pagescan_shared::footer_schema::schema_of;
 use pagescan_shared::ids::LeafId;
-use pagescan_shared::types::{leaf_types, map_leaves, retyped};
+use pagescan_shared::types::{leaf_types, map_leaf_fields, map_leaves, retyped};
 use parquet::arrow::parquet_to_arrow_schema;
-use parquet::basic::Repetition;
+use parquet::basic::{Repetition, Type as Physical};
 use parquet::errors::ParquetError;
-use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use parquet::schema::types::{Type, TypePtr};
 
 use crate::{Error, Result};
-
-/// The schema of a file with just this column.
-pub fn schema_of(node: &TypePtr) -> Result<SchemaDescriptor, ParquetError> {
-    Ok(SchemaDescriptor::new(Arc::new(Type::group_type_builder("schema").with_fields(vec![node.clone()]).build()?)))
-}
 
 /// A column whose only leaf is this one, with the same levels. Its groups lose their annotations, since a
 /// map could not be read without both its keys and its values.
@@ -46,6 +42,26 @@ pub fn struct_field(column: &FileColumn, below: &[String]) -> Result<(TypePtr, F
     let field =
         narrowed(&column.field, below).ok_or_else(|| Error::invalid(format!("no field {}", below.join("."))))?;
     Ok((path_to(&column.node, below).map_err(Error::unsupported)?, field))
+}
+
+/// An INT96 timestamp has any year, and nanoseconds do not. So it is decoded as microseconds for a table that needs no more.
+pub fn with_int96_for(
+    table: &DataType,
+    field: FieldRef,
+    footer: &Footer,
+    mut leaves: impl Iterator<Item = LeafId>,
+) -> FieldRef {
+    let is_fine = |leaf: &&DataType| matches!(leaf, DataType::Timestamp(TimeUnit::Nanosecond, _));
+    let wanted = leaf_types(table);
+    if wanted.iter().any(is_fine) || !wanted.iter().any(|leaf| leaf.is_temporal()) {
+        return field;
+    }
+    map_leaf_fields(&field, &mut |own| match leaves.next().map(|leaf| footer.leaf(leaf).physical_type()) {
+        Some(Physical::INT96) if is_fine(&own.data_type()) => {
+            retyped(own, DataType::Timestamp(TimeUnit::Microsecond, None))
+        }
+        _ => own.clone(),
+    })
 }
 
 fn path_to(node: &TypePtr, below: &[String]) -> Result<TypePtr, ParquetError> {

@@ -11,7 +11,7 @@ use pagescan_shared::holder::ScanStream;
 use pagescan_shared::ids::{ChunkId, PageId, RowGroupId};
 use pagescan_shared::ipc::with_layouts;
 use pagescan_shared::rows::RowRanges;
-use pagescan_shared::types::plain_schema;
+use pagescan_shared::types::{as_uuid, is_uuid, plain_schema};
 use pagescan_shared::work::{Output, ScanEvent, ScanSpec};
 
 use crate::engine::Engine;
@@ -100,6 +100,7 @@ impl Selected {
         let file = engine.store.load(&request.file, &mut stats)?;
         let named = |error: Error| error.in_file(&request.file);
         let leaf = file.footer.find_leaf(&request.column).map_err(named)?;
+        file.footer.column_of(leaf).check_readable().map_err(named)?;
         let id = ChunkId { row_group: RowGroupId(request.row_group), leaf };
         file.footer.check_row_group(id.row_group).map_err(named)?;
         let chunk = engine.store.chunks(&file, &[id], &mut stats)?.remove(0);
@@ -121,6 +122,7 @@ impl Selected {
             leaf::unwrapped_type(stored.data_type())?,
             file.footer.leaf(leaf).max_def_level() > 0,
         );
+        let field = if is_uuid(&stored) { as_uuid(field) } else { field };
         let spec = ScanSpec {
             columns: Arc::new(Schema::new(vec![field])),
             paths: vec![vec![stored.name().clone()]],

@@ -75,7 +75,9 @@ impl Unit {
         }
 
         let used = &spec.filter_columns() | &spec.output_columns();
-        let find = |(at, path): (usize, &Vec<String>)| file.footer.find(path).filter(|_| used.contains(&at));
+        let find = |(at, path): (usize, &Vec<String>)| {
+            file.footer.find(&work.spellings.of(path)).filter(|_| used.contains(&at))
+        };
         let found: Vec<_> = spec.paths.iter().enumerate().map(find).collect();
         let leaves = found.iter().flatten().flat_map(|column| column.leaves());
         let ids: Vec<ChunkId> = leaves.map(|leaf| ChunkId { row_group: work.row_group, leaf }).collect();
@@ -96,10 +98,11 @@ impl Unit {
             for chunk in chunks.iter_mut().filter(|chunk| !chunk.map.numbered && spec.filter.is_none()) {
                 *chunk = numbering::ready(&file, chunk, settings, stats)?;
             }
-            let (node, field) = match &spec.paths[at][1..] {
+            let (node, field) = match &work.spellings.of(&spec.paths[at])[1..] {
                 [] => (column.column.node.clone(), column.column.field.clone()),
                 below => leaf::struct_field(column.column, below).map_err(named)?,
             };
+            let field = leaf::with_int96_for(spec.columns.field(at).data_type(), field, &file.footer, column.leaves());
             sources.push(Source::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() - 1 }));
         }
         Ok(Self { file, sources, may_match: OnceLock::new(), origin: Some((work.ordinal, work.row_group)) })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Fields, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
@@ -14,7 +14,7 @@ use pagescan_shared::work::FileVersion;
 use pagescan_shared::{Error, Result};
 
 use super::exec::{self, IndexExec};
-use crate::table::Snapshot;
+use crate::table::{Snapshot, dotted_path};
 
 #[derive(Debug)]
 pub struct IndexTable {
@@ -23,36 +23,22 @@ pub struct IndexTable {
     lookups: Vec<Vec<String>>,
 }
 
-/// A name may itself have dots.
-fn resolve<'a>(fields: &'a Fields, dotted: &str) -> Option<(Vec<String>, &'a DataType)> {
-    let within = |field: &'a arrow::datatypes::FieldRef| {
-        let (below, DataType::Struct(inner)) =
-            (dotted.strip_prefix(field.name())?.strip_prefix('.')?, field.data_type())
-        else {
-            return None;
-        };
-        resolve(inner, below).map(|(path, data_type)| ([vec![field.name().clone()], path].concat(), data_type))
-    };
-    let whole = fields.find(dotted).map(|(_, field)| (vec![dotted.to_owned()], field.data_type()));
-    whole.or_else(|| fields.iter().find_map(within))
-}
-
 impl IndexTable {
     pub fn new(location: &str, snapshot: Arc<Snapshot>, lookups: &[String]) -> Result<Self> {
         let fields = snapshot.schema.fields();
-        let path = |name: &String| match resolve(fields, name) {
+        let path = |name: &String| match dotted_path(fields, name).map(|(path, field)| (path, field.data_type())) {
             None => {
                 let names = choices(fields.iter().map(|field| field.name()));
                 Err(Error::invalid(format!("no column {name} to look up; the columns are {names}")))
             }
-            Some(_) if snapshot.is_partition(name) => {
+            Some((path, _)) if snapshot.is_partition(&path[0]) => {
                 Err(Error::invalid("it comes from the folders' names, which need no index").in_column(name))
             }
             Some((_, data_type)) if Class::of(&table_type(data_type)).is_none() => {
                 let message = format!("values of type {} cannot be looked up", plain_type(data_type));
                 Err(Error::unsupported(message).in_column(name))
             }
-            Some((path, _)) => Ok(path),
+            Some((path, _)) => snapshot.check_usable(std::slice::from_ref(&path)).map(|()| path),
         };
         Ok(Self { location: location.to_owned(), lookups: lookups.iter().map(path).collect::<Result<_>>()?, snapshot })
     }
@@ -61,7 +47,7 @@ impl IndexTable {
     fn shares(&self) -> Vec<Vec<FileToIndex>> {
         let mut shares = vec![Vec::new(); self.snapshot.holders.len()];
         for file in &self.snapshot.files {
-            let lookups = Vec::from_iter(self.lookups.iter().filter_map(|path| file.footer.find(path)?.flat_leaf()));
+            let lookups = Vec::from_iter(self.lookups.iter().filter_map(|path| file.find(path)?.flat_leaf()));
             for replica in file.listed.replicas.iter() {
                 let file = FileVersion { stamp: replica.stamp, ..file.listed.version.clone() };
                 shares[replica.holder].push(FileToIndex { file, lookups: lookups.clone() });

@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::{Expr, ident};
 use pagescan_shared::error::choices;
 use pagescan_shared::types::table_type;
 use pagescan_shared::{Error, Result};
+
+use crate::table::{dotted_path, field_named};
 
 pub struct Column {
     /// Under the name that the job gave.
@@ -23,13 +25,16 @@ impl Column {
 
     /// A column by its very name or, failing that, a struct's field by its dotted path.
     pub fn find(schema: &Schema, name: &str) -> Result<Self> {
-        let Some((path, field)) = path_in(schema.fields(), name) else {
+        let Some((path, field)) = dotted_path(schema.fields(), name) else {
             let names = choices(schema.fields().iter().map(|field| field.name()));
             return Err(Error::invalid(format!("no column {name}; the columns are {names}")));
         };
         Ok(match path.len() {
             1 => Self::whole(field),
-            _ => Self { field: Arc::new(Field::new(name, table_type(field.data_type()), true)), path },
+            _ => {
+                let own = Field::new(name, table_type(field.data_type()), true).with_metadata(field.metadata().clone());
+                Self { field: Arc::new(own), path }
+            }
         })
     }
 
@@ -43,30 +48,18 @@ pub fn find_all(schema: &Schema, names: &[String]) -> Result<Vec<Column>> {
         return Err(Error::invalid("`columns` is empty; leave it out to get them all"));
     }
     let mut seen = HashSet::new();
-    let find = |name| match seen.insert(name) {
-        true => Column::find(schema, name),
-        false => Err(Error::invalid(format!("`columns` has {name} twice"))),
+    let find = |name| match Column::find(schema, name)? {
+        column if seen.insert(column.path.clone()) => Ok(column),
+        _ => Err(Error::invalid(format!("`columns` has {name} twice"))),
     };
     names.iter().map(String::as_str).map(find).collect()
-}
-
-fn path_in<'a>(fields: &'a Fields, name: &str) -> Option<(Vec<String>, &'a FieldRef)> {
-    if let Some((_, field)) = fields.find(name) {
-        return Some((vec![name.to_owned()], field));
-    }
-    fields.iter().find_map(|outer| {
-        let DataType::Struct(inner) = outer.data_type() else { return None };
-        let (mut path, field) = path_in(inner, name.strip_prefix(outer.name())?.strip_prefix('.')?)?;
-        path.insert(0, outer.name().clone());
-        Some((path, field))
-    })
 }
 
 /// The name of what holds the leaf with this path in its file: the leaf itself, or its outermost list or map.
 pub fn around_leaf(schema: &Schema, leaf: &[String]) -> String {
     let (mut fields, mut depth) = (schema.fields(), 1);
     while depth < leaf.len()
-        && let Some(DataType::Struct(inner)) = fields.find(&leaf[depth - 1]).map(|(_, field)| field.data_type())
+        && let Some(DataType::Struct(inner)) = field_named(fields, &leaf[depth - 1]).map(|field| field.data_type())
     {
         (fields, depth) = (inner, depth + 1);
     }

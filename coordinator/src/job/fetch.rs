@@ -20,6 +20,7 @@ use crate::arrange::{ArrangeExec, Batches};
 use crate::prune::Candidate;
 use crate::scan::footprint::ScanTag;
 use crate::scan::{Planner, ScanExec, ScanPlan};
+use crate::table::dotted_path;
 
 /// With what planning it cost.
 pub async fn plan(planner: &Planner, location: String, job: &Job) -> Result<(Arc<dyn ExecutionPlan>, Stats)> {
@@ -35,7 +36,12 @@ pub async fn plan(planner: &Planner, location: String, job: &Job) -> Result<(Arc
             let leaves = chunks.iter().map(|(file, chunk)| snapshot.files[*file].footer.leaf(chunk.leaf).path());
             let (names, mut seen) =
                 (leaves.map(|leaf| columns::around_leaf(&snapshot.schema, leaf.parts())), HashSet::new());
-            columns::find_all(&snapshot.schema, &Vec::from_iter(names.filter(|name| seen.insert(name.clone()))))?
+            columns::find_all(
+                &snapshot.schema,
+                &Vec::from_iter(
+                    names.filter(|name| seen.insert(dotted_path(snapshot.schema.fields(), name).map(|(path, _)| path))),
+                ),
+            )?
         }
     };
     let runs = match (&job.rows, &job.pages) {
@@ -50,7 +56,8 @@ pub async fn plan(planner: &Planner, location: String, job: &Job) -> Result<(Arc
     let (result, label) = (schema_of(&columns), columns.len());
     // Units end in any order. Their rows are told apart by a column that no file has, filled as a partition's is.
     let mut name = "unit".to_owned();
-    while snapshot.schema.fields().find(&name).is_some() {
+    let is_stored = |name: &str| snapshot.files.iter().any(|file| file.footer.column(name).is_some());
+    while snapshot.schema.fields().find(&name).is_some() || is_stored(&name) {
         name.push('_');
     }
     columns.push(Column::whole(&Arc::new(Field::new(name, DataType::UInt64, true))));

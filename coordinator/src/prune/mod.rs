@@ -74,10 +74,10 @@ impl<'a> Pruner<'a> {
 
     pub fn bounds_of(&self, file: &'a TableFile, column: usize) -> Bounds<'a> {
         let field = self.spec.columns.field(column);
-        let Some(found) = file.footer.find(&self.spec.paths[column]) else {
+        let Some(found) = file.find(&self.spec.paths[column]) else {
             return Bounds::Fixed(Zone::constant(file.partition_value(field.name()).cloned()));
         };
-        match found.flat_leaf().zip(Widening::between(&found.data_type, field.data_type())) {
+        match found.flat_leaf().zip(Widening::of_stored(&found.data_type, field.data_type())) {
             Some((leaf, widening)) => Bounds::Leaf(LeafBounds {
                 footer: &file.footer,
                 leaf,

@@ -102,6 +102,7 @@ impl Planner {
         candidates: &[Candidate],
         stats: &mut Stats,
     ) -> Result<Vec<Assignment>> {
+        self.snapshot.check_usable(&spec.paths)?;
         // A whole row group needs all pages, and so no index to name them.
         let indexed = |candidate: &Candidate| {
             let file = self.file(candidate);
@@ -153,7 +154,7 @@ fn chunks<'a>(
     paths: impl IntoIterator<Item = &'a Vec<String>>,
 ) -> Vec<ChunkId> {
     let mut leaves: Vec<_> =
-        paths.into_iter().filter_map(|path| file.footer.find(path)).flat_map(|found| found.leaves()).collect();
+        paths.into_iter().filter_map(|path| file.find(path)).flat_map(|found| found.leaves()).collect();
     leaves.sort_unstable();
     leaves.dedup();
     leaves.into_iter().map(|leaf| ChunkId { row_group: candidate.row_group, leaf }).collect()
@@ -184,6 +185,7 @@ fn unit(file: &TableFile, candidate: &Candidate, spec: &ScanSpec, maps: &Indexes
         rows: candidate.rows.clone(),
         pages,
         partition,
+        spellings: file.spellings.around(&spec.paths),
         bytes,
         filter_bytes,
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, Session, TableProvider, TableProviderFactory};
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, TableType};
 use futures::future::BoxFuture;
@@ -13,6 +13,7 @@ use pagescan_shared::registry::Definition;
 use pagescan_shared::{Error, ErrorKind};
 use parking_lot::RwLock;
 
+use super::declared::Declared;
 use super::{ParquetTable, stored};
 use crate::cluster::Cluster;
 use crate::errors::{from_engine, to_engine};
@@ -55,7 +56,11 @@ impl Catalog {
                 Definition::Parquet { location } => {
                     Ok(Arc::new(ParquetTable::open(self.cluster.clone(), &location).await?) as _)
                 }
-                Definition::View { sql } => {
+                Definition::TypedParquet { location, columns, whole } => {
+                    let declared = Declared::from_stored(&columns, whole)?;
+                    Ok(Arc::new(ParquetTable::declared(self.cluster.clone(), &location, declared).await?) as _)
+                }
+                Definition::View { sql, .. } => {
                     let state = (self.session)().ok_or_else(|| Error::internal("the session has ended"))?;
                     stored::expand(&state, name, &sql).await
                 }
@@ -83,7 +88,7 @@ impl SchemaProvider for Catalog {
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
         match self.definition(name)? {
-            Some(Definition::Parquet { .. }) => Ok(Some(TableType::Base)),
+            Some(Definition::Parquet { .. } | Definition::TypedParquet { .. }) => Ok(Some(TableType::Base)),
             Some(Definition::View { .. }) => Ok(Some(TableType::View)),
             None => self.created.table_type(name).await,
         }
@@ -101,13 +106,13 @@ impl SchemaProvider for Catalog {
                 .ok());
         }
         let created = self.created.table(name).await?;
-        let location = match created.as_ref().map(|table| table.downcast_ref::<ParquetTable>()) {
+        let opened = match created.as_ref().map(|table| table.downcast_ref::<ParquetTable>()) {
             _ if !statement::with(|statement| statement.resolving) => return Ok(created),
             Some(None) => return Ok(created),
-            Some(Some(table)) => table.location(),
-            None => name,
+            Some(Some(table)) => table.reopen().await,
+            None => ParquetTable::open(self.cluster.clone(), name).await,
         };
-        match ParquetTable::open(self.cluster.clone(), location).await {
+        match opened {
             Ok(table) => Ok(Some(Arc::new(table))),
             // A table whose files are gone can still be dropped. A scan of it meets this error again.
             Err(error) => {
@@ -159,22 +164,6 @@ pub struct ParquetFactory(pub Arc<Cluster>);
 #[async_trait]
 impl TableProviderFactory for ParquetFactory {
     async fn create(&self, _: &dyn Session, command: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(ParquetTable::open(self.0.clone(), bare_location(command)?).await.map_err(to_engine)?))
+        Ok(Arc::new(ParquetTable::create(self.0.clone(), command).await.map_err(to_engine)?))
     }
-}
-
-pub fn bare_location(command: &CreateExternalTable) -> Result<&str> {
-    let [location] = command.locations.as_slice() else {
-        return plan_err!("a table has one location; a glob such as '{{a,b}}/' covers several folders");
-    };
-    let bare = command.schema.fields().is_empty()
-        && command.table_partition_cols.is_empty()
-        && command.order_exprs.is_empty()
-        && command.options.is_empty();
-    if !bare {
-        return plan_err!(
-            "columns and partitions come from the files; leave out the column list, PARTITIONED BY, WITH ORDER and OPTIONS"
-        );
-    }
-    Ok(location)
 }

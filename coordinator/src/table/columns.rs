@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use pagescan_shared::names::counterpart;
 use pagescan_shared::types::{Class, table_type};
 
 #[derive(Clone)]
@@ -53,7 +54,7 @@ impl<'a> ScanColumns<'a> {
         let name = field_name(&path);
         let data_type = table_type(field.data_type());
         let usable = Class::of(&data_type).is_some() && self.table.fields().find(&name).is_none();
-        usable.then(|| (Arc::new(Field::new(name, data_type, true)), path))
+        usable.then(|| (Arc::new(Field::new(name, data_type, true).with_metadata(field.metadata().clone())), path))
     }
 }
 
@@ -63,6 +64,22 @@ pub fn field_at<'a>(column: &'a FieldRef, below: &[String]) -> Option<&'a FieldR
         DataType::Struct(fields) => Some(fields.find(name)?.1),
         _ => None,
     })
+}
+
+/// The field with this very name, or else the only one that differs from it in case.
+pub fn field_named<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
+    counterpart(name, fields, fields).map(|at| &fields[at])
+}
+
+/// A column by its name, which may itself have dots, or else a struct's field by its dotted path.
+pub fn dotted_path<'a>(fields: &'a Fields, dotted: &str) -> Option<(Vec<String>, &'a FieldRef)> {
+    let within = |(dot, _): (usize, &str)| {
+        let outer = field_named(fields, &dotted[..dot])?;
+        let DataType::Struct(inner) = outer.data_type() else { return None };
+        dotted_path(inner, &dotted[dot + 1..]).map(|(path, field)| ([vec![outer.name().clone()], path].concat(), field))
+    };
+    let whole = field_named(fields, dotted).map(|field| (vec![field.name().clone()], field));
+    whole.or_else(|| dotted.match_indices('.').find_map(within))
 }
 
 /// What a scan calls the column with this path.

@@ -2,13 +2,16 @@
 
 mod catalog;
 mod columns;
+mod declared;
 mod partitions;
 mod provider;
 mod schema;
 mod snapshot;
+mod spellings;
 pub mod stored;
+mod unify;
 
 pub use catalog::{Catalog, ParquetFactory, open};
-pub use columns::{field_at, field_name};
+pub use columns::{dotted_path, field_at, field_name, field_named};
 pub use provider::ParquetTable;
 pub use snapshot::{Block, Snapshot, TableFile};

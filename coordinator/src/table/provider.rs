@@ -8,15 +8,18 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{self, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{self, CreateExternalTable, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use pagescan_shared::Error;
 use pagescan_shared::expr::Expr;
+use pagescan_shared::names::alike;
+use pagescan_shared::registry::Definition;
 use pagescan_shared::work::{Output, ScanSpec};
 
 use super::Snapshot;
 use super::columns::ScanColumns;
+use super::declared::{Declared, partition_names};
 use crate::cluster::Cluster;
 use crate::errors::to_engine;
 use crate::scan::{Planner, ScanExec, translate::Translator};
@@ -27,13 +30,50 @@ use crate::statement;
 pub struct ParquetTable {
     cluster: Arc<Cluster>,
     location: String,
+    declared: Declared,
     schema: SchemaRef,
 }
 
 impl ParquetTable {
     pub async fn open(cluster: Arc<Cluster>, location: &str) -> pagescan_shared::Result<Self> {
-        let schema = statement::snapshot(&cluster, location).await?.schema.clone();
-        Ok(Self { cluster, location: location.to_owned(), schema })
+        Self::declared(cluster, location, Declared::default()).await
+    }
+
+    pub(super) async fn declared(
+        cluster: Arc<Cluster>,
+        location: &str,
+        declared: Declared,
+    ) -> pagescan_shared::Result<Self> {
+        let schema = statement::snapshot(&cluster, location).await?.declaring(&declared)?.schema.clone();
+        Ok(Self { cluster, location: location.to_owned(), declared, schema })
+    }
+
+    /// What is wrong with a column that the command lists is wrong with the command.
+    pub(super) async fn create(cluster: Arc<Cluster>, command: &CreateExternalTable) -> pagescan_shared::Result<Self> {
+        let [location] = command.locations.as_slice() else {
+            return Err(Error::invalid("a table has one location; a glob such as '{a,b}/' covers several folders"));
+        };
+        let table = Self::declared(cluster, location, Declared::of(command)?).await?;
+        let snapshot = table.snapshot().await?;
+        snapshot.check_usable(&Vec::from_iter(table.declared.fields.iter().map(|field| vec![field.name().clone()])))?;
+        for name in partition_names(command) {
+            if !snapshot.has_key(name) {
+                return Err(Error::invalid(format!("no folder below it is named {name}=VALUE")).in_file(location));
+            }
+            if !table.schema.fields().iter().any(|field| alike(field.name(), name)) {
+                return Err(Error::invalid("this partition is not among the columns; give it a type").in_column(name));
+            }
+        }
+        Ok(table)
+    }
+
+    /// With its files' columns as they are now.
+    pub(super) async fn reopen(&self) -> pagescan_shared::Result<Self> {
+        Self::declared(self.cluster.clone(), &self.location, self.declared.clone()).await
+    }
+
+    pub(super) fn definition(&self) -> pagescan_shared::Result<Definition> {
+        self.declared.to_stored(&self.location)
     }
 
     pub fn location(&self) -> &str {
@@ -42,11 +82,12 @@ impl ParquetTable {
 
     /// The files as the current statement sees them.
     pub async fn snapshot(&self) -> pagescan_shared::Result<Arc<Snapshot>> {
-        statement::snapshot(&self.cluster, &self.location).await
+        statement::snapshot(&self.cluster, &self.location).await?.declaring(&self.declared)
     }
 
     /// A view or a prepared statement keeps the columns that it was planned with.
     fn check_columns(&self, columns: &ScanColumns<'_>, now: &Snapshot) -> pagescan_shared::Result<()> {
+        now.check_usable(&columns.paths)?;
         if Arc::ptr_eq(&self.schema, &now.schema) {
             return Ok(());
         }

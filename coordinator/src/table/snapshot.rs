@@ -1,20 +1,25 @@
 //! A table's files at one moment, and the schema that they add up to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use pagescan_shared::Result;
-use pagescan_shared::footer::Footer;
+use pagescan_shared::footer::{Footer, Found};
+use pagescan_shared::names::{Spellings, alike};
 use pagescan_shared::prune::Zone;
 use pagescan_shared::value::Value;
+use pagescan_shared::{Error, Result};
 use parking_lot::Mutex;
 
-use super::{partitions, schema};
+use super::declared::Declared;
+use super::partitions;
+use super::schema::Column;
 use crate::cluster::{Holders, ListedFile};
 
 const BLOCK_ROW_GROUPS: u32 = 64;
+/// How many tables with lists of columns can share a location without being worked out anew for each query.
+const MOST_DECLARED: usize = 4;
 
 #[derive(Debug)]
 pub struct TableFile {
@@ -23,12 +28,22 @@ pub struct TableFile {
     /// How many row groups the table's earlier files have.
     pub first_ordinal: u64,
     partition: Vec<(String, Value)>,
+    pub spellings: Spellings,
 }
 
 impl TableFile {
+    pub fn path(&self) -> &str {
+        &self.listed.version.path
+    }
+
     /// The value that the file's folders give a column. `None` is null.
     pub fn partition_value(&self, column: &str) -> Option<&Value> {
         self.partition.iter().find(|(key, _)| key == column).map(|(_, value)| value)
+    }
+
+    /// What the file has at a path of the table's.
+    pub fn find(&self, path: &[String]) -> Option<Found<'_>> {
+        self.footer.find(&self.spellings.of(path))
     }
 }
 
@@ -50,8 +65,13 @@ pub struct Snapshot {
     pub rows: u64,
     pub row_groups: u64,
     pub bytes: u64,
-    /// The columns from here on come from folders alone.
-    first_partition: usize,
+    /// How much of each path the table's location spelt out.
+    prefix: usize,
+    /// The columns that come from folders alone.
+    partitions: HashSet<String>,
+    /// The columns that no query can use, and why.
+    faults: HashMap<String, Error>,
+    declared: Mutex<Vec<(Declared, Arc<Snapshot>)>>,
     block_zones: Mutex<HashMap<Vec<String>, Arc<[Zone]>>>,
 }
 
@@ -62,16 +82,51 @@ impl Snapshot {
         prefix: usize,
         files: impl Iterator<Item = (ListedFile, Arc<Footer>)>,
     ) -> Result<Self> {
-        let mut files: Vec<_> = files
-            .map(|(listed, footer)| TableFile { listed, footer, first_ordinal: 0, partition: Vec::new() })
-            .collect();
-        let mut fields = schema::merge(&files)?;
-        let first_partition = fields.len();
-        let folders: Vec<_> = files
-            .iter()
-            .map(|file| partitions::parse(file.listed.version.path.get(prefix..).unwrap_or_default()))
-            .collect();
-        for column in partitions::columns(&files, &folders, &mut fields)? {
+        Self::with_columns(holders, prefix, files, &Declared::default())
+    }
+
+    /// The same files as a table with these columns.
+    pub fn declaring(self: Arc<Self>, declared: &Declared) -> Result<Arc<Self>> {
+        if declared.fields.is_empty() {
+            return Ok(self);
+        }
+        if let Some((_, known)) = self.declared.lock().iter().find(|(other, _)| other == declared) {
+            return Ok(known.clone());
+        }
+        let files = self.files.iter().map(|file| (file.listed.clone(), file.footer.clone()));
+        let snapshot = Arc::new(Self::with_columns(self.holders.clone(), self.prefix, files, declared)?);
+        let mut known = self.declared.lock();
+        known.truncate(MOST_DECLARED - 1);
+        known.insert(0, (declared.clone(), snapshot.clone()));
+        Ok(snapshot)
+    }
+
+    fn with_columns(
+        holders: Holders,
+        prefix: usize,
+        files: impl Iterator<Item = (ListedFile, Arc<Footer>)>,
+        declared: &Declared,
+    ) -> Result<Self> {
+        let file = |(listed, footer)| TableFile {
+            listed,
+            footer,
+            first_ordinal: 0,
+            partition: Vec::new(),
+            spellings: Spellings::default(),
+        };
+        let mut files = Vec::from_iter(files.map(file));
+        let mut columns = declared.columns(&files);
+        let from_folders = partitions::apply(&files, prefix, &mut columns, !declared.is_whole)?;
+        let (mut fields, mut partitions, mut faults) = (Vec::new(), HashSet::new(), HashMap::new());
+        let mut spellings = vec![Spellings::default(); files.len()];
+        for Column { field, stored, fault } in columns {
+            stored.iter().for_each(|(at, own)| spellings[*at].note(&field, &own.field));
+            partitions.extend(stored.is_empty().then(|| field.name().clone()));
+            faults.extend(fault.map(|fault| (field.name().clone(), fault)));
+            fields.push(field);
+        }
+        files.iter_mut().zip(spellings).for_each(|(file, own)| file.spellings = own);
+        for column in from_folders {
             for (file, value) in files.iter_mut().zip(column.values) {
                 file.partition.extend(value.map(|value| (column.name.clone(), value)));
             }
@@ -95,13 +150,26 @@ impl Snapshot {
             rows,
             row_groups,
             bytes,
-            first_partition,
+            prefix,
+            partitions,
+            faults,
+            declared: Mutex::default(),
             block_zones: Mutex::default(),
         })
     }
 
     pub fn is_partition(&self, column: &str) -> bool {
-        self.schema.fields()[self.first_partition..].iter().any(|field| field.name() == column)
+        self.partitions.contains(column)
+    }
+
+    /// Whether some folder is named after this key.
+    pub fn has_key(&self, name: &str) -> bool {
+        self.files.iter().flat_map(|file| partitions::parse(file, self.prefix)).any(|(key, _)| alike(&key, name))
+    }
+
+    /// Refuses a path into a column whose files clash, or that cannot be read.
+    pub fn check_usable(&self, paths: &[Vec<String>]) -> Result<()> {
+        paths.iter().find_map(|path| self.faults.get(path.first()?)).cloned().map_or(Ok(()), Err)
     }
 
     /// A column's zone in each block, worked out when a filter first needs it.

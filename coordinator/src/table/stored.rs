@@ -13,7 +13,6 @@ use pagescan_shared::registry::{Definition, Registry};
 use pagescan_shared::{Error, ErrorKind, Result};
 
 use super::ParquetTable;
-use super::catalog::bare_location;
 use crate::cluster::Cluster;
 use crate::errors::from_engine;
 use crate::{sql, statement};
@@ -76,20 +75,26 @@ pub async fn execute(
 ) -> Result<()> {
     match ddl {
         DdlStatement::CreateExternalTable(table) if !table.temporary => {
-            let (name, location) = (own_name(state, &table.name)?, bare_location(&table).map_err(from_engine)?);
+            let name = own_name(state, &table.name)?;
             if table.if_not_exists && registry.read(|stored| stored.table(name))?.is_some() {
                 return Ok(());
             }
-            ParquetTable::open(cluster.clone(), location).await?;
-            let definition = Definition::Parquet { location: location.to_owned() };
-            create(registry, name, definition, table.or_replace, table.if_not_exists).await?;
-            cluster.record(location).await?;
+            let opened = ParquetTable::create(cluster.clone(), &table).await?;
+            create(registry, name, opened.definition()?, table.or_replace, table.if_not_exists).await?;
+            cluster.record(opened.location()).await?;
             registry.save_lists().await
         }
         DdlStatement::CreateView(view) if !view.temporary => {
             let name = own_name(state, &view.name)?;
             expand(state, name, sql).await?;
-            create(registry, name, Definition::View { sql: sql.to_owned() }, view.or_replace, false).await
+            create(
+                registry,
+                name,
+                Definition::View { sql: sql.to_owned(), quoted_paths: false },
+                view.or_replace,
+                false,
+            )
+            .await
         }
         DdlStatement::DropTable(table) => {
             drop_one(registry, own_name(state, &table.name)?, false, table.if_exists).await

@@ -5,6 +5,7 @@ use parquet::basic::Type as Physical;
 use twox_hash::XxHash64;
 
 use super::bounds::LeafBounds;
+use crate::calendar::{Julian, ticks_per_day};
 use crate::thrift::{Reader, Wire};
 use crate::types::Widening;
 use crate::value::Value;
@@ -64,6 +65,10 @@ pub fn hashes(value: &Value, leaf: &LeafBounds<'_>) -> Option<Vec<u64>> {
                 Widening::Scale(factor) | Widening::Unit(factor) => value / factor,
                 _ => *value,
             };
+            let first_plain = |julian: Julian| julian.first_plain_day() * ticks_per_day(&leaf.file_type);
+            if leaf.footer.julian(leaf.leaf).is_some_and(|julian| value < first_plain(julian)) {
+                return None;
+            }
             vec![match physical {
                 Physical::INT32 => (value as i32).to_le_bytes().to_vec(),
                 Physical::INT64 => (value as i64).to_le_bytes().to_vec(),

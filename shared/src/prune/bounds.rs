@@ -3,7 +3,9 @@
 use arrow::datatypes::DataType;
 use parquet::basic::{ColumnOrder, Type as Physical};
 
+use super::writers;
 use super::zone::{Interval, Zone};
+use crate::calendar::ticks_per_day;
 use crate::footer::Footer;
 use crate::holder::{ChunkBounds, ChunkIndex};
 use crate::ids::{ChunkId, LeafId, PageId, RowGroupId};
@@ -11,6 +13,14 @@ use crate::page_index::PageBounds;
 use crate::sidecar::PageSummary;
 use crate::types::{Class, Widening};
 use crate::value::Value;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Page,
+    Chunk,
+    /// The fields that writers filled before the format defined an order.
+    DeprecatedChunk,
+}
 
 /// Reads a file's statistics for a leaf that is not repeated, in terms of the table's type.
 pub struct LeafBounds<'a> {
@@ -53,16 +63,20 @@ impl LeafBounds<'_> {
     fn as_stated(&self, page: &PageBounds, rows: u64) -> Zone {
         match page.all_null {
             true => self.zone(None, page.nulls.filter(|&nulls| nulls == rows), page.nulls == Some(rows)),
-            false => self.zone(self.interval(&page.min, &page.max, false).ok(), page.nulls, false),
+            false => self.zone(self.interval(&page.min, &page.max, Origin::Page).ok(), page.nulls, false),
         }
     }
 
     /// The chunk's bounds, or why it has none that can be used.
     pub fn chunk_interval(&self, row_group: RowGroupId) -> Result<Interval, &'static str> {
         const ABSENT: &str = "the footer has no bounds";
-        let stated = self.footer.chunk(self.chunk(row_group)).statistics().ok_or(ABSENT)?;
+        let chunk = self.footer.chunk(self.chunk(row_group));
+        let stated = chunk.statistics().ok_or(ABSENT)?;
         let (min, max) = stated.min_bytes_opt().zip(stated.max_bytes_opt()).ok_or(ABSENT)?;
-        self.interval(min, max, stated.is_min_max_deprecated())
+        if writers::orders_by_category(self.footer.writer(), chunk) {
+            return Err("the bounds are not in the type's order");
+        }
+        self.interval(min, max, if stated.is_min_max_deprecated() { Origin::DeprecatedChunk } else { Origin::Chunk })
     }
 
     fn zone(&self, interval: Option<Interval>, nulls: Option<u64>, all_null: bool) -> Zone {
@@ -75,18 +89,18 @@ impl LeafBounds<'_> {
     }
 
     /// One senseless bound puts the other in doubt.
-    fn interval(&self, min: &[u8], max: &[u8], deprecated: bool) -> Result<Interval, &'static str> {
+    fn interval(&self, min: &[u8], max: &[u8], origin: Origin) -> Result<Interval, &'static str> {
         let leaf = self.footer.leaf(self.leaf);
         let physical = leaf.physical_type();
         // Without a column order, writers compared everything as signed.
         let signed = !matches!(physical, Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY)
             && !matches!(Class::of(&self.file_type), Some(Class::Int { signed: false, .. }));
         let ordered = match self.footer.metadata.file_metadata().column_order(self.leaf.index()) {
-            ColumnOrder::TYPE_DEFINED_ORDER(_) => signed || !deprecated,
+            ColumnOrder::TYPE_DEFINED_ORDER(_) => signed || origin != Origin::DeprecatedChunk,
             ColumnOrder::UNDEFINED => signed,
             ColumnOrder::UNKNOWN => false,
         };
-        if !ordered || physical == Physical::INT96 {
+        if !ordered || physical == Physical::INT96 || writers::misorders_decimals(self.footer.writer(), leaf) {
             return Err("the bounds are not in the type's order");
         }
         let value = |bytes: &[u8]| {
@@ -94,11 +108,29 @@ impl LeafBounds<'_> {
             if shortened && matches!(self.file_type, DataType::Decimal128(..)) {
                 return None;
             }
-            Value::from_bound(bytes, physical, &self.file_type)?.widen(self.widening)
+            Value::from_bound(bytes, physical, &self.file_type)
         };
-        match (value(min), value(max)) {
-            (Some(min), Some(max)) if min <= max => Ok(Interval::new(Some(min), Some(max))),
-            _ => Err("the bounds are NaN or malformed"),
+        let (min, max) =
+            value(min).zip(value(max)).filter(|(min, max)| min <= max).ok_or("the bounds are NaN or malformed")?;
+        let [min, max] = self.as_meant(min, max, origin).map(|bound| bound?.widen(self.widening));
+        Ok(Interval::new(min, max))
+    }
+
+    /// Loosens bounds that are in order, until they cover what the values mean.
+    fn as_meant(&self, min: Value, max: Value, origin: Origin) -> [Option<Value>; 2] {
+        let (leaf, writer) = (self.footer.leaf(self.leaf), self.footer.writer());
+        match (&min, &max, self.footer.julian(self.leaf)) {
+            (_, Value::Bytes(start), _) if writers::may_be_cut(writer, leaf, start.len(), origin == Origin::Page) => {
+                [Some(min), writers::past(start, &self.file_type).map(Value::Bytes)]
+            }
+            (&Value::Int(least), &Value::Int(greatest), Some(julian)) => {
+                let day = ticks_per_day(&self.file_type);
+                match julian.first_plain_day() * day {
+                    plain if least < plain => [None, Some(Value::Int(greatest.max(plain + day)))],
+                    _ => [Some(min), Some(max)],
+                }
+            }
+            _ => [Some(min), Some(max)],
         }
     }
 }

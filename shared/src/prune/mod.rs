@@ -4,6 +4,7 @@ pub mod bloom;
 mod bounds;
 mod outcomes;
 mod predicate;
+mod writers;
 mod zone;
 
 pub use bounds::LeafBounds;

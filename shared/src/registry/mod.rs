@@ -17,5 +17,5 @@ pub use etcd_client;
 pub use lease::Membership;
 pub use lists::Paths;
 pub use mirror::{Changes, Registry};
-pub use records::{Definition, Folder, State, WorkerRecord};
+pub use records::{DeclaredColumn, Definition, Folder, State, WorkerRecord};
 pub use store::Store;

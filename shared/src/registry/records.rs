@@ -33,10 +33,28 @@ pub enum Definition {
     Parquet {
         location: String,
     },
+    /// A kind of its own, so that a release which would ignore the columns refuses it.
+    TypedParquet {
+        location: String,
+        columns: Vec<DeclaredColumn>,
+        /// Whether the table has no other columns.
+        whole: bool,
+    },
     /// The whole `CREATE VIEW` statement.
     View {
         sql: String,
+        /// Whether a name without quotes is a table's alone. In a view that lacks this key, it may be a folder's.
+        #[serde(default)]
+        quoted_paths: bool,
     },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeclaredColumn {
+    pub name: String,
+    /// As `arrow_cast` takes it.
+    #[serde(rename = "type")]
+    pub data_type: String,
 }
 
 /// The registry at one moment.
@@ -108,7 +126,10 @@ impl State {
 
     /// Those of the Parquet tables.
     pub fn locations(&self) -> Result<std::collections::BTreeSet<String>> {
-        let location = |(_, table)| if let Definition::Parquet { location } = table { Some(location) } else { None };
+        let location = |(_, table)| match table {
+            Definition::Parquet { location } | Definition::TypedParquet { location, .. } => Some(location),
+            Definition::View { .. } => None,
+        };
         Ok(self.tables()?.into_iter().filter_map(location).collect())
     }
 }

@@ -113,6 +113,7 @@ fn damage_in_a_shared_page_of_deltas_is_named(device: Arc<Device>) {
         rows: (69_000..70_000).into(),
         pages: Vec::new(),
         partition: Vec::new(),
+        spellings: Default::default(),
         bytes: 0,
         filter_bytes: 0,
     };

@@ -6,10 +6,13 @@ use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, IntervalMonthDayNanoArray, StructArray, make_array, new_null_array,
 };
 use arrow::buffer::Buffer;
-use arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
+use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef, IntervalMonthDayNano, IntervalUnit};
 use arrow::error::ArrowError;
-use pagescan_shared::types::retyped;
+use pagescan_shared::names::counterpart;
+use pagescan_shared::types::{list_item, retyped};
+
+use super::convert::{convert, strict_cast};
 
 /// Structs are matched by name, and a field that the file lacks is null. So is every field of a null struct,
 /// since the engine takes a field without a look at its struct.
@@ -28,14 +31,14 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             let data = ArrayData::builder(to.clone()).len(array.len()).nulls(array.nulls().cloned());
             Ok(make_array(data.add_buffer(Buffer::from_slice_ref(bytes)).build()?))
         }
-        (Struct(_), Struct(fields)) => {
+        (Struct(of_file), Struct(fields)) => {
             // Position first, since two fields may have one name.
-            let (stored, names) = (array.as_struct(), array.as_struct().column_names());
-            let own = |at: usize, name: &str| {
-                if names.get(at) == Some(&name) { Some(stored.column(at)) } else { stored.column_by_name(name) }
+            let own = |at: usize, name: &str| match of_file.get(at) {
+                Some(field) if field.name() == name => Some(at),
+                _ => counterpart(name, fields, of_file),
             };
             let field = |(at, field): (usize, &FieldRef)| match own(at, field.name()) {
-                Some(own) => adapt(&within(array, own)?, field.data_type()),
+                Some(own) => adapt(&within(array, array.as_struct().column(own))?, field.data_type()),
                 None => Ok(new_null_array(field.data_type(), array.len())),
             };
             let columns = fields.iter().enumerate().map(field).collect::<Result<_, _>>()?;
@@ -46,19 +49,38 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
                 array.len(),
             )?))
         }
-        (List(own), LargeList(item) | FixedSizeList(item, _)) => {
-            strict_cast(&adapt(array, &List(retyped(own, item.data_type().clone())))?, to)
+        // Writers name a map's keys and values as they like.
+        (Map(..), Map(entries, _)) => {
+            let Struct(pair) = entries.data_type() else { return strict_cast(array, to) };
+            let stored = array.as_map().entries();
+            let sides = stored.columns().iter().zip(pair).map(|(own, side)| adapt(own, side.data_type()));
+            let entries = StructArray::try_new(pair.clone(), sides.collect::<Result<_, _>>()?, None)?;
+            with_items(array, to.clone(), &entries)
         }
-        (List(_), List(item))
-        | (LargeList(_), LargeList(item))
-        | (FixedSizeList(..), FixedSizeList(item, _))
-        | (Map(..), Map(item, _)) => {
-            let data = array.to_data();
-            let items = adapt(&make_array(data.child_data()[0].clone()), item.data_type())?;
-            Ok(make_array(data.into_builder().data_type(to.clone()).child_data(vec![items.to_data()]).build()?))
-        }
-        _ => strict_cast(array, to),
+        (from, _) => match list_item(from).zip(list_item(to)) {
+            Some((own, item)) => {
+                let items = adapt(&make_array(array.to_data().child_data()[0].clone()), item.data_type())?;
+                let own = retyped(own, item.data_type().clone());
+                let same_kind = match (from, to) {
+                    (List(_), List(_)) | (LargeList(_), LargeList(_)) | (FixedSizeList(..), FixedSizeList(..)) => {
+                        return with_items(array, to.clone(), &items);
+                    }
+                    (FixedSizeList(_, size), _) => FixedSizeList(own, *size),
+                    (LargeList(_), _) => LargeList(own),
+                    _ => List(own),
+                };
+                strict_cast(&with_items(array, same_kind, &items)?, to)
+            }
+            // Its writer may have guessed any type.
+            None if array.logical_null_count() == array.len() => Ok(new_null_array(to, array.len())),
+            None => convert(array, to),
+        },
     }
+}
+
+/// A list or map with other elements in the same places.
+fn with_items(array: &ArrayRef, data_type: DataType, items: &dyn Array) -> Result<ArrayRef, ArrowError> {
+    Ok(make_array(array.to_data().into_builder().data_type(data_type).child_data(vec![items.to_data()]).build()?))
 }
 
 fn within(parent: &ArrayRef, field: &ArrayRef) -> Result<ArrayRef, ArrowError> {
@@ -66,10 +88,6 @@ fn within(parent: &ArrayRef, field: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         return Ok(field.clone());
     }
     nullif(field, &is_null(parent)?)
-}
-
-fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
 /// Parquet stores months, days and milliseconds, each as an unsigned 32-bit number.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Fields, IntervalUnit};
 use bytes::Bytes;
+use pagescan_shared::footer_schema::schema_of;
 use pagescan_shared::rows::RowRanges;
 use pagescan_shared::types::leaf_types;
 use pagescan_shared::value::repeated;
@@ -19,10 +20,11 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::Type;
 
 use super::adapt::adapt;
+use super::calendar::rebase;
 use super::columns::BATCH_ROWS;
 use super::pages::{LAST_PAGE, REFUSAL, SparseChunk};
 use crate::files::parquet_file::ParquetFile;
-use crate::leaf::{self, schema_of};
+use crate::leaf;
 use crate::pool::{in_parallel, without_panic};
 use crate::read::{Host, LoadedChunk, LoadedPage, Loader};
 use crate::unit::{Chunk, Source, StoredColumn, Unit};
@@ -30,6 +32,8 @@ use crate::{Error, Result, Settings, Stats, numbering};
 
 /// The `parquet` crate has no other sign of this than its words.
 const TEXT_OVERFLOW: &str = "index overflow decoding byte array";
+const OTHER_TYPE: &str =
+    "CREATE EXTERNAL TABLE with a list of columns can give it another, such as timestamp(6) for far years";
 
 /// `rows` of the `wanted` columns, in the table's types. With `spread`, the pool's idle threads take some columns.
 pub fn columns(
@@ -69,9 +73,14 @@ pub fn columns(
             }
         };
         let widen = |array: ArrayRef| {
+            let mut calendars = stored.chunks.iter().map(|chunk| unit.file.footer.julian(chunk.id.leaf));
+            let array = match calendars.clone().any(|julian| julian.is_some()) {
+                true => rebase(&array, &mut calendars).map_err(|error| unit.file.locate(error, stored.chunks[0].id))?,
+                false => array,
+            };
             let array = leaf::unwrap(&array, stored.unwrap)?;
             adapt(&array, data_type).map(|array| (column, array)).map_err(|error| {
-                let message = format!("a value does not fit the table's type {data_type} ({error})");
+                let message = format!("a value does not fit the table's type {data_type} ({error}); {OTHER_TYPE}");
                 unit.file.locate(Error::invalid(message), stored.chunks[0].id)
             })
         };

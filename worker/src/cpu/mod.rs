@@ -2,7 +2,9 @@
 
 pub mod adapt;
 mod aggregate;
+mod calendar;
 pub mod columns;
+mod convert;
 pub mod decode;
 pub mod evaluate;
 mod pages;

@@ -36,6 +36,8 @@ pub struct SparseChunk {
     aligned: bool,
     is_dictionary: bool,
     int96_as_nanoseconds: bool,
+    /// The decoder takes a leaf of this type for INT32, whatever it is stored as.
+    is_null_type: bool,
     codec: CompressionCodec,
     leaf: ColumnDescPtr,
     /// Empty outside lists.
@@ -76,6 +78,7 @@ impl SparseChunk {
             aligned,
             is_dictionary: chunk.is_dictionary,
             int96_as_nanoseconds: stored.column_type() == Physical::INT96 && !coarse,
+            is_null_type: *data_type == DataType::Null,
             codec: stored.compression_codec(),
             leaf: stored.column_descr_ptr(),
             floors: floors.unwrap_or_default(),
@@ -90,7 +93,8 @@ impl SparseChunk {
         if on_a_row && page.row_starts(&self.leaf, 1)?.continues {
             return Err(Error::damaged("the page starts within a row"));
         }
-        let (buf, num_values, encoding) = (page.body, page.header.values, known(page.header.encoding)?);
+        let encoding = if self.is_null_type { Known::PLAIN } else { known(page.header.encoding)? };
+        let (buf, num_values) = (page.body, page.header.values);
         let v2 = |buf, num_rows, rep_levels_byte_len, def_levels_byte_len| Page::DataPageV2 {
             buf,
             num_values,

@@ -1,22 +1,23 @@
 //! The data folder: which files a location names, and that none lies outside.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use globset::GlobBuilder;
 use pagescan_shared::ids::ByteRange;
 use walkdir::WalkDir;
 
 use super::open::OpenFile;
-use crate::{Error, Io, Result, Settings, Stats};
+use super::pattern::{Pattern, WILDCARDS};
+use super::walk::walk;
+use crate::{Error, ErrorKind, Io, Result, Settings, Stats};
 
 #[derive(Debug, Clone)]
 pub struct DataFolder {
     root: PathBuf,
-    confined: bool,
-    /// The one that the root was on at first.
-    device: u64,
+    /// A server's root as it was at first. While it is open, no other folder can get its inode.
+    confined: Option<Arc<File>>,
 }
 
 /// The files under a location, by the paths that users would write for them.
@@ -26,10 +27,17 @@ pub struct Found {
     pub files: Vec<(String, Metadata)>,
 }
 
+/// What it led to may have been moved or unmounted, which is not the same as having no files.
+pub fn broken_link() -> Error {
+    Error::new(ErrorKind::Io, "this link leads nowhere; restore its target, or remove the link")
+}
+
 impl DataFolder {
     /// For a server, which reads nothing outside `root`.
     pub fn confined(root: &Path) -> Result<Self> {
-        Ok(Self { confined: true, ..Self::unconfined(root)? })
+        let folder = Self::unconfined(root)?;
+        let held = File::open(&folder.root).map_err(|error| Error::from(error).in_file(&root.to_string_lossy()))?;
+        Ok(Self { confined: Some(Arc::new(held)), ..folder })
     }
 
     /// For a program that runs as its user. Relative paths start at `root`.
@@ -39,7 +47,7 @@ impl DataFolder {
         if !resolved.is_dir() {
             return Err(named(Error::invalid("the data folder is not a folder")));
         }
-        Ok(Self { device: resolved.metadata()?.dev(), root: resolved, confined: false })
+        Ok(Self { root: resolved, confined: None })
     }
 
     pub fn root(&self) -> &Path {
@@ -61,7 +69,7 @@ impl DataFolder {
         let outside = || Error::invalid("this lies outside the data folder; give a path within it, relative to it");
         let plain = |part: Component<'_>| matches!(part, Component::Normal(_) | Component::CurDir);
         let resolve = || {
-            if !self.confined {
+            if self.confined.is_none() {
                 return Ok(self.root.join(path));
             }
             if !Path::new(path).components().all(plain) {
@@ -77,84 +85,67 @@ impl DataFolder {
     fn look(&self, path: &str) -> Result<Option<(PathBuf, Metadata)>> {
         let looked = self.resolve(path).and_then(|place| Ok((place.clone(), place.metadata()?)));
         match looked {
-            Err(error) if error.kind() == crate::ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound => self.check_links(path).map(|()| None),
             other => other.map(Some).map_err(|error| error.in_file(path)),
         }
     }
 
-    /// A drive that has been unmounted must not look like one whose files were deleted.
+    /// For a path that leads to nothing: the last part of it that exists must not be a link without a target.
+    fn check_links(&self, path: &str) -> Result<()> {
+        let mut parts = Path::new(path.trim_end_matches('/')).ancestors();
+        match parts.find(|part| self.root.join(part).symlink_metadata().is_ok()) {
+            Some(last) if !self.root.join(last).exists() => Err(broken_link().in_file(&last.to_string_lossy())),
+            _ => Ok(()),
+        }
+    }
+
+    /// A folder that has been unmounted or made anew must not look like one whose files were deleted.
     pub(crate) fn find(&self, location: &str) -> Result<Found> {
         let found = self.search(location);
-        if self.confined && !self.root.metadata().is_ok_and(|root| root.dev() == self.device) {
+        let identity = |folder: std::io::Result<Metadata>| folder.ok().map(|folder| (folder.dev(), folder.ino()));
+        if let Some(held) = &self.confined
+            && identity(self.root.metadata()).is_none_or(|now| Some(now) != identity(held.metadata()))
+        {
             let message =
-                "the worker's data folder is gone, or on another drive now; restore it, and restart the worker";
-            return Err(Error::new(crate::ErrorKind::WorkerLost, message));
+                "the worker's data folder is gone, or is another folder now; restore it, and restart the worker";
+            return Err(Error::new(ErrorKind::WorkerLost, message));
         }
         found
     }
 
     /// A location is a file, a folder or, if nothing has that very name, a glob.
     fn search(&self, location: &str) -> Result<Found> {
-        match (self.look(location)?, location.find(['*', '?', '[', '{'])) {
-            (Some((_, metadata)), _) if !metadata.is_dir() => {
+        match self.look(location)? {
+            Some((_, metadata)) if !metadata.is_dir() => {
                 Ok(Found { prefix: location.len(), files: vec![(location.to_owned(), metadata)] })
             }
-            (Some((place, _)), _) => {
+            Some((place, _)) => {
                 let slash = if location.is_empty() || location.ends_with('/') { "" } else { "/" };
-                self.walk(&place, &format!("{location}{slash}"), &|_, _| true)
+                walk(self, &place, &format!("{location}{slash}"), None)
             }
-            (None, Some(wildcard)) => self.glob(location, wildcard),
-            (None, None) => Ok(Found::default()),
+            None => self.glob(location),
         }
     }
 
-    /// A glob names the files that it matches, and everything under the folders that it matches.
-    fn glob(&self, location: &str, wildcard: usize) -> Result<Found> {
-        let (prefix, pattern) = location.split_at(location[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-        let pattern = pattern.trim_end_matches('/');
-        let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-        let glob = glob.map_err(|error| Error::invalid(error).in_file(location))?.compile_matcher();
-        let levels = if pattern.contains("**") { usize::MAX } else { pattern.split('/').count() };
-        let wanted = |below: &Path, folder: bool| {
-            (folder && below.components().count() < levels)
-                || below.ancestors().any(|path| !path.as_os_str().is_empty() && glob.is_match(path))
-        };
+    /// The glob starts at the first name with a wildcard that is no folder's very name, as `run [2]` may be.
+    fn glob(&self, location: &str) -> Result<Found> {
+        let mut fixed = 0;
+        for name in location.split_inclusive('/') {
+            let is_folder =
+                || name.ends_with('/') && self.look(&location[..fixed + name.len()]).is_ok_and(|at| at.is_some());
+            if name.contains(WILDCARDS) && !is_folder() {
+                break;
+            }
+            fixed += name.len();
+        }
+        let (prefix, pattern) = location.split_at(fixed);
+        if pattern.is_empty() {
+            return Ok(Found::default());
+        }
+        let pattern = Pattern::new(pattern).map_err(|error| error.in_file(location))?;
         match self.look(prefix)? {
-            Some((place, _)) => self.walk(&place, prefix, &wanted),
+            Some((place, _)) => walk(self, &place, prefix, Some(&pattern)),
             None => Ok(Found::default()),
         }
-    }
-
-    fn walk(&self, place: &Path, prefix: &str, wanted: &dyn Fn(&Path, bool) -> bool) -> Result<Found> {
-        let below = |path: &Path| path.strip_prefix(place).unwrap_or(path).to_owned();
-        let hidden = |path: &Path| path.file_name().is_some_and(|name| b"._".contains(&name.as_encoded_bytes()[0]));
-        let failed = |error: walkdir::Error| {
-            let path = format!("{prefix}{}", below(error.path().unwrap_or(place)).display());
-            let message = error.to_string();
-            error.into_io_error().map_or_else(|| Error::invalid(message), Error::from).in_file(&path)
-        };
-        let entries = WalkDir::new(place).min_depth(1).follow_links(true).into_iter();
-        let mut files = Vec::new();
-        for entry in entries.filter_entry(|at| !hidden(at.path()) && wanted(&below(at.path()), at.file_type().is_dir()))
-        {
-            let entry = match entry {
-                // A dangling link fails before the filter sees it.
-                Err(error) if error.depth() > 0 && error.path().is_some_and(hidden) => continue,
-                entry => entry.map_err(failed)?,
-            };
-            let name = below(entry.path());
-            let path = format!("{prefix}{}", name.display());
-            if name.to_str().is_none() {
-                return Err(Error::unsupported("the name is not UTF-8; rename it").in_file(&path));
-            }
-            if entry.path_is_symlink() {
-                self.resolve(&path)?;
-            }
-            if !entry.file_type().is_dir() {
-                files.push((path, entry.metadata().map_err(failed)?));
-            }
-        }
-        files.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-        Ok(Found { prefix: prefix.len(), files })
     }
 }

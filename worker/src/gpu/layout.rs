@@ -65,7 +65,7 @@ pub fn layout(
 ) -> Result<Layout, String> {
     let unsupported = || format!("type {file_type} stored as {}", leaf.physical_type());
     let target_bytes = element_bytes(table_type, purpose).ok_or_else(unsupported)?;
-    if !matches!(Widening::between(file_type, table_type), Some(Widening::Same | Widening::Scale(1))) {
+    if !matches!(Widening::of_stored(file_type, table_type), Some(Widening::Same | Widening::Scale(1))) {
         return Err(format!("type {file_type} in a column of {table_type}"));
     }
     let source_bytes = match leaf.physical_type() {

@@ -1,5 +1,6 @@
 //! Decides from the footer alone which of a unit's columns the GPU takes.
 
+use pagescan_shared::ids::ChunkId;
 use pagescan_shared::work::{Output, ScanSpec};
 
 use super::layout::{Purpose, for_compute};
@@ -37,6 +38,10 @@ pub fn route(spec: &ScanSpec, unit: &Unit) -> Route {
 
 fn obstacle(spec: &ScanSpec, unit: &Unit, column: usize, purpose: Purpose) -> Option<String> {
     let (footer, stored) = (&unit.file.footer, unit.stored(column)?);
+    let is_julian = |id: ChunkId| footer.julian(id.leaf).is_some_and(|julian| julian.may_change(footer.chunk(id)));
+    if stored.chunks.iter().any(|chunk| is_julian(chunk.id)) {
+        return Some("Spark's legacy calendar".to_owned());
+    }
     match purpose {
         Purpose::Compute => for_compute(footer, stored, spec.columns.field(column).data_type()).err(),
         Purpose::Output => Shape::of(footer, stored).err(),

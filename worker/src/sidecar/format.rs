@@ -109,7 +109,7 @@ pub fn flat_type(footer: &Footer, leaf: LeafId) -> Option<DataType> {
 pub fn kind(footer: &Footer, leaf: LeafId) -> u8 {
     use DataType::*;
     let Some(data_type) = flat_type(footer, leaf) else { return 0 };
-    match (Class::of(&data_type), data_type) {
+    let kind = match (Class::of(&data_type), data_type) {
         (None, _) => 0,
         (Some(Class::Bool), _) => 1,
         (Some(Class::Float { .. }), _) => 3,
@@ -123,7 +123,9 @@ pub fn kind(footer: &Footer, leaf: LeafId) -> u8 {
             TimeUnit::Nanosecond => 9,
         },
         (Some(Class::Int { .. }), _) => 2,
-    }
+    };
+    // Values that have been moved out of Spark's legacy calendar.
+    if kind != 0 && footer.julian(leaf).is_some() { kind + 16 } else { kind }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -14,5 +14,7 @@ pub fn check(values: &[u8]) -> Result<()> {
     if values.as_chunks().0.iter().all(fits) {
         return Ok(());
     }
-    Err(Error::unsupported("an INT96 timestamp lies outside the years 1677 to 2262; rewrite the column as INT64"))
+    Err(Error::unsupported(
+        "an INT96 timestamp lies outside the years 1677 to 2262; list the column as timestamp(6) in CREATE EXTERNAL TABLE",
+    ))
 }

@@ -1,0 +1,148 @@
+//! Which files a folder gives a table, among all that writers and their owners leave in it.
+
+use std::os::unix::fs::symlink;
+
+use arrow::array::Int32Array;
+use pagescan_tests::files::pages_of;
+
+use crate::rig::{Engine, RUNTIME, Rig, assert_mentions, column};
+
+/// The files hold 1, 2, 4 and so on, so that a sum tells which were read.
+fn with_files(paths: &[&str]) -> (Rig, Engine) {
+    let rig = Rig::new();
+    for (at, path) in paths.iter().enumerate() {
+        rig.write(path, &column("x", Int32Array::from(vec![1 << at])), pages_of(10));
+    }
+    let engine = rig.engine(None);
+    (rig, engine)
+}
+
+fn touch(rig: &Rig, path: &str, content: &str) {
+    std::fs::create_dir_all(rig.path(path).parent().unwrap()).unwrap();
+    std::fs::write(rig.path(path), content).unwrap();
+}
+
+fn sum(engine: &Engine, location: &str) -> u32 {
+    engine.query(&format!("select sum(x) from '{location}'")).0[0][0].parse().unwrap()
+}
+
+fn refusal(engine: &Engine, location: &str) -> String {
+    engine.error(&format!("select count(*) from '{location}'"))
+}
+
+#[test]
+fn hidden_names_count_only_as_partitions_or_when_asked_for() {
+    let (rig, engine) = with_files(&["t/a", "t/_b", "t/_k=1/c", "t/_tmp/d", "t/.old/_e", "t/f._COPYING_", "t/_tmp/_g"]);
+    touch(&rig, "t/_k=1_$folder$", "");
+    let cases =
+        [("t/", 5), ("t/*", 5), ("t/**", 5), ("t/{a,_b}", 3), ("t/_t*/", 8), ("t/.*/_*", 16), ("t/**/_[be]", 2)];
+    for (location, expected) in cases {
+        assert_eq!(sum(&engine, location), expected, "{location}");
+    }
+}
+
+#[test]
+fn a_folder_may_have_wildcards_in_its_name() {
+    let (_rig, engine) = with_files(&["t/run [old]/a", "t/run o/b", "t/{x}/k=1/c"]);
+    assert_eq!(["t/run [old]/*", "t/run [no]/*", "t/{x}/k=*/"].map(|glob| sum(&engine, glob)), [1, 2, 4]);
+}
+
+#[test]
+fn a_link_to_files_that_are_listed_adds_none() {
+    let (rig, engine) = with_files(&["t/v1/a", "t/v2/a", "store/blob", "store/v3/a"]);
+    let links = [("t/latest", "v2"), ("t/one", "v1/a"), ("t/v3", "../store/v3"), ("t/next", "v3/")];
+    for (link, target) in links.into_iter().chain([("t/b", "../store/blob"), ("t/c", "../store/blob")]) {
+        symlink(target, rig.path(link)).unwrap();
+    }
+    assert_eq!(["t/", "t/latest/", "t/{latest,v1}/"].map(|location| sum(&engine, location)), [19, 2, 3]);
+    symlink("..", rig.path("t/v1/up")).unwrap();
+    assert_mentions(refusal(&engine, "t/"), &["t/v1/up", "above it"]);
+}
+
+#[test]
+fn a_worker_that_cannot_list_its_share_fails_the_query() {
+    let ((first, _), (second, _)) = (with_files(&["t/a"]), with_files(&["drive/t/b"]));
+    symlink("drive/t", second.path("t")).unwrap();
+    let engine = Engine::over(vec![first.worker(None, None), second.worker(None, None)]);
+    assert_eq!(sum(&engine, "t/"), 2);
+
+    std::fs::remove_dir_all(second.path("drive")).unwrap();
+    for location in ["t/", "t", "t/*", "*/a"] {
+        assert_mentions(refusal(&engine, location), &["t: ", "link leads nowhere"]);
+    }
+    std::fs::remove_dir_all(second.path("")).unwrap();
+    std::fs::create_dir(second.path("")).unwrap();
+    assert_mentions(refusal(&engine, "t/"), &["another folder now"]);
+}
+
+#[test]
+fn a_table_with_a_log_is_refused_by_name() {
+    for (marker, name) in [
+        ("_delta_log/00000000000000000000.json", "Delta Lake"),
+        ("metadata/00001-4ec57ff1.metadata.json", "Iceberg"),
+        ("metadata/version-hint.text", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("_spark_metadata/0", "_spark_metadata"),
+    ] {
+        let (rig, engine) = with_files(&["all/t/data/k=1/a.parquet", "all/plain/b.parquet"]);
+        touch(&rig, &format!("all/t/{marker}"), "");
+        std::fs::create_dir(rig.path("linked")).unwrap();
+        symlink("../all/t/data", rig.path("linked/data")).unwrap();
+        let within = ["all/t/data/", "all/t/data/k=1/", "all/t/**/*.parquet", "all/t/data/k=1/*.parquet", "linked/"];
+        for location in ["all/t/", "all/", "all/*/data/"].into_iter().chain(within) {
+            assert_mentions(refusal(&engine, location), &[name]);
+        }
+        assert_mentions(engine.error("create index on 'all/t/data/'"), &[name]);
+        let job = RUNTIME.block_on(engine.0.plan_job(r#"{"location": "all/t/", "rows": [0]}"#));
+        assert_mentions(job.err().unwrap(), &[name]);
+        assert_eq!(["all/t/data/k=1/a.parquet", "all/*/b.parquet"].map(|location| sum(&engine, location)), [1, 2]);
+    }
+}
+
+#[test]
+fn other_layouts_that_keep_old_rows_are_refused() {
+    let (rig, engine) = with_files(&[
+        "hive/base_0000001/a",
+        "hive/delta_0000002_0000002_0000/a",
+        "duck/ducklake-0198.parquet",
+        "paimon/bucket-0/a",
+        "plain/base_20240101/a",
+        "plain/metadata/a",
+    ]);
+    touch(&rig, "paimon/schema/schema-0", "");
+    touch(&rig, "paimon/snapshot/LATEST", "");
+    for (location, name) in [
+        ("hive/", "Hive ACID"),
+        ("hive/base_0000001/", "Hive ACID"),
+        ("duck/", "DuckLake"),
+        ("paimon/bucket-0/", "Paimon"),
+    ] {
+        assert_mentions(refusal(&engine, location), &[name]);
+    }
+    assert_eq!(sum(&engine, "plain/"), 48);
+}
+
+#[test]
+fn files_that_databricks_has_not_committed_are_refused() {
+    let (rig, engine) = with_files(&["t/part-0-tid-11-a", "t/part-0-tid-22-b"]);
+    touch(&rig, "t/_committed_11", r#"{"added":["part-0-tid-11-a"],"removed":[]}"#);
+    touch(&rig, "t/_started_22", "");
+    assert_mentions(refusal(&engine, "t/"), &["part-0-tid-22-b", "VACUUM"]);
+    touch(&rig, "t/_committed_22", r#"{"added":["part-0-tid-22-b"],"removed":["part-0-tid-11-a"]}"#);
+    assert_mentions(refusal(&engine, "t/"), &["part-0-tid-11-a", "VACUUM"]);
+    std::fs::remove_file(rig.path("t/part-0-tid-11-a")).unwrap();
+    assert_eq!(sum(&engine, "t/"), 2);
+}
+
+#[test]
+fn null_is_text_among_text_unless_its_writer_meant_a_null() {
+    let (rig, engine) = with_files(&["t/k=a/a", "t/k=NULL/a"]);
+    for (file, value, version) in [("t/k=NULL/old", 4, "v1.4.3"), ("t/k=NULL/new", 8, "v1.10.0")] {
+        let properties = pages_of(10).set_created_by(format!("DuckDB version {version} (build 0)"));
+        rig.write(file, &column("x", Int32Array::from(vec![value])), properties);
+    }
+    assert_eq!(
+        engine.query("select sum(x) filter (where k is null), sum(x) filter (where k = 'NULL') from 't/'").0,
+        [["4", "10"]]
+    );
+}

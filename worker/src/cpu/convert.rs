@@ -1,0 +1,63 @@
+//! From a file's flat type to the table's. No number changes on the way, unless the table asks for a float's or a time's
+//! last digits to go.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, make_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use arrow::error::ArrowError;
+use pagescan_shared::types::ticks_per_second;
+
+type Converted = Result<ArrayRef, ArrowError>;
+
+pub fn strict_cast(array: &ArrayRef, to: &DataType) -> Converted {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+/// A timestamp keeps its instant. Without a zone, it is in UTC.
+pub fn convert(array: &ArrayRef, to: &DataType) -> Converted {
+    use DataType::*;
+    match (array.data_type(), to) {
+        (Date32, Timestamp(..)) => convert(&strict_cast(array, &Timestamp(TimeUnit::Second, None))?, to),
+        (Date64, Timestamp(..)) => convert(&relabel(array, &Timestamp(TimeUnit::Millisecond, None))?, to),
+        (Timestamp(from, _), Timestamp(unit, _)) if unit < from => {
+            let (ticks, divisor) =
+                (relabel(array, &Int64)?, (ticks_per_second(*from) / ticks_per_second(*unit)) as i64);
+            let floored = ticks.as_primitive::<Int64Type>().unary::<_, Int64Type>(|tick| tick.div_euclid(divisor));
+            relabel(&(Arc::new(floored) as ArrayRef), to)
+        }
+        (Timestamp(..), Timestamp(unit, _)) => relabel(&strict_cast(array, &Timestamp(*unit, None))?, to),
+        (Timestamp(unit, Some(_)), Date32) => convert(&relabel(array, &Timestamp(*unit, None))?, to),
+        (from, _) if from.is_floating() && to.is_integer() => {
+            let doubles = strict_cast(array, &Float64)?;
+            match doubles.as_primitive::<Float64Type>().iter().flatten().find(|value| value.fract() != 0.0) {
+                Some(value) => Err(ArrowError::CastError(format!("{value} is not an integer"))),
+                None => strict_cast(array, to),
+            }
+        }
+        (from, _) => {
+            let converted = strict_cast(array, to)?;
+            if may_round(from, to) && strict_cast(&converted, from)?.to_data() != array.to_data() {
+                return Err(ArrowError::CastError("it would be rounded".to_owned()));
+            }
+            Ok(converted)
+        }
+    }
+}
+
+fn may_round(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        (Decimal128(_, from) | Decimal256(_, from), Decimal128(_, to) | Decimal256(_, to)) => to < from,
+        (Decimal128(..) | Decimal256(..), _) => to.is_integer(),
+        (_, Boolean) => from.is_numeric(),
+        (Timestamp(..) | Date64, Date32) => true,
+        _ => from.is_integer() && to.is_floating() && from.primitive_width() >= to.primitive_width(),
+    }
+}
+
+/// The same bits as another type of their width.
+pub fn relabel(array: &ArrayRef, to: &DataType) -> Converted {
+    Ok(make_array(array.to_data().into_builder().data_type(to.clone()).build()?))
+}

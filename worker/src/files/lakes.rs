@@ -1,0 +1,100 @@
+//! Tables whose own logs say which files and rows count. Read as plain folders, they would give deleted and duplicate rows.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::{Error, Result};
+
+/// The entries by which [`marked_by`] knows the top folder of a table.
+const TOP_MARKERS: [&str; 5] = ["_delta_log", ".hoodie", "_spark_metadata", "metadata", "snapshot"];
+/// Nearly every entry of Iceberg's `metadata` gives it away, so a large folder of that name is not read to its end.
+const METADATA_SAMPLE: usize = 256;
+const ADVICE: &str = "Export its rows as plain Parquet with a tool that reads it, or name a single file";
+
+/// What kind of table `folder` is, if it has an entry of this name.
+fn marked_by(folder: &Path, name: &str) -> Option<&'static str> {
+    match name {
+        "_delta_log" => Some("a Delta Lake table"),
+        ".hoodie" => Some("a Hudi table"),
+        "_spark_metadata" => Some("the output of a Spark stream"),
+        "metadata" if is_icebergs(&folder.join(name)) => Some("an Iceberg table"),
+        "snapshot" if folder.join("schema/schema-0").exists() => Some("a Paimon table"),
+        _ if name.starts_with(".hoodie_partition_metadata") => Some("a partition of a Hudi table"),
+        _ if name.starts_with("ducklake-") && name.ends_with(".parquet") => Some("a DuckLake table"),
+        _ if is_hive_transaction(name) => Some("a Hive ACID table"),
+        _ => None,
+    }
+}
+
+fn is_icebergs(metadata: &Path) -> bool {
+    let is_telling = |name: &str| {
+        let is_numbered = name.strip_prefix('v').unwrap_or(name).starts_with(|first: char| first.is_ascii_digit());
+        let is_manifest = name.ends_with(".avro") && (name.starts_with("snap-") || name.ends_with("-m0.avro"));
+        name == "version-hint.text" || is_manifest || (is_numbered && name.contains(".metadata.json"))
+    };
+    let entries = metadata.read_dir().into_iter().flatten().flatten();
+    entries.take(METADATA_SAMPLE).any(|entry| is_telling(&entry.file_name().to_string_lossy()))
+}
+
+/// Such as `base_0000005` or `delta_0000006_0000006_0000`.
+fn is_hive_transaction(name: &str) -> bool {
+    let Some(numbers) = ["base_", "delta_", "delete_delta_"].iter().find_map(|kind| name.strip_prefix(kind)) else {
+        return false;
+    };
+    let first = numbers.split('_').next().unwrap_or_default();
+    first.len() == 7 && first.starts_with('0') && first.bytes().all(|digit| digit.is_ascii_digit())
+}
+
+fn refusal(relation: &str, kind: &str, marker: &str) -> Error {
+    Error::unsupported(format!(
+        "this {relation} {kind}, as {marker} shows. Its log says which files and rows count, and pagescan does not read \
+         that. {ADVICE}"
+    ))
+}
+
+/// Refuses a folder within such a table. Its path must be free of links.
+pub fn check_above(folder: &Path) -> Result<()> {
+    for (inner, above) in folder.ancestors().zip(folder.ancestors().skip(1)) {
+        let present = TOP_MARKERS.into_iter().filter(|name| above.join(name).is_dir());
+        let own = inner.file_name().and_then(|name| name.to_str()).filter(|name| is_hive_transaction(name));
+        if let Some((kind, marker)) = present.chain(own).find_map(|name| Some((marked_by(above, name)?, name))) {
+            return Err(refusal("lies within", kind, marker));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses such a table by the names in its folder.
+pub fn check(folder: &Path, names: &[String]) -> Result<()> {
+    match names.iter().find_map(|name| Some((marked_by(folder, name)?, name))) {
+        Some((kind, marker)) => Err(refusal("is", kind, marker)),
+        None => check_commits(folder, names),
+    }
+}
+
+#[derive(Deserialize)]
+struct Commit {
+    #[serde(default)]
+    removed: Vec<String>,
+}
+
+/// Databricks marks each write to a plain folder, and until a `VACUUM` leaves the files that failed or were replaced.
+fn check_commits(folder: &Path, names: &[String]) -> Result<()> {
+    let marked = |prefix| HashSet::<&str>::from_iter(names.iter().filter_map(|name| name.strip_prefix(prefix)));
+    let (started, committed) = (marked("_started_"), marked("_committed_"));
+    let mut removed = HashSet::new();
+    for write in &committed {
+        let commit = serde_json::from_slice::<Commit>(&std::fs::read(folder.join(format!("_committed_{write}")))?);
+        removed.extend(commit.into_iter().flat_map(|commit| commit.removed));
+    }
+    let is_stale = |name: &&String| {
+        let write = name.split_once("-tid-").and_then(|(_, rest)| rest.split('-').next());
+        removed.contains(*name) || write.is_some_and(|write| started.contains(write) && !committed.contains(write))
+    };
+    let Some(name) = names.iter().filter(|_| started.len() + removed.len() > 0).find(is_stale) else { return Ok(()) };
+    Err(Error::unsupported(format!(
+        "by Databricks' _started_ and _committed_ files, {name} is unfinished or replaced; wait for the write, or run VACUUM"
+    )))
+}

@@ -1,0 +1,136 @@
+//! Lists the files below a folder. A listing is whole, or an error.
+
+use std::collections::HashSet;
+use std::fs::{DirEntry, Metadata};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::folder::{DataFolder, Found, broken_link};
+use super::lakes;
+use super::pattern::{Pattern, is_debris, is_hidden};
+use crate::{Error, Result};
+
+struct Walk<'a> {
+    data: &'a DataFolder,
+    /// The length of what users write for the folder.
+    prefix: usize,
+    /// The folders that are being listed, outermost first, free of links.
+    open: Vec<PathBuf>,
+    files: Vec<(String, Metadata)>,
+    links: Vec<Link>,
+}
+
+struct Link {
+    /// The positions of the files that it leads to.
+    files: Range<usize>,
+    path: String,
+    /// It may be another link.
+    target: PathBuf,
+}
+
+/// `place` is where `prefix` leads. A pattern takes the files that it matches, and all under the folders that it matches.
+pub fn walk(data: &DataFolder, place: &Path, prefix: &str, pattern: Option<&Pattern>) -> Result<Found> {
+    let place = place.canonicalize().map_err(|error| named(error.into(), prefix))?;
+    lakes::check_above(&place).map_err(|error| named(error, prefix))?;
+    let mut walk = Walk { data, prefix: prefix.len(), open: Vec::new(), files: Vec::new(), links: Vec::new() };
+    walk.folder(place.clone(), prefix, pattern)?;
+    let mut files = walk.once_each(&place, prefix);
+    files.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+    Ok(Found { prefix: prefix.len(), files })
+}
+
+fn named(error: Error, path: &str) -> Error {
+    error.in_file(if path.is_empty() { "." } else { path })
+}
+
+impl Walk<'_> {
+    /// `path` ends in a slash, or is empty.
+    fn folder(&mut self, place: PathBuf, path: &str, pattern: Option<&Pattern>) -> Result<()> {
+        let entries = place.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+        let entries = entries.map_err(|error| named(error.into(), path))?;
+        let names = Vec::from_iter(entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned()));
+        let (verdict, before) = (lakes::check(&place, &names).map_err(|error| named(error, path)), self.files.len());
+        if pattern.is_none() {
+            verdict.clone()?;
+        }
+        self.open.push(place);
+        for (entry, name) in entries.iter().zip(&names).filter(|(_, name)| !is_debris(name)) {
+            let path = format!("{path}{name}");
+            let below = &path[self.prefix..];
+            let is_taken = pattern.map_or_else(|| !is_hidden(name), |pattern| pattern.takes(below));
+            if is_taken || pattern.is_some_and(|pattern| pattern.may_enter(below, name)) {
+                self.entry(entry, &path, pattern.filter(|_| !is_taken)).map_err(|error| error.in_file(&path))?;
+            }
+        }
+        self.open.pop();
+        // A glob may pass through a table of which it takes nothing.
+        if self.files.len() > before { verdict } else { Ok(()) }
+    }
+
+    /// With a pattern, the entry is wanted only as a folder to search.
+    fn entry(&mut self, entry: &DirEntry, path: &str, pattern: Option<&Pattern>) -> Result<()> {
+        let kind = entry.file_type()?;
+        let linked = match kind.is_symlink().then(|| entry.path().metadata()).transpose() {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Err(broken_link()),
+            linked => linked?,
+        };
+        let is_folder = linked.as_ref().map_or(kind.is_dir(), Metadata::is_dir);
+        if pattern.is_some() && !is_folder {
+            return Ok(());
+        }
+        if entry.file_name().to_str().is_none() {
+            return Err(Error::unsupported("the name is not UTF-8; rename it"));
+        }
+        let Some(linked) = linked else {
+            if is_folder {
+                return self.folder(entry.path(), &format!("{path}/"), pattern);
+            }
+            self.files.push((path.to_owned(), entry.metadata()?));
+            return Ok(());
+        };
+        let (place, start) = (self.data.resolve(path)?, self.files.len());
+        if is_folder {
+            let place = place.canonicalize()?;
+            if self.open.iter().any(|open| open.starts_with(&place)) {
+                return Err(Error::invalid("this link leads to a folder above it, so the search would never end"));
+            }
+            self.folder(place.clone(), &format!("{path}/"), pattern)?;
+            if self.files.len() > start {
+                lakes::check_above(&place)?;
+            }
+        } else {
+            self.files.push((path.to_owned(), linked));
+        }
+        self.links.push(Link {
+            files: start..self.files.len(),
+            path: path.to_owned(),
+            target: target_of(&entry.path())?,
+        });
+        Ok(())
+    }
+
+    /// A link such as `latest -> v2` is another name for files that are listed anyway, and adds none.
+    fn once_each(self, place: &Path, prefix: &str) -> Vec<(String, Metadata)> {
+        if self.links.is_empty() {
+            return self.files;
+        }
+        let listed: HashSet<&str> = self.files.iter().map(|(path, _)| path.as_str()).collect();
+        let mut is_alias = vec![false; self.files.len()];
+        for link in &self.links {
+            let Some(target) = link.target.strip_prefix(place).ok().and_then(Path::to_str) else { continue };
+            for at in link.files.clone() {
+                is_alias[at] |= listed.contains(&*format!("{prefix}{target}{}", &self.files[at].0[link.path.len()..]));
+            }
+        }
+        self.files.into_iter().zip(is_alias).filter(|(_, is_alias)| !is_alias).map(|(file, _)| file).collect()
+    }
+}
+
+/// One step along a link, with no other link before its last name.
+fn target_of(link: &Path) -> Result<PathBuf> {
+    let target = link.with_file_name(link.read_link()?);
+    Ok(match target.parent().zip(target.file_name()) {
+        Some((folder, name)) => folder.canonicalize()?.join(name),
+        None => target.canonicalize()?,
+    })
+}
