@@ -134,8 +134,8 @@ DEVICE bool is_small(i128 value) { return value == (i64)value; }
 // Whether the magnitude is at most 2^bits, for 64 bits or more.
 DEVICE bool is_within(i128 value, u32 bits) { return ((u64)(value >> 64) + (1ull << (bits - 64))) >> (bits - 63) == 0; }
 
-// A task has under 2^32 rows, so their sum cannot pass 128 bits. Every decimal of 28 digits is summable.
-DEVICE bool is_summable(i128 value) { return is_within(value, 95); }
+// Whether this many such values add up within 128 bits. A task has under 2^32 rows, so 28 digits always do.
+DEVICE bool is_summable(i128 value, u32 rows) { return is_within(value, 63 + __clzll(rows)); }
 
 // An integer result, computed in 128 bits.
 template <class T> DEVICE T narrowed(u128 value, bool& doubt) {

@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use bigdecimal::Zero;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 
 use pagescan_shared::types::{leaf_types, map_leaves};
 
@@ -13,6 +13,8 @@ use super::written::{self, Scope};
 
 /// A product with more digits after the point leaves too few before it, so it is a double.
 const MOST_SCALE: i64 = 24;
+/// Each operator adds digits, so a deeper formula could not stay within a decimal.
+const MOST_DEPTH: usize = 16;
 
 /// Works out `0.06 + 0.01` exactly. The result is again a written number.
 pub fn fold(BinaryExpr { left, op, right }: &BinaryExpr) -> Option<Expr> {
@@ -88,6 +90,51 @@ fn adapt_number(expr: &mut Expr, other: &Expr, operator: Operator, scope: Scope<
             true
         }
         None => to_double(expr, scope),
+    }
+}
+
+/// Arithmetic on integers and written numbers gives a double. Where no operand of a comparison holds a float of the
+/// user's own, it is done in decimals instead, so that `count * 0.1 = 0.3` where the count is 3.
+pub fn make_exact(operands: &mut [&mut Box<Expr>], scope: Scope<'_>) -> bool {
+    let computes_double = |operand: &Expr| {
+        matches!(operand, Expr::BinaryExpr(_)) && matches!(operand.get_type(scope.schema), Ok(DataType::Float64))
+    };
+    let exact = operands
+        .iter()
+        .any(|operand| computes_double(operand))
+        .then(|| operands.iter().map(|operand| in_decimals(operand, scope, MOST_DEPTH)).collect::<Option<Vec<_>>>());
+    let Some(Some(exact)) = exact else { return false };
+    operands.iter_mut().zip(exact).for_each(|(operand, (exact, _))| ***operand = exact);
+    true
+}
+
+fn in_decimals(expr: &Expr, scope: Scope<'_>, depth: usize) -> Option<(Expr, Digits)> {
+    if let Some(number) = written::value(expr) {
+        return Some((written::decimal(&number)?, Digits::of(&number)));
+    }
+    match (expr, expr.get_type(scope.schema).ok()?) {
+        (Expr::BinaryExpr(BinaryExpr { left, op, right }), DataType::Float64) => {
+            let [(left, one), (right, other)] =
+                [in_decimals(left, scope, depth.checked_sub(1)?)?, in_decimals(right, scope, depth - 1)?];
+            // The engine adds a digit for the carry, and gives a BIGINT one more than it has.
+            let digits = match op {
+                Operator::Multiply => Digits { whole: one.whole + other.whole + 2, scale: one.scale + other.scale },
+                Operator::Plus | Operator::Minus | Operator::Modulo => {
+                    Digits { whole: one.with(other).whole + 2, ..one.with(other) }
+                }
+                _ => return None,
+            };
+            (digits.whole + digits.scale < 38).then(|| (binary_expr(left, *op, right), digits))
+        }
+        (_, DataType::Float64) => {
+            let digits = written::choices(expr, scope)?;
+            Some((cast(expr.clone(), digits.decimal_type()?), digits))
+        }
+        (Expr::Literal(value, _), own) if own.is_integer() => {
+            let number = constant::number(value)?;
+            Some((written::decimal(&number)?, Digits::of(&number)))
+        }
+        (_, own) => Some((expr.clone(), Digits::of_type(&own)?)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The common type of operands, where the engine's choice would change a value: it casts doubles to decimals and wide
 //! integers to floats, cuts text to a date, and takes timestamps to nanoseconds, which end in the year 2262.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use pagescan_shared::types::{leaf_types, map_leaves};
@@ -162,7 +162,10 @@ fn instants(operands: &mut [Operand<'_>], purpose: Purpose) -> bool {
             || (one.own.is_string() && known(one).is_some_and(|at| at % DAY != 0))
     };
     if !operands.iter().any(has_clock) {
-        return false;
+        return each(operands, |one| match known(one).filter(|_| one.own.is_string()) {
+            Some(midnight) => one.wrap(|_| lit(ScalarValue::Date32(Some((midnight / DAY) as i32)))),
+            None => one.own.is_string() && one.cast(&DataType::Date32),
+        });
     }
     let needed = |one: &Operand<'_>| match (&one.own, known(one)) {
         (DataType::Timestamp(unit, _), None) => *unit,
@@ -205,7 +208,7 @@ fn in_nanoseconds(operands: &mut [Operand<'_>]) -> bool {
             if one.own.is_string() {
                 let fine = constant::evaluate(one.expr).and_then(|text| Scale::Instant(1).nanoseconds(&text));
                 one.cast(&match span {
-                    true => DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano),
+                    true => DataType::Interval(IntervalUnit::MonthDayNano),
                     false => DataType::Timestamp(fine.map_or(TimeUnit::Microsecond, unit_for), None),
                 });
             }

@@ -13,25 +13,31 @@ mod mean_duration;
 mod meet;
 mod operands;
 mod overflow;
+mod saturation;
 mod settle;
 mod stand_ins;
 mod sums;
 mod syntax;
 mod times;
 mod uuids;
+mod windows;
 mod written;
 mod zeros;
 mod zones;
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
+use datafusion::logical_expr::{DdlStatement, Expr, ExprSchemable, LogicalPlan, Statement, cast};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::sql::parser;
 
 pub use self::overflow::{checked_operator, means_overflow};
 pub use self::stand_ins::register as register_stand_ins;
+use self::written::Scope;
 pub use self::zones::in_utc;
 use crate::rules::Rules;
 
@@ -54,6 +60,18 @@ pub async fn plan<Planning: Future<Output = Result<LogicalPlan>>>(
     }
 }
 
+/// An argument of a table function, which no rule sees, ready to be simplified. Those functions take only nanoseconds.
+pub fn table_argument(argument: Expr) -> Result<Expr> {
+    let schema = DFSchema::empty();
+    let settled = argument.transform_up(|part| operands::settle(part, Scope { schema: &schema, inputs: &[] }))?;
+    let coerced = settled.data.rewrite(&mut TypeCoercionRewriter::new(&schema))?;
+    let checked = coerced.data.transform_up(|part| (overflow::RULE.change)(part, &schema))?.data;
+    Ok(match checked.get_type(&schema)? {
+        DataType::Timestamp(_, zone) => cast(checked, DataType::Timestamp(TimeUnit::Nanosecond, zone)),
+        _ => checked,
+    })
+}
+
 pub fn add_planners(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.expr_planners().get_or_insert_default().push(Arc::new(syntax::Planner));
     builder.with_type_planner(Arc::new(syntax::Planner))
@@ -63,12 +81,14 @@ pub fn add_rules(rules: &mut Rules) {
     rules.analyzer.insert(0, Arc::new(settle::Settle));
     rules.analyzer.push(Arc::new(zones::RULE));
     rules.analyzer.push(Arc::new(overflow::RULE));
+    rules.analyzer.push(Arc::new(saturation::RULE));
     casts::guard_simplifier(&mut rules.optimizer);
     rules.optimizer.push(Arc::new(zeros::BothZeros));
 }
 
 pub fn register(mut state: SessionState) -> Result<SessionState> {
-    let own = overflow::FUNCTIONS.into_iter().chain(times::FUNCTIONS).chain(uuids::FUNCTIONS).map(|own| own.udf());
+    let own = [&overflow::FUNCTIONS[..], &saturation::FUNCTIONS, &times::FUNCTIONS, &uuids::FUNCTIONS];
+    let own = own.concat().into_iter().map(|own| own.udf());
     for function in own.chain(far_years::functions()).chain([times::now()]) {
         state.register_udf(function)?;
     }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison, WindowFunction};
+use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison};
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, TryCast,
-    WindowFrameBound, WindowFrameUnits, cast,
+    Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, TryCast, cast,
 };
 
 use super::arithmetic;
@@ -18,10 +17,17 @@ use super::grid::Grid;
 use super::meet::{Purpose, meet};
 use super::syntax::ANY_UNIT;
 use super::written::{self, Scope};
-use super::{stand_ins, uuids, zeros};
+use super::{stand_ins, uuids, windows, zeros};
 
 /// Its parts have their types already.
 pub fn settle(mut expr: Expr, scope: Scope<'_>) -> Result<Transformed<Expr>> {
+    let exact = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if compares(*op) => {
+            arithmetic::make_exact(&mut [left, right], scope)
+        }
+        Expr::Between(Between { expr, low, high, .. }) => arithmetic::make_exact(&mut [expr, low, high], scope),
+        _ => false,
+    };
     if let Some(replaced) = against_constants(&expr, scope).or_else(|| replacement(&expr, scope)) {
         return Ok(Transformed::yes(replaced));
     }
@@ -32,17 +38,18 @@ pub fn settle(mut expr: Expr, scope: Scope<'_>) -> Result<Transformed<Expr>> {
         Expr::InList(InList { expr, list, .. }) => {
             let varies = !list.iter().all(is_constant);
             compare([&mut **expr].into_iter().chain(&mut *list).collect(), scope)
-                | (varies && zeros::without_signs(expr, list, scope.schema))
+                | (varies && zeros::drop_signs([&mut **expr].into_iter().chain(list), scope.schema))
         }
         Expr::Case(case) => settle_case(case, scope),
         Expr::InSubquery(InSubquery { expr, subquery, .. })
         | Expr::SetComparison(SetComparison { expr, subquery, .. }) => against_subquery(expr, subquery, scope)?,
         Expr::ScalarFunction(call) => settle_call(call, scope),
-        Expr::WindowFunction(call) => settle_window(call, scope),
+        Expr::WindowFunction(call) => windows::settle(call, scope),
+        Expr::AggregateFunction(call) if call.params.distinct => zeros::drop_signs(&mut call.params.args, scope.schema),
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => settle_cast(expr, field, scope),
         _ => false,
     };
-    Ok(Transformed::new_transformed(expr, changed))
+    Ok(Transformed::new_transformed(expr, changed | exact))
 }
 
 fn compares(operator: Operator) -> bool {
@@ -76,10 +83,27 @@ fn against_constants(test: &Expr, scope: Scope<'_>) -> Option<Expr> {
 fn replacement(expr: &Expr, scope: Scope<'_>) -> Option<Expr> {
     match expr {
         Expr::BinaryExpr(binary) => arithmetic::fold(binary),
+        Expr::ScalarFunction(call) => replace_call(call, scope),
         Expr::Cast(Cast { expr, field }) => uuids::cast(expr, field, false, scope.schema),
         Expr::TryCast(TryCast { expr, field }) => uuids::cast(expr, field, true, scope.schema),
         _ => None,
     }
+}
+
+fn replace_call(ScalarFunction { func, args }: &ScalarFunction, scope: Scope<'_>) -> Option<Expr> {
+    let unit = match (func.name(), &args[..]) {
+        // As a double, 1.005 is below the middle.
+        ("round" | "trunc", [number @ Expr::Literal(..), digits]) => {
+            let exact = written::choices(number, scope).and(written::decimal(&written::value(number)?))?;
+            return Some(cast(func.call(vec![exact, digits.clone()]), DataType::Float64));
+        }
+        ("to_timestamp_seconds", [_]) => TimeUnit::Second,
+        ("to_timestamp_millis", [_]) => TimeUnit::Millisecond,
+        ("to_timestamp_micros", [_]) => TimeUnit::Microsecond,
+        _ => return None,
+    };
+    // These parse text to nanoseconds first.
+    args[0].get_type(scope.schema).ok()?.is_string().then(|| cast(args[0].clone(), DataType::Timestamp(unit, None)))
 }
 
 /// Rows, as in `(a, b) = (1, 4.15)`, are compared field by field.
@@ -106,7 +130,7 @@ fn settle_case(Case { expr, when_then_expr, else_expr }: &mut Case, scope: Scope
     let tests = expr.as_deref_mut().is_some_and(|tested| {
         let mut whens = Vec::from_iter(when_then_expr.iter_mut().map(|(when, _)| &mut **when));
         compare([&mut *tested].into_iter().chain(whens.iter_mut().map(|when| &mut **when)).collect(), scope)
-            | zeros::without_signs(tested, whens, scope.schema)
+            | zeros::drop_signs([tested].into_iter().chain(whens), scope.schema)
     });
     tests | choose(when_then_expr.iter_mut().map(|(_, then)| &mut **then).chain(else_expr.as_deref_mut()), scope)
 }
@@ -151,7 +175,8 @@ pub fn meeting_arguments(function: &str) -> Option<(Range<usize>, Purpose)> {
 fn settle_call(ScalarFunction { func, args }: &mut ScalarFunction, scope: Scope<'_>) -> bool {
     if let Some((range, purpose)) = meeting_arguments(func.name()) {
         let meeting = args.iter_mut().take(range.end).skip(range.start).map(|argument| (argument, scope));
-        return meet(meeting, purpose) | stand_ins::behind(func).map(|own| *func = own).is_some();
+        let met = meet(meeting, purpose) | (func.name() == "nullif" && zeros::drop_signs(args, scope.schema));
+        return met | stand_ins::behind(func).map(|own| *func = own).is_some();
     }
     match func.name() {
         // Of a decimal, these give only as many digits as it has.
@@ -169,25 +194,6 @@ fn settle_call(ScalarFunction { func, args }: &mut ScalarFunction, scope: Scope<
         }),
         _ => false,
     }
-}
-
-fn settle_window(WindowFunction { fun, params }: &mut WindowFunction, scope: Scope<'_>) -> bool {
-    let default = match &mut params.args[..] {
-        [value, _, default] if ["lead", "lag"].contains(&fun.name()) => choose([value, default], scope),
-        _ => false,
-    };
-    // Where the edge of a range overflows its key, the engine takes in the rest of the partition, with its nulls.
-    let frame = &params.window_frame;
-    let is_offset = |edge: &WindowFrameBound| !edge.is_unbounded() && *edge != WindowFrameBound::CurrentRow;
-    if frame.units == WindowFrameUnits::Range
-        && (is_offset(&frame.start_bound) || is_offset(&frame.end_bound))
-        && let [key] = &mut params.order_by[..]
-        && key.expr.get_type(scope.schema).is_ok_and(|own| own.is_integer())
-    {
-        key.expr = cast(std::mem::take(&mut key.expr), DataType::Decimal128(38, 0));
-        return true;
-    }
-    default
 }
 
 fn settle_cast(operand: &mut Expr, target: &mut FieldRef, scope: Scope<'_>) -> bool {

@@ -61,8 +61,14 @@ pub fn checked_operator(name: &str) -> Option<Operator> {
 
 /// Whether one of Arrow's or the engine's messages reports an overflow in other words.
 pub fn means_overflow(message: &str) -> bool {
-    const WORDS: [&str; 5] =
-        ["Can't cast value", "to store in a Decimal", "Timestamp out of range", "representable i64 range", "Overflow"];
+    const WORDS: [&str; 6] = [
+        "Can't cast value",
+        "to store in a Decimal",
+        "Timestamp out of range",
+        "represented as nanoseconds",
+        "representable i64 range",
+        "Overflow",
+    ];
     !message.contains("overflow") && WORDS.iter().any(|words| message.contains(words))
 }
 

@@ -21,6 +21,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use super::meet::{Purpose, meet};
 use super::operands::{self, with_columns};
 use super::written::Scope;
+use super::zeros;
 use crate::rewrite::{input_schema, rewrite_named};
 
 #[derive(Debug)]
@@ -88,11 +89,17 @@ fn correlations(mut part: Expr, outer: &[&DFSchema], around: &[&DFSchema]) -> Re
     Ok(Transformed::new_transformed(part, changed))
 }
 
-/// Columns of different inputs meet in joins and set operations.
+/// Where columns meet outside any one expression.
 fn relations(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match node {
         LogicalPlan::Join(join) => Ok(keys(join).update_data(LogicalPlan::Join)),
         LogicalPlan::Union(union) => branches(union),
+        // Zeros that tie are left to the next key.
+        LogicalPlan::Sort(mut sort) => {
+            let changed =
+                zeros::drop_signs(sort.expr.iter_mut().rev().skip(1).map(|key| &mut key.expr), sort.input.schema());
+            Ok(Transformed::new_transformed(LogicalPlan::Sort(sort), changed))
+        }
         _ => Ok(Transformed::no(node)),
     }
 }

@@ -1,4 +1,4 @@
-//! Lets `IN` and `CASE` find -0.0 for 0.0, as `=` does. The engine looks a float up by its bits.
+//! Keeps -0.0 equal to 0.0 in lists, `CASE`, `DISTINCT` aggregates, windows and sorts, as it is under `=`.
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
@@ -45,24 +45,12 @@ fn missing_zero(expr: &Expr) -> Option<ScalarValue> {
     literals().all(|value| *value != other).then_some(other)
 }
 
-/// For a float that is looked for among others. Adding zero drops the sign of a zero, and changes nothing else.
-pub fn without_signs<'a>(
-    tested: &'a mut Expr,
-    others: impl IntoIterator<Item = &'a mut Expr>,
-    schema: &DFSchema,
-) -> bool {
-    let zero = match tested.get_type(schema) {
-        Ok(DataType::Float64) => lit(0_f64),
-        Ok(DataType::Float32) => lit(0_f32),
-        _ => return false,
+/// For floats that the engine would tell apart by their bits. Adding zero drops the sign of a zero, and changes nothing else.
+pub fn drop_signs<'a>(operands: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
+    let drop_sign = |operand: &mut Expr| {
+        let zero = lit(ScalarValue::new_zero(&operand.get_type(schema).ok().filter(DataType::is_floating)?).ok()?);
+        let done = matches!(operand, Expr::BinaryExpr(sum) if sum.op == Operator::Plus && *sum.right == zero);
+        (!done).then(|| *operand = std::mem::take(operand) + zero)
     };
-    if matches!(tested, Expr::BinaryExpr(sum) if sum.op == Operator::Plus && *sum.right == zero) {
-        return false;
-    }
-    for operand in [tested].into_iter().chain(others) {
-        if operand.get_type(schema).is_ok_and(|own| own.is_floating()) {
-            *operand = std::mem::take(operand) + zero.clone();
-        }
-    }
-    true
+    operands.into_iter().filter_map(drop_sign).count() > 0
 }

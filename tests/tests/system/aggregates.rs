@@ -21,9 +21,12 @@ on_each_device!(
 const QUERIES: &[(&str, &str)] = &[
     ("sum(dec9 * dec18)", "day >= date '1975-01-01' and dec9 between -5000000 and 0.02 and i32_r < 24"),
     ("count(*), count(text), count(flag), count(i8 > 0)", "i32_r <> 3"),
-    ("sum(i8), sum(i64), sum(u8), sum(u64), sum(dec30), sum(finite)", "true"),
+    ("sum(i8), sum(i64::decimal(38, 0)), sum(u8), sum(u32), sum(u64::decimal(38, 0)), sum(dec30), sum(finite)", "true"),
     ("sum(dec9 * (1 - dec9)), sum(dec9 + dec30), sum(dec18 * dec9 - dec9)", "flag"),
-    ("sum(i32 * i32), sum(i8 - i8 * i8), sum(u32 + u32), sum(i64 * i16), sum(finite * finite - i8)", "id >= 1234"),
+    (
+        "sum(i32_r * i32_r), sum(i32_r - i8 * i32_r), sum(u32 + id), sum(id * i16), sum(finite * finite - i8)",
+        "id >= 1234",
+    ),
     ("sum(f32 * f32), count(f32)", "f32 between -50 and 50"),
     ("min(i8), max(u64), min(dec30), max(day), min(moment), sum(length(text))", "word_r <> 'a'"),
     ("count(*), sum(i32), sum(finite), min(day)", "i32_r = 7 and id in (0, 1, 2, 3) and i32 = 4"),
@@ -59,7 +62,7 @@ fn only_partial_states_come_back(device: Arc<Device>) {
 }
 
 fn groups_are_aggregated_from_one_to_one_for_each_row(device: Arc<Device>) {
-    const ALL: &str = "count(*), count(i8), sum(i64), sum(dec30), sum(finite), avg(dec9), min(i64), max(u64), min(u64), \
+    const ALL: &str = "count(*), count(i8), sum(i32), sum(dec30), sum(finite), avg(dec9), min(i64), max(u64), min(u64), \
                        max(dec18), min(finite), max(day)";
     let (mut rig, batch) = (Rig::new(), data::every_type(6000, 17));
     for (at, (name, properties)) in gpu_layouts().into_iter().enumerate() {

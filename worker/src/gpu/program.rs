@@ -122,7 +122,7 @@ fn aggregates(writer: &mut Writer<'_>, aggregates: &[Aggregate], grouped: bool) 
         if merge == Merge::IntegerSum
             && matches!(aggregate.argument.data_type(writer.schema), DataType::Decimal128(29.., _))
         {
-            writer.line(format!("doubt |= ok{term} && !is_summable(v{term});"));
+            writer.line(format!("doubt |= ok{term} && !is_summable(v{term}, args.rows);"));
         }
         members += &format!("Accumulator<{kind}> a{at};\n");
         writer.line(format!("a{at}.add({value}, ok{term});"));
