@@ -37,6 +37,8 @@ type Runnable = (Arc<dyn ExecutionPlan>, Arc<TaskContext>);
 pub struct Coordinator {
     cluster: Arc<Cluster>,
     session: Arc<dyn Fn() -> SessionContext + Send + Sync>,
+    /// Holds the plans of `PREPARE`.
+    prepared: Arc<dyn Fn() -> SessionContext + Send + Sync>,
     runtime: Runtime,
     /// A planned query holds no turn, since its client may never fetch it.
     planning: Admission,
@@ -60,8 +62,10 @@ impl Coordinator {
         let [planning, admission] = [(); 2].map(|()| Admission::new(settings.max_queries, settings.max_queued));
         let cluster = Cluster::new(roster, settings);
         let session = session::new(&cluster, &runtime).map_err(from_engine)?;
+        let prepared = session::for_prepared();
         Ok(Self {
             session: Arc::new(move || session.clone()),
+            prepared: Arc::new(move || prepared.clone()),
             cluster,
             runtime,
             planning,
@@ -191,7 +195,7 @@ impl Coordinator {
     pub(crate) async fn unwrap_execute(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         match plan {
             LogicalPlan::Statement(Statement::Execute(_)) => {
-                Ok((self.session)().execute_logical_plan(plan).await.map_err(from_engine)?.into_unoptimized_plan())
+                Ok((self.prepared)().execute_logical_plan(plan).await.map_err(from_engine)?.into_unoptimized_plan())
             }
             plan => Ok(plan),
         }
@@ -236,7 +240,7 @@ impl Coordinator {
             }
             // It shares the catalogs, and looks names up where the client's session does.
             (LogicalPlan::Ddl(_), None) => SessionContext::new_with_state(state.clone()),
-            _ => (self.session)(),
+            _ => (self.prepared)(),
         };
         let done = async { session.execute_logical_plan(plan).await?.collect().await };
         done.await.map(drop).map_err(from_engine)

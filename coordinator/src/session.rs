@@ -38,6 +38,11 @@ pub fn new(cluster: &Arc<Cluster>, runtime: &Runtime) -> Result<SessionContext> 
     Ok(context)
 }
 
+/// It has no optimizer, which the engine would run on a plan of `PREPARE` before any analyzer had seen it.
+pub fn for_prepared() -> SessionContext {
+    SessionContext::new_with_state(SessionStateBuilder::new().with_optimizer_rules(Vec::new()).build())
+}
+
 /// A stage's plan names its functions, so workers need the same ones as the coordinator.
 pub fn with_functions(state: SessionState) -> Result<SessionState> {
     workarounds::register(values::register(state)?)
@@ -50,5 +55,6 @@ fn rules() -> Rules {
     rules.physical.insert(after, Arc::new(PushDownFields));
     rules.physical.insert(rules.physical_at("EnsureCooperative"), Arc::new(YieldAboveJoins));
     values::add_rules(&mut rules);
+    workarounds::add_rules(&mut rules);
     rules
 }

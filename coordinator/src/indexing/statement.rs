@@ -6,8 +6,8 @@ use datafusion::catalog::default_table_source::provider_as_source;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
-use datafusion::sql::sqlparser::ast::ObjectName;
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::table::IndexTable;
 use crate::errors::to_engine;
+use crate::sql::dotted_name;
 use crate::table::ParquetTable;
 
 /// `None` for any other statement. The work is done when the plan runs.
@@ -29,6 +30,7 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>
             reference.clone().resolve(&names.default_catalog, &names.default_schema)
         )
     })?;
+    let lookups = lookups.iter().map(|path| dotted_name(found.schema().fields(), path)).collect::<Result<Vec<_>>>()?;
     let Some(table) = found.downcast_ref::<ParquetTable>() else {
         return plan_err!("only Parquet files can be indexed, and {reference} is not a table of them");
     };
@@ -37,8 +39,10 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>
     LogicalPlanBuilder::scan("indexes", provider_as_source(Arc::new(work)), None)?.build().map(Some)
 }
 
+type Path = Vec<Ident>;
+
 /// The table, and the dotted paths of the columns.
-fn parse(sql: &str) -> Result<Option<(ObjectName, Vec<String>)>, ParserError> {
+fn parse(sql: &str) -> Result<Option<(ObjectName, Vec<Path>)>, ParserError> {
     // Other statements may be megabytes long, and the parser would first split all of that into tokens.
     let starts_with =
         |word: &&str| sql.trim_start().get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word));
@@ -59,9 +63,9 @@ fn parse(sql: &str) -> Result<Option<(ObjectName, Vec<String>)>, ParserError> {
         let dotted = |parser: &mut Parser<'_>| {
             let mut parts = Vec::new();
             while parts.is_empty() || parser.consume_token(&Token::Period) {
-                parts.push(IdentNormalizer::new(true).normalize(parser.parse_identifier()?));
+                parts.push(parser.parse_identifier()?);
             }
-            Ok(parts.join("."))
+            Ok(parts)
         };
         lookups = parser.parse_comma_separated0(dotted, Token::RParen)?;
         parser.expect_token(&Token::RParen)?;

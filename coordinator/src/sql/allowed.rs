@@ -11,7 +11,6 @@ pub fn check_allowed(plan: &LogicalPlan) -> Result<()> {
     let mut refusal = None;
     let visited = plan.apply(|node| {
         refusal = refusal.or(match node {
-            LogicalPlan::Copy(_) => Some("COPY is not supported; `pagescan query --output FILE` writes a result"),
             LogicalPlan::Statement(Statement::SetVariable(_) | Statement::ResetVariable(_)) => {
                 Some("SET is not supported, since it would change the settings of every client")
             }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err};
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Limit, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-pub async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-    let Some(wildcard) = lone_wildcard(&mut statement) else { return state.statement_to_plan(statement).await };
+use super::context::Context;
+
+pub fn plan(context: &Context<'_>, mut statement: Statement) -> Result<LogicalPlan> {
+    let Some(wildcard) = lone_wildcard(&mut statement) else { return context.plan(statement) };
     *wildcard = ast::SelectItem::UnnamedExpr(ast::Expr::value(ast::Value::Null));
-    without_projection(&state.statement_to_plan(statement).await?)
+    without_projection(&context.plan(statement)?)
 }
 
 /// A `*` that stands for every column of one table, and that no other clause could refer to.

@@ -26,6 +26,7 @@ pub use self::service::stage_routes;
 pub use self::worth::is_worth_stages;
 use crate::cluster::{Away, Holders};
 use crate::scan::{ScanExec, ScanPlan};
+use crate::workarounds::SortByEveryKey;
 
 struct Urls(Vec<Url>);
 
@@ -57,6 +58,7 @@ pub fn staged_session(local: SessionState, holders: &Holders, away: &Away, diale
     };
     let session = SessionStateBuilder::new_from_existing(local)
         .with_config(config.with_create_default_catalog_and_schema(false))
+        .with_physical_optimizer_rule(Arc::new(SortByEveryKey))
         .with_distributed_worker_resolver(Urls(urls))
         .with_distributed_channel_resolver(Channels { dialer: dialer.clone(), query: staged.run.clone() })
         .with_distributed_user_codec(ScanCodec::new(None, dialer.clone(), Arc::default()))

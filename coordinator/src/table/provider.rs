@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Fields, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result};
@@ -74,6 +74,11 @@ impl ParquetTable {
 
     pub(super) fn definition(&self) -> pagescan_shared::Result<Definition> {
         self.declared.to_stored(&self.location)
+    }
+
+    /// The columns that its definition lists, and whether those are all that it has.
+    pub fn listed_columns(&self) -> (&Fields, bool) {
+        (&self.declared.fields, self.declared.is_whole)
     }
 
     pub fn location(&self) -> &str {

@@ -31,6 +31,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::{DdlStatement, Expr, ExprSchemable, LogicalPlan, Statement, cast};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::sql::parser;
@@ -74,7 +75,11 @@ pub fn table_argument(argument: Expr) -> Result<Expr> {
 
 pub fn add_planners(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.expr_planners().get_or_insert_default().push(Arc::new(syntax::Planner));
-    builder.with_type_planner(Arc::new(syntax::Planner))
+    builder.with_type_planner(type_planner())
+}
+
+pub fn type_planner() -> Arc<dyn TypePlanner> {
+    Arc::new(syntax::Planner)
 }
 
 pub fn add_rules(rules: &mut Rules) {

@@ -1,0 +1,133 @@
+//! The tables and functions that one statement is planned with. Its tables are opened once, before it is planned, so
+//! that names can be matched with their columns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::catalog::default_table_source::provider_as_source;
+use datafusion::catalog::{TableFunctionArgs, TableProvider};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{DFSchema, ResolvedTableReference, Result, TableReference, plan_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::planner::SqlToRel;
+
+use super::length;
+use super::names::FieldNames;
+use crate::values;
+
+pub struct Context<'a> {
+    state: &'a SessionState,
+    tables: HashMap<ResolvedTableReference, Option<Arc<dyn TableProvider>>>,
+    planners: Vec<Arc<dyn ExprPlanner>>,
+}
+
+impl<'a> Context<'a> {
+    pub async fn open(state: &'a SessionState, statement: &Statement) -> Result<Self> {
+        let mut planners = state.expr_planners().to_vec();
+        planners.insert(0, Arc::new(FieldNames));
+        let mut context = Self { state, tables: HashMap::new(), planners };
+        for reference in state.resolve_table_references(statement)? {
+            let name = context.full_name(reference);
+            if let (false, Ok(schema)) = (context.tables.contains_key(&name), state.schema_for_ref(name.clone())) {
+                let table = schema.table(&name.table).await?;
+                context.tables.insert(name, table);
+            }
+        }
+        Ok(context)
+    }
+
+    pub fn full_name(&self, name: TableReference) -> ResolvedTableReference {
+        let defaults = &self.state.config_options().catalog;
+        name.resolve(&defaults.default_catalog, &defaults.default_schema)
+    }
+
+    pub fn table(&self, name: TableReference) -> Result<Arc<dyn TableProvider>> {
+        let name = self.full_name(name);
+        self.tables.get(&name).cloned().flatten().ok_or_else(|| plan_datafusion_err!("table '{name}' not found"))
+    }
+
+    pub fn plan(&self, statement: Statement) -> Result<LogicalPlan> {
+        SqlToRel::new(self).statement_to_plan(statement)
+    }
+}
+
+impl ContextProvider for Context<'_> {
+    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
+        self.table(name).map(provider_as_source)
+    }
+
+    fn get_table_function_source(&self, name: &str, args: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
+        let function = self.state.table_functions().get(&name.to_ascii_lowercase());
+        let function = function.ok_or_else(|| plan_datafusion_err!("table function '{name}' not found"))?;
+        let settings = SimplifyContext::builder()
+            .with_config_options(self.state.config_options().clone())
+            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(settings.build());
+        let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
+        let constants: Vec<Expr> = args.into_iter().map(constant).collect::<Result<_>>()?;
+        function.create_table_provider_with_args(TableFunctionArgs::new(&constants, self.state)).map(provider_as_source)
+    }
+
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(name, schema))))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.planners
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        self.state.relation_planners()
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(values::type_planner())
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.state.scalar_functions().get(name).cloned().or_else(|| length::function(name))
+    }
+
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        self.state.higher_order_functions().get(name).cloned()
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        self.state.aggregate_functions().get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        self.state.window_functions().get(name).cloned()
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        self.state.config_options()
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        Vec::from_iter(self.state.scalar_functions().keys().cloned())
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::from_iter(self.state.higher_order_functions().keys().cloned())
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        Vec::from_iter(self.state.aggregate_functions().keys().cloned())
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        Vec::from_iter(self.state.window_functions().keys().cloned())
+    }
+}

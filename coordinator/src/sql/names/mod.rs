@@ -1,0 +1,159 @@
+//! Matches the names of columns in a statement with the columns that there are.
+//!
+//! An unquoted name means the column of its exact spelling, and otherwise the one column that differs from it only in
+//! case. The engine would fold it to lower case. So each such name is replaced by its column's own, in quotes. A name
+//! that matches nothing is left for the planner to report.
+
+mod fields;
+mod from;
+mod queries;
+mod scope;
+mod using;
+
+use std::collections::HashSet;
+
+use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{
+    self, AccessExpr, AssignmentTarget, Expr, FromTable, ObjectName, ObjectNamePart, Query, TableObject, VisitMut,
+    VisitorMut,
+};
+
+pub use self::fields::{FieldNames, dotted_name};
+use self::scope::Scope;
+use super::context::Context;
+use super::walk::{self, Flow, flow};
+
+pub fn resolve(context: &Context<'_>, statement: &mut Statement) -> Result<()> {
+    let mut names = Names { context, ctes: Vec::new(), scopes: Vec::new(), made_aliases: 0 };
+    walk::statement(statement, &mut Walk { names: &mut names, within: 0 })
+}
+
+struct Names<'a> {
+    context: &'a Context<'a>,
+    /// The `WITH` queries in sight, and their columns.
+    ctes: Vec<(String, Scope)>,
+    /// The columns in sight, with those of the innermost query last.
+    scopes: Vec<Scope>,
+    made_aliases: usize,
+}
+
+impl Names<'_> {
+    /// Resolves the expressions and subqueries in `part`.
+    fn exprs(&mut self, part: &mut impl VisitMut) -> Result<()> {
+        walk::part(part, &mut Walk { names: self, within: 0 })
+    }
+
+    /// Does `work` with `scope` as the innermost one, and gives it back.
+    fn within<T>(&mut self, scope: &mut Scope, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.scopes.push(std::mem::take(scope));
+        let done = work(self);
+        *scope = self.scopes.pop().unwrap_or_default();
+        done
+    }
+
+    fn name(&self, expr: &mut Expr) -> Result<()> {
+        for scope in self.scopes.iter().rev() {
+            if scope.respell(expr)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, statement: &mut ast::Statement) -> Result<()> {
+        match statement {
+            ast::Statement::Insert(insert) => {
+                let TableObject::TableName(name) = &insert.table else { return Ok(()) };
+                let table = self.table(name)?;
+                insert.columns.iter_mut().try_for_each(|column| respell_last(&table, column))
+            }
+            ast::Statement::Update(update) => {
+                let (table, mut assigned) =
+                    (self.factor(&mut update.table.relation, &mut Scope::default(), false)?, HashSet::new());
+                for assignment in &mut update.assignments {
+                    let AssignmentTarget::ColumnName(column) = &mut assignment.target else { continue };
+                    if column.0.len() > 1 {
+                        return plan_err!("SET takes a column's name alone, not {column}");
+                    }
+                    respell_last(&table, column)?;
+                    if !assigned.insert(column.clone()) {
+                        return plan_err!("the column {column} is set twice");
+                    }
+                }
+                self.scopes.push(table);
+                Ok(())
+            }
+            ast::Statement::Delete(delete) => {
+                let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &mut delete.from;
+                let table = self.from(from)?;
+                self.scopes.push(table);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn respell_last(scope: &Scope, name: &mut ObjectName) -> Result<()> {
+    match name.0.last_mut() {
+        Some(ObjectNamePart::Identifier(ident)) => scope.respell_ident(ident).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// Hands each outermost query to [`Names::query`], and each name outside those to [`Names::name`].
+struct Walk<'a, 'b> {
+    names: &'a mut Names<'b>,
+    /// How many queries deep the visit is. They are resolved already.
+    within: usize,
+}
+
+impl VisitorMut for Walk<'_, '_> {
+    type Break = DataFusionError;
+
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> Flow {
+        flow(self.names.statement(statement))
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
+        self.within += 1;
+        flow(if self.within == 1 { self.names.query(query).map(drop) } else { Ok(()) })
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> Flow {
+        self.within -= 1;
+        Flow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        if let (0, Expr::CompoundFieldAccess { root, access_chain }) = (self.within, expr) {
+            gather_names(root, access_chain);
+        }
+        Flow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        flow(if self.within == 0 { self.names.name(expr) } else { Ok(()) })
+    }
+}
+
+/// In `t.list[1].field` the names before the brackets become one compound name, and those after them are fields.
+fn gather_names(root: &mut Expr, chain: &mut Vec<AccessExpr>) {
+    if let Expr::Identifier(first) = root {
+        let mut parts = vec![first.clone()];
+        parts.extend(chain.iter().map_while(|access| match access {
+            AccessExpr::Dot(Expr::Identifier(part)) => Some(part.clone()),
+            _ => None,
+        }));
+        if parts.len() > 1 {
+            chain.drain(..parts.len() - 1);
+            *root = Expr::CompoundIdentifier(parts);
+        }
+    }
+    for access in chain {
+        if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+            *access = fields::access(field);
+        }
+    }
+}

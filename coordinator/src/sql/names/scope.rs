@@ -1,0 +1,126 @@
+//! The columns that a name may mean, and the rule that picks one.
+
+use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{Expr, Ident};
+use pagescan_shared::names::alike;
+
+use super::fields;
+use crate::sql::syntax::quoted;
+
+/// The one of `names` that `ident` means, if any.
+pub fn spelling<'a>(ident: &Ident, names: impl Iterator<Item = &'a str> + Clone) -> Result<Option<&'a str>> {
+    let exact = names.clone().find(|name| *name == ident.value);
+    if exact.is_some() || ident.quote_style.is_some() {
+        return Ok(exact);
+    }
+    let mut similar = names.filter(|name| alike(name, &ident.value));
+    let first = similar.next();
+    match (first, similar.find(|name| Some(*name) != first)) {
+        (Some(one), Some(other)) => {
+            plan_err!("the name {ident} is ambiguous: it could mean \"{one}\" or \"{other}\"; spell it as one of them")
+        }
+        _ => Ok(first),
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Column {
+    pub table: Option<TableReference>,
+    /// Empty for an expression without an alias, which the planner names.
+    pub name: String,
+    pub role: Role,
+}
+
+/// What `USING` has made of a column. With its table's name, it always means itself.
+#[derive(Clone, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Plain,
+    /// The name alone, and `*`, mean the first of these columns that is not null.
+    Key(Vec<Expr>),
+    /// The name alone, and `*`, pass over it.
+    Merged,
+}
+
+impl Column {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+
+    pub fn table_parts(&self) -> Vec<Ident> {
+        Vec::from_iter(self.table.iter().flat_map(TableReference::to_vec).map(|part| quoted(&part)))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Scope(pub Vec<Column>);
+
+impl Scope {
+    pub fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(names.into_iter().map(Column::named).collect())
+    }
+
+    pub fn with_table(mut self, table: &TableReference) -> Self {
+        self.0.iter_mut().for_each(|column| column.table = Some(table.clone()));
+        self
+    }
+
+    /// The columns of `table`, or without one all that a name alone can mean.
+    pub fn visible(&self, table: Option<&TableReference>) -> impl Iterator<Item = (usize, &Column)> + Clone {
+        self.0.iter().enumerate().filter(move |(_, column)| match table {
+            Some(table) => column.table.as_ref().is_some_and(|own| own.resolved_eq(table)),
+            None => column.role != Role::Merged,
+        })
+    }
+
+    /// Where the first column that the name means stands.
+    pub fn find(&self, table: Option<&TableReference>, ident: &Ident) -> Result<Option<usize>> {
+        let name = spelling(ident, self.visible(table).map(|(_, column)| column.name.as_str()))?;
+        Ok(name.and_then(|name| self.visible(table).find(|(_, column)| column.name == name)).map(|(at, _)| at))
+    }
+
+    /// The column that a dotted name starts with, and which of its parts names that. The parts after it are fields.
+    pub fn find_dotted(&self, parts: &[Ident]) -> Result<Option<(&Column, usize)>> {
+        for at in (0..parts.len().min(4)).rev() {
+            let table = (at > 0).then(|| object_name_to_table_reference(parts[..at].to_vec().into(), true));
+            if let Some(found) = self.find(table.transpose()?.as_ref(), &parts[at])? {
+                return Ok(Some((&self.0[found], at)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn respell_ident(&self, ident: &mut Ident) -> Result<bool> {
+        Ok(self.find(None, ident)?.map(|at| *ident = quoted(&self.0[at].name)).is_some())
+    }
+
+    /// If `expr` is a name of one of these columns, makes it say so exactly.
+    pub fn respell(&self, expr: &mut Expr) -> Result<bool> {
+        let Some(parts) = name_parts(expr) else { return Ok(false) };
+        let Some((column, at)) = self.find_dotted(parts)? else { return Ok(false) };
+        parts[at] = quoted(&column.name);
+        let access_chain = Vec::from_iter(parts[at + 1..].iter().map(fields::access));
+        // A table that was joined with ON may have a key's name too, and the planner then calls it ambiguous.
+        let namesakes = || self.visible(None).filter(|(_, other)| other.name == column.name && other.table.is_some());
+        let root = match (&column.role, &parts[..=at]) {
+            (Role::Key(sides), [_]) if namesakes().count() == 1 => super::using::first_of(sides),
+            (_, [alone]) => Expr::Identifier(alone.clone()),
+            (_, dotted) => Expr::CompoundIdentifier(dotted.to_vec()),
+        };
+        *expr = if access_chain.is_empty() {
+            root
+        } else {
+            Expr::CompoundFieldAccess { root: Box::new(root), access_chain }
+        };
+        Ok(true)
+    }
+}
+
+pub fn name_parts(expr: &mut Expr) -> Option<&mut [Ident]> {
+    match expr {
+        Expr::Identifier(ident) => Some(std::slice::from_mut(ident)),
+        Expr::CompoundIdentifier(parts) => Some(parts),
+        _ => None,
+    }
+}

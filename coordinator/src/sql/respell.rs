@@ -1,0 +1,190 @@
+//! Rewrites what the engine would drop or misread into syntax that it obeys.
+
+use std::collections::HashSet;
+use std::mem::{replace, take};
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, CharacterLength, DataType, ExactNumberInfo, Expr, GroupByExpr, GroupByWithModifier, Ident,
+    LimitClause, Query, Select, SelectFlavor, SelectItem, UnaryOperator, Value, VisitorMut,
+};
+
+use super::length;
+use super::syntax::{call, null, quoted, select_from};
+use super::walk::{self, Flow, flow};
+
+pub fn apply(statement: &mut Statement) -> Result<()> {
+    if let Statement::CreateExternalTable(table) = statement {
+        table.columns.iter_mut().for_each(|column| widen_float(&mut column.data_type));
+    }
+    walk::statement(statement, &mut Regroup)?;
+    walk::statement(statement, &mut Respell::default())
+}
+
+/// The parser takes all that follows `IS DISTINCT FROM` for its operand, and so reads `a IS DISTINCT FROM b AND c` as
+/// `a IS DISTINCT FROM (b AND c)`. This lifts the `AND` out, and then over any `NOT` or `AND` that binds tighter.
+struct Regroup;
+
+impl VisitorMut for Regroup {
+    type Break = DataFusionError;
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        let over_and = !matches!(expr, Expr::BinaryOp { .. });
+        let is_looser = |operand: &Expr| matches!(operand, Expr::BinaryOp { op, .. } if *op == BinaryOperator::Or || (over_and && *op == BinaryOperator::And));
+        let Some(operand) = last_operand(expr).filter(|operand| is_looser(operand)) else { return Flow::Continue(()) };
+        let mut lifted = replace(operand, null());
+        let mut first = &mut lifted;
+        while is_looser(first) {
+            let Expr::BinaryOp { left, .. } = first else { unreachable!("it was just matched") };
+            first = left;
+        }
+        std::mem::swap(operand, first);
+        *first = replace(expr, null());
+        *expr = lifted;
+        Flow::Continue(())
+    }
+}
+
+fn last_operand(expr: &mut Expr) -> Option<&mut Expr> {
+    match expr {
+        Expr::IsDistinctFrom(_, last)
+        | Expr::IsNotDistinctFrom(_, last)
+        | Expr::UnaryOp { op: UnaryOperator::Not, expr: last }
+        | Expr::BinaryOp { op: BinaryOperator::And, right: last, .. } => Some(last),
+        _ => None,
+    }
+}
+
+#[derive(Default)]
+struct Respell {
+    /// The addresses of the `ANY`s in a `WHERE` that only `AND` and `OR` lie above. There, null is as good as false.
+    deciding: HashSet<usize>,
+}
+
+impl VisitorMut for Respell {
+    type Break = DataFusionError;
+
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> Flow {
+        if let ast::Statement::CreateTable(table) = statement {
+            table.columns.iter_mut().for_each(|column| widen_float(&mut column.data_type));
+        }
+        Flow::Continue(())
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
+        if let Some(fetch) = query.fetch.take() {
+            let rows = Some(fetch.quantity.unwrap_or_else(|| number(1)));
+            match &mut query.limit_clause {
+                Some(LimitClause::LimitOffset { limit, .. }) => *limit = rows,
+                clause => *clause = Some(LimitClause::LimitOffset { limit: rows, offset: None, limit_by: Vec::new() }),
+            }
+        }
+        Flow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            (select.flavor, select.projection) =
+                (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
+        }
+        if let GroupByExpr::Expressions(keys, modifiers) = &mut select.group_by
+            && let Some(modifier) = modifiers.pop()
+        {
+            let each = Vec::from_iter(take(keys).into_iter().map(|key| vec![key]));
+            keys.push(if modifier == GroupByWithModifier::Cube { Expr::Cube(each) } else { Expr::Rollup(each) });
+        }
+        let mut conditions = Vec::from_iter(&select.selection);
+        while let Some(condition) = conditions.pop() {
+            match condition {
+                Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or, right } => {
+                    conditions.extend([&**left, &**right])
+                }
+                Expr::Nested(inner) => conditions.push(inner),
+                Expr::AnyOp { .. } => _ = self.deciding.insert(std::ptr::from_ref(condition).addr()),
+                _ => {}
+            }
+        }
+        Flow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        match expr {
+            Expr::AnyOp { .. } if !self.deciding.remove(&std::ptr::from_ref(expr).addr()) => any_with_nulls(expr),
+            Expr::Cast { data_type, .. } => {
+                widen_float(data_type);
+                if let Some(characters) = take_length(data_type) {
+                    *expr = call(length::NAME, [replace(expr, null()), number(characters.min(i64::MAX as u64))]);
+                }
+            }
+            // The engine puts the sign before the text, where it negates only the first of `'1 day 2 hours'`.
+            Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } if has_several_parts(operand) => {
+                **operand = Expr::Nested(Box::new(replace(operand, null())));
+            }
+            _ => {}
+        }
+        flow(row_in_subquery(expr))
+    }
+}
+
+fn number(value: u64) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
+}
+
+/// The engine makes 32 bits of every `FLOAT(p)`, which hold 24 binary digits.
+fn widen_float(data_type: &mut DataType) {
+    if matches!(data_type, DataType::Float(ExactNumberInfo::Precision(25..))) {
+        *data_type = DataType::DoublePrecision;
+    }
+}
+
+fn take_length(data_type: &mut DataType) -> Option<u64> {
+    match data_type {
+        DataType::Varchar(length) | DataType::Char(length) => match length.take()? {
+            CharacterLength::IntegerLength { length, unit: _ } => Some(length),
+            CharacterLength::Max => None,
+        },
+        DataType::String(length) => length.take(),
+        _ => None,
+    }
+}
+
+fn has_several_parts(operand: &Expr) -> bool {
+    let Expr::Interval(interval) = operand else { return false };
+    let Expr::Value(value) = &*interval.value else { return true };
+    let is_sign_or_digit = |character: char| character.is_ascii_digit() || character == '-';
+    let text = value.value.clone().into_string().unwrap_or_default();
+    text.contains('-') || text.trim_start().trim_start_matches(is_sign_or_digit).contains(is_sign_or_digit)
+}
+
+/// The engine's `ANY` over a list is false where a null in the list makes it unknown. Its `ALL` is right.
+fn any_with_nulls(expr: &mut Expr) {
+    let Expr::AnyOp { left, compare_op, right, is_some: _ } = expr else { return };
+    let opposite = match compare_op {
+        _ if matches!(**right, Expr::Subquery(_)) => return,
+        BinaryOperator::Eq => BinaryOperator::NotEq,
+        BinaryOperator::NotEq => BinaryOperator::Eq,
+        BinaryOperator::Lt => BinaryOperator::GtEq,
+        BinaryOperator::LtEq => BinaryOperator::Gt,
+        BinaryOperator::Gt => BinaryOperator::LtEq,
+        BinaryOperator::GtEq => BinaryOperator::Lt,
+        _ => return,
+    };
+    let (left, right) = (replace(left, Box::new(null())), replace(right, Box::new(null())));
+    *expr = Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(Expr::AllOp { left, compare_op: opposite, right }) };
+}
+
+/// The planner takes one column from an `IN` subquery, so `(a, b) IN (SELECT x, y ...)` packs each side in a struct.
+/// `workarounds/quantified.rs` compares the two field by field.
+fn row_in_subquery(expr: &mut Expr) -> Result<()> {
+    let Expr::InSubquery { expr: row, subquery, negated: _ } = expr else { return Ok(()) };
+    let Expr::Tuple(values) = &mut **row else { return Ok(()) };
+    let is_packed = |item: &SelectItem| matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. });
+    if subquery.body.as_select().is_some_and(|select| matches!(&select.projection[..], [only] if is_packed(only))) {
+        return Ok(());
+    }
+    let columns: Vec<Ident> = (1..=values.len()).map(|at| quoted(&format!("column{at}"))).collect();
+    let packed = call("struct", columns.iter().cloned().map(Expr::Identifier));
+    **row = call("struct", take(values));
+    select_from(subquery, SelectItem::UnnamedExpr(packed), columns)
+}

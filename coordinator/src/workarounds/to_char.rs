@@ -1,0 +1,55 @@
+//! The engine's `to_char` takes a format of `strftime`, and so returns one of PostgreSQL's, such as `YYYY-MM-DD`, as it is.
+//! A format with letters and no `%` is refused.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, exec_err};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+
+pub fn register(mut state: SessionState) -> Result<SessionState> {
+    state.register_udf(Arc::new(ToChar(state.udf("to_char")?).into()))?;
+    Ok(state)
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct ToChar(Arc<ScalarUDF>);
+
+impl ScalarUDFImpl for ToChar {
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        // A duration's formats are the words `pretty` and `ISO8601`.
+        if let [value, formats] = &args.args[..]
+            && !matches!(value.data_type(), DataType::Duration(_))
+        {
+            let formats = cast(&formats.to_array(1)?, &DataType::Utf8)?;
+            let is_foreign = |format: &&str| !format.contains('%') && format.contains(char::is_alphabetic);
+            if let Some(format) = formats.as_string::<i32>().iter().flatten().find(is_foreign) {
+                return exec_err!("to_char takes a format such as '%Y-%m-%d %H:%M:%S', and '{format}' has no field");
+            }
+        }
+        self.0.invoke_with_args(args)
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.0.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.0.return_type(types)
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        self.0.documentation()
+    }
+}
