@@ -1,0 +1,1 @@
+"""Runs seeded, random queries in pagescan and in DuckDB, and compares their rows."""
