@@ -82,7 +82,7 @@ impl OpenFile {
         };
         let outcomes = match self.io {
             Io::Buffered => reads.iter_mut().map(buffered).collect(),
-            Io::Direct => direct::read(&self.file, &mut reads),
+            Io::Direct => direct::read(&self.file, self.metadata.len(), &mut reads),
         };
         for ((offset, target), outcome) in reads.iter().zip(outcomes) {
             let read = outcome.map_err(|error| if error.kind() == UnexpectedEof { changed() } else { error.into() })?;
