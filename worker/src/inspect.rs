@@ -6,6 +6,7 @@ use arrow::datatypes::DataType;
 use pagescan_shared::holder::ChunkBounds;
 use pagescan_shared::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
 use pagescan_shared::page_header::PageKind;
+use pagescan_shared::page_map::PageMap;
 use pagescan_shared::types::{plain_type, table_type};
 use pagescan_shared::value::Value;
 use serde::Serialize;
@@ -114,7 +115,8 @@ pub fn report(
         footer.check_row_group(row_group).map_err(|error| error.in_file(path))?;
         let chunk = |&leaf: &LeafId| {
             let locator = Locator { file: &file, open: &open, chunk: ChunkId { row_group, leaf } };
-            describe(store, &locator, sidecar.as_ref(), stats)
+            let map = store.chunks(&file, &[locator.chunk], stats)?.remove(0).map;
+            describe(&locator, &map, sidecar.as_ref(), stats)
         };
         let columns = leaves.iter().map(chunk).collect::<Result<_>>()?;
         row_groups.push(RowGroupReport { id: row_group.0, rows: footer.rows(row_group), columns });
@@ -137,8 +139,8 @@ pub fn report(
 }
 
 fn describe(
-    store: &Store,
     locator: &Locator<'_>,
+    map: &PageMap,
     sidecar: Option<&OpenSidecar<'_>>,
     stats: &mut Stats,
 ) -> Result<ChunkReport> {
@@ -153,7 +155,6 @@ fn describe(
     let value = |bound: Option<&[u8]>| Value::from_bound(bound?, chunk.column_type(), &leaf_type);
     let show = |bound: Option<Value>| Some(bound?.display(&leaf_type));
 
-    let map = store.chunks(file, &[id], stats)?.remove(0).map;
     let bounds = locator.page_bounds(map.pages.len(), stats)?;
     let own = sidecar.and_then(|sidecar| sidecar.index(id, true, stats));
     let measured = match own.as_ref().and_then(|index| index.bounds.as_ref()) {

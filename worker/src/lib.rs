@@ -21,6 +21,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod access;
 mod account;
 mod cpu;
 mod dictionary;
@@ -59,6 +60,7 @@ pub use settings::{DeviceChoice, Io, Settings};
 /// What the rest of pagescan uses. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::access::copy_access;
     pub use crate::files::folder::DataFolder;
     pub use crate::fit::Fit;
     pub use crate::gpu::Gpu;

@@ -1,5 +1,8 @@
 //! Sidecars as files: where they lie, and what happens when they are stale, damaged or half written.
 
+mod access;
+mod copies;
+
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -96,15 +99,18 @@ fn no_damage_to_a_sidecar_changes_an_answer() {
     }
 
     // No query has met this damage yet.
-    replace(&place, &[&sound[..100], &[!sound[100]], &sound[101..]].concat());
+    replace(&place, &[&sound[..130], &[!sound[130]], &sound[131..]].concat());
     assert_eq!(outcomes(&engine, "create index on t"), ["written"]);
     assert_eq!(fs::read(&place).unwrap(), sound);
-    replace(&place, &[&sound[..8], &[2], &sound[9..]].concat());
+    let newer = [&sound[..8], &[3], &sound[9..]].concat();
+    replace(&place, &newer);
     let (rows, stats) = engine.query(LOOKUP);
     assert_eq!(
         (rows, Vec::from_iter(stats.ignored_indexes.into_keys())),
-        (expected, vec!["t: its format 2 is from a newer pagescan".into()])
+        (expected, vec!["t: its format 3 is from a newer pagescan".into()])
     );
+    assert_mentions(engine.error("create index on t"), &["format 3", "newer pagescan", "delete", "t.index"]);
+    assert_eq!(fs::read(&place).unwrap(), newer);
 }
 
 #[test]
@@ -199,4 +205,50 @@ fn format_1_still_opens() {
     let (rows, stats) = engine.query("select list from t where id = 130");
     assert!(rows == [["[130, 10]"]] && stats.pages_read == 2, "{rows:?}, {stats:?}");
     assert_eq!(outcomes(&engine, "create index on t (key, text)"), ["current"]);
+    assert_eq!(fs::read(rig.path(".pagescan/t.index")).unwrap()[8], 2, "it now names the file's inode");
+    assert_eq!(engine.query("select id from t where real = 2.5::float").1.pages_read, 2);
+}
+
+#[test]
+fn a_damaged_sidecar_passes_its_lookup_columns_on() {
+    let (rig, batch) = (Rig::new(), keyed(100));
+    ["t/a", "t/b"].iter().for_each(|name| rig.write(name, &batch, plain(10)));
+    let (engine, place) = (rig.engine(None), rig.path("t/.pagescan/a.index"));
+    engine.query("create index on t (key)");
+    let sound = fs::read(&place).unwrap();
+    // Without even a head, the other file's sidecar tells.
+    for (length, has_neighbour) in [(0, true), (40, true), (sound.len() / 2, false)] {
+        if !has_neighbour {
+            fs::remove_file(rig.path("t/.pagescan/b.index")).unwrap();
+        }
+        replace(&place, &sound[..length]);
+        assert_eq!(outcomes(&engine, "create index on 't/a'"), ["written"]);
+        assert!(fs::read(&place).unwrap() == sound, "cut to {length}");
+    }
+}
+
+#[test]
+fn sidecars_go_with_their_files() {
+    for (has_index_dir, location) in [(false, "t"), (true, "t"), (false, "t/*/*/a"), (true, "t/**/a")] {
+        let (mut rig, elsewhere) = (Rig::new(), tempfile::tempdir().unwrap());
+        rig.settings.index_dir = has_index_dir.then(|| elsewhere.path().to_owned());
+        let files = ["t/y=1/m=1/a", "t/y=1/m=2/a", "t/y=2/m=1/a", "u/a"];
+        files.iter().for_each(|name| rig.write(name, &keyed(10), plain(10)));
+        let (engine, sql) = (rig.engine(None), format!("create index on '{location}'"));
+        engine.query(&sql);
+        engine.query("create index on u");
+        files[1..].iter().for_each(|name| fs::remove_file(rig.path(name)).unwrap());
+        if has_index_dir {
+            fs::remove_dir_all(rig.path("t/y=2")).unwrap();
+        }
+        assert_eq!(outcomes(&engine, &sql), ["current"]);
+
+        let folder = |name: &str| match has_index_dir {
+            true => elsewhere.path().join(rig.path(name).canonicalize().unwrap().strip_prefix("/").unwrap()),
+            false => rig.path(name).join(".pagescan"),
+        };
+        assert_eq!([names(&folder("t/y=1/m=1")), names(&folder("u"))], [["a.index"]; 2], "{location}");
+        let gone = if has_index_dir { folder("t").join("y=2") } else { folder("t/y=2/m=1") };
+        assert!(!folder("t/y=1/m=2").exists() && !gone.exists(), "{location}");
+    }
 }

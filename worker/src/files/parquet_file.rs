@@ -1,6 +1,5 @@
 //! One version of a Parquet file, with its footer.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -26,8 +25,6 @@ pub struct ParquetFile {
     pub footer: Footer,
     pub footer_bytes: Bytes,
     pub identity: Identity,
-    /// Its permission bits.
-    pub mode: u32,
     place: PathBuf,
 }
 
@@ -39,8 +36,8 @@ impl ParquetFile {
         let footer = parsed.map_err(|why| Error::damaged(format!("the footer cannot be parsed ({why})")))??;
         let (size, footer_hash) = (open.metadata.len(), XxHash64::oneshot(0, &footer_bytes));
         let version = FileVersion { path: path.into(), size, footer_hash, stamp: stamp(&open.metadata) };
-        let (identity, mode) = (Identity::new(&version, &open.metadata), open.metadata.mode());
-        Ok(Self { version, footer, footer_bytes, identity, mode, place })
+        let identity = Identity::new(&version, &open.metadata);
+        Ok(Self { version, footer, footer_bytes, identity, place })
     }
 
     /// No page lies at or past this.

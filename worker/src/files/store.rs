@@ -118,7 +118,7 @@ impl Store {
     }
 
     /// Where these chunks' pages are.
-    pub fn chunks(&self, file: &ParquetFile, chunks: &[ChunkId], stats: &mut Stats) -> Result<Vec<Chunk>> {
+    pub fn chunks(&self, file: &Arc<ParquetFile>, chunks: &[ChunkId], stats: &mut Stats) -> Result<Vec<Chunk>> {
         let (mut opened, mut sidecar) = (None, None);
         let mut locate = |chunk: ChunkId| -> Result<Located> {
             let key = (file.version.clone(), chunk);
@@ -127,8 +127,8 @@ impl Store {
                 unnumbered => unnumbered,
             };
             let sidecar = sidecar.get_or_insert_with(|| self.sidecars.open(file, stats));
-            if let Some(index) = sidecar.as_ref().and_then(|sidecar| sidecar.index(chunk, false, stats)) {
-                return Ok(self.remember(key, index.map));
+            if let Some(map) = sidecar.as_ref().and_then(|sidecar| sidecar.map(chunk, stats)) {
+                return Ok(self.remember(key, map));
             }
             if let Some(known) = known {
                 return Ok(known);

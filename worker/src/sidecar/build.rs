@@ -1,7 +1,7 @@
 //! Indexes files: a few at a time, and each with its chunks side by side.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,20 +9,21 @@ use futures::channel::mpsc::{self, UnboundedSender};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use pagescan_shared::holder::Costed;
-use pagescan_shared::ids::{ChunkId, LeafId};
+use pagescan_shared::ids::ChunkId;
 use pagescan_shared::sidecar::{FileToIndex, IndexEvent, IndexStream, Indexed};
 
-use super::format;
+use super::find::{Finding, Recipe, find, unwritable};
 use super::measure::Measurement;
+use super::orphans;
 use super::place::split;
-use super::write::{self, Draft, Encoded};
+use super::read::OpenSidecar;
+use super::write::Encoded;
 use crate::engine::Engine;
-use crate::files::parquet_file::ParquetFile;
 use crate::files::store::CLOCK_TICK;
 use crate::job::Place;
 use crate::pool::cores;
 use crate::window::{self, Window};
-use crate::{DeviceChoice, Error, ErrorKind, Result, Stats};
+use crate::{DeviceChoice, Result, Stats};
 
 /// More would lose more to an interruption, and gain nothing but for tiny files.
 const FILES_AT_ONCE: usize = 4;
@@ -40,11 +41,16 @@ struct Build {
     bytes_left: u64,
 }
 
-enum Finding {
-    Current(u64),
-    Busy,
-    Claimed(Box<Draft>, Arc<ParquetFile>, Vec<LeafId>),
+/// One chunk's indexing.
+#[derive(Clone)]
+struct Step {
+    engine: Arc<Engine>,
+    recipe: Arc<Recipe>,
+    chunk: ChunkId,
 }
+
+/// A chunk's part, and whether the earlier sidecar had just the same.
+type Done = Costed<(Encoded, bool)>;
 
 /// Files take the engines in turn.
 pub fn index_files(engines: Vec<Arc<Engine>>, location: String, files: Vec<FileToIndex>) -> IndexStream {
@@ -67,29 +73,12 @@ pub fn index_files(engines: Vec<Arc<Engine>>, location: String, files: Vec<FileT
         stream::iter(files).enumerate().for_each_concurrent(FILES_AT_ONCE * engines.len(), index).await;
         let engine = engines[0].clone();
         let tidy = move || {
-            folders.iter().chain([&location]).for_each(|folder| remove_orphans(&engine, folder));
+            orphans::remove(&engine.store.sidecars.places, &location, &folders);
             Ok(None)
         };
         engines[0].metadata_pool.run_in_turn(true, tidy).await.transpose()
     };
     stream::select(received.map(Ok), work.into_stream().filter_map(std::future::ready)).boxed()
-}
-
-fn remove_orphans(engine: &Engine, folder: &str) {
-    let places = &engine.store.sidecars.places;
-    if let Some(sidecars) = places.existing(folder)
-        && let Err(error) = write::remove_orphans(&sidecars, &places.data.root().join(folder))
-    {
-        tracing::warn!(folder, "the sidecars of deleted files could not be removed: {error}");
-    }
-}
-
-fn unwritable(place: &Path, error: std::io::Error) -> Error {
-    let advice = match error.kind() {
-        std::io::ErrorKind::InvalidFilename => "give the file a shorter name",
-        _ => "--index-dir keeps indexes elsewhere",
-    };
-    Error::new(ErrorKind::Io, format!("its index cannot be written to {} ({error}); {advice}", place.display()))
 }
 
 impl Build {
@@ -108,7 +97,7 @@ impl Build {
     async fn index(&mut self, wanted: Arc<FileToIndex>) -> Result<Indexed> {
         let pool = self.engine.metadata_pool.clone();
         let mut waits = 0;
-        let (mut draft, file, lookups, place) = loop {
+        let (mut draft, recipe, place) = loop {
             let (engine, wanted) = (self.engine.clone(), wanted.clone());
             let ((finding, place), stats) = pool.run_in_turn(true, move || find(&engine, &wanted)).await?;
             self.report(0, stats);
@@ -121,79 +110,90 @@ impl Build {
                     }
                     tokio::time::sleep(ASK_FOR_DRAFT_EVERY).await;
                 }
-                Finding::Claimed(draft, file, lookups) => break (draft, file, lookups, Arc::<Path>::from(place)),
+                Finding::Claimed(draft, recipe) => break (draft, recipe, Arc::<Path>::from(place)),
             }
         };
 
+        let file = recipe.file.clone();
+        let mut written = recipe.earlier.as_ref().is_none_or(|earlier| earlier.flaw().is_some());
         let leaves = Vec::from_iter(file.footer.leaves());
         let chunks = file
             .footer
             .row_groups()
             .flat_map(move |row_group| leaves.clone().into_iter().map(move |leaf| ChunkId { row_group, leaf }));
-        let (engine, gpu, source) = (self.engine.clone(), self.gpu, file.clone());
-        let started = stream::iter(chunks).map(move |chunk| {
-            let (engine, file, lookup) = (engine.clone(), source.clone(), lookups.contains(&chunk.leaf));
-            Ok((0, start(Measurement { engine, file, chunk, lookup }, gpu)))
-        });
+        let (engine, gpu) = (self.engine.clone(), self.gpu);
+        let step = move |chunk| Step { engine: engine.clone(), recipe: recipe.clone(), chunk };
+        let started = stream::iter(chunks).map(move |chunk| Ok((0, step(chunk).run(gpu))));
         let window = Window { running: cores().max(2), bytes: UNWRITTEN_BYTES, slow_start: false };
-        let mut measured = window::in_order(started.boxed(), window, |(encoded, _)| encoded.bytes.len()).boxed();
+        let mut measured =
+            window::in_order(started.boxed(), window, |((encoded, _), _): &Done| encoded.bytes.len()).boxed();
         // A file that is being rewritten looks damaged.
-        while let Some((encoded, stats)) =
+        while let Some(((encoded, is_same), stats)) =
             measured.try_next().await.or_else(|error| file.check_unchanged().and(Err(error)))?
         {
             let (stored, place) = (file.footer.chunk(encoded.chunk).compressed_size().max(0) as u64, place.clone());
             let add = move || draft.add(&encoded).map(|()| draft).map_err(|error| unwritable(&place, error));
             draft = pool.run(add).await?;
+            written |= !is_same;
             self.report(stored, stats);
         }
         let publish =
             move || file.check_unchanged().and_then(|()| draft.publish().map_err(|error| unwritable(&place, error)));
-        Ok(Indexed { written: true, bytes: pool.run_in_turn(true, publish).await? })
+        Ok(Indexed { written, bytes: pool.run_in_turn(true, publish).await? })
     }
 }
 
-/// A new sidecar gets the lookup columns of the one that it replaces, too.
-fn find(engine: &Engine, wanted: &FileToIndex) -> Result<Costed<(Finding, PathBuf)>> {
-    let (mut stats, sidecars) = (Stats::default(), &engine.store.sidecars);
-    let (file, (folder, name)) = (engine.store.get(&wanted.file, &mut stats)?, split(&wanted.file.path));
-    let place = sidecars.places.wanted(folder)?.join(name);
-    let sample = format::sample(&file.open(&engine.settings)?, &mut stats)?;
-    let has_bounds =
-        |leaf: &LeafId| file.footer.leaves().any(|own| own == *leaf) && format::kind(&file.footer, *leaf) != 0;
-    let mut lookups: Vec<LeafId> = wanted.lookups.iter().copied().filter(has_bounds).collect();
-    let mut current = |lookups: &mut Vec<LeafId>| {
-        let open = sidecars.open(&file, &mut stats)?;
-        let has_all = lookups.iter().all(|leaf| open.sidecar.lookups().contains(leaf));
-        lookups.extend(open.sidecar.lookups().iter().filter(|&&leaf| open.reads_alike(leaf)));
-        has_all.then(|| open.verify(&mut stats)).flatten()
-    };
-    let finding = match current(&mut lookups) {
-        Some(bytes) => Finding::Current(bytes),
-        None => match Draft::claim(&place, &file, sample).map_err(|error| unwritable(&place, error))? {
-            None => Finding::Busy,
-            // Another writer may have finished in between.
-            Some(draft) => match current(&mut lookups) {
-                Some(bytes) => Finding::Current(bytes),
-                None => Finding::Claimed(Box::new(draft.with_lookups(&lookups)), file.clone(), lookups),
-            },
-        },
-    };
-    stats.ignored_indexes.clear();
-    Ok(((finding, place), stats))
+impl Step {
+    fn lookup(&self) -> bool {
+        self.recipe.lookups.contains(&self.chunk.leaf)
+    }
+
+    fn earlier(&self) -> Option<OpenSidecar<'_>> {
+        OpenSidecar::new(self.recipe.earlier.clone()?, &self.recipe.file, &self.engine.settings)
+    }
+
+    /// A chunk that is as it was is only hashed.
+    async fn run(self, gpu: Result<(), &'static str>) -> Result<Done> {
+        let mut stats = Stats::default();
+        if self.recipe.earlier.is_some() {
+            let step = self.clone();
+            let reuse = move || {
+                let reused = step.earlier().and_then(|earlier| earlier.reusable(step.chunk, step.lookup(), &mut stats));
+                Ok((reused, stats))
+            };
+            match self.engine.cpu_pool.run_in_turn(true, reuse).await? {
+                (Some(encoded), cost) => return Ok(((encoded, true), cost)),
+                (None, cost) => stats = cost,
+            }
+        }
+        let (done, cost) = start(self, gpu).await?;
+        stats.add(&cost);
+        Ok((done, stats))
+    }
+
+    fn measure(&self, place: Place<'_, '_>) -> Result<Done> {
+        let (file, engine, mut stats) = (&self.recipe.file, &*self.engine, Stats::default());
+        let measurement = Measurement {
+            file,
+            settings: &engine.settings,
+            engine: Some(engine),
+            chunk: self.chunk,
+            lookup: self.lookup(),
+        };
+        let encoded = measurement.run_and_hash(place, &mut stats)?;
+        let is_same = self.earlier().is_some_and(|earlier| earlier.holds(&encoded, &mut stats));
+        Ok(((encoded, is_same), stats))
+    }
 }
 
 /// If the GPU fails or hangs, the CPU starts afresh.
-fn start(job: Measurement, gpu: Result<(), &'static str>) -> BoxFuture<'static, Result<Costed<Encoded>>> {
-    let costed = |job: &Measurement, place: Place<'_, '_>| {
-        let mut stats = Stats::default();
-        job.run(place, &mut stats).map(|encoded| (encoded, stats))
-    };
+fn start(job: Step, gpu: Result<(), &'static str>) -> BoxFuture<'static, Result<Done>> {
     let (engine, spare) = (job.engine.clone(), job.clone());
     let gpu = match gpu.and(engine.gpu()) {
         Ok(gpu) => gpu,
-        Err(reason) => return engine.cpu_pool.run_in_turn(true, move || costed(&job, Place::Cpu(reason))).boxed(),
+        Err(reason) => return engine.cpu_pool.run_in_turn(true, move || job.measure(Place::Cpu(reason))).boxed(),
     };
-    let on_a_lane = move || match job.engine.gpu().map(|gpu| gpu.with_lane(|seat| costed(&job, Place::Gpu(seat)))) {
+    let on_a_lane = move || match job.engine.gpu().map(|gpu| gpu.with_lane(|seat| job.measure(Place::Gpu(seat)))) {
         Ok(Err(_)) if job.engine.settings.device == DeviceChoice::Auto => Ok(Err("the GPU did not start")),
         Ok(outcome) => outcome?.map(Ok),
         Err(reason) => Ok(Err(reason)),

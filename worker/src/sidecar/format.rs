@@ -1,8 +1,5 @@
 //! The stored form of a sidecar's parts. These types are the format, and so no other code's types stand in for them.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
-
 use arrow::datatypes::{DataType, TimeUnit};
 use bytemuck::{Pod, Zeroable};
 use pagescan_shared::footer::Footer;
@@ -12,45 +9,35 @@ use pagescan_shared::page_map::{PageLocation, PageMap};
 use pagescan_shared::sidecar::PageSummary;
 use pagescan_shared::types::Class;
 use pagescan_shared::value::Value;
-use pagescan_shared::work::FileVersion;
 use serde::{Deserialize, Serialize};
-use twox_hash::XxHash64;
 
-use crate::files::open::OpenFile;
-use crate::{Error, Result, Stats};
+use crate::{Error, Result};
 
 pub const MAGIC: [u8; 8] = *b"PAGESCAN";
-pub const VERSION: u32 = 1;
+/// Format 1 is the same, but for [`Origin`] and [`Entry::content`].
+pub const VERSION: u32 = 2;
 pub const SEAL_BYTES: u64 = 4;
-pub const ENTRY_BYTES: u64 = size_of::<Entry>() as u64 + SEAL_BYTES;
 
-/// The data file that a sidecar describes.
+/// What a copy of a data file has in common with it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Identity {
+pub struct Outline {
     pub size: u64,
     pub footer_hash: u64,
     /// Seconds and nanoseconds.
     pub modified: [i64; 2],
 }
 
-impl Identity {
-    pub fn new(version: &FileVersion, file: &Metadata) -> Self {
-        Self { size: version.size, footer_hash: version.footer_hash, modified: [file.mtime(), file.mtime_nsec()] }
-    }
+/// What only the very file has, and only until anything about it is changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Origin {
+    pub inode: u64,
+    /// Seconds and nanoseconds.
+    pub changed: [i64; 2],
 }
 
-/// A hash of a kilobyte at the start of each quarter of a file. Archives and images give many files one time, and a
-/// footer without statistics may suit other rows too.
-pub fn sample(file: &OpenFile, stats: &mut Stats) -> Result<u64> {
-    let (size, mut bytes) = (file.metadata.len(), Vec::new());
-    for offset in (0..4).map(|quarter| size / 4 * quarter) {
-        bytes.extend(file.read_metadata(ByteRange { offset, length: (size - offset).min(1024) }, stats)?);
-    }
-    Ok(XxHash64::oneshot(0, &bytes))
-}
-
-/// A [`Leaf`] for each leaf follows, and then a seal over both.
+/// An [`Origin`] follows, then a [`Leaf`] for each leaf, and then a seal over all three.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Head {
@@ -58,8 +45,8 @@ pub struct Head {
     pub version: u32,
     pub leaves: u32,
     pub row_groups: u64,
-    pub file: Identity,
-    /// See [`sample`].
+    pub file: Outline,
+    /// See [`super::identity::sample`].
     pub sample: u64,
     /// Where the entries start. They end the sidecar.
     pub directory: u64,
@@ -68,8 +55,23 @@ pub struct Head {
 }
 
 impl Head {
+    pub fn is_format_1(&self) -> bool {
+        self.version == 1
+    }
+
+    pub fn origin_bytes(&self) -> usize {
+        if self.is_format_1() { 0 } else { size_of::<Origin>() }
+    }
+
     pub fn sealed_bytes(&self) -> u64 {
-        size_of::<Self>() as u64 + u64::from(self.leaves) * size_of::<Leaf>() as u64 + SEAL_BYTES
+        (size_of::<Self>() + self.origin_bytes()) as u64
+            + u64::from(self.leaves) * size_of::<Leaf>() as u64
+            + SEAL_BYTES
+    }
+
+    /// With its seal.
+    pub fn entry_bytes(&self) -> u64 {
+        SEAL_BYTES + if self.is_format_1() { std::mem::offset_of!(Entry, content) } else { size_of::<Entry>() } as u64
     }
 }
 
@@ -88,6 +90,8 @@ pub struct Entry {
     pub offset: u64,
     pub length: u64,
     pub filter: FilterShape,
+    /// See [`super::identity::content`].
+    pub content: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]

@@ -9,7 +9,8 @@ use pagescan_shared::sidecar::PageSummary;
 use pagescan_shared::work::{Output, ScanSpec};
 
 use super::filter::FilterBuilder;
-use super::format::{self, Entry, Part, Seals};
+use super::format::{self, Entry, Part, SEAL_BYTES, Seals};
+use super::identity;
 use super::summary::{self, Rows};
 use super::write::Encoded;
 use crate::engine::Engine;
@@ -17,23 +18,27 @@ use crate::files::locate::Locator;
 use crate::files::parquet_file::ParquetFile;
 use crate::gpu::{self, Route};
 use crate::job::{Job, Place};
-use crate::slice::{self, Slice};
+use crate::slice::{self, Slice, Target};
 use crate::unit::{Chunk, Source, StoredColumn, Unit};
-use crate::{ErrorKind, Result, Stats, leaf, numbering};
+use crate::{ErrorKind, Result, Settings, Stats, leaf, numbering};
 
-#[derive(Clone)]
-pub struct Measurement {
-    pub engine: Arc<Engine>,
-    pub file: Arc<ParquetFile>,
+/// The size of a slice where there is no engine to ask.
+const ALONE: Target = Target { stored_bytes: 8 << 20, memory_bytes: 128 << 20, row_bytes: 16, zstd_scratch: false };
+
+pub struct Measurement<'a> {
+    pub file: &'a Arc<ParquetFile>,
+    pub settings: &'a Settings,
+    /// A GPU needs one.
+    pub engine: Option<&'a Engine>,
     pub chunk: ChunkId,
     /// Whether it is to have a membership filter.
     pub lookup: bool,
 }
 
-impl Measurement {
-    /// It relies on the pages alone, and on none of the file's statistics or indexes.
+impl Measurement<'_> {
+    /// It relies on the pages alone, and on none of the file's statistics or indexes. The entry lacks its hash.
     pub fn run(&self, place: Place<'_, '_>, stats: &mut Stats) -> Result<Encoded> {
-        let (file, settings, id) = (&*self.file, &self.engine.settings, self.chunk);
+        let (file, settings, id) = (&**self.file, self.settings, self.chunk);
         let map = Arc::new(Locator { file, open: &file.open(settings)?, chunk: id }.walked_map(stats)?);
         let chunk = Chunk { id, map, learnt: Arc::default(), is_dictionary: false, held: None, read: Arc::default() };
         let mut filter = self.lookup.then(FilterBuilder::default);
@@ -54,7 +59,21 @@ impl Measurement {
         seals.append(Part::Record(id), &format::encode_record(map, summaries)?, &mut bytes);
         let length = bytes.len() as u64;
         let filter = filter.map(|filter| filter.finish(map.pages.len() as u32, id, seals, &mut bytes));
-        Ok(Encoded { chunk: id, entry: Entry { offset: 0, length, filter: filter.unwrap_or_default() }, bytes })
+        Ok(Encoded {
+            chunk: id,
+            entry: Entry { length, filter: filter.unwrap_or_default(), ..Entry::default() },
+            bytes,
+        })
+    }
+
+    /// The same, with the hash by which a copy of the chunk can be known.
+    pub fn run_and_hash(&self, place: Place<'_, '_>, stats: &mut Stats) -> Result<Encoded> {
+        let mut encoded = self.run(place, stats)?;
+        let record = &encoded.bytes[..(encoded.entry.length - SEAL_BYTES) as usize];
+        if let Some(index) = format::decode_record(record, self.file.footer.rows(self.chunk.row_group)) {
+            encoded.entry.content = identity::content(&self.file.open(self.settings)?, &index.map, stats)?;
+        }
+        Ok(encoded)
     }
 
     /// A scan of just this chunk.
@@ -90,14 +109,15 @@ impl Measurement {
         mut filter: Option<&mut FilterBuilder>,
         stats: &mut Stats,
     ) -> Result<Vec<PageSummary>> {
-        let ((spec, unit), settings) = (self.scan(chunk, data_type)?, &self.engine.settings);
+        let ((spec, unit), settings) = (self.scan(chunk, data_type)?, self.settings);
         let route = gpu::route(&spec, &unit);
         let mut place = match (place, &route) {
             (Place::Gpu(_), Route::Cpu(reason)) => Place::Cpu(reason),
             (place, _) => place,
         };
-        let gpu = self.engine.gpu().ok().filter(|_| matches!(place, Place::Gpu(_)));
-        let (target, rows) = (self.engine.target(gpu, &spec, u64::MAX), RowRanges::from(0..chunk.map.rows));
+        let gpu = self.engine.and_then(|engine| engine.gpu().ok()).filter(|_| matches!(place, Place::Gpu(_)));
+        let target = self.engine.map_or(ALONE, |engine| engine.target(gpu, &spec, u64::MAX));
+        let rows = RowRanges::from(0..chunk.map.rows);
         let job = Job::new(Arc::new(spec), if gpu.is_some() { Ok(()) } else { Err(String::new()) });
         let mut pages = vec![PageSummary::default(); chunk.map.pages.len()];
         for slice in slice::cut(Arc::new(unit), &rows, target).iter().filter(|slice| !slice.rows.is_empty()) {
@@ -127,7 +147,7 @@ impl Measurement {
     ) -> Result<()> {
         let (map, mut first) =
             (&slice.unit.chunks().next().expect("the only column is stored").map, slice.rows.span().start);
-        for batch in job.run(place, std::slice::from_ref(slice), &[], true, &self.engine.settings, stats)? {
+        for batch in job.run(place, std::slice::from_ref(slice), &[], true, self.settings, stats)? {
             let end = first + batch.num_rows() as u64;
             for page in map.pages_holding(&(first..end).into()) {
                 let held = map.rows_of(page);

@@ -3,8 +3,12 @@
 
 mod build;
 mod filter;
+mod find;
 mod format;
+mod head;
+mod identity;
 mod measure;
+mod orphans;
 mod place;
 mod read;
 mod shelf;
@@ -12,7 +16,7 @@ mod summary;
 mod write;
 
 pub use build::index_files;
-pub use format::Identity;
+pub use identity::Identity;
 pub use read::OpenSidecar;
 pub use shelf::Shelf;
 pub use summary::KEPT_BYTES;

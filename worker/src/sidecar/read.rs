@@ -1,144 +1,42 @@
-//! Reads parts of a sidecar. One that fails in any way is ignored from then on, since scans can do without.
+//! Reads the parts of a sidecar that a query needs.
 
-use std::hash::Hasher;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
 
 use bytes::Bytes;
-use pagescan_shared::footer::Footer;
 use pagescan_shared::holder::ChunkIndex;
-use pagescan_shared::ids::{ByteRange, ChunkId, LeafId};
+use pagescan_shared::ids::{ChunkId, LeafId};
+use pagescan_shared::page_map::PageMap;
 use pagescan_shared::rows::RowRanges;
-use pagescan_shared::sidecar::SidecarInfo;
-use pagescan_shared::work::FileVersion;
-use twox_hash::XxHash64;
 
-use super::format::{self, ENTRY_BYTES, Entry, Head, Identity, Leaf, MAGIC, Part, Seals, VERSION};
+use super::format::{self, Entry, Part, Seals};
+use super::head::{Flaw, Sidecar, read};
+use super::identity;
+use super::measure::Measurement;
+use super::write::Encoded;
 use crate::files::open::{OpenFile, stamp};
-use crate::{Error, ErrorKind, Settings, Stats};
+use crate::files::parquet_file::ParquetFile;
+use crate::job::Place;
+use crate::{ErrorKind, Settings, Stats};
 
-const VERIFY_BYTES: u64 = 4 << 20;
 const MOST_HITS_PER_PAGE: u64 = 2;
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum Flaw {
-    #[error("it is stale, since the file has changed")]
-    Stale,
-    #[error("it is damaged")]
-    Damaged,
-    #[error("its format {0} is from a newer pagescan")]
-    Newer(u32),
-    #[error("it cannot be read ({0})")]
-    Unreadable(String),
-}
-
-impl From<Error> for Flaw {
-    fn from(error: Error) -> Self {
-        if error.kind() == ErrorKind::Damaged { Flaw::Damaged } else { Flaw::Unreadable(error.to_string()) }
-    }
-}
-
-/// One version of a sidecar, set against one version of its file.
-pub struct Sidecar {
-    pub file: FileVersion,
-    pub place: PathBuf,
-    pub stamp: u64,
-    head: Head,
-    leaves: Vec<Leaf>,
-    lookups: Arc<[LeafId]>,
-    flaw: OnceLock<Flaw>,
-}
-
-fn read(open: &OpenFile, offset: u64, length: u64, stats: &mut Stats) -> Result<Bytes, Flaw> {
-    Ok(open.read_metadata(ByteRange::from_stored(offset as i64, length as i64).ok_or(Flaw::Damaged)?, stats)?)
-}
-
-fn read_head(open: &OpenFile, stats: &mut Stats) -> Result<(Head, Vec<Leaf>), Flaw> {
-    let size = open.metadata.len();
-    let start = read(open, 0, size.min(size_of::<Head>() as u64), stats)?;
-    match start.strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk).map(|bytes| u32::from_le_bytes(*bytes)) {
-        Some(VERSION) => {}
-        Some(version) if version > VERSION => return Err(Flaw::Newer(version)),
-        _ => return Err(Flaw::Damaged),
-    }
-    let head: Head = bytemuck::try_pod_read_unaligned(&start).map_err(|_| Flaw::Damaged)?;
-    let entries = u128::from(head.row_groups) * u128::from(head.leaves) * u128::from(ENTRY_BYTES);
-    if u128::from(head.directory) + entries != u128::from(size) {
-        return Err(Flaw::Damaged);
-    }
-    let sealed = read(open, 0, head.sealed_bytes(), stats)?;
-    let content = Seals { footer_hash: head.file.footer_hash }.open(Part::Head, &sealed).ok_or(Flaw::Damaged)?;
-    Ok((head, bytemuck::cast_slice(&content[size_of::<Head>()..]).to_vec()))
-}
-
-impl Sidecar {
-    /// A stale one still tells which leaves it had filters for. `open_file` opens the data file.
-    pub fn load(
-        (file, identity): (&FileVersion, Identity),
-        (place, stamp): (PathBuf, u64),
-        open_file: impl FnOnce() -> Result<OpenFile, Error>,
-        settings: &Settings,
-        stats: &mut Stats,
-    ) -> Self {
-        let loaded = OpenFile::new(&place, settings).map_err(Flaw::from).and_then(|open| read_head(&open, stats));
-        let (head, leaves) = loaded.clone().unwrap_or((bytemuck::Zeroable::zeroed(), Vec::new()));
-        let lookups = (0..).zip(&leaves).filter(|(_, leaf)| leaf.lookup == 1).map(|(at, _)| LeafId(at)).collect();
-        let sidecar = Self { file: file.clone(), place, stamp, head, leaves, lookups, flaw: OnceLock::new() };
-        let fits =
-            loaded.and_then(|_| Ok(head.file == identity && head.sample == format::sample(&open_file()?, stats)?));
-        match fits {
-            Ok(true) => {}
-            Ok(false) => sidecar.ignore(Flaw::Stale),
-            Err(flaw) => sidecar.ignore(flaw),
-        }
-        sidecar
-    }
-
-    fn ignore(&self, flaw: Flaw) {
-        if self.flaw.set(flaw.clone()).is_ok() {
-            tracing::warn!(
-                file = &*self.file.path,
-                "a sidecar index is ignored until the file is indexed again: {flaw}"
-            );
-        }
-    }
-
-    pub fn flaw(&self) -> Option<&Flaw> {
-        self.flaw.get()
-    }
-
-    pub fn lookups(&self) -> &[LeafId] {
-        &self.lookups
-    }
-
-    /// `None` if it is ignored, which `stats` then tell.
-    pub fn info(&self, stats: &mut Stats) -> Option<SidecarInfo> {
-        let Some(flaw) = self.flaw() else {
-            return Some(SidecarInfo { stamp: self.stamp, lookups: self.lookups.clone() });
-        };
-        stats.ignored_indexes.insert(format!("{}: {flaw}", self.file.path), 1);
-        None
-    }
-
-    pub fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + self.file.path.len() + self.place.as_os_str().len() + 6 * self.leaves.len()
-    }
-
-    /// `None` if it has gone or been replaced.
-    pub fn open<'a>(self: Arc<Self>, footer: &'a Footer, settings: &Settings) -> Option<OpenSidecar<'a>> {
-        let open = OpenFile::new(&self.place, settings).ok().filter(|open| stamp(&open.metadata) == self.stamp)?;
-        Some(OpenSidecar { sidecar: self, open, footer })
-    }
-}
 
 /// Its methods give `None` for what the sidecar does not have, or cannot be trusted with.
 pub struct OpenSidecar<'a> {
     pub sidecar: Arc<Sidecar>,
     open: OpenFile,
-    footer: &'a Footer,
+    file: &'a Arc<ParquetFile>,
+    settings: &'a Settings,
 }
 
-impl OpenSidecar<'_> {
+impl<'a> OpenSidecar<'a> {
+    /// `None` if it has gone or been replaced.
+    pub fn new(sidecar: Arc<Sidecar>, file: &'a Arc<ParquetFile>, settings: &'a Settings) -> Option<Self> {
+        let open =
+            OpenFile::new(&sidecar.place, settings).ok().filter(|open| stamp(&open.metadata) == sidecar.stamp)?;
+        Some(Self { sidecar, open, file, settings })
+    }
+
     fn unless_flawed<T>(&self, stats: &mut Stats, job: impl FnOnce(&mut Stats) -> Result<T, Flaw>) -> Option<T> {
         if self.sidecar.flaw().is_some() {
             return None;
@@ -156,31 +54,122 @@ impl OpenSidecar<'_> {
         Seals { footer_hash: self.sidecar.file.footer_hash }
     }
 
+    fn ordinal(&self, chunk: ChunkId) -> u64 {
+        u64::from(chunk.row_group.0) * u64::from(self.sidecar.head.leaves) + u64::from(chunk.leaf.0)
+    }
+
+    /// In format 1 its `content` is 0.
+    fn nth_entry(&self, chunk: ChunkId, stats: &mut Stats) -> Result<Entry, Flaw> {
+        let (head, mut entry) = (&self.sidecar.head, Entry::default());
+        let offset = head.directory.saturating_add(self.ordinal(chunk).saturating_mul(head.entry_bytes()));
+        let stored = self.part(Part::Entry(chunk), offset, head.entry_bytes(), stats)?;
+        bytemuck::bytes_of_mut(&mut entry)[..stored.len()].copy_from_slice(&stored);
+        Ok(entry)
+    }
+
+    fn is_checked(&self, chunk: ChunkId) -> bool {
+        let Some(checked) = &self.sidecar.checked else { return true };
+        checked.get(self.ordinal(chunk) as usize).is_some_and(|checked| checked.load(Relaxed))
+    }
+
+    /// The entry of a chunk that is still what the sidecar was made from.
     fn entry(&self, chunk: ChunkId, stats: &mut Stats) -> Result<Entry, Flaw> {
-        let head = &self.sidecar.head;
-        let ordinal = u64::from(chunk.row_group.0) * u64::from(head.leaves) + u64::from(chunk.leaf.0);
-        let offset = head.directory.saturating_add(ordinal.saturating_mul(ENTRY_BYTES));
-        Ok(bytemuck::pod_read_unaligned(&self.part(Part::Entry(chunk), offset, ENTRY_BYTES, stats)?))
+        static ADVICE: Once = Once::new();
+        let entry = self.nth_entry(chunk, stats)?;
+        if self.is_checked(chunk) {
+            return Ok(entry);
+        }
+        if !self.sidecar.knows_origin {
+            let advice =
+                "files that were copied or touched are read to check their sidecars, until they are indexed again";
+            ADVICE.call_once(|| tracing::warn!(file = &*self.file.version.path, "{advice}"));
+        }
+        let is_same = match self.sidecar.head.is_format_1() {
+            true => self.measures_alike(chunk, stats)?,
+            false => self.has_same_content(chunk, &entry, stats)?,
+        };
+        let checked = self.sidecar.checked.as_ref().and_then(|checked| checked.get(self.ordinal(chunk) as usize));
+        checked.filter(|_| is_same).ok_or(Flaw::Stale)?.store(true, Relaxed);
+        Ok(entry)
+    }
+
+    fn has_same_content(&self, chunk: ChunkId, entry: &Entry, stats: &mut Stats) -> Result<bool, Flaw> {
+        let map = self.record(chunk, entry, stats)?.map;
+        Ok(identity::content(&self.file.open(self.settings)?, &map, stats)? == entry.content)
+    }
+
+    /// Format 1 has no hash of a chunk, so the chunk is decoded.
+    fn measures_alike(&self, chunk: ChunkId, stats: &mut Stats) -> Result<bool, Flaw> {
+        let (lookup, mut cost) = (self.sidecar.lookups().contains(&chunk.leaf), Stats::default());
+        let measurement = Measurement { file: self.file, chunk, lookup, settings: self.settings, engine: None };
+        let measured = measurement.run(Place::Cpu(""), &mut cost);
+        stats.bytes_read += cost.bytes_read;
+        stats.metadata_bytes_read += cost.bytes_read;
+        stats.read_requests += cost.read_requests;
+        match measured {
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(false),
+            measured => Ok(self.holds(&measured?, stats)),
+        }
+    }
+
+    /// Whether it has just this record and filter.
+    pub fn holds(&self, encoded: &Encoded, stats: &mut Stats) -> bool {
+        let stored = self.nth_entry(encoded.chunk, stats).and_then(|entry| self.whole(&entry, stats));
+        stored.is_ok_and(|stored| stored == encoded.bytes)
+    }
+
+    /// A chunk's record and filter. The last of a filter's offsets is its length.
+    fn whole(&self, entry: &Entry, stats: &mut Stats) -> Result<Bytes, Flaw> {
+        let last_offset =
+            entry.offset.saturating_add(entry.length).saturating_add(entry.filter.buckets.saturating_mul(8));
+        let filter_bytes: u64 = match entry.filter.buckets {
+            0 => 0,
+            _ => bytemuck::pod_read_unaligned(&read(&self.open, last_offset, 8, stats)?),
+        };
+        read(&self.open, entry.offset, entry.length.saturating_add(filter_bytes), stats)
+    }
+
+    /// What a new sidecar can take over for a chunk, without decoding it. Ask [`Self::is_whole`] first.
+    pub fn reusable(&self, chunk: ChunkId, lookup: bool, stats: &mut Stats) -> Option<Encoded> {
+        let is_alike = self.reads_alike(chunk.leaf) && self.sidecar.lookups().contains(&chunk.leaf) == lookup;
+        if !is_alike || self.sidecar.head.is_format_1() {
+            return None;
+        }
+        let entry = self.nth_entry(chunk, stats).ok()?;
+        self.has_same_content(chunk, &entry, stats).ok().filter(|&is_same| is_same)?;
+        Some(Encoded { chunk, entry, bytes: self.whole(&entry, stats).ok()?.into() })
     }
 
     fn record(&self, chunk: ChunkId, entry: &Entry, stats: &mut Stats) -> Result<ChunkIndex, Flaw> {
         let bytes = self.part(Part::Record(chunk), entry.offset, entry.length, stats)?;
-        format::decode_record(&bytes, self.footer.rows(chunk.row_group)).ok_or(Flaw::Damaged)
+        format::decode_record(&bytes, self.file.footer.rows(chunk.row_group)).ok_or(Flaw::Damaged)
     }
 
     /// Whether this release takes the leaf's values to mean what the sidecar's writer did.
     pub fn reads_alike(&self, leaf: LeafId) -> bool {
-        self.sidecar.leaves.get(leaf.index()).is_some_and(|stored| stored.kind == format::kind(self.footer, leaf))
+        self.sidecar.leaves.get(leaf.index()).is_some_and(|stored| stored.kind == format::kind(&self.file.footer, leaf))
+    }
+
+    /// A walk over the pages' headers costs less than checking their chunk.
+    pub fn map(&self, chunk: ChunkId, stats: &mut Stats) -> Option<PageMap> {
+        Some(self.is_checked(chunk).then(|| self.index(chunk, false, stats))??.map)
     }
 
     pub fn index(&self, chunk: ChunkId, bounds: bool, stats: &mut Stats) -> Option<ChunkIndex> {
+        // Headers do not tell the rows of a list's pages.
+        if !bounds
+            && !self.is_checked(chunk)
+            && self.sidecar.leaves.get(chunk.leaf.index()).is_none_or(|leaf| leaf.kind != 0)
+        {
+            return None;
+        }
         let index = self.unless_flawed(stats, |stats| self.record(chunk, &self.entry(chunk, stats)?, stats))?;
         Some(ChunkIndex { bounds: index.bounds.filter(|_| bounds && self.reads_alike(chunk.leaf)), ..index })
     }
 
     /// For each hash, the rows that may hold it.
     pub fn probe(&self, chunk: ChunkId, hashes: &[u64], stats: &mut Stats) -> Option<Vec<RowRanges>> {
-        if !self.sidecar.lookups.contains(&chunk.leaf) || !self.reads_alike(chunk.leaf) {
+        if !self.sidecar.lookups().contains(&chunk.leaf) || !self.reads_alike(chunk.leaf) {
             return None;
         }
         self.unless_flawed(stats, |stats| {
@@ -202,7 +191,8 @@ impl OpenSidecar<'_> {
             // With so many hits, hardly a page could be pruned, and finding that out takes long.
             let hits = found.iter().map(|pages| pages.len() as u64).sum::<u64>();
             if hits == 0 || hits > MOST_HITS_PER_PAGE * shape.pages + hashes.len() as u64 {
-                let rows = |pages: &Vec<_>| 0..if pages.is_empty() { 0 } else { self.footer.rows(chunk.row_group) };
+                let rows =
+                    |pages: &Vec<_>| 0..if pages.is_empty() { 0 } else { self.file.footer.rows(chunk.row_group) };
                 return Ok(found.iter().map(|pages| rows(pages).into()).collect());
             }
             let map = self.record(chunk, &entry, stats)?.map;
@@ -213,16 +203,21 @@ impl OpenSidecar<'_> {
         })
     }
 
-    /// Its size, if all of it is sound and is as this release would read the file.
-    pub fn verify(&self, stats: &mut Stats) -> Option<u64> {
-        let (head, size) = (&self.sidecar.head, self.open.metadata.len());
-        self.unless_flawed(stats, |stats| {
-            let mut checksum = XxHash64::with_seed(0);
-            for offset in (head.sealed_bytes()..size).step_by(VERIFY_BYTES as usize) {
-                checksum.write(&read(&self.open, offset, VERIFY_BYTES.min(size - offset), stats)?);
-            }
-            if checksum.finish() == head.checksum { Ok(()) } else { Err(Flaw::Damaged) }
-        })?;
-        self.footer.leaves().all(|leaf| self.reads_alike(leaf)).then_some(size)
+    /// Whether every byte is as it was written, for a file with this footer. It may be stale.
+    pub fn is_whole(&self, stats: &mut Stats) -> bool {
+        let head = &self.sidecar.head;
+        matches!(self.sidecar.flaw(), None | Some(Flaw::Stale))
+            && head.file.footer_hash == self.file.version.footer_hash
+            && identity::hash(&self.open, head.sealed_bytes(), self.size(), stats)
+                .is_ok_and(|hash| hash == head.checksum)
+    }
+
+    /// Finds damage in any part, and not only in those that are used.
+    pub fn verify(&self, stats: &mut Stats) -> Option<()> {
+        self.unless_flawed(stats, |stats| self.is_whole(stats).then_some(()).ok_or(Flaw::Damaged))
+    }
+
+    pub fn size(&self) -> u64 {
+        self.open.metadata.len()
     }
 }

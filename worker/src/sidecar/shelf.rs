@@ -1,5 +1,6 @@
 //! Finds files' sidecars, and keeps their heads for as long as both are unchanged.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,9 +8,10 @@ use pagescan_shared::cache::Cache;
 use pagescan_shared::sidecar::SidecarInfo;
 use pagescan_shared::work::FileVersion;
 
-use super::format::Identity;
+use super::head::Sidecar;
+use super::identity::Identity;
 use super::place::{Places, split};
-use super::read::{OpenSidecar, Sidecar};
+use super::read::OpenSidecar;
 use crate::files::folder::DataFolder;
 use crate::files::open::{OpenFile, stamp};
 use crate::files::parquet_file::ParquetFile;
@@ -32,10 +34,17 @@ impl Shelf {
         let (path, settings) = (&file.0.path, &self.settings);
         let place = folder.join(split(path).1);
         // A link could lead out of the data folder.
-        let now = stamp(&place.symlink_metadata().ok().filter(|now| now.is_file())?);
-        self.known.get(path).filter(|known| (known.stamp, &known.file) == (now, file.0)).or_else(|| {
+        let look = || place.symlink_metadata().ok().filter(|now| now.is_file());
+        let mut now = look()?;
+        self.known.get(path).filter(|known| (known.stamp, &known.file) == (stamp(&now), file.0)).or_else(|| {
+            // The file has been closed to some. If the sidecar is another user's, that user's next run closes it too.
+            if now.mode() & !file.1.mode & 0o044 != 0
+                && self.places.restrict(&place, path, now.mode() & file.1.mode).is_ok()
+            {
+                now = look()?;
+            }
             let open_file = || OpenFile::new(&self.places.data.resolve(path)?, settings);
-            let sidecar = Arc::new(Sidecar::load(file, (place, now), open_file, settings, stats));
+            let sidecar = Arc::new(Sidecar::load(file, (place.clone(), stamp(&now)), open_file, settings, stats));
             self.known.insert(path.clone(), sidecar.clone(), sidecar.memory_bytes());
             Some(sidecar)
         })
@@ -59,8 +68,8 @@ impl Shelf {
     }
 
     /// The file's sidecar as it is now, usable or not.
-    pub fn open<'a>(&self, file: &'a ParquetFile, stats: &mut Stats) -> Option<OpenSidecar<'a>> {
-        let (path, open) = (&file.version.path, |sidecar: Arc<Sidecar>| sidecar.open(&file.footer, &self.settings));
+    pub fn open<'a>(&'a self, file: &'a Arc<ParquetFile>, stats: &mut Stats) -> Option<OpenSidecar<'a>> {
+        let (path, open) = (&file.version.path, |sidecar| OpenSidecar::new(sidecar, file, &self.settings));
         let known = self.known.get(path).filter(|known| known.file == file.version).and_then(open);
         known.or_else(|| {
             open(self.look_in(&self.places.existing(split(path).0)?, (&file.version, file.identity), stats)?)

@@ -2,18 +2,16 @@
 
 use std::fs::{self, File, TryLockError};
 use std::hash::Hasher;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use pagescan_shared::ids::{ChunkId, LeafId};
 use twox_hash::XxHash64;
 
-use super::format::{self, Entry, Head, Leaf, MAGIC, Part, Seals, VERSION};
-use super::place::EXTENSION;
+use super::format::{self, Entry, Head, Leaf, MAGIC, Origin, Part, Seals, VERSION};
+use super::place::DRAFT_EXTENSION;
 use crate::files::parquet_file::ParquetFile;
-
-const DRAFT_EXTENSION: &str = "draft";
 
 /// A chunk's record and filter, and its entry but for the offset.
 pub struct Encoded {
@@ -28,6 +26,7 @@ pub struct Draft {
     out: File,
     place: PathBuf,
     head: Head,
+    origin: Origin,
     leaves: Vec<Leaf>,
     end: u64,
     directory: Vec<u8>,
@@ -42,15 +41,9 @@ fn is_at(file: &File, place: &Path) -> bool {
 impl Draft {
     /// `place` is the sidecar's. `None` while another writer has the draft.
     pub fn claim(place: &Path, file: &ParquetFile, sample: u64) -> io::Result<Option<Self>> {
-        place.parent().map(fs::create_dir_all).transpose()?;
         let draft = place.with_extension(DRAFT_EXTENSION);
         let mut options = File::options();
-        // Bounds are data, so they are for those who may read the file.
-        options
-            .write(true)
-            .create(true)
-            .mode(file.mode & 0o666 | 0o600)
-            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
         let out = options.open(&draft)?;
         match out.try_lock() {
             Err(TryLockError::Error(error)) => return Err(error),
@@ -64,13 +57,18 @@ impl Draft {
             version: VERSION,
             leaves: leaves.len() as u32,
             row_groups: file.footer.row_groups().count() as u64,
-            file: file.identity,
+            file: file.identity.outline,
             sample,
             directory: 0,
             checksum: 0,
         };
-        let (end, checksum) = (head.sealed_bytes(), XxHash64::with_seed(0));
-        Ok(Some(Self { out, place: place.to_owned(), head, leaves, end, directory: Vec::new(), checksum }))
+        let (origin, end, checksum) = (file.identity.origin, head.sealed_bytes(), XxHash64::with_seed(0));
+        Ok(Some(Self { out, place: place.to_owned(), head, origin, leaves, end, directory: Vec::new(), checksum }))
+    }
+
+    /// Only its owner may read it so far.
+    pub fn file(&self) -> &File {
+        &self.out
     }
 
     pub fn with_lookups(mut self, lookups: &[LeafId]) -> Self {
@@ -102,7 +100,9 @@ impl Draft {
         self.head.directory = self.end;
         self.append(&directory)?;
         self.head.checksum = self.checksum.finish();
-        let head = [bytemuck::bytes_of(&self.head), bytemuck::cast_slice(&self.leaves)].concat();
+        let head =
+            [bytemuck::bytes_of(&self.head), bytemuck::bytes_of(&self.origin), bytemuck::cast_slice(&self.leaves)]
+                .concat();
         self.seals().append(Part::Head, &head, &mut sealed);
         self.out.write_all_at(&sealed, 0)?;
         self.out.sync_all()?;
@@ -119,21 +119,4 @@ impl Drop for Draft {
             _ = fs::remove_file(draft);
         }
     }
-}
-
-/// Removes the sidecars and drafts in one folder whose files are gone from the other.
-pub fn remove_orphans(sidecars: &Path, files: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(sidecars)? {
-        let (entry, mut magic) = (entry?, [0; MAGIC.len()]);
-        let place = entry.path();
-        let is_ours = place.extension().is_some_and(|own| own == EXTENSION || own == DRAFT_EXTENSION);
-        let Some(name) = place.file_stem().filter(|_| is_ours) else { continue };
-        if entry.file_type()?.is_file() && !files.join(name).try_exists()? {
-            // An index folder may hold other things.
-            if File::open(&place)?.read_exact(&mut magic).is_ok() && magic == MAGIC {
-                fs::remove_file(&place)?;
-            }
-        }
-    }
-    Ok(())
 }
