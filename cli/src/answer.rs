@@ -15,7 +15,7 @@ use pagescan_worker::internal::timeline_span;
 use tokio::task::JoinSet;
 
 use crate::args::ResultArgs;
-use crate::output::{Output, ReaderLeft};
+use crate::output::{Destination, Output, ReaderLeft, check_distinct};
 use crate::progress::Progress;
 use crate::size::{counted, duration, rounded};
 use crate::terminal::say;
@@ -56,6 +56,8 @@ pub type Request = BoxFuture<'static, Result<Answer>>;
 /// Makes the requests one after the other, and writes their answers as `args` say.
 pub async fn deliver(args: &ResultArgs, requests: impl IntoIterator<Item = Request>) -> Result<()> {
     let (started, interrupted) = (Instant::now(), interrupt::next());
+    check_distinct(&args.files())?;
+    let stats_file = args.stats.as_deref().map(|path| Destination::new(path, false)).transpose()?;
     let (mut output, mut stats) = (Output::new(args)?, Stats::default());
     let all = async {
         let mut requests = requests.into_iter().peekable();
@@ -74,7 +76,7 @@ pub async fn deliver(args: &ResultArgs, requests: impl IntoIterator<Item = Reque
         signal = interrupted => return Err(signal.into()),
         outcome = all => outcome?,
     }
-    report::write(args, &stats, started.elapsed())?;
+    report::write(args, stats_file, &stats, started.elapsed())?;
     output.commit()
 }
 

@@ -184,6 +184,13 @@ pub struct ResultArgs {
     pub summary: bool,
 }
 
+impl ResultArgs {
+    /// The files that they name, each with its flag.
+    pub fn files(&self) -> [(&'static str, Option<&std::path::Path>); 2] {
+        [("--output", self.output.as_deref()), ("--stats", self.stats.as_deref())]
+    }
+}
+
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Pruning")]
 pub struct PruningArgs {
@@ -254,8 +261,11 @@ pub enum ReadMode {
 pub enum Format {
     Table,
     Csv,
+    Tsv,
     Json,
+    Jsonl,
     Arrow,
+    Feather,
     Parquet,
 }
 

@@ -10,43 +10,63 @@ use crate::args::{self, DoctorArgs};
 use crate::output::write_error;
 use crate::size::rounded;
 
+struct Finding {
+    name: String,
+    state: &'static str,
+    detail: String,
+}
+
+impl Finding {
+    fn of(name: &str, outcome: Result<String, impl ToString>) -> Self {
+        let (state, detail) = outcome.map_or_else(|why| ("missing", why.to_string()), |what| ("ok", what));
+        Self { name: name.to_owned(), state, detail }
+    }
+
+    /// For something that only a GPU needs, on a machine that has none.
+    fn unneeded(self) -> Self {
+        if self.state == "ok" {
+            self
+        } else {
+            Self { state: "unused", detail: "only a GPU needs it".to_owned(), ..self }
+        }
+    }
+}
+
+/// With the number of GPUs that are usable.
+fn gpu_findings() -> (Vec<Finding>, usize) {
+    let version = |(major, minor)| format!("{major}.{minor}");
+    let driver = Finding::of("Driver", driver_version().map(|found| format!("for CUDA {}", version(found))));
+    let nvcomp = has_nvcomp().then(|| "ZSTD and gzip pages with checksums are decompressed on the GPU".to_owned());
+    let libraries = [
+        Finding::of("NVRTC", nvrtc::version().map(version)),
+        Finding::of("nvCOMP", nvcomp.ok_or(pagescan_kernels::Error::NoNvcomp)),
+    ];
+    let why_none = match gpus() {
+        Ok(gpus) if !gpus.is_empty() => {
+            let gpus =
+                Vec::from_iter(gpus.iter().map(|gpu| Finding::of(&format!("GPU {}", gpu.ordinal), try_gpu(gpu))));
+            let usable = gpus.iter().filter(|gpu| gpu.state == "ok").count();
+            return ([driver].into_iter().chain(gpus).chain(libraries).collect(), usable);
+        }
+        Ok(_) => "none is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES".to_owned(),
+        Err(pagescan_kernels::Error::NoDriver) => {
+            "none was found; if this machine has an NVIDIA GPU, install a driver for CUDA 13 (580 or later)".to_owned()
+        }
+        Err(error) => error.to_string(),
+    };
+    let driver = if matches!(gpus(), Err(pagescan_kernels::Error::NoDriver)) { driver.unneeded() } else { driver };
+    let gpus = Finding::of("GPUs", Err(why_none));
+    ([driver, gpus].into_iter().chain(libraries.map(Finding::unneeded)).collect(), 0)
+}
+
 pub fn run(args: &DoctorArgs) -> Result<()> {
     let folder = DataFolder::unconfined(&args.data_dir)?;
-    let version = |(major, minor)| format!("{major}.{minor}");
-    let mut findings = vec![
-        (
-            "Driver".to_owned(),
-            driver_version().map(|found| format!("for CUDA {}", version(found))).map_err(|error| error.to_string()),
-        ),
-        ("NVRTC".to_owned(), nvrtc::version().map(version).map_err(|error| error.to_string())),
-    ];
-    let mut usable = 0;
-    match gpus() {
-        Ok(gpus) if !gpus.is_empty() => {
-            for gpu in gpus {
-                let finding = try_gpu(&gpu);
-                usable += usize::from(finding.is_ok());
-                findings.push((format!("GPU {}", gpu.ordinal), finding));
-            }
-        }
-        Ok(_) => findings
-            .push(("GPUs".to_owned(), Err("none is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES".to_owned()))),
-        Err(pagescan_kernels::Error::NoDriver) => {
-            findings.push(("GPUs".to_owned(), Err("they need the driver".to_owned())))
-        }
-        Err(error) => findings.push(("GPUs".to_owned(), Err(error.to_string()))),
-    }
-    let nvcomp = match has_nvcomp() {
-        true => Ok("ZSTD and gzip are decompressed on the GPU".to_owned()),
-        false => Err(pagescan_kernels::Error::NoNvcomp.to_string()),
-    };
-    findings.push(("nvCOMP".to_owned(), nvcomp));
+    let (mut findings, usable) = gpu_findings();
     let direct = folder.try_direct_io().map(|()| format!("works in {}", folder.root().display()));
-    findings.push(("Direct I/O".to_owned(), direct.map_err(|error| error.to_string())));
+    findings.push(Finding::of("Direct I/O", direct));
 
     let mut text = String::new();
-    for (name, finding) in findings {
-        let (state, detail) = finding.map_or_else(|why| ("missing", why), |what| ("ok", what));
+    for Finding { name, state, detail } in findings {
         text += &format!("{name:<11} {state:<8} {detail}\n");
     }
     text += if usable > 0 { "\nPages can be decoded on a GPU.\n" } else { "\nPages will be decoded on the CPU.\n" };

@@ -1,10 +1,11 @@
-//! Ctrl-C and SIGTERM end a request by way of an error, so that it is stopped and leaves no half-written result.
+//! Ctrl-C and other signals end a request by way of an error, so that it is stopped and leaves no half-written result.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
-use libc::{SIGINT, SIGTERM, c_int};
+use futures::{StreamExt, stream};
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ, c_int};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -34,15 +35,29 @@ impl Interrupted {
     }
 }
 
-/// Takes over both signals. With `at_a_prompt`, the process outlives Ctrl-C.
+/// As `nohup` arranges.
+fn is_ignored(number: c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and without a new one the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(number, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Takes over the signals that would end the process. With `at_a_prompt`, the process outlives Ctrl-C.
 pub fn listen(at_a_prompt: bool) -> Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // A file that outgrows `ulimit -f` then fails to be written, as on a full disk.
+    // SAFETY: the call touches no memory of ours.
+    unsafe { libc::signal(SIGXFSZ, libc::SIG_IGN) };
+    let mut signals = stream::SelectAll::new();
+    for number in
+        [SIGINT, SIGTERM].into_iter().chain([SIGHUP, SIGQUIT].into_iter().filter(|&number| !is_ignored(number)))
+    {
+        let mut own = signal(SignalKind::from_raw(number))?;
+        signals.push(stream::poll_fn(move |context| own.poll_recv(context).map(|_| Some(Interrupted(number)))));
+    }
     tokio::spawn(async move {
-        loop {
-            let signal = tokio::select! {
-                _ = interrupt.recv() => Interrupted(SIGINT),
-                _ = terminate.recv() => Interrupted(SIGTERM),
-            };
+        while let Some(signal) = signals.next().await {
             let is_heard = SIGNALS.send(signal.0).is_ok();
             if !(at_a_prompt && signal.is_ctrl_c()) {
                 tokio::time::sleep(if is_heard { PATIENCE } else { Duration::ZERO }).await;

@@ -22,7 +22,7 @@ const HISTORY_ENTRIES: usize = 1000;
 const HELP: &str = "\
 Statements end with a semicolon. Ctrl-C cancels one, and Ctrl-R searches earlier ones.
 .tables        List the tables
-.mode FORMAT   Show results as table, csv or json
+.mode FORMAT   Show results as table, csv, tsv, json or jsonl
 .maxrows N     Show at most N rows of a table, or all with 0
 .quit          Leave, as Ctrl-D does";
 
@@ -95,7 +95,8 @@ fn obey(command: &str, arguments: &[&str], result: &mut ResultArgs) -> Result<()
     match (command, arguments) {
         (".help", []) => say(HELP),
         (".mode", [name]) => {
-            result.format = Some(Format::from_str(name, true).map_err(|_| anyhow!("choose table, csv or json"))?);
+            result.format =
+                Some(Format::from_str(name, true).map_err(|_| anyhow!("choose table, csv, tsv, json or jsonl"))?);
         }
         (".maxrows", [rows]) => result.max_rows = Some(rows.parse().context("give a number of rows")?),
         _ => bail!("no such command; .help lists them"),

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use arrow_flight::FlightDescriptor;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use futures::FutureExt;
@@ -14,6 +14,7 @@ use prost::Message;
 
 use crate::answer::{self, Answer, Request};
 use crate::args::{EngineArgs, QueryArgs, ResultArgs};
+use crate::output::{Destination, check_distinct};
 use crate::remote::Remote;
 use crate::{interrupt, prompt, workers};
 
@@ -24,8 +25,10 @@ pub enum Engine {
 
 pub async fn run(args: QueryArgs) -> Result<()> {
     interrupt::listen(args.sql.is_none() && stdin().is_terminal())?;
+    check_distinct(&[&args.result.files()[..], &[("--timeline", args.timeline.as_deref())]].concat())?;
+    let timeline = args.timeline.as_deref().map(|path| Destination::new(path, false)).transpose()?;
     let engine = Engine::new(&args.engine)?;
-    if args.timeline.is_some() {
+    if timeline.is_some() {
         start_timeline();
     }
     match &args.sql {
@@ -33,8 +36,7 @@ pub async fn run(args: QueryArgs) -> Result<()> {
         None if stdin().is_terminal() => prompt::run(&engine, args.result).await,
         None => engine.script(&std::io::read_to_string(stdin())?, &args.result).await,
     }?;
-    let Some(path) = &args.timeline else { return Ok(()) };
-    std::fs::write(path, timeline_json().to_string()).with_context(|| format!("cannot write {}", path.display()))
+    timeline.map_or(Ok(()), |file| file.write(&timeline_json().to_string()))
 }
 
 impl Engine {

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use pagescan_shared::stats::Stats;
 
 use crate::args::ResultArgs;
+use crate::output::Destination;
 use crate::size::{duration, rounded};
 use crate::terminal::say;
 
-pub fn write(args: &ResultArgs, stats: &Stats, elapsed: Duration) -> Result<()> {
-    if let Some(path) = &args.stats {
-        let json = serde_json::to_string_pretty(stats)? + "\n";
-        std::fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))?;
+/// `file` is where `--stats` leads.
+pub fn write(args: &ResultArgs, file: Option<Destination>, stats: &Stats, elapsed: Duration) -> Result<()> {
+    if let Some(file) = file {
+        file.write(&(serde_json::to_string_pretty(stats)? + "\n"))?;
     }
     if args.summary {
         let share = 100.0 * stats.bytes_read as f64 / stats.bytes_total.max(1) as f64;

@@ -13,6 +13,7 @@ use pagescan_coordinator::REQUEST_BYTES;
 use crate::answer::{self, Answer};
 use crate::args::{EngineArgs, ResultArgs};
 use crate::interrupt;
+use crate::output::check_distinct;
 use crate::query::Engine;
 
 #[derive(Debug, Args)]
@@ -27,6 +28,7 @@ pub struct ScanArgs {
 
 pub async fn run(args: ScanArgs) -> Result<()> {
     let job = read(&args.job).with_context(|| format!("cannot read the job from {}", args.job.display()))?;
+    check_distinct(&[&[("the job", Some(&*args.job))][..], &args.result.files()].concat())?;
     interrupt::listen(false)?;
     let request = match Engine::new(&args.engine)? {
         Engine::Remote(remote) => remote.request(FlightDescriptor::new_cmd(job)),

@@ -1,5 +1,7 @@
 //! The program as its users run it.
 
+mod output;
+
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
@@ -166,13 +168,15 @@ fn bad_input_is_named_and_leaves_no_output() {
     folder.fails("query", Some("selec 1"), &["selec"]);
     folder.fails(
         "query --format json",
-        Some("select [arrow_cast(2147483647::int, 'Date32')] as far"),
-        &["column far", "no text form"],
+        Some("select [arrow_cast(2147483647::int, 'Time32(Second)')] as late"),
+        &["column late", "no text form"],
     );
     folder.fails("query", Some("select * from t.parquet"), &["single quotes"]);
     folder.fails("serve --data-dir nowhere", None, &["nowhere"]);
     folder.fails("doctor --device gpu", None, &["no GPU is usable"]);
-    assert!(folder.text("doctor", None).contains("Direct I/O"));
+    let findings = folder.command("doctor", None).env("CUDA_VISIBLE_DEVICES", "").output().unwrap().stdout;
+    let findings = String::from_utf8(findings).unwrap();
+    assert!(findings.contains("Direct I/O") && !findings.contains("pip install"), "{findings}");
 
     std::fs::write(folder.0.path().join("out.csv"), "earlier").unwrap();
     folder.fails("query --output out.csv", Some("select 1 / (id - 5000) from t"), &["Divide by zero"]);

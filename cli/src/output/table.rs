@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::cells::{Cells, Style};
 use crate::size::{counted, grouped};
 use crate::terminal::{escaped, escaped_lines};
 
@@ -49,19 +49,13 @@ impl Table {
 
     /// Returns what can be printed already.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<String> {
-        let options = FormatOptions::new().with_null("NULL");
-        let columns = batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
-        let values = |row: usize| -> Result<Vec<String>> {
-            columns.iter().map(|column| Ok(column.value(row).try_to_string()?)).collect()
+        let (columns, is_a_plan) = (Cells::of_batch(batch, Style::Bare)?, self.is_a_plan());
+        let cell = |column: &Cells<'_>, row: usize| {
+            let mut text = String::new();
+            column.write(row, &mut text).map(|()| if is_a_plan { plan_lines(&text) } else { escaped(&text) })
         };
+        let cells = |row: usize| columns.iter().map(|column| cell(column, row)).collect::<Result<Vec<_>>>();
         self.rows += batch.num_rows() as u64;
-        if self.is_a_plan() {
-            let step = |row| values(row).map(|step| format!("{}\n  {}\n", escaped(&step[0]), plan_lines(&step[1])));
-            return (0..batch.num_rows()).map(step).collect();
-        }
-
-        let cells = |row: usize| values(row).map(|values| Vec::from_iter(values.iter().map(|value| escaped(value))));
         let (first, last) = self.room.rows.map_or((usize::MAX, 0), |rows| (rows.div_ceil(2), rows / 2));
         let taken = batch.num_rows().min(first - self.first.len());
         for row in 0..taken {
@@ -85,7 +79,26 @@ impl Table {
 
     /// `EXPLAIN` gives long lines that are meant to be read whole.
     fn is_a_plan(&self) -> bool {
-        self.schema.fields().iter().map(|field| field.name().as_str()).eq(["plan_type", "plan"])
+        let fields = self.schema.fields();
+        fields.iter().map(|field| field.name().as_str()).eq(["plan_type", "plan"])
+            && fields.iter().all(|field| field.data_type().is_string())
+    }
+
+    fn draw_plan(&self) -> String {
+        let step = |row: &Vec<String>| format!("{}\n  {}\n", row[0], row[1]);
+        let (first, last): (String, String) =
+            (self.first.iter().map(step).collect(), self.last.iter().map(step).collect());
+        match self.hidden_rows() {
+            None => first + &last,
+            Some(hidden) => format!("{first}⋮\n{last}Showing {hidden}.\n"),
+        }
+    }
+
+    /// If some rows are left out, how many are not.
+    fn hidden_rows(&self) -> Option<String> {
+        let shown = (self.first.len() + self.last.len()) as u64;
+        (self.room.rows.is_some() && shown < self.rows)
+            .then(|| format!("{} of {}", grouped(shown), counted(self.rows, "row")))
     }
 
     /// The least width that a column can be given, and the width at which nothing is cut.
@@ -122,6 +135,9 @@ impl Table {
     }
 
     fn draw(&self) -> String {
+        if self.is_a_plan() {
+            return self.draw_plan();
+        }
         let (slots, fields) = (self.slots(), self.schema.fields());
         let rule = |left: char, joint: &str, right: char| {
             format!(
@@ -141,20 +157,19 @@ impl Table {
             };
             slots.iter().map(cell).collect::<String>() + "│\n"
         };
-        let shown = (self.first.len() + self.last.len()) as u64;
-        let hides_rows = self.room.rows.is_some() && shown < self.rows;
+        let hidden_rows = self.hidden_rows();
 
         let mut text = rule('┌', "┬", '┐') + &line(&|column| escaped(fields[column].name()));
         text += &line(&|column| type_name(fields[column].data_type()));
-        text.extend((shown > 0).then(|| rule('├', "┼", '┤')));
+        text.extend((self.rows > 0).then(|| rule('├', "┼", '┤')));
         text.extend(self.first.iter().map(|row| line(&|column| row[column].clone())));
-        text.extend(hides_rows.then(|| line(&|_| "⋮".to_owned())));
+        text.extend(hidden_rows.is_some().then(|| line(&|_| "⋮".to_owned())));
         text.extend(self.last.iter().map(|row| line(&|column| row[column].clone())));
         text += &rule('└', "┴", '┘');
 
         let columns = slots.iter().filter(|slot| slot.column.is_some()).count();
         let hidden = [
-            hides_rows.then(|| format!("{} of {}", grouped(shown), counted(self.rows, "row"))),
+            hidden_rows,
             (columns < fields.len()).then(|| format!("{columns} of {}", counted(fields.len() as u64, "column"))),
         ];
         let hidden = Vec::from_iter(hidden.into_iter().flatten());
