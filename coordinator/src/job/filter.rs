@@ -1,8 +1,10 @@
 //! A job's filter, as the expression that the same condition in SQL would give.
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Schema, i256};
+use arrow::compute::kernels::cast_utils::{Parser, string_to_time_nanoseconds};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Date32Type, Schema, i256};
 use datafusion::logical_expr::{Expr, and, lit, not, or};
 use datafusion::scalar::ScalarValue;
+use pagescan_shared::types::plain_type;
 use pagescan_shared::{Error, Result};
 use serde::Deserialize;
 use serde_json::Value;
@@ -86,17 +88,36 @@ fn condition(column: &Column, op: &str, value: Option<&Value>) -> Result<Expr> {
     })
 }
 
+/// What text must look like for a column of this type, if it does not.
+fn spelling(text: &str, column: &DataType) -> Option<&'static str> {
+    let is_a_moment = || Date32Type::parse(text.trim()).is_some();
+    match column {
+        DataType::Date32 | DataType::Date64 if !is_a_moment() => Some(r#"year, month and day, as in "2026-01-31""#),
+        DataType::Timestamp(..) if !is_a_moment() => {
+            Some(r#"it as in "2026-01-31T14:30:00", with or without a zone such as +01:00"#)
+        }
+        DataType::Time32(_) | DataType::Time64(_) if string_to_time_nanoseconds(text.trim()).is_err() => {
+            Some(r#"it as in "14:30:00""#)
+        }
+        _ => None,
+    }
+}
+
 /// The engine converts text to a column's date, time or bytes.
 fn literal(value: &Value, column: &DataType) -> Result<Expr> {
+    let advice = spelling(value.as_str().unwrap_or_default(), column);
     let scalar = match value {
         Value::Bool(flag) if *column == DataType::Boolean => Some((*flag).into()),
         Value::Number(whole) if column.is_numeric() => number(&whole.to_string(), column),
         Value::String(text) if column.is_numeric() => number(text, column),
+        Value::String(text) if column.is_temporal() => advice.is_none().then(|| text.trim().into()),
         Value::String(text) => Some(text.as_str().into()),
         _ => None,
     };
-    let column = pagescan_shared::types::plain_type(column);
-    scalar.map(lit).ok_or_else(|| Error::invalid(format!("{:.100} is no value for {column}", value.to_string())))
+    scalar.map(lit).ok_or_else(|| {
+        let advice = advice.map(|spelling| format!("; write {spelling}")).unwrap_or_default();
+        Error::invalid(format!("{:.100} is no value for {}{advice}", value.to_string(), plain_type(column)))
+    })
 }
 
 fn number(text: &str, column: &DataType) -> Option<ScalarValue> {

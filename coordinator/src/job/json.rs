@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::filter::Filter;
+use super::numbers;
 use crate::limits::REQUEST_BYTES;
 
 pub const EXAMPLE: &str = r#"{"location": "events/", "columns": ["id"], "rows": [7, 0]}"#;
@@ -39,7 +40,8 @@ impl Job {
             return Err(Error::invalid(format!("the job is over {} MiB long; split it", REQUEST_BYTES >> 20)));
         }
         let bad = |why: &dyn std::fmt::Display| Error::invalid(format!("bad job ({why}); a job looks like {EXAMPLE}"));
-        let job: Self = serde_json::from_str(&quote_inexact_numbers(json)).map_err(|error| bad(&error))?;
+        let json = numbers::exact(json.trim_start_matches('\u{feff}'));
+        let job: Self = serde_json::from_str(&json).map_err(|error| bad(&explain(&error, &json)))?;
         let scans = job.filter.is_some() || job.limit.is_some();
         let ways = [scans, job.rows.is_some(), job.files.is_some(), job.pages.is_some()];
         if ways.into_iter().filter(|&given| given).count() > 1 {
@@ -69,40 +71,21 @@ pub fn is_job(ticket: &[u8]) -> bool {
     !keys.contains_key("file") && KEYS.iter().any(|key| keys.contains_key(*key))
 }
 
-/// The JSON parser would round these to a double, and not always to the nearest. As text, they keep their digits
-/// until their column's type is known.
-fn quote_inexact_numbers(json: &str) -> String {
-    let (mut quoted, mut rest) = (String::with_capacity(json.len()), json);
-    while let Some(start) = rest.find(|next: char| matches!(next, '"' | '-' | '0'..='9')) {
-        let (before, from) = rest.split_at(start);
-        let length = if let Some(text) = from.strip_prefix('"') {
-            let mut escaped = false;
-            let closes = |next: char| {
-                let was_escaped = escaped;
-                escaped = next == '\\' && !was_escaped;
-                next == '"' && !was_escaped
-            };
-            text.find(closes).map(|end| end + 2)
-        } else {
-            from.find(|next: char| !matches!(next, '0'..='9' | '-' | '+' | '.' | 'e' | 'E'))
-        };
-        let (token, after) = from.split_at(length.unwrap_or(from.len()));
-        let is_exact = token.starts_with('"') || token.parse::<i64>().is_ok() || token.parse::<u64>().is_ok();
-        let quote = if is_exact { "" } else { "\"" };
-        quoted.extend([before, quote, token, quote]);
-        rest = after;
-    }
-    quoted + rest
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_numbers_that_a_double_could_change_are_quoted() {
-        let json = r#"["1.5\"2.5\\", 1.5, -2e-3, -7, 18446744073709551615, 18446744073709551616, true]"#;
-        let quoted = r#"["1.5\"2.5\\", "1.5", "-2e-3", -7, 18446744073709551615, "18446744073709551616", true]"#;
-        assert_eq!(quote_inexact_numbers(json), quoted);
+/// The parser gives the place of a value of the wrong kind, and not its key.
+fn explain(error: &serde_json::Error, json: &str) -> String {
+    let message = error.to_string();
+    let Some((what, _)) =
+        message.rsplit_once(" at line ").filter(|_| error.is_data() && message.starts_with("invalid"))
+    else {
+        return message;
+    };
+    let line_start: usize = json.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let whole = "expected a whole number, 0 or more";
+    let what = ["usize", "u64", "u32"]
+        .iter()
+        .fold(what.to_owned(), |what, own| what.replace(&format!("expected {own}"), whole));
+    match numbers::key_at(json, line_start + error.column()) {
+        Some(key) => format!("`{key}` has an {what}"),
+        None => what,
     }
 }

@@ -4,6 +4,7 @@ mod columns;
 mod fetch;
 mod filter;
 mod json;
+mod numbers;
 mod order;
 mod places;
 
