@@ -65,7 +65,10 @@ pub fn find(engine: &Engine, wanted: &FileToIndex) -> Result<Costed<(Finding, Pa
                     place.display()
                 )));
             }
-            recipe.lookups.extend(old.lookups().iter().filter(|&&leaf| open.reads_alike(leaf)));
+            // In a file with another footer, only its kind tells that a leaf is still the same column.
+            let has_same_footer = old.head.file.footer_hash == file.version.footer_hash;
+            let is_kept = |leaf: &&LeafId| open.reads_alike(**leaf) || (has_same_footer && has_bounds(leaf));
+            recipe.lookups.extend(old.lookups().iter().filter(is_kept));
             recipe.earlier = open.is_whole(&mut stats).then(|| old.clone());
             let has_all = lookups.iter().all(|leaf| old.lookups().contains(leaf))
                 && file.footer.leaves().all(|leaf| open.reads_alike(leaf));
