@@ -9,7 +9,7 @@ use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::default_table_source::provider_as_source;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{DFSchema, ResolvedTableReference, Result, TableReference, plan_datafusion_err};
+use datafusion::common::{ResolvedTableReference, Result, TableReference, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -70,7 +70,7 @@ impl ContextProvider for Context<'_> {
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(settings.build());
-        let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
+        let constant = |arg| simplifier.simplify(values::table_argument(arg)?);
         let constants: Vec<Expr> = args.into_iter().map(constant).collect::<Result<_>>()?;
         function.create_table_provider_with_args(TableFunctionArgs::new(&constants, self.state)).map(provider_as_source)
     }

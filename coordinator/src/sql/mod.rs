@@ -37,8 +37,8 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
         return Ok(plan);
     }
     names::resolve(&context, &mut statement)?;
-    let planner = |statement| std::future::ready(wildcard::plan(&context, statement).and_then(workarounds::in_view));
-    let mut plan = values::plan(statement, planner).await?;
+    let planner = |statement| wildcard::plan(&context, statement).and_then(workarounds::in_view);
+    let mut plan = values::plan(statement, planner)?;
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
         view.definition = written;
     }

@@ -51,10 +51,6 @@ impl OptimizerRule for Simplify {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        // PREPARE optimizes a plan that no analyzer has seen. It is simplified when it is executed.
-        if config.query_execution_start_time().is_none() {
-            return Ok(Transformed::no(plan));
-        }
         let simplify = |plan| SimplifyExpressions::new().rewrite(plan, config);
         let hidden = rewrite_casts(plan, hide)?;
         if !hidden.transformed {

@@ -43,13 +43,13 @@ pub use self::zones::in_utc;
 use crate::rules::Rules;
 
 /// Has `planner` make the statement's plan, without the digits and zones that the engine's reading of it would lose.
-pub async fn plan<Planning: Future<Output = Result<LogicalPlan>>>(
+pub fn plan(
     mut statement: parser::Statement,
-    planner: impl FnOnce(parser::Statement) -> Planning,
+    planner: impl FnOnce(parser::Statement) -> Result<LogicalPlan>,
 ) -> Result<LogicalPlan> {
     syntax::rewrite(&mut statement)?;
     let untyped = syntax::prepares_without_types(&statement);
-    match planner(statement).await? {
+    match planner(statement)? {
         // The engine would cast each argument to the type of what it is compared with, so that 4.5 became 4.
         LogicalPlan::Statement(Statement::Prepare(mut prepare)) if untyped => {
             prepare.fields.clear();
