@@ -7,7 +7,7 @@ use arrow::datatypes::Schema;
 use datafusion::catalog::CatalogProviderList;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SessionState, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, Statement};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::SessionContext;
@@ -22,16 +22,26 @@ use crate::arrange::ArrangeExec;
 use crate::cluster::{Away, Cluster, Holders, Roster};
 use crate::errors::from_engine;
 use crate::job::{self, JobPlan};
-use crate::query::{Planned, Queries, Query, WorkerReport, actions};
+use crate::limits::threads;
+use crate::query::{self, Planned, Queries, Query, WorkerReport, actions};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 use crate::source::{Form, Namespace, Source};
 use crate::table::stored;
-use crate::{limits, parameters, session, sql, stages, statement};
+use crate::{in_memory, limits, parameters, session, sql, stages, statement};
 
 pub const NO_TRANSACTIONS: &str = "there are no transactions; each statement takes effect at once, so use autocommit";
 
 type Runnable = (Arc<dyn ExecutionPlan>, Arc<TaskContext>);
+
+/// A plan that is ready to run within the limits.
+fn physical<'a>(state: &'a SessionState, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+    Box::pin(async {
+        let guarded = state.create_physical_plan(plan).await.and_then(limits::memory::guard);
+        limits::checkpoint();
+        guarded.map_err(from_engine)
+    })
+}
 
 #[derive(Clone)]
 pub struct Coordinator {
@@ -103,30 +113,46 @@ impl Coordinator {
     pub(crate) fn submit(&self, source: Source) -> BoxFuture<'_, Result<Query>> {
         Box::pin(async move {
             let source = Arc::new(source);
-            let planning = async {
-                let _turn = self.planning.enter().await?;
-                self.plan_once(&source).await
-            };
-            Query::plan(self, source.clone(), self.cluster.settings.query_timeout, planning).await
+            Query::plan(self, source.clone(), self.cluster.settings.query_timeout, self.plan_once(source)).await
         })
     }
 
     /// Runs `work`, which looks at tables and is no query, under the limits of a query's planning.
-    pub(crate) fn look<'a, T: Send + 'a>(&'a self, work: BoxFuture<'a, Result<T>>) -> BoxFuture<'a, Result<T>> {
-        let in_turn = async {
-            let _turn = self.planning.enter().await?;
-            statement::view(&self.cluster).await?;
+    pub(crate) fn look<T: Send + 'static>(&self, work: BoxFuture<'static, Result<T>>) -> BoxFuture<'_, Result<T>> {
+        let cluster = self.cluster.clone();
+        let with_workers = async move {
+            statement::view(&cluster).await?;
             work.await
         };
+        let looking = self.apart(Box::pin(async { statement::scope(with_workers).await.0 }));
         Box::pin(async {
             let allowed = self.cluster.settings.query_timeout.unwrap_or(Duration::MAX);
             let late = |_| Error::new(ErrorKind::TimedOut, format!("stopped after {allowed:?}, the --query-timeout"));
-            tokio::time::timeout(allowed, statement::scope(in_turn)).await.map_err(late)?.0
+            tokio::time::timeout(allowed, looking).await.map_err(late)?
         })
     }
 
-    pub(crate) fn plan_once<'a>(&'a self, source: &'a Source) -> BoxFuture<'a, Result<Planned>> {
+    /// Planning that was abandoned keeps its turn until it has really stopped.
+    pub(crate) fn apart<T: Send + 'static>(&self, work: BoxFuture<'static, Result<T>>) -> BoxFuture<'_, Result<T>> {
+        Box::pin(async {
+            let turn = self.planning.enter().await?;
+            let in_turn = async move {
+                let _turn = turn;
+                work.await
+            };
+            threads::plan(&self.runtime, Box::pin(query::for_same_query(in_turn))).await
+        })
+    }
+
+    pub(crate) fn plan_once(&self, source: Arc<Source>) -> BoxFuture<'_, Result<Planned>> {
+        let coordinator = self.clone();
+        self.apart(Box::pin(async move { coordinator.plan_here(&source).await }))
+    }
+
+    /// Only for work that is apart from the threads that serve already.
+    pub(crate) fn plan_here<'a>(&'a self, source: &'a Source) -> BoxFuture<'a, Result<Planned>> {
         Box::pin(async move {
+            limits::allow_for_source(source);
             let started = Instant::now();
             let (planned, mut stats) = statement::scope(self.plan_in_scope(source)).await;
             let spent = started.elapsed().as_micros() as u64;
@@ -180,14 +206,15 @@ impl Coordinator {
 
     /// It changes nothing.
     pub(crate) async fn parse(&self, state: &SessionState, sql: &str) -> Result<LogicalPlan> {
-        limits::check(sql)?;
+        limits::admit(sql).map_err(from_engine)?;
         // The engine makes no plan of BEGIN that could be refused below.
         if sql.trim_start().get(..5).is_some_and(|word| word.eq_ignore_ascii_case("begin")) {
             return Err(Error::unsupported(NO_TRANSACTIONS));
         }
         statement::with(|statement| statement.resolving = true);
-        let plan = sql::plan(state, sql).await.map_err(statement::explain)?;
+        let plan = threads::with_stack_for(sql, sql::plan(state, sql)).await.map_err(statement::explain)?;
         statement::with(|statement| statement.resolving = false);
+        limits::check_plan(&plan).map_err(from_engine)?;
         sql::check_allowed(&plan).map(|()| plan)
     }
 
@@ -210,18 +237,25 @@ impl Coordinator {
         workers: Option<&Holders>,
     ) -> Result<Runnable> {
         let plan = self.unwrap_execute(plan).await?;
+        if matches!(plan, LogicalPlan::Analyze(_)) {
+            // An earlier one may have changed a table while it ran.
+            self.runtime.tables.recount();
+        }
         let state = match (&plan, workers) {
             (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_), _) => {
                 self.define(&state, plan, sql).await?;
+                self.runtime.tables.recount();
                 return Ok((Arc::new(EmptyExec::new(Arc::new(Schema::empty()))), self.context(&state)));
             }
             (LogicalPlan::Dml(_), _) => {
-                let done = async {
-                    let change = state.create_physical_plan(&plan).await?;
-                    let count = collect(change.clone(), self.context(&state)).await?;
-                    MemorySourceConfig::try_new_exec(&[count], change.schema(), None)
-                };
-                return Ok((done.await.map_err(from_engine)?, self.context(&state)));
+                let (change, context) = (physical(&state, &plan).await?, self.context(&state));
+                let (schema, tables) = (change.schema(), self.runtime.tables.clone());
+                let pool = context.memory_pool().clone();
+                let done =
+                    async move { collect(change, context).await.inspect(|_| tables.recount()).map_err(from_engine) };
+                let count =
+                    MemorySourceConfig::try_new_exec(&[threads::run(pool, Box::pin(done)).await?], schema, None);
+                return Ok((count.map_err(from_engine)?, self.context(&state)));
             }
             (_, Some(workers)) if stages::is_worth_stages(&plan).await.map_err(from_engine)? => {
                 let away = statement::with(|statement| statement.away.clone());
@@ -230,13 +264,16 @@ impl Coordinator {
             _ => state,
         };
         let context = self.context(&state);
-        Ok((state.create_physical_plan(&plan).await.map_err(from_engine)?, context))
+        Ok((physical(&state, &plan).await?, context))
     }
 
     async fn define(&self, state: &SessionState, plan: LogicalPlan, sql: &str) -> Result<()> {
         let session = match (&plan, self.cluster.registry()) {
             (LogicalPlan::Ddl(ddl), Some(registry)) => {
                 return stored::execute(&self.cluster, registry, state, ddl.clone(), sql).await;
+            }
+            (LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)), None) => {
+                return in_memory::create(state, self.context(state), &self.runtime.tables, table.clone()).await;
             }
             // It shares the catalogs, and looks names up where the client's session does.
             (LogicalPlan::Ddl(_), None) => SessionContext::new_with_state(state.clone()),

@@ -11,8 +11,8 @@ use pagescan_shared::Result;
 
 use crate::coordinator::Coordinator;
 use crate::errors::from_engine;
-use crate::parameters;
 use crate::source::{Form, Source};
+use crate::{limits, parameters};
 
 pub struct Description {
     /// A parameter whose place does not tell its type is given as text, since JDBC cannot bind one without a type.
@@ -25,8 +25,14 @@ pub struct Description {
 
 impl Coordinator {
     /// `source` is SQL with `count` parameters, whose values it may lack.
-    pub(crate) fn describe<'a>(&'a self, source: &'a Source, count: usize) -> BoxFuture<'a, Result<Description>> {
-        self.look(Box::pin(async move {
+    pub(crate) fn describe(&self, source: Source, count: usize) -> BoxFuture<'_, Result<Description>> {
+        let coordinator = self.clone();
+        self.look(Box::pin(async move { coordinator.describe_here(&source, count).await }))
+    }
+
+    fn describe_here<'a>(&'a self, source: &'a Source, count: usize) -> BoxFuture<'a, Result<Description>> {
+        Box::pin(async move {
+            limits::allow_for_source(source);
             let state = self.state(source.namespace.as_ref());
             let plan = self.parse(&state, &source.text).await?;
             let types = parameters::types(&plan, count)?;
@@ -48,11 +54,12 @@ impl Coordinator {
             let parameters = Schema::new(Vec::from_iter(types.into_iter().enumerate().map(field)));
             let is_update = known.fields().is_empty() || matches!(plan, LogicalPlan::Dml(_));
             Ok(Description { parameters, columns: known, is_update })
-        }))
+        })
     }
 
-    pub(crate) fn describe_job<'a>(&'a self, source: &'a Source) -> BoxFuture<'a, Result<SchemaRef>> {
-        self.look(Box::pin(async { Ok(self.plan_once(source).await?.plan.schema()) }))
+    pub(crate) fn describe_job(&self, source: Source) -> BoxFuture<'_, Result<SchemaRef>> {
+        let coordinator = self.clone();
+        self.look(Box::pin(async move { Ok(coordinator.plan_here(&source).await?.plan.schema()) }))
     }
 
     async fn columns(&self, state: &SessionState, plan: LogicalPlan) -> Result<SchemaRef> {

@@ -113,10 +113,10 @@ impl FlightService for CoordinatorService {
         let (command, headers) = (&request.get_ref().cmd, request.metadata());
         let schema =
             match flight_sql::command(command)?.map(|command| flight_sql::asked(command, headers)).transpose()? {
-                Some(Asked::Query(source)) => self.coordinator.describe(&source, 0).await?.columns,
-                Some(Asked::Unbound(source, count)) => self.coordinator.describe(&source, count).await?.columns,
+                Some(Asked::Query(source)) => self.coordinator.describe(source, 0).await?.columns,
+                Some(Asked::Unbound(source, count)) => self.coordinator.describe(source, count).await?.columns,
                 Some(Asked::Catalog(command)) => catalog::schema(command)?,
-                None => self.coordinator.describe_job(&job_source(command, headers)?).await?,
+                None => self.coordinator.describe_job(job_source(command, headers)?).await?,
             };
         let encoded = SchemaAsIpc::new(&plain_schema(&schema), &Default::default()).try_into();
         Ok(Response::new(encoded.map_err(|error: arrow::error::ArrowError| Error::from(error))?))

@@ -5,17 +5,23 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryLimit, MemoryPool, MemoryReservation};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 
 use crate::errors::from_engine;
+use crate::limits::memory::Tables;
 use crate::settings::Settings;
+
+/// Planning takes of the engine's memory only when all statements together need more than this.
+const PLANNING_BYTES: usize = 512 << 20;
 
 /// One process's, for all its queries.
 #[derive(Clone)]
 pub struct Runtime {
     pub shared: Arc<RuntimeEnv>,
+    pub(crate) planning: Arc<dyn MemoryPool>,
+    pub(crate) tables: Arc<Tables>,
     query_memory: usize,
 }
 
@@ -28,7 +34,13 @@ impl Runtime {
             .build_arc()
             .map_err(from_engine)?;
         shared.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref()).map_err(from_engine)?;
-        Ok(Self { shared, query_memory: settings.query_memory })
+        let (planning, tables) = (GreedyMemoryPool::new(PLANNING_BYTES), Tables::new(shared.memory_pool.clone()));
+        Ok(Self {
+            shared,
+            planning: Arc::new(planning),
+            tables: Arc::new(tables),
+            query_memory: settings.query_memory.min(settings.engine_memory),
+        })
     }
 
     pub fn for_query(&self) -> Arc<RuntimeEnv> {
@@ -71,5 +83,9 @@ impl MemoryPool for QueryPool {
 
     fn reserved(&self) -> usize {
         self.own.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.own.memory_limit()
     }
 }

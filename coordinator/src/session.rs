@@ -14,7 +14,7 @@ use crate::runtime::Runtime;
 use crate::scan::{PushDownAggregates, PushDownFields};
 use crate::table::{Catalog, ParquetFactory};
 use crate::yielding::YieldAboveJoins;
-use crate::{values, workarounds};
+use crate::{limits, values, workarounds};
 
 pub fn new(cluster: &Arc<Cluster>, runtime: &Runtime) -> Result<SessionContext> {
     let mut config = SessionConfig::new().with_information_schema(true).with_create_default_catalog_and_schema(false);
@@ -25,6 +25,7 @@ pub fn new(cluster: &Arc<Cluster>, runtime: &Runtime) -> Result<SessionContext> 
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.shared.clone()).with_default_features();
     *builder.table_factories() = Some(HashMap::from([("PARQUET".to_owned(), factory)]));
+    limits::watch_sql_planner(&mut builder);
     let state = values::add_planners(builder)
         .with_analyzer_rules(rules.analyzer)
         .with_optimizer_rules(rules.optimizer)
@@ -45,7 +46,7 @@ pub fn for_prepared() -> SessionContext {
 
 /// A stage's plan names its functions, so workers need the same ones as the coordinator.
 pub fn with_functions(state: SessionState) -> Result<SessionState> {
-    workarounds::register(values::register(state)?)
+    limits::memory::register(workarounds::register(values::register(state)?)?)
 }
 
 fn rules() -> Rules {
@@ -56,5 +57,6 @@ fn rules() -> Rules {
     rules.physical.insert(rules.physical_at("EnsureCooperative"), Arc::new(YieldAboveJoins));
     values::add_rules(&mut rules);
     workarounds::add_rules(&mut rules);
-    rules
+    limits::memory::add_rules(&mut rules);
+    limits::watch_rules(rules)
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pagescan_shared::dial::Dialer;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -17,7 +18,7 @@ pub struct Settings {
     pub max_queries: usize,
     pub max_queued: usize,
     pub query_timeout: Option<Duration>,
-    /// Bytes for joins, sorts and groups in this process, for all queries and for one.
+    /// Bytes for joins, sorts, groups, windows, built values and tables in this process, for all queries and for one.
     pub engine_memory: usize,
     pub query_memory: usize,
     pub dialer: Dialer,
@@ -25,9 +26,10 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        // SAFETY: it only reads the system's figures.
-        let [pages, page_bytes] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
-        let engine_memory = (pages * page_bytes) as usize / 4 * 3;
+        let system =
+            System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
+        let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+        let engine_memory = memory as usize / 4 * 3;
         Self {
             metadata_cache: 1 << 30,
             pruning: true,

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::cluster::{Away, Cluster, View};
 use crate::errors::from_engine;
+use crate::limits;
 use crate::table::Snapshot;
 
 tokio::task_local! {
@@ -84,6 +85,7 @@ pub async fn snapshot(cluster: &Cluster, location: &str) -> Result<Arc<Snapshot>
     let (view, mut away, mut stats) =
         (view(cluster).await?, with(|statement| statement.away.clone()), Stats::default());
     let snapshot = cluster.snapshot(location, &view, &mut away, &mut stats).await;
+    snapshot.iter().for_each(|table| limits::allow_for_table(table.files.len(), table.schema.fields().len()));
     with(|statement| {
         statement.away.append(&mut away);
         statement.stats.add(&stats);

@@ -79,3 +79,32 @@ fn a_query_past_its_memory_fails_and_the_next_runs() {
         assert_eq!(client.run(SUM).unwrap(), rig.sum());
     }
 }
+
+#[test]
+fn work_that_never_yields_obeys_the_deadline_and_really_stops() {
+    let rig = Rig::new(40_000);
+    let (workers, coordinator) = rig.all("--query-timeout 2");
+    let (client, all) = (coordinator.client(), [&workers[0], &workers[1], &workers[2], &coordinator]);
+    let slow_to_plan = format!("select id{} from t", " + id".repeat(1999));
+    let no_pairs = "select count(*) from range(1000000) a join range(1000000) b on a.value + b.value < 0";
+    let in_stages = "select count(*) from t a join t b on a.id % 2 = b.id % 2 and a.id + b.id < 0";
+    let endless = "with recursive r as (select 1 as n union all select n + 1 from r) select count(*) from r";
+    for sql in [&slow_to_plan, no_pairs, in_stages, endless] {
+        assert_eq!(client.run(sql).unwrap_err().code(), Code::DeadlineExceeded);
+        eventually("all are idle", || are_idle(&all));
+    }
+}
+
+#[test]
+fn stages_keep_to_their_workers_memory() {
+    let rig = Rig::new(40_000);
+    let _workers = [0, 1, 2].map(|disk| rig.worker(disk, "--engine-memory 64MiB"));
+    let coordinator = rig.start("coordinator");
+    let client = coordinator.client();
+    let joined = |value: &str| format!("select max(length(v)) from (select {value} as v from t a join t b using (id))");
+    for value in ["repeat(a.id || '-', 100000)", "string_agg(a.id::text, ',') over (partition by b.id % 3)"] {
+        assert_mentions(client.error(&joined(value)), &["--engine-memory"]);
+    }
+    let small = "select sum(length(v))::bigint from (select string_agg('a' || a.id % 10, '') over (partition by a.id) as v from t a join t b using (id))";
+    assert_eq!(client.run(small).unwrap(), [2 * rig.all_ids().len() as i64]);
+}

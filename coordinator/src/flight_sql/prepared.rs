@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Asked;
 use crate::coordinator::Coordinator;
-use crate::limits::REQUEST_BYTES;
+use crate::errors::from_engine;
+use crate::limits::{self, REQUEST_BYTES};
 use crate::parameters;
 use crate::source::{Form, Namespace, Source};
 
@@ -37,14 +38,16 @@ pub struct Handle {
 }
 
 pub async fn prepare(coordinator: &Coordinator, source: Source) -> Result<ActionCreatePreparedStatementResult> {
-    let (sql, parameters) = parameters::number(&source.text)?;
+    let number =
+        async move { limits::admit(&source.text).map_err(from_engine).and_then(|()| parameters::number(&source.text)) };
+    let (sql, parameters) = coordinator.apart(Box::pin(number)).await?;
     let handle = Handle { sql, namespace: source.namespace, parameters, values: None };
     let prepared_statement_handle = handle.encode()?;
     // ADBC takes "unsupported" to be about preparing. It would hide the error, and go on to one of its own.
     let visible = |error: Error| {
         if error.kind() == ErrorKind::Unsupported { Error::invalid(error) } else { error }
     };
-    let description = coordinator.describe(&handle.source(Form::Sql), parameters).await.map_err(visible)?;
+    let description = coordinator.describe(handle.source(Form::Sql), parameters).await.map_err(visible)?;
     let encode = |schema: &Schema| -> Result<Bytes> {
         Ok(IpcMessage::try_from(SchemaAsIpc::new(&plain_schema(schema), &Default::default()))?.0)
     };

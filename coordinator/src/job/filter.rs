@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::columns::Column;
-use crate::limits::MOST_CHAINED;
+use crate::limits::{MOST_CHAINED, allow_for_chain};
 
 const FORMS: &str = r#"{"column": "id", "op": "<", "value": 5}, {"and": [...]}, {"or": [...]} or {"not": {...}}"#;
 
@@ -32,6 +32,7 @@ impl Filter {
                 "the filter has over {MOST_CHAINED} parts; an `in` list can be far longer"
             )));
         }
+        allow_for_chain(self.size());
         self.translate(schema)
     }
 

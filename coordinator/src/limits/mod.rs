@@ -1,66 +1,48 @@
-//! Refuses a statement that would take the planner too long, or too deep, before it is parsed.
+//! Keeps any one statement from taking the server down. `docs/limits.md` states every limit.
+//!
+//! A thread cannot be stopped from outside, and a failed allocation or an overflowed stack ends the process. So the
+//! engine gets only steps whose cost is bounded, and is asked between them whether to go on:
+//!
+//! ```text
+//! text -> tokens -> syntax tree -> logical plan -> physical plan -> batches
+//!         tokens    dialect        plans           rules            memory
+//!                   syntax         rules
+//! ```
 
-use datafusion::execution::SessionState;
-use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use pagescan_shared::{Error, Result};
+mod budget;
+mod dialect;
+mod inlined;
+pub mod memory;
+mod plans;
+mod rules;
+mod syntax;
+pub mod threads;
+mod tokens;
+mod types;
+
+use std::fmt::Display;
+
+use datafusion::error::DataFusionError;
+use pagescan_shared::Error;
+
+pub use self::budget::{allow_for_chain, allow_for_source, allow_for_table, checkpoint};
+pub use self::plans::{check_plan, watch_sql_planner};
+pub use self::rules::watch_rules;
+pub use self::syntax::parse;
+pub use self::tokens::admit;
+use crate::errors::to_engine;
 
 /// The longest statement or job.
 pub const REQUEST_BYTES: usize = 16 << 20;
 /// A chain of operators becomes a tree as deep as it is long, and the planner's time grows with its square.
 pub const MOST_CHAINED: usize = 2000;
+/// Brackets within brackets, types within types, and stored views within stored views.
+const MOST_NESTED: usize = 100;
 
-pub fn parse(state: &SessionState, sql: &str) -> datafusion::common::Result<Statement> {
-    state.sql_to_statement(sql, &state.config().options().sql_parser.dialect)
+fn too_long_a_chain() -> String {
+    format!("the statement chains over {MOST_CHAINED} operators; an IN list can be far longer")
 }
 
-pub fn check(sql: &str) -> Result<()> {
-    if sql.len() <= MOST_CHAINED {
-        return Ok(());
-    }
-    // The parser has the better message for text that does not even split into tokens.
-    let Ok(tokens) = Tokenizer::new(&GenericDialect, sql).tokenize() else { return Ok(()) };
-    let (mut outer, mut level) = (Vec::new(), Level::default());
-    for token in tokens {
-        match token {
-            Token::LParen | Token::LBracket => outer.push(std::mem::take(&mut level)),
-            Token::RParen | Token::RBracket => {
-                let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
-                level.within = level.within.max(inner.deepest);
-                level.operators += usize::from(token == Token::RBracket);
-            }
-            Token::Comma => (level.connectives, level.operators) = (0, 0),
-            Token::Word(word) => match word.keyword {
-                Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::JOIN => {
-                    (level.relations, level.connectives, level.operators) = (level.relations + 1, 0, 0);
-                }
-                Keyword::AND | Keyword::OR => (level.connectives, level.operators) = (level.connectives + 1, 0),
-                Keyword::WHEN => (level.connectives, level.operators) = (0, 0),
-                Keyword::IS | Keyword::LIKE | Keyword::ILIKE | Keyword::IN | Keyword::AT => level.operators += 1,
-                _ => {}
-            },
-            Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
-            _ => level.operators += 1,
-        }
-        level.deepest = level.deepest.max(level.relations + level.connectives + level.operators + level.within);
-        if level.deepest > MOST_CHAINED {
-            return Err(Error::invalid(format!(
-                "the statement chains over {MOST_CHAINED} operators; an IN list can be far longer"
-            )));
-        }
-    }
-    Ok(())
-}
-
-/// The chains under way within one pair of brackets, from the loosest binding to the tightest.
-#[derive(Default)]
-struct Level {
-    relations: usize,
-    connectives: usize,
-    operators: usize,
-    /// The longest chain in brackets within these.
-    within: usize,
-    deepest: usize,
+fn refusal(why: impl Display) -> DataFusionError {
+    to_engine(Error::invalid(why))
 }

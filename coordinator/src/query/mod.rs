@@ -4,6 +4,7 @@ pub mod actions;
 mod list;
 mod reading;
 mod record;
+mod stall;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +27,6 @@ use pagescan_shared::{ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::CancellationToken;
 
 pub use self::actions::WorkerReport;
 pub use self::list::Queries;
@@ -34,12 +34,13 @@ pub use self::reading::Picture;
 use self::reading::Reading;
 use self::record::{Interest, Record};
 pub use self::record::{QueryReport, QueryState};
+pub use self::stall::read_ahead_share;
 use crate::coordinator::Coordinator;
 use crate::errors::from_engine;
 use crate::indexing::IndexExec;
+use crate::limits::{memory, threads};
 use crate::scan::{Assignment, ScanExec};
 use crate::source::Source;
-use crate::stop;
 
 const MOST_RERUNS: u64 = 2;
 const METRICS_WITHIN: Duration = Duration::from_secs(10);
@@ -58,6 +59,11 @@ tokio::task_local! {
 /// The engine's calls to tables and rules carry no context, so this travels with the task.
 pub fn being_planned() -> QueryId {
     BEING_PLANNED.try_with(|id| *id).unwrap_or_default()
+}
+
+/// Keeps [`being_planned`] as it is for `work`, which runs in another task.
+pub fn for_same_query<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    BEING_PLANNED.scope(being_planned(), work)
 }
 
 /// A planned statement. DDL has already taken effect, and has no columns.
@@ -134,25 +140,30 @@ impl Query {
         let _turn = self.coordinator.admission.enter().await?;
         self.record.enter(QueryState::Running);
         loop {
-            let (Planned { plan, context, stats }, mut sent) = (self.planned.lock().clone(), false);
+            let Planned { plan, context, stats } = self.planned.lock().clone();
             let staged = plan.exists(|node| Ok(node.is::<DistributedExec>())).map_err(from_engine)?;
-            let stop = CancellationToken::new().drop_guard();
-            let attempt = async {
-                let mut batches = execute_stream(plan, context)?;
-                while let Some(batch) = batches.try_next().await? {
-                    if batch.num_rows() > 0 {
-                        sent = true;
-                        // If the receiver has gone, this task is being aborted.
-                        self.record.hand_over(batch.num_rows(), sender.send(batch)).await;
+            let (pool, record, sender) = (context.memory_pool().clone(), self.record.clone(), sender.clone());
+            let attempt = async move {
+                let mut sent = false;
+                let all = async {
+                    let mut batches = execute_stream(plan.clone(), context.clone())?;
+                    while let Some(batch) = batches.try_next().await? {
+                        if batch.num_rows() > 0 {
+                            let _room = memory::reserve_for_sending(&batch)?;
+                            sent = true;
+                            // If the receiver has gone, this task is being aborted.
+                            let sending = record.hand_over(batch.num_rows(), sender.send(batch));
+                            stall::send(sending, &plan, &record, context.memory_pool()).await?;
+                        }
                     }
-                }
-                Ok(())
+                    Ok(())
+                };
+                Ok((all.await.map_err(from_engine), sent))
             };
-            let error = match stop::scope(stop.token().clone(), attempt).await.map_err(from_engine) {
-                Err(error) if staged && error.kind() == ErrorKind::WorkerLost => error,
-                outcome => return outcome,
+            let (error, sent) = match threads::run(pool, Box::pin(attempt)).await? {
+                (Err(error), sent) if staged && error.kind() == ErrorKind::WorkerLost => (error, sent),
+                (outcome, _) => return outcome,
             };
-            drop(stop);
             if sent {
                 return Err(error.noting("rows of a plan in stages had been sent already, so run the query again"));
             }
@@ -160,7 +171,7 @@ impl Query {
                 return Err(error);
             }
             tracing::warn!("running a plan in stages again: {error}");
-            let mut again = BEING_PLANNED.scope(self.id(), self.coordinator.plan_once(&self.source)).await?;
+            let mut again = BEING_PLANNED.scope(self.id(), self.coordinator.plan_once(self.source.clone())).await?;
             if again.plan.schema().fields() != self.schema().fields() {
                 return Err(error.noting("the result's columns have changed since, so run the query again"));
             }

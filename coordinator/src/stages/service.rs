@@ -12,7 +12,9 @@ use axum::response::Response;
 use axum::routing::post;
 use datafusion::common::exec_datafusion_err;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
+use datafusion_distributed::{
+    DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
+};
 use futures::{StreamExt, stream};
 use http_body_util::{BodyStream, StreamBody};
 use pagescan_shared::dial::Dialer;
@@ -28,6 +30,7 @@ use tracing::{Instrument, Span};
 use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
 use super::progress::{FOOTPRINTS, Scans, query_of};
+use crate::limits::{memory, threads};
 use crate::runtime::Runtime;
 use crate::{session, stop};
 
@@ -97,7 +100,9 @@ impl Queries {
 async fn within_query(query: Option<Arc<Running>>, request: Request, next: Next) -> Response {
     let Some(query) = query else { return Status::unimplemented("only a coordinator may start stages").into_http() };
     let lifeline = request.uri().path().ends_with(LIFELINE).then(|| query.stop.clone().drop_guard());
-    let response = stop::scope(query.stop.clone(), next.run(request)).instrument(query.span.clone()).await;
+    let work = stop::scope(query.stop.clone(), query.runtime.memory_pool.clone(), next.run(request));
+    let response = threads::spawn(work).instrument(query.span.clone()).await;
+    let response = response.unwrap_or_else(|error| Status::from(error).into_http());
     match lifeline {
         Some(lifeline) => holding(response, (query, lifeline)),
         None => response.map(|results| unless_stopped(results, query)),
@@ -127,6 +132,9 @@ pub fn stage_routes(worker: Arc<dyn Holder>, runtime: Runtime, dialer: &Dialer) 
             let query = query.ok_or_else(|| exec_datafusion_err!("a stage came without its query's id"))?;
             let codec = ScanCodec::new(Some(worker), dialer.clone(), query.scans.clone());
             let builder = context.builder.with_runtime_env(query.runtime.clone()).with_distributed_user_codec(codec);
+            let builder = builder.with_distributed_worker_plan_rewrite_handler(|event: WorkerPlanRewriteEvent<'_>| {
+                memory::guard(event.plan).map(WorkerPlanRewriteEventResponse::new)
+            });
             session::with_functions(
                 builder.with_distributed_channel_resolver(Channels { dialer, query: query.id.clone() }).build(),
             )

@@ -15,6 +15,7 @@ use pagescan_shared::{Error, ErrorKind, Result};
 use super::ParquetTable;
 use crate::cluster::Cluster;
 use crate::errors::from_engine;
+use crate::limits::threads;
 use crate::{sql, statement};
 
 /// Plans a view over its tables as they are now. Meanwhile its own name stands for nothing.
@@ -23,7 +24,7 @@ pub async fn expand(state: &SessionState, name: &str, sql: &str) -> Result<Arc<d
         statement.expanding.push(name.to_owned());
         std::mem::replace(&mut statement.resolving, true)
     });
-    let plan = sql::plan(state, sql).await;
+    let plan = threads::with_stack_for(sql, sql::plan(state, sql)).await;
     statement::with(|statement| {
         statement.expanding.pop();
         statement.resolving = resolving;

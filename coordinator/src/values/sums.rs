@@ -1,6 +1,7 @@
 //! `sum`, which fails where the engine's own would wrap round.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -29,8 +30,13 @@ fn overflow(data_type: &DataType) -> DataFusionError {
     exec_datafusion_err!("overflow: a sum does not fit in {data_type}; cast its argument to a wider type")
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 struct Sum(Arc<AggregateUDF>);
+
+/// The planner hashes every aggregate of a select list once for each item, and the signature is most of that work.
+impl Hash for Sum {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
 
 fn total(data_type: &DataType) -> Result<Box<dyn Accumulator>> {
     macro_rules! of {

@@ -17,6 +17,7 @@ mod limits;
 mod locating;
 mod lost_gpu;
 mod nested;
+mod outsized;
 mod pages;
 mod property;
 mod pruning;
