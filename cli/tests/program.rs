@@ -310,5 +310,5 @@ fn index_takes_paths_and_columns_as_they_are_spelt() {
     assert!(index().contains(",written,") && index().contains(",current,"));
     let report = folder.text("inspect --format json --index-dir .indexes", Some(&format!("{name}/a.parquet")));
     assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["fit"]["lookups"], json!([name]));
-    folder.fails("index t --lookup ID", None, &["no column ID", "id, list"]);
+    folder.fails("index t --lookup key", None, &["no column key", "id, list"]);
 }
