@@ -26,22 +26,16 @@ pub fn to_engine(error: Error) -> DataFusionError {
 }
 
 fn from_text(text: &str) -> Error {
-    match text.strip_prefix(TAG).and_then(|json| serde_json::from_str(json).ok()) {
-        Some(error) => error,
-        // This is how tonic writes a status, which no stage makes itself.
-        None if text.starts_with("code: '") => lost_stage(text),
-        None => Error::internal(text),
-    }
-}
-
-fn lost_stage(why: &str) -> Error {
-    Error::new(ErrorKind::WorkerLost, format!("lost the worker of a stage: {why}"))
+    text.strip_prefix(TAG).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| Error::internal(text))
 }
 
 pub fn from_engine(error: DataFusionError) -> Error {
     match error.find_root() {
         DataFusionError::External(inner) => from_text(&inner.to_string()),
-        DataFusionError::Execution(why) if why.starts_with("Worker::execute_task timed-out") => lost_stage(why),
+        // A worker's calls to itself pass no channel of ours, which would have named it.
+        DataFusionError::Execution(why) if why.starts_with("Worker::execute_task timed-out") => {
+            Error::new(ErrorKind::WorkerLost, "a worker never got its stage's plan from the coordinator")
+        }
         DataFusionError::ResourcesExhausted(why) => {
             let advice = "the query needs more memory than --query-memory or --engine-memory allows on one node";
             Error::new(ErrorKind::Overloaded, format!("{advice} ({why})"))

@@ -1,12 +1,24 @@
-//! The engine's calls between stages go over our connections, and name their query.
+//! The engine's calls between stages go over our connections, name their query, and name the worker if they fail.
 
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use axum::http::{HeaderValue, Request};
-use datafusion::common::Result;
+use axum::http::{HeaderMap, HeaderValue, Request};
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_distributed::grpc::create_worker_client;
-use datafusion_distributed::{ChannelResolver, WorkerChannel};
+use datafusion_distributed::{
+    ChannelResolver, CoordinatorToWorkerMsg, ExecuteTaskRequest, GetWorkerInfoRequest, GetWorkerInfoResponse,
+    SetPlanRequest, WorkerChannel, WorkerToCoordinatorMsg,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use pagescan_shared::dial::{Dialer, Link};
+use pagescan_shared::{Error, ErrorKind};
 use tonic::body::Body;
+use tonic::{Code, Status};
 use tower::ServiceExt;
 use url::Url;
 
@@ -23,9 +35,87 @@ pub struct Channels {
 impl ChannelResolver for Channels {
     async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
         let (link, query) = (self.dialer.link(url.as_str()).map_err(to_engine)?, self.query.clone());
-        Ok(create_worker_client(Link::new(link.map_request(move |mut request: Request<Body>| {
+        let calls = create_worker_client(Link::new(link.map_request(move |mut request: Request<Body>| {
             request.headers_mut().insert(QUERY_HEADER, query.clone());
             request
-        }))))
+        })));
+        let scheme = if url.scheme() == "https" { "grpc+tls" } else { "grpc" };
+        Ok(Box::new(Named { calls, worker: format!("{scheme}://{}", url.authority()).into() }))
+    }
+}
+
+struct Named {
+    calls: Box<dyn WorkerChannel>,
+    worker: Arc<str>,
+}
+
+/// Whether a running worker said this, so that another run would end the same way.
+fn is_an_answer(status: &Status) -> bool {
+    std::error::Error::source(status).is_none()
+        && match status.code() {
+            Code::InvalidArgument | Code::Unimplemented | Code::OutOfRange | Code::ResourceExhausted => true,
+            Code::Internal => ["Error during flight stream", "failed to decode Protobuf"]
+                .iter()
+                .any(|start| status.message().starts_with(start)),
+            _ => false,
+        }
+}
+
+/// The engine has already turned a status that carries one of its own errors back into that error.
+fn naming(worker: &str, error: DataFusionError) -> DataFusionError {
+    let lost = |why: &dyn std::fmt::Display| {
+        to_engine(Error::new(ErrorKind::WorkerLost, format!("lost the worker at {worker}, which ran a stage: {why}")))
+    };
+    match error.find_root() {
+        DataFusionError::External(inner) => match inner.downcast_ref::<Status>() {
+            Some(status) if is_an_answer(status) => to_engine(Error::internal(format!(
+                "the worker at {worker} could not run a stage: {}",
+                status.message()
+            ))),
+            Some(status) => lost(&Error::from(status.clone())),
+            None => error,
+        },
+        DataFusionError::Execution(why) if why.starts_with("Worker::execute_task timed-out") => {
+            lost(&"it never got the stage's plan")
+        }
+        _ => error,
+    }
+}
+
+impl Named {
+    fn stream<T: 'static>(&self, items: BoxStream<'static, Result<T>>) -> BoxStream<'static, Result<T>> {
+        let worker = self.worker.clone();
+        items.map_err(move |error| naming(&worker, error)).boxed()
+    }
+}
+
+#[async_trait]
+impl WorkerChannel for Named {
+    async fn coordinator_channel(
+        &mut self,
+        headers: HeaderMap,
+        plan: SetPlanRequest,
+        messages: BoxStream<'static, CoordinatorToWorkerMsg>,
+        metrics: ExecutionPlanMetricsSet,
+        context: &Arc<TaskContext>,
+    ) -> Result<BoxStream<'static, Result<WorkerToCoordinatorMsg>>> {
+        let answers = self.calls.coordinator_channel(headers, plan, messages, metrics, context).await;
+        Ok(self.stream(answers.map_err(|error| naming(&self.worker, error))?))
+    }
+
+    async fn execute_task(
+        &mut self,
+        headers: HeaderMap,
+        request: ExecuteTaskRequest,
+        metrics: ExecutionPlanMetricsSet,
+        context: &Arc<TaskContext>,
+    ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
+        let partitions = self.calls.execute_task(headers, request, metrics, context).await;
+        let partitions = partitions.map_err(|error| naming(&self.worker, error))?;
+        Ok(partitions.into_iter().map(|batches| self.stream(batches)).collect())
+    }
+
+    async fn get_worker_info(&mut self, request: GetWorkerInfoRequest) -> Result<GetWorkerInfoResponse> {
+        self.calls.get_worker_info(request).await
     }
 }

@@ -2,6 +2,7 @@
 
 mod channels;
 mod codec;
+mod planner;
 mod progress;
 mod service;
 mod worth;
@@ -21,6 +22,7 @@ use url::Url;
 
 use self::channels::Channels;
 use self::codec::ScanCodec;
+use self::planner::StagePlanner;
 pub use self::progress::Staged;
 pub use self::service::stage_routes;
 pub use self::worth::is_worth_stages;
@@ -56,7 +58,7 @@ pub fn staged_session(local: SessionState, holders: &Holders, away: &Away, diale
         (scans && event.task_count > 1)
             .then(|| Ok(RouteTasksEventResponse::new(routes.iter().cycle().take(event.task_count).cloned().collect())))
     };
-    let session = SessionStateBuilder::new_from_existing(local)
+    let mut session = SessionStateBuilder::new_from_existing(local.clone())
         .with_config(config.with_create_default_catalog_and_schema(false))
         .with_physical_optimizer_rule(Arc::new(SortByEveryKey))
         .with_distributed_worker_resolver(Urls(urls))
@@ -68,7 +70,8 @@ pub fn staged_session(local: SessionState, holders: &Holders, away: &Away, diale
         .with_distributed_broadcast_joins(true)?
         .with_distributed_metrics_collection(true)?
         .with_distributed_planner();
-    Ok(session.build())
+    let distributed = session.query_planner().take().expect("the distributed planner has just been set");
+    Ok(session.with_query_planner(Arc::new(StagePlanner { distributed, local: Arc::new(local) })).build())
 }
 
 fn split_scan(event: ScaleUpLeafNodeEvent<'_>, present: &[usize]) -> Option<Result<ScaleUpLeafNodeEventResponse>> {

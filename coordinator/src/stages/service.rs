@@ -104,6 +104,12 @@ async fn within_query(query: Option<Arc<Running>>, request: Request, next: Next)
     let response = threads::spawn(work).instrument(query.span.clone()).await;
     let response = response.unwrap_or_else(|error| Status::from(error).into_http());
     match lifeline {
+        // The plan was refused. Stopping the query's other tasks now would hide the reason behind their errors.
+        Some(lifeline) if response.headers().contains_key(Status::GRPC_STATUS) => {
+            tracing::warn!(parent: &query.span, "a stage's plan could not be set up; the query's error says why");
+            lifeline.disarm();
+            response
+        }
         Some(lifeline) => holding(response, (query, lifeline)),
         None => response.map(|results| unless_stopped(results, query)),
     }
