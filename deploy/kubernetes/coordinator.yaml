@@ -13,6 +13,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 130
+      securityContext: { fsGroup: 65532 }
       containers:
         - name: coordinator
           image: pagescan
@@ -31,7 +32,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
           volumeMounts: [{ name: secrets, mountPath: /secrets, readOnly: true }]
-      volumes: [{ name: secrets, secret: { secretName: pagescan } }]
+      volumes: [{ name: secrets, secret: { secretName: pagescan, defaultMode: 0440 } }]
 ---
 apiVersion: v1
 kind: Service

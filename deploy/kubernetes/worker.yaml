@@ -19,6 +19,7 @@ spec:
       enableServiceLinks: false
       # Longer than PAGESCAN_DRAIN_TIMEOUT.
       terminationGracePeriodSeconds: 130
+      securityContext: { fsGroup: 65532 }
       containers:
         - name: worker
           image: pagescan
@@ -57,4 +58,11 @@ spec:
         - { name: data, hostPath: { path: /mnt/nvme/pagescan, type: Directory } }
         # CREATE INDEX needs it to belong to user 65532.
         - { name: indexes, hostPath: { path: /mnt/nvme/pagescan-indexes, type: DirectoryOrCreate } }
-        - { name: secrets, secret: { secretName: pagescan, items: [{ key: node-token, path: tokens }] } }
+        - name: secrets
+          secret:
+            secretName: pagescan
+            defaultMode: 0440
+            items:
+              - { key: node-token, path: tokens }
+              - { key: etcd-ca, path: etcd-ca }
+              - { key: etcd-password, path: etcd-password }
