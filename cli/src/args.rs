@@ -9,7 +9,9 @@ use pagescan_worker::{DeviceChoice, Io, Settings};
 
 use crate::index::IndexArgs;
 use crate::scan::ScanArgs;
-use crate::server_args::{CoordinatorArgs, CredentialArgs, EtcdArgs, ForgetArgs, ServeArgs, ServerArgs, WorkerArgs};
+use crate::server_args::{
+    CoordinatorArgs, CredentialArgs, EtcdArgs, FilesArgs, ForgetArgs, ServeArgs, ServerArgs, WorkerArgs,
+};
 use crate::size;
 
 /// Scans Parquet files on GPUs, reading only the pages that a query needs.
@@ -40,6 +42,8 @@ pub enum Command {
     Cancel(CancelArgs),
     /// Lists a cluster's nodes as etcd has them, and whether each is running or away
     Nodes(EtcdArgs),
+    /// Lists the files of a cluster's tables, and the nodes that have each
+    Files(FilesArgs),
     /// Gives up a node or files that are gone for good, so that their tables can be queried again
     Forget(ForgetArgs),
     /// Shows what this machine has, and how to get what is missing

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use pagescan_coordinator::{Coordinator, CoordinatorService};
-use pagescan_shared::registry::Registry;
+use pagescan_shared::registry::{Presence, Registry};
 use tonic::service::Routes;
 
 use crate::http::Node;
@@ -18,11 +18,18 @@ pub async fn run(args: CoordinatorArgs) -> Result<()> {
     args.server.limit(&mut settings);
     args.queries.limit(&mut settings);
     let node = Node::start("coordinator", &args.server).await?;
-    let coordinator = Arc::new(Coordinator::of_cluster(Registry::open(args.etcd.store().await?).await?, settings)?);
+    let store = args.etcd.store().await?;
+    let coordinator = Arc::new(Coordinator::of_cluster(Registry::open(store.clone()).await?, settings)?);
     node.show_coordinator(&coordinator);
 
     let listener = port::open(&args.listen).await?;
     let banner = format!("serving the cluster on {}://{}", args.server.scheme(), listener.local_addr()?);
     let serving = gate.serve(listener, Routes::new(CoordinatorService::server(coordinator)))?;
-    port::run(serving, &gate, &args.server, &node, banner).await
+    let mut presence = Presence::enter(store, args.server.credentials.tokens()?.first().map(String::as_str)).await?;
+    let outcome = tokio::select! {
+        outcome = port::run(serving, &gate, &args.server, &node, banner) => outcome,
+        never = presence.keep() => never,
+    };
+    presence.leave().await;
+    outcome
 }

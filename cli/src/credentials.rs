@@ -3,17 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use pagescan_shared::dial::Dialer;
 use pagescan_shared::listen::Gate;
 use pagescan_shared::registry::Store;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
 
+use crate::secrets::{self, read};
 use crate::server_args::{CredentialArgs, EtcdArgs, ServerArgs};
-
-fn read(path: &Path) -> Result<String> {
-    std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
-}
 
 fn authority(path: &Path) -> Result<Certificate> {
     let pem = read(path)?;
@@ -41,13 +38,7 @@ fn client_tls(identity: Option<Identity>, ca: &Option<PathBuf>) -> Result<Option
 
 impl CredentialArgs {
     pub fn tokens(&self) -> Result<Vec<String>> {
-        let Some(path) = &self.token_file else { return Ok(Vec::new()) };
-        let tokens: Vec<String> =
-            read(path)?.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
-        ensure!(!tokens.is_empty(), "{} holds no token", path.display());
-        let plain = tokens.iter().all(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));
-        ensure!(plain, "{}: a token is one word of ASCII, alone on its line", path.display());
-        Ok(tokens)
+        self.token_file.as_deref().map_or(Ok(Vec::new()), secrets::tokens)
     }
 
     pub fn dialer(&self) -> Result<Dialer> {
@@ -58,6 +49,11 @@ impl CredentialArgs {
 
 impl ServerArgs {
     pub fn gate(&self) -> Result<Gate> {
+        self.credentials
+            .token_file
+            .iter()
+            .chain(&self.credentials.tls_key)
+            .try_for_each(|path| secrets::check_mode(path))?;
         let identity = identity("tls", &self.credentials.tls_cert, &self.credentials.tls_key)?;
         ensure!(identity.is_some() || self.tls_client_ca.is_none(), "--tls-client-ca needs --tls-cert and --tls-key");
         let callers = self.tls_client_ca.as_deref().map(authority).transpose()?;
@@ -80,7 +76,14 @@ impl EtcdArgs {
     #[cfg(feature = "etcd")]
     pub async fn store(&self) -> Result<Arc<dyn Store>> {
         let tls = client_tls(identity("etcd", &self.etcd_cert, &self.etcd_key)?, &self.etcd_ca)?;
-        Ok(Arc::new(pagescan_shared::registry::Etcd::new(&self.etcd, &self.etcd_prefix, tls).await?))
+        let etcd = pagescan_shared::registry::Etcd::new(&self.etcd, &self.etcd_prefix, tls).await?;
+        Ok(Arc::new(match (&self.etcd_user, &self.etcd_password_file) {
+            (Some(user), Some(file)) => {
+                etcd.with_user(user.clone(), read(file)?.trim_end_matches(['\r', '\n']).to_owned())
+            }
+            (None, None) => etcd,
+            _ => bail!("--etcd-user and --etcd-password-file go together"),
+        }))
     }
 
     #[cfg(not(feature = "etcd"))]

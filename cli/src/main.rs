@@ -22,6 +22,7 @@ mod read_pages;
 mod remote;
 mod report;
 mod scan;
+mod secrets;
 mod serve;
 mod server_args;
 mod size;
@@ -91,6 +92,7 @@ fn run() -> anyhow::Result<()> {
         Command::Queries(args) => runtime.block_on(manage::queries(&args)),
         Command::Cancel(args) => runtime.block_on(manage::cancel(&args)),
         Command::Nodes(args) => runtime.block_on(nodes::list(&args)),
+        Command::Files(args) => runtime.block_on(nodes::files(&args)),
         Command::Forget(args) => runtime.block_on(nodes::forget(&args)),
         Command::Inspect(args) => inspect::run(&args),
         Command::Doctor(args) => doctor::run(&args),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 
-use crate::args::{DecodingArgs, PruningArgs};
+use crate::args::{DecodingArgs, Format, PruningArgs};
 use crate::size;
 
 #[derive(Debug, Args)]
@@ -74,12 +74,27 @@ pub struct WorkerArgs {
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("gone").required(true)))]
 pub struct ForgetArgs {
-    /// A node that will not come back, as `pagescan nodes` names it. Files that only it held leave their tables
+    /// A node that will not come back, as `pagescan nodes` names it. Of one that is running, only what it misses
     #[arg(long, value_name = "ID", group = "gone")]
     pub node: Option<String>,
-    /// A file that only nodes that are away held. It may be repeated
+    /// A file that is missing, or that only nodes that are away held. It may be repeated
     #[arg(long, value_name = "PATH", group = "gone")]
     pub file: Vec<String>,
+    /// Go on without asking, though files that only this node held leave their tables
+    #[arg(long)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub etcd: EtcdArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct FilesArgs {
+    /// List only files with at most this many copies on running workers
+    #[arg(long, value_name = "N")]
+    pub max_copies: Option<usize>,
+    /// How the list is printed
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
     #[command(flatten)]
     pub etcd: EtcdArgs,
 }
@@ -127,7 +142,7 @@ pub enum LogFormat {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Credentials")]
 pub struct CredentialArgs {
-    /// Tokens, one on each line. A server admits any of them. The first is sent to servers
+    /// Tokens, one on each line, with comments after #. A server admits any of them. The first is sent to servers
     #[arg(long, value_name = "FILE", env = "PAGESCAN_TOKEN_FILE")]
     pub token_file: Option<PathBuf>,
     /// This side's certificate chain (PEM), for serving and for calling servers
@@ -165,6 +180,12 @@ pub struct EtcdArgs {
     /// The authority of etcd's certificates (PEM) [default: the system's]
     #[arg(long, value_name = "FILE", env = "PAGESCAN_ETCD_CA")]
     pub etcd_ca: Option<PathBuf>,
+    /// The user to log in to etcd as
+    #[arg(long, value_name = "NAME", env = "PAGESCAN_ETCD_USER")]
+    pub etcd_user: Option<String>,
+    /// A file that holds that user's password, and nothing else
+    #[arg(long, value_name = "FILE", env = "PAGESCAN_ETCD_PASSWORD_FILE")]
+    pub etcd_password_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]

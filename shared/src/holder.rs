@@ -36,8 +36,22 @@ pub struct Listing {
     pub sidecars: Vec<(usize, SidecarInfo)>,
     /// The other files there, each with why its footer could not be read.
     pub unreadable: Vec<(Arc<str>, Error)>,
+    /// By position in `files`, for those that [`Holder::examine`] has read.
+    pub digests: Vec<(usize, u64)>,
     /// The id of the data folder, in a cluster. Another worker may have taken over an address.
     pub node: Option<String>,
+    /// It differs each time that the worker starts.
+    pub run: u64,
+}
+
+impl Listing {
+    /// Of all its files, sorted.
+    pub fn paths(&self) -> Arc<[Arc<str>]> {
+        let readable = self.files.iter().map(|file| &file.path);
+        let mut paths: Vec<_> = readable.chain(self.unreadable.iter().map(|(path, _)| path)).cloned().collect();
+        paths.sort();
+        paths.into()
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -116,6 +130,11 @@ pub trait Holder: Debug + Send + Sync {
 
     /// The files that a path, folder or glob names right now. Empty if there are none.
     async fn list(&self, location: &str) -> Result<Costed<Listing>>;
+
+    /// A digest of all the bytes of each file. With `decode`, a file with a page that does not decode is an error.
+    async fn examine(&self, _files: Vec<FileVersion>, _decode: bool) -> Result<Vec<Result<u64>>> {
+        Err(Error::unsupported("this worker cannot compare its files with others'"))
+    }
 
     async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>>;
 

@@ -16,6 +16,7 @@ pub const VERSION: u32 = 1;
 pub const NODE: &str = "pagescan.node";
 pub const CONDITION: &str = "pagescan.condition";
 pub const LIST: &str = "pagescan.list";
+pub const EXAMINE: &str = "pagescan.examine";
 pub const FOOTERS: &str = "pagescan.footers";
 pub const INDEXES: &str = "pagescan.indexes";
 pub const PROBE: &str = "pagescan.probe";

@@ -100,6 +100,10 @@ impl Holder for RemoteHolder {
         self.call(protocol::LIST, location).await
     }
 
+    async fn examine(&self, files: Vec<FileVersion>, decode: bool) -> Result<Vec<Result<u64>>> {
+        self.call(protocol::EXAMINE, (files, decode)).await
+    }
+
     async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {
         self.call(protocol::FOOTERS, files).await
     }

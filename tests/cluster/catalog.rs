@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use pagescan_shared::registry::etcd_client::{self, GetOptions};
-use pagescan_shared::registry::{Definition, Etcd, Paths, Registry};
+use pagescan_shared::registry::etcd_client::GetOptions;
+use pagescan_shared::registry::{Definition, Etcd, Found, Paths, Registry};
 use rustix::process::Signal;
 
 use crate::client::{JOINED_SUM, RUNTIME, SUM};
 use crate::rig::{CREATE, Rig, assert_mentions, eventually};
 
-fn etcd(rig: &Rig) -> etcd_client::Client {
-    RUNTIME.block_on(etcd_client::Client::connect([rig.etcd_url()], None)).unwrap()
+/// A node that no worker keeps the lists of.
+fn add_node(rig: &Rig, id: &str) {
+    let (key, value) = (format!("/pagescan/folders/{id}"), r#"{"last_url":"grpc://127.0.0.1:9"}"#);
+    RUNTIME.block_on(rig.etcd_client().put(key, value, None)).unwrap();
 }
 
 #[test]
@@ -36,12 +38,10 @@ fn coordinators_share_tables_and_a_restart_of_everything_loses_nothing() {
     client.run("drop table t").unwrap();
     client.run("drop view v").unwrap();
     assert_mentions(client.error("select * from v"), &["no table", "it's / odd"]);
-    let left = RUNTIME.block_on(etcd(&rig).get("/pagescan/", Some(GetOptions::new().with_prefix()))).unwrap();
-    let lists = left
-        .kvs()
-        .iter()
-        .filter(|pair| ["/lists/", "/parts/"].iter().any(|kind| pair.key_str().unwrap().contains(kind)));
-    assert_eq!(lists.count(), 0);
+    let left = RUNTIME.block_on(rig.etcd_client().get("/pagescan/", Some(GetOptions::new().with_prefix()))).unwrap();
+    let names_its_files = |text: &str| text.contains(r#"["t/",""#) || text.contains(".parquet");
+    let mut texts = left.kvs().iter().flat_map(|pair| [pair.key_str().unwrap(), pair.value_str().unwrap()]);
+    assert_eq!(texts.find(|text| names_its_files(text)), None);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_file_whose_holders_are_away_fails_the_query_until_it_is_forgotten() {
     std::fs::remove_file(rig.path("disk1/t/1.parquet")).unwrap();
     assert_mentions(client.error(count), &["t/1.parquet"]);
     assert_mentions(rig.run("forget --node node9").unwrap_err(), &["node0, node1, node2"]);
-    rig.run("forget --node node2").unwrap();
+    rig.run("forget --node node2 --yes").unwrap();
     assert_eq!(client.run("select count(*) from 't/*.parquet'").unwrap(), [700]);
 }
 
@@ -109,16 +109,35 @@ fn queries_go_on_while_etcd_is_away() {
 }
 
 #[test]
+fn workers_whose_leases_end_while_etcd_is_frozen_go_on_serving() {
+    let rig = Rig::new(100);
+    let (workers, coordinator) = rig.all("");
+    let (client, mut etcd) = (coordinator.client(), rig.etcd_client());
+    rig.etcd.as_ref().unwrap().signal(Signal::STOP);
+    std::thread::sleep(std::time::Duration::from_secs(12));
+    rig.etcd.as_ref().unwrap().signal(Signal::CONT);
+    assert_eq!(client.run(SUM).unwrap(), rig.sum());
+    // Whether the thaw ends the leases is a race, so here they are ended for certain.
+    for lease in RUNTIME.block_on(etcd.leases()).unwrap().leases() {
+        _ = RUNTIME.block_on(etcd.lease_revoke(lease.id()));
+    }
+    eventually("all have joined again", || {
+        assert_eq!((client.run(SUM).unwrap(), client.run(JOINED_SUM).unwrap()), (rig.sum(), rig.sum()));
+        workers.iter().all(|worker| worker.log().contains("joins again")) && !rig.run("nodes").unwrap().contains("away")
+    });
+}
+
+#[test]
 fn a_list_of_a_hundred_thousand_files_fits_and_grows_by_one_part() {
     let rig = Rig::new(1);
-    let _workers = [0, 1].map(|disk| rig.worker(disk, ""));
+    ["node0", "node1"].iter().for_each(|id| add_node(&rig, id));
     let path = |at: usize| {
         Arc::from(format!(
             "t/day={:04}/part-{at:06}-0c1d5a7e-93b4-4c2f-8a61-7f3e9b0d2c45.c000.snappy.parquet",
             at / 100
         ))
     };
-    let mut etcd = etcd(&rig);
+    let mut etcd = rig.etcd_client();
     RUNTIME.block_on(async {
         let store = Arc::new(Etcd::new(&[rig.etcd_url()], "/pagescan", None).await.unwrap());
         let registry = Registry::open(store.clone()).await.unwrap();
@@ -130,7 +149,9 @@ fn a_list_of_a_hundred_thousand_files_fits_and_grows_by_one_part() {
                 .note_lists(
                     "t/",
                     registry.now(),
-                    ["node0", "node1"].map(|node| (node.to_owned(), paths.clone())).into(),
+                    ["node0", "node1"]
+                        .map(|node| Found { folder: node.to_owned(), run: 1, paths: paths.clone() })
+                        .into(),
                 )
                 .unwrap();
             registry.save_lists().await.unwrap();
@@ -144,7 +165,7 @@ fn a_list_of_a_hundred_thousand_files_fits_and_grows_by_one_part() {
 #[test]
 fn an_older_listing_takes_no_file_off_a_newer_list() {
     let rig = Rig::new(1);
-    let _worker = rig.worker(0, "");
+    add_node(&rig, "node0");
     RUNTIME.block_on(async {
         let store = Arc::new(Etcd::new(&[rig.etcd_url()], "/pagescan", None).await.unwrap());
         let (late, prompt) = (Registry::open(store.clone()).await.unwrap(), Registry::open(store).await.unwrap());
@@ -154,7 +175,8 @@ fn an_older_listing_takes_no_file_off_a_newer_list() {
         for (registry, began, seen, stored) in
             [(&prompt, None, "a b", "a b"), (&late, Some(early), "a c", "a b c"), (&late, None, "c", "c")]
         {
-            let list = vec![("node0".to_owned(), seen.split(' ').map(Arc::from).collect())];
+            let list =
+                vec![Found { folder: "node0".to_owned(), run: 1, paths: seen.split(' ').map(Arc::from).collect() }];
             registry.note_lists("t/", began.unwrap_or(registry.now()), list).unwrap();
             registry.save_lists().await.unwrap();
             assert_eq!(registry.last_listed("t/", "node0").unwrap().unwrap().join(" "), stored);
@@ -186,13 +208,20 @@ const FORMAT_1: [(&str, &str); 6] = [
 #[test]
 fn format_1_opens_and_a_later_one_is_refused() {
     let rig = Rig::new(100);
-    let put =
-        |key: &str, value: &str| RUNTIME.block_on(etcd(&rig).put(format!("/pagescan/{key}"), value, None)).unwrap();
+    let put = |key: &str, value: &str| {
+        RUNTIME.block_on(rig.etcd_client().put(format!("/pagescan/{key}"), value, None)).unwrap()
+    };
     FORMAT_1.iter().for_each(|(key, value)| _ = put(key, value));
     let (_worker, coordinator) = (rig.worker(0, ""), rig.start("coordinator"));
     assert_mentions(coordinator.client().error("select * from few"), &["t/lost.parquet", "node old"]);
     rig.run("forget --file t/lost.parquet").unwrap();
     assert_eq!(coordinator.client().run("select * from few").unwrap(), [0, 1]);
+
+    // The node comes back without a file that format 1 has listed for it.
+    put(r#"lists/["t/","old"]"#, r#"["00000000000000bb"]"#);
+    put("parts/00000000000000bb", r#"["t/gone.parquet"]"#);
+    let _old = rig.start("worker --data-dir disk1 --node-id old");
+    assert_mentions(coordinator.client().error("select * from few"), &["t/gone.parquet", "node old"]);
 
     put("format", "2");
     for command in ["coordinator", "worker --data-dir disk1", "forget --node old"] {

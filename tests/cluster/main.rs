@@ -2,10 +2,14 @@
 
 mod catalog;
 mod client;
+mod copies;
 mod faults;
 mod gpus;
 mod limits;
+mod losses;
 mod observing;
 mod proxy;
 mod rig;
+mod secrets;
 mod security;
+mod stages;

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, FixedSizeBinaryArray, Int64Array, RecordBatch};
+use pagescan_shared::registry::etcd_client;
 use pagescan_tests::files::{pages_of, write};
 use parquet::basic::Compression;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::client::Client;
+use crate::client::{Client, RUNTIME};
 
 pub const FILES: i64 = 9;
 pub const CREATE: &str = "create external table t stored as parquet location 't/'";
@@ -137,6 +138,10 @@ impl Rig {
         format!("{}://{}", if self.tls.0.is_empty() { "http" } else { "https" }, self.addresses[0])
     }
 
+    pub fn etcd_client(&self) -> etcd_client::Client {
+        RUNTIME.block_on(etcd_client::Client::connect([self.etcd_url()], None)).unwrap()
+    }
+
     pub fn secure_etcd(&mut self, its_flags: &'static str, callers_flags: &'static str) {
         self.tls = (its_flags, callers_flags);
     }
@@ -173,6 +178,13 @@ impl Rig {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         assert!(done.status.code().is_some(), "{flags}: {}: {}", done.status, text(done.stderr));
         if done.status.success() { Ok(text(done.stdout)) } else { Err(text(done.stderr)) }
+    }
+
+    /// The result as CSV.
+    pub fn query(&self, server: &Process, sql: &str) -> String {
+        let done = self.command(&format!("query --format csv --connect {}", server.url)).arg(sql).output().unwrap();
+        assert!(done.status.success(), "{sql}: {}", String::from_utf8_lossy(&done.stderr));
+        String::from_utf8(done.stdout).unwrap()
     }
 
     pub fn start(&self, flags: &str) -> Process {

@@ -23,6 +23,7 @@
 
 mod access;
 mod account;
+mod copies;
 mod cpu;
 mod dictionary;
 mod engine;
@@ -30,6 +31,7 @@ mod files;
 mod fit;
 mod gpu;
 mod inspect;
+mod inventory;
 mod job;
 mod leaf;
 mod numbering;
@@ -65,6 +67,7 @@ pub mod internal {
     pub use crate::fit::Fit;
     pub use crate::gpu::Gpu;
     pub use crate::inspect::{ChunkReport, FileReport, PageReport, inspect};
+    pub use crate::inventory::Inventory;
     pub use crate::pool::panic_is_caught;
     pub use crate::service::WorkerService;
     pub use crate::timeline::{span as timeline_span, start as start_timeline, to_json as timeline_json};

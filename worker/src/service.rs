@@ -56,6 +56,10 @@ impl FlightService for WorkerService {
             protocol::NODE => encode(&self.0.node().await?)?,
             protocol::CONDITION => encode(&self.0.condition().await?)?,
             protocol::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
+            protocol::EXAMINE => {
+                let (files, with_pages) = decode(&body)?;
+                encode(&self.0.examine(files, with_pages).await?)?
+            }
             protocol::FOOTERS => encode(&self.0.footers(decode(&body)?).await?)?,
             protocol::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,
             protocol::PROBE => encode(&self.0.probe(decode(&body)?).await?)?,

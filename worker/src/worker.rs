@@ -1,6 +1,7 @@
 //! A worker, as the coordinator and other workers call it.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -15,6 +16,7 @@ use pagescan_shared::sidecar::{FileToIndex, IndexStream};
 use pagescan_shared::work::{FileVersion, MapRequest, ScanRequest};
 
 use crate::account::Ledger;
+use crate::copies::Copies;
 use crate::engine::Engine;
 use crate::files::folder::DataFolder;
 use crate::gpu::Gpu;
@@ -29,6 +31,8 @@ pub struct Worker {
     pipelines: Vec<(Arc<Engine>, Load)>,
     url: Option<String>,
     node: Option<String>,
+    pub(crate) run: u64,
+    pub(crate) copies: Arc<Copies>,
     ledger: Ledger,
 }
 
@@ -46,6 +50,8 @@ impl Worker {
             engine,
             url,
             node: None,
+            run: RandomState::new().hash_one(0),
+            copies: Arc::default(),
             ledger: Ledger::default(),
         })
     }
@@ -110,7 +116,12 @@ impl Holder for Worker {
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {
         let location = location.to_owned();
         let (listing, stats) = self.on_metadata_pool(move |engine| engine.store.list(&location)).await?;
-        Ok((Listing { node: self.node.clone(), ..listing }, stats))
+        let digests = self.copies.known(&listing.files);
+        Ok((Listing { digests, node: self.node.clone(), run: self.run, ..listing }, stats))
+    }
+
+    async fn examine(&self, files: Vec<FileVersion>, decode: bool) -> Result<Vec<Result<u64>>> {
+        Ok(self.copies.clone().examine(self.engine.clone(), files, decode).await)
     }
 
     async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {

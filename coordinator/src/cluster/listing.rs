@@ -1,11 +1,11 @@
 //! The files at a location, from every worker's listing, and the proof that none is missing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
 use pagescan_shared::holder::Listing;
-use pagescan_shared::registry::{Paths, Registry};
+use pagescan_shared::registry::{Found, OUTLINE, Registry, TOP_FILES};
 use pagescan_shared::sidecar::SidecarInfo;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::work::FileVersion;
@@ -45,15 +45,21 @@ impl Cluster {
         away: &mut Away,
         stats: &mut Stats,
     ) -> Result<(usize, Vec<ListedFile>)> {
+        let missing_now = || self.registry().map_or(Ok(Vec::new()), |registry| registry.missing(location));
+        // Both, since a file may come back just after a listing has not found it.
+        let mut missing = BTreeSet::from_iter(missing_now()?);
         let listings = self.listings(location, &view.holders, away, stats).await?;
+        missing.extend(missing_now()?);
         let prefix = listings.iter().map(|(_, listing)| listing.prefix).max().unwrap_or(0);
-        let files = merge(listings, &view.holders, stats)?;
-        if let Some(registry) = &self.roster.registry {
+        let files = self.merge(listings, &view.holders, away, stats).await?;
+        // A location that names one file can hold no other.
+        if let Some(registry) = self.registry().filter(|_| !has_copy(&files, location)) {
             let silent =
                 away.iter().filter_map(|(&at, error)| Some((view.holders[at].id()?.to_owned(), error.to_string())));
             for (folder, why) in view.absent.iter().cloned().chain(silent) {
                 check_covered(registry, location, &files, &folder, &why)?;
             }
+            check_not_missing(&missing, &files)?;
         }
         if files.is_empty() {
             let message = match view.holders.is_empty() {
@@ -99,7 +105,9 @@ impl Cluster {
             }
         }
         let Some((registry, began)) = self.registry().zip(began) else { return Ok(listings) };
-        let lists = listings.iter().filter_map(|(at, listing)| Some((holders[*at].id()?.to_owned(), paths(listing))));
+        let lists = listings.iter().filter_map(|(at, listing)| {
+            Some(Found { folder: holders[*at].id()?.to_owned(), run: listing.run, paths: listing.paths() })
+        });
         if registry.note_lists(location, began, lists.collect())? {
             // They are kept in memory meanwhile, and saved when etcd is back.
             _ = tokio::time::timeout(ETCD_PATIENCE, registry.save_lists()).await;
@@ -108,72 +116,60 @@ impl Cluster {
     }
 }
 
-fn paths(listing: &Listing) -> Paths {
-    let readable = listing.files.iter().map(|file| &file.path);
-    let mut paths: Vec<_> = readable.chain(listing.unreadable.iter().map(|(path, _)| path)).cloned().collect();
-    paths.sort();
-    paths.into()
-}
-
-fn merge(listings: Vec<(usize, Listing)>, holders: &Holders, stats: &mut Stats) -> Result<Vec<ListedFile>> {
-    let (mut files, mut unreadable) =
-        (BTreeMap::<Arc<str>, (FileVersion, Vec<(Replica, Option<SidecarInfo>)>)>::new(), Vec::new());
-    for (holder, listing) in listings {
-        unreadable.extend(listing.unreadable.into_iter().map(|(path, error)| (holder, path, error)));
-        let mut sidecars = listing.sidecars.into_iter().peekable();
-        for (at, version) in listing.files.into_iter().enumerate() {
-            let (first, replicas) = files.entry(version.path.clone()).or_insert_with(|| (version.clone(), Vec::new()));
-            if (first.size, first.footer_hash) != (version.size, version.footer_hash) {
-                let [one, other] = [replicas[0].0.holder, holder].map(|at| holders[at].name());
-                let message = format!("the workers at {one} and {other} hold different files by this name");
-                return Err(Error::new(ErrorKind::FileChanged, message).in_file(&version.path));
-            }
-            let sidecar = sidecars.next_if(|(file, _)| *file == at).map(|(_, sidecar)| sidecar);
-            replicas.push((Replica { holder, stamp: version.stamp, indexed: false }, sidecar));
-        }
-    }
-    for (holder, path, error) in unreadable {
-        if !files.contains_key(&path) {
-            return Err(error);
-        }
-        report_damage(holders[holder].name(), &error, stats);
-    }
-    Ok(files.into_values().map(|(version, copies)| listed(version, &copies)).collect())
-}
-
-fn listed(version: FileVersion, copies: &[(Replica, Option<SidecarInfo>)]) -> ListedFile {
-    let sidecars = copies.iter().filter_map(|(_, sidecar)| sidecar.as_ref());
-    let sidecar = sidecars.rev().max_by_key(|sidecar| sidecar.lookups.len()).cloned();
-    let replica = |(replica, own): &(Replica, Option<SidecarInfo>)| Replica {
-        indexed: own.as_ref().zip(sidecar.as_ref()).is_some_and(|(own, best)| own.lookups == best.lookups),
-        ..*replica
-    };
-    ListedFile { version, replicas: copies.iter().map(replica).collect(), sidecar }
-}
-
 pub fn report_damage(worker: &str, error: &Error, stats: &mut Stats) {
     tracing::warn!("using another copy than the one at {worker}: {error}");
     *stats.damaged_copies.entry(format!("{} at {worker}", error.file().unwrap_or_default())).or_default() += 1;
 }
 
-/// Every file that an absent folder held must have a copy among `files`.
-fn check_covered(registry: &Registry, location: &str, files: &[ListedFile], folder: &str, why: &str) -> Result<()> {
-    let has_copy = |path: &str| files.binary_search_by(|file| (*file.version.path).cmp(path)).is_ok();
-    // A location that names one file can hold no other.
-    if has_copy(location) {
-        return Ok(());
-    }
-    let advice = "Start its worker or, if the disk is gone for good, run `pagescan forget`";
-    let Some(paths) = registry.last_listed(location, folder)? else {
-        let message = format!("the node {folder} is away ({why}), and may hold files here. {advice}");
-        return Err(Error::new(ErrorKind::WorkerLost, message).in_file(location));
-    };
-    let mut missing = paths.iter().filter(|path| !has_copy(path));
-    let Some(first) = missing.next() else { return Ok(()) };
-    let others = match missing.count() {
+fn has_copy(files: &[ListedFile], path: &str) -> bool {
+    files.binary_search_by(|file| (*file.version.path).cmp(path)).is_ok()
+}
+
+/// Fails by the first of the `lacking` files, if there is one.
+fn none_lacking<'a>(mut lacking: impl Iterator<Item = &'a Arc<str>>, story: &str) -> Result<()> {
+    let Some(first) = lacking.next() else { return Ok(()) };
+    let others = match lacking.count() {
         0 => String::new(),
         count => format!(", nor of {count} more"),
     };
-    let message = format!("no running worker has a copy{others}. The node {folder} had, and is away ({why}). {advice}");
-    Err(Error::new(ErrorKind::WorkerLost, message).in_file(first))
+    Err(Error::new(ErrorKind::WorkerLost, format!("no running worker has a copy{others}. {story}")).in_file(first))
+}
+
+/// Every file that an absent folder held must have a copy among `files`.
+fn check_covered(registry: &Registry, location: &str, files: &[ListedFile], folder: &str, why: &str) -> Result<()> {
+    let advice = "Start its worker or, if the disk is gone for good, run `pagescan forget`";
+    match registry.last_listed(location, folder)? {
+        Some(paths) => {
+            let story = format!("The node {folder} had, and is away ({why}). {advice}");
+            none_lacking(paths.iter().filter(|path| !has_copy(files, path)), &story)
+        }
+        None if registry.last_listed(OUTLINE, folder)?.is_some_and(|outline| outline.is_empty()) => Ok(()),
+        None => {
+            let message = format!("the node {folder} is away ({why}), and may hold files here. {advice}");
+            Err(Error::new(ErrorKind::WorkerLost, message).in_file(location))
+        }
+    }
+}
+
+/// So must every file that a worker no longer found when it started.
+fn check_not_missing(missing: &BTreeSet<(String, Arc<str>)>, files: &[ListedFile]) -> Result<()> {
+    let mut lacking: Vec<_> = missing.iter().filter(|(_, path)| !has_copy(files, path)).collect();
+    // A file says more than the entry of an outline that stands for its folder.
+    if !lacking.iter().all(|(_, path)| is_outline_entry(path)) {
+        lacking.retain(|(_, path)| !is_outline_entry(path));
+    }
+    let Some((folder, first)) = lacking.first() else { return Ok(()) };
+    let advice = format!(
+        "Mount the drive or restore the files or, if they were deleted on purpose, run `pagescan forget --node {folder}`"
+    );
+    if is_outline_entry(first) {
+        let message = format!("the node {folder} had files here, and its worker has started without them. {advice}");
+        return Err(Error::new(ErrorKind::WorkerLost, message).in_file(first));
+    }
+    let story = format!("The node {folder} had, and its worker has started without. {advice}");
+    none_lacking(lacking.iter().filter(|(other, _)| other == folder).map(|(_, path)| path), &story)
+}
+
+fn is_outline_entry(path: &str) -> bool {
+    path.ends_with('/') || path == TOP_FILES
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pagescan_shared::dial::Dialer;
 use pagescan_shared::holder::Holder;
@@ -15,6 +15,9 @@ use parking_lot::Mutex;
 
 /// A worker that has been lost gets this long to show that it is back.
 const SECOND_CHANCE: Duration = Duration::from_secs(1);
+/// When etcd stalls, every lease ends with no fault of its worker. So one that did not leave is still asked for
+/// this long, in which it joins again if it is well.
+const GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
 pub struct Member {
@@ -25,11 +28,20 @@ pub struct Member {
     /// The id of its data folder, and how it registered.
     pub node: Option<(String, WorkerRecord)>,
     lost: AtomicBool,
+    /// When its lease was seen to have ended.
+    lapsed: Mutex<Option<Instant>>,
 }
 
 impl Member {
     pub fn new(holder: Arc<dyn Holder>) -> Arc<Self> {
-        Arc::new(Self { holder, pipelines: 1, load: Load::default(), node: None, lost: false.into() })
+        Arc::new(Self {
+            holder,
+            pipelines: 1,
+            load: Load::default(),
+            node: None,
+            lost: false.into(),
+            lapsed: Mutex::default(),
+        })
     }
 
     pub fn id(&self) -> Option<&str> {
@@ -53,6 +65,14 @@ impl Member {
             self.lost.store(false, Relaxed);
         }
         Ok(())
+    }
+
+    fn is_in_grace(&self) -> bool {
+        let first_seen = || {
+            self.lost.store(true, Relaxed);
+            Instant::now()
+        };
+        self.lapsed.lock().get_or_insert_with(first_seen).elapsed() < GRACE
     }
 
     pub fn name(&self) -> &str {
@@ -91,12 +111,16 @@ impl Roster {
         let (workers, folders) = registry.read(|state| Ok::<_, Error>((state.workers()?, state.folders()?)))?;
         let (mut members, mut absent) = (Vec::new(), Vec::new());
         for (id, folder) in folders {
+            let known = holders.binary_search_by(|member| member.id().cmp(&Some(&id))).ok().map(|at| &holders[at]);
             let Ok(at) = workers.binary_search_by(|(other, _)| other.cmp(&id)) else {
-                absent.push((id, format!("its worker was last at {}", folder.last_url)));
+                match known.filter(|member| !folder.left && member.is_in_grace()) {
+                    Some(member) => members.push(member.clone()),
+                    None => absent.push((id, format!("its worker was last at {}", folder.last_url))),
+                }
                 continue;
             };
-            let known = holders.binary_search_by(|member| member.id().cmp(&Some(&id))).ok().map(|at| &holders[at]);
             let known = known.filter(|member| member.node.as_ref() == Some(&workers[at]));
+            known.inspect(|member| *member.lapsed.lock() = None);
             match known.cloned().map_or_else(|| connect(workers[at].clone(), dialer), Ok) {
                 Ok(member) => members.push(member),
                 Err(error) => absent.push((id, error.to_string())),
@@ -121,5 +145,6 @@ fn connect((id, record): (String, WorkerRecord), dialer: &Dialer) -> Result<Arc<
         load: Load::default(),
         node: Some((id, record)),
         lost: false.into(),
+        lapsed: Mutex::default(),
     }))
 }

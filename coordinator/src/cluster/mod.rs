@@ -1,5 +1,6 @@
 //! The workers, and the metadata that they have reported.
 
+mod copies;
 mod listing;
 mod members;
 mod metadata;
@@ -47,7 +48,7 @@ impl Cluster {
         let cluster = Self { roster, settings, indexes: Cache::new(quarter), snapshots: Cache::new(3 * quarter) };
         let cluster = Arc::new(cluster);
         if let Some(registry) = cluster.registry() {
-            tokio::spawn(keep_lists(Arc::downgrade(&cluster), registry.changes()));
+            tokio::spawn(follow(Arc::downgrade(&cluster), registry.changes()));
         }
         cluster
     }
@@ -96,20 +97,11 @@ impl Cluster {
     }
 }
 
-/// Lists the tables again when a worker joins, so that it can go away before any query has asked it.
-async fn keep_lists(cluster: Weak<Cluster>, mut changes: pagescan_shared::registry::Changes) {
-    let mut known = Vec::new();
+/// Notices at once when a worker's lease ends, and saves file lists when etcd is back.
+async fn follow(cluster: Weak<Cluster>, mut changes: pagescan_shared::registry::Changes) {
     while let Some(cluster) = cluster.upgrade() {
         let Some(registry) = cluster.registry() else { return };
-        let workers = registry.read(|state| state.workers()).unwrap_or_default();
-        if workers.iter().any(|worker| !known.contains(worker)) {
-            for location in registry.read(|state| state.locations()).unwrap_or_default() {
-                if let Err(error) = cluster.record(&location).await {
-                    tracing::warn!("a table's files could not be listed: {error}");
-                }
-            }
-        }
-        known = workers;
+        _ = cluster.roster.view(&cluster.settings.dialer);
         if let Err(error) = registry.save_lists().await {
             tracing::warn!("file lists are in memory only: {error}");
         }

@@ -1,7 +1,7 @@
 //! The store, on etcd.
 
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,16 +21,24 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// With parts of at most 256 KiB, a page stays under 32 MiB.
 const PAGE_KEYS: i64 = 128;
 
+struct Member {
+    url: String,
+    client: Client,
+    logged_in: AtomicBool,
+}
+
 pub struct Etcd {
-    /// One for each member. The library's own balancing would keep choosing members that are down.
-    clients: Vec<(String, Client)>,
+    /// A client for each. The library's own balancing would keep choosing members that are down.
+    members: Vec<Member>,
+    /// A name and a password.
+    user: Option<(String, String)>,
     current: AtomicUsize,
     prefix: String,
 }
 
 impl fmt::Debug for Etcd {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_list().entries(self.clients.iter().map(|(url, _)| url)).finish()
+        out.debug_list().entries(self.members.iter().map(|member| &member.url)).finish()
     }
 }
 
@@ -40,6 +48,9 @@ fn failure(url: &str, error: impl fmt::Display) -> Error {
 
 fn describe(error: &etcd_client::Error) -> String {
     match error {
+        etcd_client::Error::GRpcStatus(status) if status.message().ends_with("user name is empty") => {
+            "it wants a user; give --etcd-user and --etcd-password-file".to_owned()
+        }
         etcd_client::Error::GRpcStatus(status) => {
             std::error::Error::source(status).map_or_else(|| status.message().to_owned(), with_causes)
         }
@@ -58,19 +69,29 @@ fn relative(prefix: usize, pair: &KeyValue) -> String {
 impl Etcd {
     /// Nothing is sent yet.
     pub async fn new(urls: &[String], prefix: &str, tls: Option<ClientTlsConfig>) -> Result<Self> {
-        let mut clients = Vec::new();
+        let mut members = Vec::new();
         for url in urls {
+            // Errors and logs name the URL.
+            if url.contains('@') {
+                return Err(Error::invalid("an etcd URL takes no user; give --etcd-user and --etcd-password-file"));
+            }
             let options = ConnectOptions::new().with_connect_timeout(PATIENCE).with_require_leader(true);
+            let options = options.with_auto_token_refresh(true);
             // etcd hangs up on a client that pings more often than every five seconds.
             let mut options = options.with_keep_alive(2 * PATIENCE, PATIENCE).with_keep_alive_while_idle(false);
             if tls.is_some() || url.starts_with("https:") {
                 let tls = tls.clone().unwrap_or_else(|| ClientTlsConfig::new().with_native_roots());
                 options = options.with_tls(tls.timeout(PATIENCE));
             }
-            let client = Client::connect([url], Some(options)).await;
-            clients.push((url.clone(), client.map_err(|error| failure(url, describe(&error)))?));
+            let client = Client::connect([url], Some(options)).await.map_err(|error| failure(url, describe(&error)))?;
+            members.push(Member { url: url.clone(), client, logged_in: false.into() });
         }
-        Ok(Self { clients, current: 0.into(), prefix: format!("{}/", prefix.trim_end_matches('/')) })
+        Ok(Self { members, user: None, current: 0.into(), prefix: format!("{}/", prefix.trim_end_matches('/')) })
+    }
+
+    /// It logs in to each member when it first calls it, so that one that is down holds nothing up.
+    pub fn with_user(self, name: String, password: String) -> Self {
+        Self { user: Some((name, password)), ..self }
     }
 
     fn key(&self, key: &str) -> String {
@@ -84,14 +105,24 @@ impl Etcd {
         call: impl Fn(Client) -> Call,
     ) -> Result<T> {
         let (first, mut failed) = (self.current.load(Relaxed), Error::invalid("no etcd URL was given"));
-        for at in (first..first + members).map(|at| at % self.clients.len()) {
-            let (url, client) = &self.clients[at];
-            failed = match tokio::time::timeout(PATIENCE, call(client.clone())).await {
+        for at in (first..first + members).map(|at| at % self.members.len()) {
+            let Member { url, client, logged_in } = &self.members[at];
+            let attempt = async {
+                let mut client = client.clone();
+                if self.user.is_some() && !logged_in.load(Relaxed) {
+                    client.update_user(self.user.clone()).await?;
+                    logged_in.store(true, Relaxed);
+                }
+                call(client).await
+            };
+            failed = match tokio::time::timeout(PATIENCE, attempt).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => failure(url, describe(&error)),
                 Err(_) => failure(url, "no answer"),
             };
-            self.current.store((at + 1) % self.clients.len(), Relaxed);
+            // A change to etcd's users or roles may have ended the session.
+            logged_in.store(false, Relaxed);
+            self.current.store((at + 1) % self.members.len(), Relaxed);
         }
         Err(failed)
     }
@@ -101,7 +132,7 @@ impl Etcd {
 impl Store for Etcd {
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
         let get = |mut client: Client| async move { client.get(self.key(key), None).await };
-        Ok(self.call(self.clients.len(), get).await?.kvs().first().map(entry))
+        Ok(self.call(self.members.len(), get).await?.kvs().first().map(entry))
     }
 
     async fn follow(&self) -> Result<(Entries, Events)> {
@@ -115,7 +146,7 @@ impl Store for Etcd {
                 let (from, options) = (from.clone(), options.clone());
                 async move { client.get(from, Some(options)).await }
             };
-            let page = self.call(self.clients.len(), get).await?;
+            let page = self.call(self.members.len(), get).await?;
             if revision == 0 {
                 revision = page.header().map_or(0, |header| header.revision());
             }
@@ -130,8 +161,8 @@ impl Store for Etcd {
             let mut client = client.watch_client().max_decoding_message_size(MAX_MESSAGE_BYTES);
             client.watch(self.prefix.as_str(), Some(options)).await
         };
-        let responses = self.call(self.clients.len(), watch).await?;
-        let url = self.clients[self.current.load(Relaxed)].0.clone();
+        let responses = self.call(self.members.len(), watch).await?;
+        let url = self.members[self.current.load(Relaxed)].url.clone();
         let events = responses.map(move |response| {
             let response = response.map_err(|error| failure(&url, describe(&error)))?;
             if response.canceled() {
@@ -165,7 +196,7 @@ impl Store for Etcd {
 
     async fn grant(&self, lifetime: Duration) -> Result<i64> {
         let grant = |mut client: Client| async move { client.lease_grant(lifetime.as_secs() as i64, None).await };
-        Ok(self.call(self.clients.len(), grant).await?.id())
+        Ok(self.call(self.members.len(), grant).await?.id())
     }
 
     async fn renew(&self, lease: i64) -> Result<bool> {
@@ -175,10 +206,10 @@ impl Store for Etcd {
                 renewed => renewed.map(|_| true),
             }
         };
-        self.call(self.clients.len(), renew).await
+        self.call(self.members.len(), renew).await
     }
 
     async fn revoke(&self, lease: i64) -> Result<()> {
-        self.call(self.clients.len(), |mut client| async move { client.lease_revoke(lease).await }).await.map(drop)
+        self.call(self.members.len(), |mut client| async move { client.lease_revoke(lease).await }).await.map(drop)
     }
 }

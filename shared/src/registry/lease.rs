@@ -10,8 +10,17 @@ use crate::holder::Holder;
 use crate::remote::RemoteHolder;
 use crate::{Error, ErrorKind, Result};
 
-const LIFETIME: Duration = Duration::from_secs(8);
-const RENEW_EVERY: Duration = Duration::from_millis(1500);
+pub(super) const LIFETIME: Duration = Duration::from_secs(8);
+pub(super) const RENEW_EVERY: Duration = Duration::from_millis(1500);
+
+/// Fails if the worker at `url` answers to this id.
+pub(super) async fn check_no_rival(id: &str, url: &str, dialer: &Dialer) -> Result<()> {
+    let answer = async { RemoteHolder::new(url, dialer)?.node().await };
+    if answer.await.is_ok_and(|other| other.as_deref() == Some(id)) {
+        return Err(Error::invalid(format!("the worker at {url} has the id {id} too; give each its own --node-id")));
+    }
+    Ok(())
+}
 
 pub struct Membership {
     store: Arc<dyn Store>,
@@ -35,22 +44,14 @@ impl Membership {
             let revision = check_format(self.store.get(FORMAT_KEY).await?.as_ref())?;
             let rival = self.registered().await?.filter(|rival| rival.url != self.record.url);
             if let Some(WorkerRecord { url, .. }) = rival.as_ref().filter(|_| rival != silent) {
-                let answer = async { RemoteHolder::new(url, &self.dialer)?.node().await };
-                if answer.await.is_ok_and(|id| id.as_ref() == Some(&self.id)) {
-                    let message =
-                        format!("the worker at {url} has the id {} too; give each its own --node-id", self.id);
-                    return Err(Error::invalid(message));
-                }
+                check_no_rival(&self.id, url, &self.dialer).await?;
                 silent = rival;
                 continue;
             }
             let lease = self.store.grant(LIFETIME).await?;
             let value = serde_json::to_vec(&self.record).map_err(Error::internal)?;
-            let changes = vec![
-                Change::Put { key: key.clone(), value, lease: Some(lease) },
-                put(format!("{FOLDERS}{}", self.id), &Folder { last_url: self.record.url.clone() }),
-                touch_format(),
-            ];
+            let changes =
+                vec![Change::Put { key: key.clone(), value, lease: Some(lease) }, self.folder(false), touch_format()];
             if self.store.write(FORMAT_KEY, revision, changes).await? {
                 self.lease = Some(lease);
                 return Ok(());
@@ -58,6 +59,10 @@ impl Membership {
             // Workers that start together each wait a different time.
             tokio::time::sleep(Duration::from_millis(lease.unsigned_abs() % 199)).await;
         }
+    }
+
+    fn folder(&self, left: bool) -> Change {
+        put(format!("{FOLDERS}{}", self.id), &Folder { last_url: self.record.url.clone(), left })
     }
 
     async fn registered(&self) -> Result<Option<WorkerRecord>> {
@@ -92,9 +97,12 @@ impl Membership {
 
     /// New queries no longer use this worker.
     pub async fn leave(self) -> Result<()> {
-        match self.lease {
-            Some(lease) => self.store.revoke(lease).await,
-            None => Ok(()),
+        let (Some(lease), key) = (self.lease, format!("{WORKERS}{}", self.id)) else { return Ok(()) };
+        if let Some(entry) = self.store.get(&key).await?
+            && parse::<WorkerRecord>(&key, &entry)? == self.record
+        {
+            self.store.write(&key, entry.revision, vec![self.folder(true)]).await?;
         }
+        self.store.revoke(lease).await
     }
 }

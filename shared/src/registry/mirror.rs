@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::lists::{self, Sighting};
+use super::lists::{self, Place, Sighting};
 use super::records::{Definition, FORMAT_KEY, State, TABLES, check_format, put, touch_format};
 use super::store::{Change, Events, Store};
 use crate::{Error, ErrorKind, Result};
@@ -26,8 +26,8 @@ pub type Changes = watch::Receiver<State>;
 pub struct Registry {
     store: Arc<dyn Store>,
     state: watch::Receiver<State>,
-    /// File lists that etcd does not have yet, by location and folder.
-    pub(super) unsaved: Mutex<BTreeMap<(String, String), Sighting>>,
+    /// File lists that etcd does not have yet.
+    pub(super) unsaved: Mutex<BTreeMap<Place, Sighting>>,
 }
 
 pub(super) fn format_revision(state: &State) -> i64 {

@@ -3,9 +3,12 @@
 
 #[cfg(feature = "etcd")]
 mod etcd;
+mod forget;
+mod joining;
 mod lease;
 mod lists;
 mod mirror;
+mod parts;
 mod records;
 mod store;
 
@@ -14,8 +17,10 @@ pub use etcd::Etcd;
 /// For tests. As a dependency of their own it would make them all need `protoc`.
 #[cfg(feature = "etcd")]
 pub use etcd_client;
+pub use forget::{Copies, Loss};
+pub use joining::Presence;
 pub use lease::Membership;
-pub use lists::Paths;
+pub use lists::{Found, OUTLINE, Paths, TOP_FILES, may_lie_under};
 pub use mirror::{Changes, Registry};
 pub use records::{DeclaredColumn, Definition, Folder, State, WorkerRecord};
 pub use store::Store;

@@ -25,6 +25,9 @@ pub struct WorkerRecord {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Folder {
     pub last_url: String,
+    /// Whether its worker left of its own accord, rather than lost its lease.
+    #[serde(default)]
+    pub left: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +101,7 @@ impl State {
         self.entries.get(key).map(|entry| parse(key, entry)).transpose()
     }
 
-    fn all<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
+    pub(super) fn all<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
         check_format(self.entries.get(FORMAT_KEY))?;
         let record = |(name, entry): (&str, _)| Ok((name.to_owned(), parse(&format!("{prefix}{name}"), entry)?));
         self.under(prefix).map(record).collect()
@@ -106,6 +109,10 @@ impl State {
 
     pub fn workers(&self) -> Result<Vec<(String, WorkerRecord)>> {
         self.all(WORKERS)
+    }
+
+    pub fn is_away(&self, folder: &str) -> bool {
+        !self.entries.contains_key(&format!("{WORKERS}{folder}"))
     }
 
     pub fn folders(&self) -> Result<Vec<(String, Folder)>> {

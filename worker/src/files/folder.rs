@@ -100,8 +100,7 @@ impl DataFolder {
     }
 
     /// A folder that has been unmounted or made anew must not look like one whose files were deleted.
-    pub(crate) fn find(&self, location: &str) -> Result<Found> {
-        let found = self.search(location);
+    pub(crate) fn check_in_place(&self) -> Result<()> {
         let identity = |folder: std::io::Result<Metadata>| folder.ok().map(|folder| (folder.dev(), folder.ino()));
         if let Some(held) = &self.confined
             && identity(self.root.metadata()).is_none_or(|now| Some(now) != identity(held.metadata()))
@@ -110,7 +109,12 @@ impl DataFolder {
                 "the worker's data folder is gone, or is another folder now; restore it, and restart the worker";
             return Err(Error::new(ErrorKind::WorkerLost, message));
         }
-        found
+        Ok(())
+    }
+
+    pub(crate) fn find(&self, location: &str) -> Result<Found> {
+        let found = self.search(location);
+        self.check_in_place().and(found)
     }
 
     /// A location is a file, a folder or, if nothing has that very name, a glob.

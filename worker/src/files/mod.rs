@@ -7,6 +7,7 @@ pub mod folder;
 mod lakes;
 pub mod locate;
 mod mapped;
+mod mounts;
 pub mod open;
 pub mod parquet_file;
 mod pattern;

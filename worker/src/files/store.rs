@@ -15,6 +15,7 @@ use pagescan_shared::work::FileVersion;
 use super::bloom;
 use super::folder::DataFolder;
 use super::locate::Locator;
+use super::mounts::Mounts;
 use super::open::{OpenFile, changed, stamp};
 use super::parquet_file::ParquetFile;
 use crate::pool::in_parallel;
@@ -30,6 +31,7 @@ type Located = (Arc<PageMap>, Arc<OnceLock<Arc<PageMap>>>);
 
 pub struct Store {
     folder: DataFolder,
+    mounts: Mounts,
     settings: Settings,
     /// Far smaller than footers, so that a listing stays cheap for tables whose footers do not all fit.
     versions: Cache<Arc<str>, FileVersion>,
@@ -44,6 +46,7 @@ impl Store {
         Self {
             sidecars: Shelf::new(folder.clone(), settings.clone(), eighth / 2),
             folder,
+            mounts: Mounts::default(),
             settings,
             versions: Cache::new(eighth),
             files: Cache::new(4 * eighth),
@@ -53,6 +56,8 @@ impl Store {
 
     pub fn list(&self, location: &str) -> Result<Costed<Listing>> {
         let found = self.folder.find(location)?;
+        self.mounts.check(self.folder.root(), location)?;
+        self.mounts.note(self.folder.root(), &found.files);
         let current = |(path, now): &(String, Metadata)| {
             self.versions.get(&path.as_str().into()).filter(|known| known.stamp == stamp(now))
         };
@@ -81,6 +86,13 @@ impl Store {
         let files = listing.files.iter().zip(identities);
         listing.sidecars = self.sidecars.list(files, &mut stats);
         Ok((listing, stats))
+    }
+
+    /// What `look` finds in the data folder, unless it or a drive within it has gone.
+    pub fn while_in_place<T>(&self, look: impl FnOnce(&std::path::Path) -> Result<T>) -> Result<T> {
+        let found = look(self.folder.root());
+        self.folder.check_in_place()?;
+        self.mounts.check(self.folder.root(), "").and(found)
     }
 
     fn cached(&self, path: &str, stamp: u64) -> Option<Arc<ParquetFile>> {

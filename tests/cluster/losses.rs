@@ -1,0 +1,132 @@
+//! No file leaves its table unless a running worker saw it go, or an operator said so.
+
+use std::fs::{create_dir, remove_file, rename};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::rig::{Process, Rig, assert_mentions, eventually};
+
+const COUNT: &str = "select count(*) from t";
+
+fn stop(worker: &mut Process, signal: Signal) {
+    worker.signal(signal);
+    eventually("it has ended", || worker.ended().is_some());
+}
+
+/// As a drive that is not mounted leaves it.
+fn empty(rig: &Rig, folder: &str) {
+    rename(rig.path(folder), rig.path("unmounted")).unwrap();
+    create_dir(rig.path(folder)).unwrap();
+}
+
+fn files(rig: &Rig, flags: &str) -> Value {
+    serde_json::from_str(&rig.run(&format!("files --format json {flags}")).unwrap()).unwrap()
+}
+
+#[test]
+fn a_worker_that_starts_without_its_drive_fails_the_queries_that_need_it() {
+    for folder in ["disk2", "disk2/t", "disk2/t/more"] {
+        let rig = Rig::new(100);
+        rig.write(9, "disk2/t/more/only.parquet");
+        rig.write(0, "disk0/other/a.parquet");
+        let (mut workers, coordinator) = rig.all("");
+        workers[2].kill();
+        empty(&rig, folder);
+        workers[2] = rig.worker(2, "");
+        assert_mentions(workers[2].log(), &["WARN", "t/more/only.parquet", "forget --node node2"]);
+        // A second start and a new coordinator change nothing.
+        stop(&mut workers[2], Signal::INT);
+        workers[2] = rig.worker(2, "");
+        let later = rig.start("coordinator");
+        for client in [coordinator.client(), later.client()] {
+            for sql in [COUNT, "select count(*) from 't/*'", "select count(*) from 't/more/'"] {
+                assert_mentions(client.error(sql), &["t/more/only.parquet", "node2", "Mount the drive"]);
+            }
+            assert_eq!(client.run("select count(*) from 'other/'").unwrap(), [100]);
+        }
+        rename(rig.path("unmounted"), rig.path(folder)).unwrap();
+        if folder == "disk2" {
+            assert_mentions(later.client().error(COUNT), &["t/more/only.parquet", "restart the worker"]);
+            stop(&mut workers[2], Signal::INT);
+            workers[2] = rig.worker(2, "");
+        }
+        assert_eq!(later.client().run(COUNT).unwrap(), [1000]);
+        remove_file(rig.path("disk2/t/more/only.parquet")).unwrap();
+        assert_eq!(later.client().run(COUNT).unwrap(), [900]);
+    }
+}
+
+#[test]
+fn so_it_does_for_a_folder_that_is_no_table() {
+    let rig = Rig::new(100);
+    rig.write(9, "disk2/t/only.parquet");
+    let (mut workers, coordinator) = ([0, 1, 2].map(|disk| rig.worker(disk, "")), rig.start("coordinator"));
+    workers[2].kill();
+    empty(&rig, "disk2");
+    workers[2] = rig.worker(2, "");
+    assert_mentions(coordinator.client().error("select count(*) from 't/'"), &["t/", "node2 had files here"]);
+    assert_mentions(rig.run("forget --node node2").unwrap_err(), &["t/", "--yes"]);
+    rig.run("forget --node node2 --yes").unwrap();
+    assert_eq!(coordinator.client().run("select count(*) from 't/'").unwrap(), [900]);
+}
+
+#[test]
+fn files_that_were_deleted_while_their_worker_was_stopped_can_be_forgotten() {
+    let rig = Rig::new(100);
+    ["a", "b", "c", "d"].iter().for_each(|name| rig.write(9, &format!("disk2/t/{name}.parquet")));
+    let (mut workers, coordinator) = rig.all("");
+    // The worker sees this one go, though no query does.
+    remove_file(rig.path("disk2/t/a.parquet")).unwrap();
+    stop(&mut workers[2], Signal::INT);
+    ["b", "c", "1"].iter().for_each(|name| remove_file(rig.path(format!("disk2/t/{name}.parquet"))).unwrap());
+    workers[2] = rig.worker(2, "");
+    remove_file(rig.path("disk2/t/d.parquet")).unwrap();
+    assert_mentions(coordinator.client().error(COUNT), &["t/b.parquet", "nor of 1 more", "forget --node node2"]);
+    let row = |file: &str, running: &str| {
+        let copies = running.len().min(1);
+        json!({"file": file, "copies": copies, "running": running, "away": "", "missing": "node2"})
+    };
+    let few = json!([row("t/1.parquet", "node1"), row("t/b.parquet", ""), row("t/c.parquet", "")]);
+    eventually("they are listed", || files(&rig, "--max-copies 1") == few);
+
+    rig.run("forget --file t/b.parquet").unwrap();
+    let refusal = rig.run("forget --node node2").unwrap_err();
+    assert!(refusal.contains("t/c.parquet") && !refusal.contains("t/1.parquet"), "{refusal}");
+    assert_mentions(coordinator.client().error(COUNT), &["t/c.parquet"]);
+    rig.run("forget --node node2 --yes").unwrap();
+    assert_eq!(coordinator.client().run(COUNT).unwrap(), [900]);
+    assert!(!rig.run("nodes").unwrap().contains("away"));
+}
+
+#[test]
+fn a_file_that_no_query_has_seen_is_missed_too() {
+    for signal in [Signal::TERM, Signal::INT, Signal::KILL] {
+        let rig = Rig::new(100);
+        let (mut workers, coordinator) = rig.all("");
+        drop(coordinator);
+        rig.write(9, "disk2/t/new.parquet");
+        if signal == Signal::KILL {
+            eventually("its worker has listed it", || files(&rig, "").to_string().contains("t/new.parquet"));
+        }
+        stop(&mut workers[2], signal);
+        assert_mentions(rig.start("coordinator").client().error(COUNT), &["t/new.parquet", "node2"]);
+    }
+}
+
+#[test]
+fn forgetting_a_node_needs_a_yes_only_if_files_would_leave() {
+    let rig = Rig::new(100);
+    let (mut workers, coordinator) = rig.all("");
+    stop(&mut workers[2], Signal::INT);
+    rig.run("forget --node node2").unwrap();
+    assert_eq!(coordinator.client().run(COUNT).unwrap(), [900]);
+    stop(&mut workers[1], Signal::INT);
+    assert_mentions(
+        rig.run("forget --node node1").unwrap_err(),
+        &["t/1.parquet", "t/4.parquet", "t/7.parquet", "--yes"],
+    );
+    assert_mentions(coordinator.client().error(COUNT), &["t/1.parquet"]);
+    rig.run("forget --node node1 --yes").unwrap();
+    assert_eq!(coordinator.client().run(COUNT).unwrap(), [600]);
+}
