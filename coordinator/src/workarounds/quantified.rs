@@ -19,8 +19,8 @@ use datafusion::common::{Column, DFSchema, ExprSchema, Result, ScalarValue, not_
 use datafusion::functions_aggregate::expr_fn::max;
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::{
-    self, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, binary_expr, cast, lit, not,
-    scalar_subquery, when,
+    self, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, binary_expr, cast, lit,
+    not, scalar_subquery, when,
 };
 
 use super::one_row::OneRow;
@@ -73,7 +73,7 @@ fn any(left: Expr, op: Operator, subquery: Subquery, needs: Needs, outer: &DFSch
         return not_impl_err!("{column} names a column both inside and outside a subquery; give one table an alias");
     }
     let correlated = !subquery.outer_ref_columns.is_empty();
-    let (left, plan) = unpack(left, subquery.subquery)?;
+    let (left, plan) = unpack(left, subquery)?;
     let right = columns(&plan);
     let from_outside = left.iter().map(|value| as_outer(value.clone(), outer)).collect::<Result<Vec<_>>>()?;
     let compared = rows::compare(&from_outside, op, &right)?;
@@ -104,25 +104,26 @@ fn any(left: Expr, op: Operator, subquery: Subquery, needs: Needs, outer: &DFSch
 
 /// The values on the left, and a plan with a column for each, named so that none is taken for the outer query's. Rows
 /// come as a struct on both sides.
-fn unpack(left: Expr, plan: Arc<LogicalPlan>) -> Result<(Vec<Expr>, LogicalPlan)> {
-    let packed = match &*plan {
-        LogicalPlan::Projection(projection) => {
-            projection.expr.first().and_then(rows::fields).zip(Some(&projection.input))
+fn unpack(left: Expr, subquery: Subquery) -> Result<(Vec<Expr>, LogicalPlan)> {
+    // The engine adds the columns that it lifts to each projection, where `y` would clash with a cast of `y`.
+    let plan = match &*subquery.subquery {
+        LogicalPlan::Distinct(Distinct::All(input)) if !subquery.outer_ref_columns.is_empty() => input,
+        _ => &subquery.subquery,
+    };
+    let (selected, input) = match &**plan {
+        LogicalPlan::Projection(projection) => (projection.expr.clone(), &projection.input),
+        _ => (columns(plan), plan),
+    };
+    let (left, right, input) = match (rows::fields(&left), selected.first().and_then(rows::fields), &**input) {
+        // It cannot lift a column over an alias.
+        (Some(left), Some(right), LogicalPlan::SubqueryAlias(rows)) if right == columns(input) => {
+            (left.to_vec(), columns(&rows.input), &rows.input)
         }
-        _ => None,
+        (Some(left), Some(right), _) => (left.to_vec(), right.to_vec(), input),
+        _ => (vec![left.clone()], selected.clone(), input),
     };
-    let (left, right, input) = match (rows::fields(&left), packed) {
-        (Some(left), Some((right, input))) => match &**input {
-            // The engine cannot lift a condition on the outer row over an alias.
-            LogicalPlan::SubqueryAlias(rows) if right == columns(input) => {
-                (left.to_vec(), columns(&rows.input), rows.input.clone())
-            }
-            _ => (left.to_vec(), right.to_vec(), input.clone()),
-        },
-        _ => (vec![left.clone()], columns(&plan), plan.clone()),
-    };
-    let named = right.into_iter().enumerate().map(|(at, value)| value.alias(format!("__value_{at}")));
-    Ok((left, LogicalPlanBuilder::from(input).project(named)?.build()?))
+    let named = right.into_iter().enumerate().map(|(at, value)| value.unalias().alias(format!("__value_{at}")));
+    Ok((left, LogicalPlanBuilder::from(input.clone()).project(named)?.build()?))
 }
 
 fn columns(plan: &LogicalPlan) -> Vec<Expr> {

@@ -74,6 +74,7 @@ fn other_shapes_are_right_in_stages() {
         "select count(*) from facts join (values (1), (2)) v(id) using (id)",
         "select count(distinct text), count(distinct id) from facts",
         "select distinct i32, u64 from facts",
+        "select row_number() over (partition by one) from (select 1 as one from facts join small using (id))",
     ];
     for sql in queries {
         engine.agrees(&truth, sql);

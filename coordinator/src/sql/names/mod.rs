@@ -13,20 +13,21 @@ mod using;
 use std::collections::HashSet;
 
 use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::logical_expr::planner::ContextProvider;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    self, AccessExpr, AssignmentTarget, Expr, FromTable, ObjectName, ObjectNamePart, Query, TableObject, VisitMut,
-    VisitorMut,
+    self, AccessExpr, AssignmentTarget, Expr, FromTable, Function, FunctionArguments, ObjectName, ObjectNamePart,
+    Query, TableObject, VisitMut, VisitorMut,
 };
 
 pub use self::fields::{FieldNames, dotted_name};
-use self::scope::Scope;
+use self::scope::{Role, Scope};
 use super::context::Context;
 use super::walk::{self, Flow, flow};
 
 pub fn resolve(context: &Context<'_>, statement: &mut Statement) -> Result<()> {
     let mut names = Names { context, ctes: Vec::new(), scopes: Vec::new(), made_aliases: 0 };
-    walk::statement(statement, &mut Walk { names: &mut names, within: 0 })
+    walk::statement(statement, &mut Walk { names: &mut names, within: 0, columns_first: 0 })
 }
 
 struct Names<'a> {
@@ -41,7 +42,7 @@ struct Names<'a> {
 impl Names<'_> {
     /// Resolves the expressions and subqueries in `part`.
     fn exprs(&mut self, part: &mut impl VisitMut) -> Result<()> {
-        walk::part(part, &mut Walk { names: self, within: 0 })
+        walk::part(part, &mut Walk { names: self, within: 0, columns_first: 0 })
     }
 
     /// Does `work` with `scope` as the innermost one, and gives it back.
@@ -52,7 +53,27 @@ impl Names<'_> {
         done
     }
 
-    fn name(&self, expr: &mut Expr) -> Result<()> {
+    /// As [`Self::exprs`], but a column comes before an alias of the select list, even one that is spelt exactly.
+    fn exprs_of_columns(&mut self, part: &mut impl VisitMut) -> Result<()> {
+        walk::part(part, &mut Walk { names: self, within: 0, columns_first: 1 })
+    }
+
+    fn name(&mut self, expr: &mut Expr, columns_first: bool) -> Result<()> {
+        // The parser takes `user` for a function without brackets.
+        if let Expr::Function(Function { name, args: FunctionArguments::None, .. }) = expr
+            && let [ObjectNamePart::Identifier(ident)] = &name.0[..]
+            && self.context.get_function_meta(&ident.value.to_ascii_lowercase()).is_none()
+        {
+            *expr = Expr::Identifier(ident.clone());
+        }
+        if let (true, Some(scope)) = (columns_first, self.scopes.last_mut()) {
+            let aliases = scope.0.split_off(scope.0.partition_point(|column| column.role != Role::Alias));
+            let found = scope.respell(expr);
+            scope.0.extend(aliases);
+            if found? {
+                return Ok(());
+            }
+        }
         for scope in self.scopes.iter().rev() {
             if scope.respell(expr)? {
                 break;
@@ -107,6 +128,15 @@ struct Walk<'a, 'b> {
     names: &'a mut Names<'b>,
     /// How many queries deep the visit is. They are resolved already.
     within: usize,
+    /// Above zero within an aggregate, so that `sum(amount) AS amount ... HAVING sum(amount) > 1` sums the column.
+    columns_first: usize,
+}
+
+impl Walk<'_, '_> {
+    fn is_aggregate(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Function(Function { name, over: None, .. })
+            if self.names.context.get_aggregate_meta(&name.to_string().to_ascii_lowercase()).is_some())
+    }
 }
 
 impl VisitorMut for Walk<'_, '_> {
@@ -127,6 +157,7 @@ impl VisitorMut for Walk<'_, '_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        self.columns_first += usize::from(self.is_aggregate(expr));
         if let (0, Expr::CompoundFieldAccess { root, access_chain }) = (self.within, expr) {
             gather_names(root, access_chain);
         }
@@ -134,7 +165,8 @@ impl VisitorMut for Walk<'_, '_> {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
-        flow(if self.within == 0 { self.names.name(expr) } else { Ok(()) })
+        self.columns_first -= usize::from(self.is_aggregate(expr));
+        flow(if self.within == 0 { self.names.name(expr, self.columns_first > 0) } else { Ok(()) })
     }
 }
 

@@ -5,8 +5,8 @@ use std::mem::take;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
-    Distinct, ExcludeSelectItem, Expr, Ident, ObjectNamePart, OrderBy, OrderByKind, PipeOperator, Query, Select,
-    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, WildcardAdditionalOptions,
+    Distinct, ExcludeSelectItem, Expr, GroupByExpr, Ident, ObjectNamePart, OrderBy, OrderByKind, PipeOperator, Query,
+    Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, WildcardAdditionalOptions,
 };
 
 use super::Names;
@@ -80,9 +80,15 @@ impl Names<'_> {
         self.within(&mut input, |names| names.exprs(&mut select.selection))?;
         let output = self.items(&mut select.projection, &mut input)?;
         let aliases = Scope(output.0.iter().filter(|column| column.table.is_none()).cloned().collect());
-        input.0.extend(aliases.0.iter().cloned());
+        input.0.extend(aliases.0.iter().map(|alias| Column { role: Role::Alias, ..alias.clone() }));
         self.within(&mut input, |names| {
-            names.exprs(&mut select.group_by)?;
+            if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+                for key in keys {
+                    let is_plain =
+                        matches!(key, Expr::Identifier(_) | Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_));
+                    if is_plain { names.exprs(key) } else { names.exprs_of_columns(key) }?;
+                }
+            }
             names.exprs(&mut select.having)?;
             names.exprs(&mut select.qualify)?;
             names.exprs(&mut select.distribute_by)?;

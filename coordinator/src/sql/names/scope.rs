@@ -32,7 +32,7 @@ pub struct Column {
     pub role: Role,
 }
 
-/// What `USING` has made of a column. With its table's name, it always means itself.
+/// What `USING` or the select list has made of a column. With its table's name, it always means itself.
 #[derive(Clone, Default, PartialEq)]
 pub enum Role {
     #[default]
@@ -41,6 +41,8 @@ pub enum Role {
     Key(Vec<Expr>),
     /// The name alone, and `*`, pass over it.
     Merged,
+    /// An alias, as the clauses after the select list see it. These come last in a scope.
+    Alias,
 }
 
 impl Column {
