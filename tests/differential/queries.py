@@ -122,10 +122,10 @@ class Queries(Expressions):
         if depth > 0 and self.chance(0.08):
             return self.using()
         left = self.relation(depth)
-        for _ in range(self.random.choice([0, 0, 1, 1, 2]) if depth > 0 else 0):
+        for _ in range(self.random.choice([0, 1, 1, 2, 2]) if depth > 0 else 0):
             right = self.relation(depth)
             scope = left.scope + right.scope
-            on = self.comparison(left.scope, right.scope, self.word("=", "=", "=", "is not distinct from", "<"))
+            on = self.comparison(left.scope, right.scope, self.word("=", "=", "is not distinct from", "<"))
             on += self.word(
                 "", "", f" and {self.condition(scope, 0)}", f" {self.word('and', 'or')} {self.condition(scope)}"
             )

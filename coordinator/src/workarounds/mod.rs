@@ -4,6 +4,8 @@ mod changes;
 mod correlation;
 mod exists;
 mod extremes;
+mod join_keys;
+mod namesakes;
 mod one_row;
 mod quantified;
 mod round;
@@ -21,7 +23,7 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 
 pub use self::staged_windows::SortByEveryKey;
 use crate::rules::Rules;
@@ -29,6 +31,8 @@ use crate::rules::Rules;
 pub fn configure(options: &mut ConfigOptions) {
     // The filter that `min` and `max` offer a scan leaves out some of the aggregates, whose rows it would lose.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    // The engine's two kinds of plan disagree on whether `x IS TRUE` can be null, and grouping by it fails this check.
+    options.execution.skip_physical_aggregate_schema_check = true;
     // `sorts.rs` drops only the sorts that nothing depends on.
     options.sql_parser.enable_subquery_sort_elimination = false;
 }
@@ -49,8 +53,15 @@ pub fn add_rules(rules: &mut Rules) {
         Arc::new(round::RULE),
     ];
     rules.analyzer.splice(0..0, first);
-    let joins = rules.optimizer.iter().position(|rule| rule.name() == "decorrelate_predicate_subquery");
-    rules.optimizer.insert(joins.expect("the engine has this rule"), Arc::new(exists::JoinAnywhere));
+    insert_before(rules, "decorrelate_predicate_subquery", Arc::new(exists::JoinAnywhere));
+    insert_before(rules, "extract_equijoin_predicate", Arc::new(join_keys::UnmatchNulls));
+    insert_before(rules, "eliminate_cross_join", Arc::new(join_keys::KeepApart));
+    namesakes::guard_pushdown(rules);
+}
+
+fn insert_before(rules: &mut Rules, name: &str, rule: Arc<dyn OptimizerRule + Send + Sync>) {
+    let at = rules.optimizer.iter().position(|own| own.name() == name).expect("the engine has this rule");
+    rules.optimizer.insert(at, rule);
 }
 
 /// A view's types are coerced when it is created, which would hide rows and literals from these rules behind casts.
