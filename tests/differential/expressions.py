@@ -31,6 +31,11 @@ class Value:
 Scope = list[Value]
 
 
+def _narrowed(sql: str, kind: Kind) -> str:
+    """A sum has 38 digits, and DuckDB would round a finer decimal that meets it."""
+    return f"cast({sql} as decimal(24, 8))" if kind is Kind.DECIMAL else sql
+
+
 class Expressions:
     def __init__(self, random: Random) -> None:
         self.random = random
@@ -184,7 +189,7 @@ class Expressions:
         if kind is Kind.BOOLEAN:
             calls = [f"{self.word('bool_and', 'bool_or')}({self.value(scope, kind)})"]
         only = f" filter (where {self.condition(scope, 0)})" if not plain and self.chance(0.2) else ""
-        return self.word(*calls) + only
+        return self.word(*calls) if plain else _narrowed(self.word(*calls) + only, kind)
 
     def sort_key(self, sql: str) -> str:
         return f"{sql} {self.word('asc', 'desc')} nulls {self.word('first', 'last')}"
@@ -211,4 +216,4 @@ class Expressions:
         if kind is Kind.INTEGER:
             calls.append(f"cast({self.word('rank', 'dense_rank')}() over ({partition}{order}) as bigint)")
             calls.append(f"cast({self.word('row_number()', 'ntile(3)')} over ({in_order}) as bigint)")
-        return self.word(*calls)
+        return _narrowed(self.word(*calls), kind)
