@@ -28,6 +28,7 @@ pub async fn run(args: ServeArgs) -> Result<()> {
     let secret = args.server.has_credentials().then(|| format!("{:032x}", rand::random::<u128>()));
     let mut settings = args.pruning.settings(decoding.metadata_cache);
     settings.dialer = Dialer::new(None, secret.as_deref())?;
+    settings.bare_paths = false;
     args.server.limit(&mut settings);
     args.queries.limit(&mut settings);
     let inner_gate = Gate::new(None, secret.into_iter().collect());

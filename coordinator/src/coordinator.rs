@@ -11,6 +11,7 @@ use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::SessionContext;
+use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use pagescan_shared::holder::Holder;
 use pagescan_shared::registry::Registry;
@@ -154,7 +155,8 @@ impl Coordinator {
         Box::pin(async move {
             limits::allow_for_source(source);
             let started = Instant::now();
-            let (planned, mut stats) = statement::scope(self.plan_in_scope(source)).await;
+            let planning = self.plan_in_scope(source).map_err(|error| statement::with_fault(error, &source.text));
+            let (planned, mut stats) = statement::scope(planning).await;
             let spent = started.elapsed().as_micros() as u64;
             stats.planning_microseconds = spent.saturating_sub(stats.listing_microseconds);
             planned.map(|(plan, context)| Planned { plan, context, stats })

@@ -15,6 +15,8 @@ pub struct Settings {
     pub assume_no_nan: bool,
     /// Off, the first failure of a worker or a copy fails the query.
     pub retries: bool,
+    /// Whether a name without single quotes may be a path. In a cluster it never is.
+    pub bare_paths: bool,
     pub max_queries: usize,
     pub max_queued: usize,
     pub query_timeout: Option<Duration>,
@@ -35,6 +37,7 @@ impl Default for Settings {
             pruning: true,
             assume_no_nan: false,
             retries: true,
+            bare_paths: true,
             max_queries: 64,
             max_queued: 256,
             query_timeout: None,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Expr;
+use pagescan_shared::names::alike;
 use pagescan_shared::stats::Stats;
 use pagescan_shared::{Error, Result};
 use parking_lot::Mutex;
@@ -31,6 +32,12 @@ pub struct Statement {
     pub kept_filters: HashSet<Expr>,
     /// The stored views that are being planned, outermost first.
     pub expanding: Vec<String>,
+    /// The names that it has in single quotes.
+    pub paths: HashSet<String>,
+    /// Whether any name may be a path, as in a view that an earlier release stored.
+    pub bare_paths: bool,
+    /// Why each of these columns of its tables cannot be used.
+    pub faults: HashMap<String, Error>,
     pub away: Away,
     view: Option<View>,
     snapshots: HashMap<String, Arc<Snapshot>>,
@@ -66,6 +73,16 @@ pub fn explain(error: DataFusionError) -> Error {
         }
         None => from_engine(error),
     }
+}
+
+/// A column that cannot be used passes for text, at which the engine may stumble before a scan can say why.
+pub fn with_fault(error: Error, source: &str) -> Error {
+    let words = || source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let is_named = |name: &str| source.contains(&format!("\"{name}\"")) || words().any(|word| alike(word, name));
+    with(|statement| match statement.faults.iter().find(|(name, _)| error.file().is_none() && is_named(name)) {
+        Some((_, fault)) => error.noting(format!("the cause may be {fault}")),
+        None => error,
+    })
 }
 
 /// The workers, who are the same for all of the statement's tables.

@@ -178,7 +178,7 @@ def test_updates_count_their_rows(cursor):
     cursor.executemany("update keys set id = ?, label = ? where label is null", [(0, "b")])
     assert rows(cursor, "select * from keys order by id") == [(0, "b"), (1, "a'"), (4, "d"), (5, "d")]
     cursor.executescript("drop table keys")
-    with pytest.raises(dbapi.Error, match="no table, file or folder keys"):
+    with pytest.raises(dbapi.Error, match="no table keys"):
         cursor.execute("select * from keys")
     with pytest.raises(dbapi.NotSupportedError, match="no uploads"):
         cursor.adbc_ingest("keys", pa.table({"id": [1]}))

@@ -154,7 +154,7 @@ def test_pages_hold_what_the_page_ticket_gives(server, column, name):
         ({"pages": [pages(PARTS[0], "id", 1, 10)]}, f"{PARTS[0]}, column id, row group 1: no page 10"),
         ({"pages": [pages(PARTS[0], "id", 2, 0)]}, f"{PARTS[0]}: no row group 2"),
         ({"pages": [pages("unindexed.parquet", "tags", 0, 0)]}, "unindexed.parquet.*no index"),
-        ({"table": "none"}, "no table, file or folder none"),
+        ({"table": "none"}, "no table none"),
         ({"table": "events", "columns": ["ids"]}, "no column ids; the columns are id, small"),
         ({"table": "events", "columns": ["id", "id"], "rows": [0]}, "id twice"),
         ({"table": "events", "columns": []}, "is empty"),

@@ -195,6 +195,31 @@ fn a_data_folder_that_vanishes_takes_no_file_out_of_its_table() {
     assert_eq!(coordinator.client().run("select count(*) from t").unwrap(), [1000]);
 }
 
+#[test]
+fn a_list_of_columns_is_kept_and_a_dropped_table_is_no_folder() {
+    let rig = Rig::new(100);
+    let old_view = r#"{"view":{"sql":"create view old as select id from t"}}"#;
+    let ((_workers, first), second) = (rig.all(""), rig.start("coordinator"));
+    RUNTIME.block_on(etcd(&rig).put("/pagescan/tables/old", old_view, None)).unwrap();
+    let columns = "(id varchar, at timestamptz, tags decimal(9, 2)[], point struct<x int>, key uuid)";
+    first.client().run(&format!("create external table typed {columns} stored as parquet location 't/'")).unwrap();
+    first.client().run("create view new as select id from t").unwrap();
+    let client = second.client();
+    assert_eq!(
+        client.run("select count(*) from typed where id = '7' and at is null and point.x is null").unwrap(),
+        [1]
+    );
+    let stored = RUNTIME.block_on(etcd(&rig).get("/pagescan/tables/typed", None)).unwrap();
+    let start = r#"{"typed_parquet":{"location":"t/","columns":[{"name":"id","type":"Utf8View"},"#;
+    assert_mentions(stored.kvs()[0].value_str().unwrap(), &[start]);
+
+    client.run("drop table t").unwrap();
+    for sql in [SUM, "select * from new"] {
+        assert_mentions(client.error(sql), &["no table t", "single quotes"]);
+    }
+    assert_eq!(client.run("select sum(id) from old").unwrap(), rig.sum());
+}
+
 /// Every later release must open these keys.
 const FORMAT_1: [(&str, &str); 6] = [
     ("format", "1"),

@@ -76,6 +76,7 @@ fn every_port_wants_a_token() {
     let inner = alone.log().lines().find_map(|line| Some(line.strip_prefix("worker on ")?.to_owned())).unwrap();
     let with = |url: &str, token: Option<&str>| Client::new(url, &Dialer::new(None, token).unwrap());
     assert_eq!(with(&coordinator.url, Some("for:analysts")).run(JOINED_SUM).unwrap(), rig.sum());
+    with(&alone.url, Some("for-nodes")).run(CREATE).unwrap();
     with(&alone.url, Some("for-nodes")).run(JOINED_SUM).unwrap();
 
     assert_eq!(pages(&with(&inner, Some("for-nodes")), "t/0.parquet").unwrap_err().code(), Code::Unauthenticated);

@@ -14,7 +14,7 @@ import pytest
 PROGRAM = str(Path(os.environ["PAGESCAN_PROGRAM"]).resolve())
 MARKUP = "<img src=x onerror=alert(1)>"
 # It scans a table, and then goes on for hours.
-ENDLESS = "select max(a.id + g.value) from t a, generate_series(1, 1000000000000) g"
+ENDLESS = "select max(a.id + g.value) from 't' a, generate_series(1, 1000000000000) g"
 
 
 def eventually(what, check):

@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 # Row 2750 is on page 7 of the table's third row group.
-LOOKUP = f'select "{MARKUP}" from t where id between 2500 and 2899 and mixed = 2027'
+LOOKUP = f"""select "{MARKUP}" from 't' where id between 2500 and 2899 and mixed = 2027"""
 # What the browser has painted near the foot of each of this many cells.
 FATES = """(svg, count) => Array.from({length: count}, (_, cell) => {
     const box = svg.getBoundingClientRect();

@@ -151,7 +151,7 @@ def test_ctrl_c_cancels_long_work_and_returns_to_the_prompt(serve, terminal, rem
         assert "▕" not in prompt.text
     if remote:
         server.until("cancelled")
-    prompt.enter("select count(*) from t;\r", r"4000 │\n.*\n1 row in .*")
+    prompt.enter("select count(*) from 't';\r", r"4000 │\n.*\n1 row in .*")
 
 
 def test_ctrl_c_ends_a_command_and_leaves_no_file(folder, terminal):

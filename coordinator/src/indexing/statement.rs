@@ -16,13 +16,15 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::table::IndexTable;
 use crate::errors::to_engine;
 use crate::sql::dotted_name;
-use crate::table::ParquetTable;
+use crate::table::{ParquetTable, allow_path};
 
 /// `None` for any other statement. The work is done when the plan runs.
 pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>> {
     let Some((name, lookups)) = parse(sql)? else { return Ok(None) };
     let reference = object_name_to_table_reference(name, true)?;
     let names = &state.config_options().catalog;
+    // An index changes no answer, and `pagescan index` cannot tell a table's name from a folder's.
+    allow_path(reference.table());
     let found = state.schema_for_ref(reference.clone())?.table(reference.table()).await?;
     let found = found.ok_or_else(|| {
         plan_datafusion_err!(

@@ -21,7 +21,7 @@ use datafusion::sql::sqlparser::ast;
 pub use self::allowed::check_allowed;
 use self::context::Context;
 pub use self::names::dotted_name;
-use crate::{indexing, limits, values, workarounds};
+use crate::{indexing, limits, table, values, workarounds};
 
 pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     if let Some(plan) = indexing::plan(state, sql).await? {
@@ -32,6 +32,7 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     windows::inline(&mut statement)?;
     refused::check(state, &mut statement)?;
     respell::apply(&mut statement)?;
+    table::note_quoted_paths(&statement);
     let context = Context::open(state, &statement).await?;
     if let Some(plan) = show::plan(&context, &statement)? {
         return Ok(plan);

@@ -1,4 +1,4 @@
-//! Names of tables. A name that was never created is taken as a path.
+//! Names of tables. A name that was never created may be a path.
 
 use std::sync::{Arc, Weak};
 
@@ -14,7 +14,7 @@ use pagescan_shared::{Error, ErrorKind};
 use parking_lot::RwLock;
 
 use super::declared::Declared;
-use super::{ParquetTable, stored};
+use super::{ParquetTable, paths, stored};
 use crate::cluster::Cluster;
 use crate::errors::{from_engine, to_engine};
 use crate::statement;
@@ -60,21 +60,29 @@ impl Catalog {
                     let declared = Declared::from_stored(&columns, whole)?;
                     Ok(Arc::new(ParquetTable::declared(self.cluster.clone(), &location, declared).await?) as _)
                 }
-                Definition::View { sql, .. } => {
+                Definition::View { sql, quoted_paths } => {
                     let state = (self.session)().ok_or_else(|| Error::internal("the session has ended"))?;
-                    stored::expand(&state, name, &sql).await
+                    stored::expand(&state, name, &sql, !quoted_paths).await
                 }
             }
         }))
     }
 
-    fn explain_miss(&self, name: &str, error: Error) -> Error {
-        if error.kind() != ErrorKind::NotFound || name.contains(['/', '.', '*']) {
-            return error;
+    async fn open_path(&self, name: &str) -> pagescan_shared::Result<ParquetTable> {
+        let missing = |what: String| {
+            let mut tables = self.table_names();
+            tables.sort();
+            Error::new(ErrorKind::NotFound, format!("{what}; the tables are: {}", choices(tables)))
+        };
+        if !(self.cluster.settings.bare_paths && self.cluster.registry().is_none() || paths::is_path(name)) {
+            return Err(missing(format!("no table {name}, and a path goes in single quotes, as '{name}/' would")));
         }
-        let mut tables = self.table_names();
-        tables.sort();
-        Error::new(ErrorKind::NotFound, format!("no table, file or folder {name}; the tables are: {}", choices(tables)))
+        ParquetTable::open(self.cluster.clone(), name).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound if !paths::looks_like_a_path(name) => {
+                missing(format!("no table, file or folder {name}"))
+            }
+            _ => error,
+        })
     }
 }
 
@@ -110,13 +118,12 @@ impl SchemaProvider for Catalog {
             _ if !statement::with(|statement| statement.resolving) => return Ok(created),
             Some(None) => return Ok(created),
             Some(Some(table)) => table.reopen().await,
-            None => ParquetTable::open(self.cluster.clone(), name).await,
+            None => self.open_path(name).await,
         };
         match opened {
             Ok(table) => Ok(Some(Arc::new(table))),
             // A table whose files are gone can still be dropped. A scan of it meets this error again.
             Err(error) => {
-                let error = if created.is_some() { error } else { self.explain_miss(name, error) };
                 statement::with(|statement| statement.misses.push((name.to_owned(), error)));
                 Ok(created)
             }

@@ -16,6 +16,9 @@ use super::schema::{self, Column, Stored};
 use super::spellings::Gathered;
 use super::unify::map_pair;
 
+/// How etcd keeps this type, which to Arrow is only a mark on sixteen bytes.
+const UUID: &str = "uuid";
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Declared {
     pub fields: Fields,
@@ -26,6 +29,10 @@ pub struct Declared {
 /// The names after `PARTITIONED BY`, which the engine leaves in their quotes.
 pub fn partition_names(command: &CreateExternalTable) -> impl Iterator<Item = &str> {
     command.table_partition_cols.iter().map(|name| name.trim_matches(['"', '`']))
+}
+
+fn uuid_field(name: &str) -> Field {
+    as_uuid(Field::new(name, DataType::FixedSizeBinary(16), true))
 }
 
 impl Declared {
@@ -45,13 +52,17 @@ impl Declared {
             ));
         }
         let is_partition = |field: &Field| partition_names(command).any(|name| alike(name, field.name()));
-        let typed = fields.iter().map(|field| Field::new(field.name(), table_type(field.data_type()), true));
+        let typed = fields.iter().map(|field| match is_uuid(field) {
+            true => uuid_field(field.name()),
+            false => Field::new(field.name(), table_type(field.data_type()), true),
+        });
         Ok(Self { fields: typed.collect(), is_whole: !fields.iter().all(|field| is_partition(field)) })
     }
 
     pub fn from_stored(columns: &[DeclaredColumn], is_whole: bool) -> Result<Self> {
         let field =
             |column: &DeclaredColumn| match column.data_type.parse() {
+                _ if column.data_type == UUID => Ok(uuid_field(&column.name)),
                 Ok(data_type) => Ok(Field::new(&column.name, data_type, true)),
                 Err(_) => Err(Error::unsupported(format!("etcd cannot keep the type {}", column.data_type))
                     .in_column(&column.name)),
@@ -64,8 +75,10 @@ impl Declared {
         if self.fields.is_empty() {
             return Ok(Definition::Parquet { location: location.to_owned() });
         }
-        let column =
-            |field: &Field| DeclaredColumn { name: field.name().clone(), data_type: field.data_type().to_string() };
+        let column = |field: &Field| DeclaredColumn {
+            name: field.name().clone(),
+            data_type: if is_uuid(field) { UUID.to_owned() } else { field.data_type().to_string() },
+        };
         let columns = Vec::from_iter(self.fields.iter().map(|field| column(field)));
         Self::from_stored(&columns, self.is_whole)?;
         Ok(Definition::TypedParquet { location: location.to_owned(), columns, whole: self.is_whole })
@@ -130,6 +143,7 @@ fn converts(from: &DataType, to: &DataType) -> bool {
     }
     match (from, to) {
         (DataType::Null, _) => true,
+        (DataType::FixedSizeBinary(16), text) | (text, DataType::FixedSizeBinary(16)) if text.is_string() => true,
         (DataType::Struct(stored), DataType::Struct(wanted)) => {
             wanted.iter().all(|own| counterpart(own.name(), wanted, stored).is_none_or(|at| fields(&stored[at], own)))
         }

@@ -44,8 +44,9 @@ impl ParquetTable {
         location: &str,
         declared: Declared,
     ) -> pagescan_shared::Result<Self> {
-        let schema = statement::snapshot(&cluster, location).await?.declaring(&declared)?.schema.clone();
-        Ok(Self { cluster, location: location.to_owned(), declared, schema })
+        let snapshot = statement::snapshot(&cluster, location).await?.declaring(&declared)?;
+        statement::with(|statement| statement.faults.extend(snapshot.faults.clone()));
+        Ok(Self { cluster, location: location.to_owned(), declared, schema: snapshot.schema.clone() })
     }
 
     /// What is wrong with a column that the command lists is wrong with the command.

@@ -1,5 +1,6 @@
 //! Tables and views whose definitions are in etcd.
 
+use std::mem::replace;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -19,15 +20,15 @@ use crate::limits::threads;
 use crate::{sql, statement};
 
 /// Plans a view over its tables as they are now. Meanwhile its own name stands for nothing.
-pub async fn expand(state: &SessionState, name: &str, sql: &str) -> Result<Arc<dyn TableProvider>> {
-    let resolving = statement::with(|statement| {
+pub async fn expand(state: &SessionState, name: &str, sql: &str, bare_paths: bool) -> Result<Arc<dyn TableProvider>> {
+    let outer = statement::with(|statement| {
         statement.expanding.push(name.to_owned());
-        std::mem::replace(&mut statement.resolving, true)
+        (replace(&mut statement.resolving, true), replace(&mut statement.bare_paths, bare_paths))
     });
     let plan = threads::with_stack_for(sql, sql::plan(state, sql)).await;
     statement::with(|statement| {
         statement.expanding.pop();
-        statement.resolving = resolving;
+        (statement.resolving, statement.bare_paths) = outer;
     });
     match plan.map_err(|error| statement::explain(error).noting(format!("the view {name} needs it")))? {
         LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
@@ -87,15 +88,9 @@ pub async fn execute(
         }
         DdlStatement::CreateView(view) if !view.temporary => {
             let name = own_name(state, &view.name)?;
-            expand(state, name, sql).await?;
-            create(
-                registry,
-                name,
-                Definition::View { sql: sql.to_owned(), quoted_paths: false },
-                view.or_replace,
-                false,
-            )
-            .await
+            expand(state, name, sql, false).await?;
+            create(registry, name, Definition::View { sql: sql.to_owned(), quoted_paths: true }, view.or_replace, false)
+                .await
         }
         DdlStatement::DropTable(table) => {
             drop_one(registry, own_name(state, &table.name)?, false, table.if_exists).await

@@ -1,8 +1,10 @@
 //! Which files a folder gives a table, among all that writers and their owners leave in it.
 
 use std::os::unix::fs::symlink;
+use std::sync::Arc;
 
-use arrow::array::Int32Array;
+use arrow::array::{ArrayRef, Int32Array, RecordBatch};
+use pagescan_coordinator::Settings;
 use pagescan_tests::files::pages_of;
 
 use crate::rig::{Engine, RUNTIME, Rig, assert_mentions, column};
@@ -145,4 +147,33 @@ fn null_is_text_among_text_unless_its_writer_meant_a_null() {
         engine.query("select sum(x) filter (where k is null), sum(x) filter (where k = 'NULL') from 't/'").0,
         [["4", "10"]]
     );
+}
+
+#[test]
+fn on_a_server_only_a_quoted_name_is_a_path() {
+    let (rig, _) = with_files(&["t/day=1/a", "t/day=2/a"]);
+    let engine = Engine::with(vec![rig.worker(None, None)], Settings { bare_paths: false, ..Settings::default() });
+    engine.query("create external table t stored as parquet location 't/day=1/'");
+    assert_eq!(engine.query("select sum(x) from t").0, [["1"]]);
+    engine.query("drop table t");
+    for sql in ["select sum(x) from t", r#"select sum(x) from "t" where 't' = 't'"#, "describe t"] {
+        assert_mentions(engine.error(sql), &["no table t", "single quotes"]);
+    }
+    assert_mentions(RUNTIME.block_on(engine.0.plan_job(r#"{"table": "t"}"#)).err().unwrap(), &["no table t"]);
+    assert_eq!(engine.query("select (select sum(x) from 't')").0, [["3"]]);
+    assert_eq!(["describe 't'", "create index on t"].map(|sql| engine.query(sql).0.len()), [2, 2]);
+}
+
+#[test]
+fn jobs_and_indexes_find_a_column_in_any_case() {
+    let (rig, engine) = with_files(&["t/a"]);
+    let columns =
+        [("X", 2), ("unit", 9)].map(|(name, value)| (name, Arc::new(Int32Array::from(vec![value])) as ArrayRef));
+    rig.write("t/b", &RecordBatch::try_from_iter(columns).unwrap(), pages_of(10));
+    engine.query("create external table narrow (x bigint) stored as parquet location 't/'");
+    assert_eq!(engine.job(r#"{"table": "narrow", "rows": [1, 0]}"#).0, [["2"], ["1"]]);
+    let page = r#"{"file": "t/b", "column": "X", "row_group": 0, "page_ids": [0]}"#;
+    assert_eq!(engine.job(&format!(r#"{{"location": "t/", "pages": [{page}]}}"#)).0, [["2"]]);
+    engine.query(r#"create index on 't/' ("X")"#);
+    assert_eq!(engine.query("select x from 't/' where x = 2").0, [["2"]]);
 }

@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, StringArray, make_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use pagescan_shared::types::ticks_per_second;
+use uuid::Uuid;
 
 type Converted = Result<ArrayRef, ArrowError>;
 
@@ -29,6 +30,23 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Converted {
         }
         (Timestamp(..), Timestamp(unit, _)) => relabel(&strict_cast(array, &Timestamp(*unit, None))?, to),
         (Timestamp(unit, Some(_)), Date32) => convert(&relabel(array, &Timestamp(*unit, None))?, to),
+        // As in SQL, sixteen bytes that meet text are a UUID.
+        (FixedSizeBinary(16), _) if to.is_string() => {
+            let text = |bytes: Option<&[u8]>| Some(Uuid::from_slice(bytes?).ok()?.to_string());
+            strict_cast(
+                &(Arc::new(StringArray::from_iter(array.as_fixed_size_binary().iter().map(text))) as ArrayRef),
+                to,
+            )
+        }
+        (from, FixedSizeBinary(16)) if from.is_string() => {
+            let parse = |text: &str| {
+                Uuid::try_parse(text).map_err(|_| ArrowError::CastError(format!("'{text:.100}' is not a UUID")))
+            };
+            let texts = strict_cast(array, &Utf8View)?;
+            let ids = texts.as_string_view().iter().map(|text| text.map(parse).transpose());
+            let ids = ids.collect::<Result<Vec<_>, _>>()?.into_iter().map(|id| id.map(Uuid::into_bytes));
+            Ok(Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(ids, 16)?))
+        }
         (from, _) if from.is_floating() && to.is_integer() => {
             let doubles = strict_cast(array, &Float64)?;
             match doubles.as_primitive::<Float64Type>().iter().flatten().find(|value| value.fract() != 0.0) {
