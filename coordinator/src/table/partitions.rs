@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, StringArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::scalar::ScalarValue;
 use pagescan_shared::names::alike;
 use pagescan_shared::types::{Class, plain_type};
@@ -90,7 +90,7 @@ fn without_null_words(texts: &[Option<&str>]) -> StringArray {
     texts.iter().map(|text| text.filter(|text| !NULL_WORDS.contains(text))).collect()
 }
 
-/// Integers, dates or booleans if every value is spelt just as one would be printed, so that `007` stays text.
+/// Integers, dates, timestamps or booleans if every value is spelt just as one would be printed, so that `007` stays text.
 fn infer(texts: &[Option<&str>]) -> Result<DataType> {
     let spelt = without_null_words(texts);
     if spelt.null_count() == spelt.len() && texts.iter().any(Option::is_some) {
@@ -101,8 +101,23 @@ fn infer(texts: &[Option<&str>]) -> Result<DataType> {
             return Ok(candidate);
         }
     }
+    let timestamp = DataType::Timestamp(TimeUnit::Microsecond, None);
+    if spelt.iter().flatten().all(looks_like_a_timestamp)
+        && cast(&spelt, &timestamp)?.null_count() == spelt.null_count()
+    {
+        return Ok(timestamp);
+    }
     let are_booleans = spelt.iter().flatten().all(|text| BOOLEAN_WORDS.contains(&text));
     Ok(if are_booleans { DataType::Boolean } else { DataType::Utf8View })
+}
+
+/// As Spark, pandas and DuckDB write one, with no digit that microseconds would lose.
+fn looks_like_a_timestamp(text: &str) -> bool {
+    let shape = String::from_iter(text.chars().map(|letter| if letter.is_ascii_digit() { '0' } else { letter }));
+    let (seconds, microseconds) = ("0000-00-00 00:00:00".len(), "0000-00-00 00:00:00.000000".len());
+    text.len() >= seconds
+        && "0000-00-00 00:00:00.000000000".starts_with(&shape)
+        && text.bytes().skip(microseconds).all(|digit| digit == b'0')
 }
 
 fn values(texts: &[Option<&str>], data_type: &DataType) -> Result<Vec<Option<Value>>> {

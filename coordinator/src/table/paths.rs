@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{ObjectName, visit_relations};
+use datafusion::sql::sqlparser::ast::{self, ObjectName, visit_relations};
 
 use crate::statement;
 
@@ -15,7 +15,12 @@ pub fn note_quoted_paths(parsed: &Statement) {
         ControlFlow::<()>::Continue(())
     };
     match parsed {
-        Statement::Statement(inner) => _ = visit_relations(inner, note),
+        Statement::Statement(inner) => {
+            _ = match &**inner {
+                ast::Statement::ShowCreate { obj_name, .. } => note(obj_name),
+                other => visit_relations(other, note),
+            }
+        }
         Statement::Explain(explain) => note_quoted_paths(&explain.statement),
         _ => {}
     }

@@ -50,6 +50,8 @@ pub fn meet<'a>(operands: impl IntoIterator<Item = (&'a mut Expr, Scope<'a>)>, p
         instants(&mut operands, purpose)
     } else if all(|own| matches!(Scale::of(own), Some(Scale::TimeOfDay(_)))) {
         each(&mut operands, |one| one.cast(&DataType::Time64(TimeUnit::Nanosecond)))
+    } else if purpose == Purpose::Compare && all(|own| *own == DataType::Boolean) {
+        each(&mut operands, |one| one.cast(&DataType::Boolean))
     } else if all(|own| *own == uuids::TYPE) {
         each(&mut operands, |one| one.whole.is_string() && one.wrap(|text| uuids::FROM_TEXT.call(vec![text])))
     } else {

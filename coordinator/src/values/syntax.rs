@@ -154,6 +154,7 @@ impl ExprPlanner for Planner {
         let is_time = |data_type: &DataType| matches!(data_type, DataType::Time32(_) | DataType::Time64(_));
         let adapt = |expr: Expr, own: &DataType, other: &DataType| match own {
             _ if own.is_string() && *other == uuids::TYPE => FROM_TEXT.call(vec![expr]),
+            _ if own.is_string() && *other == DataType::Boolean => cast(expr, DataType::Boolean),
             DataType::Time64(TimeUnit::Nanosecond) => expr,
             _ if is_time(own) && is_time(other) && own != other => cast(expr, DataType::Time64(TimeUnit::Nanosecond)),
             _ => expr,
