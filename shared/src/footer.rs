@@ -8,7 +8,9 @@ use arrow::datatypes::{DataType, FieldRef, IntervalUnit};
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::basic::ConvertedType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+};
 use parquet::schema::types::{ColumnDescriptor, TypePtr};
 
 use crate::calendar::{Julian, Spark};
@@ -75,20 +77,24 @@ fn has_months(metadata: &ParquetMetaData, leaf: LeafId) -> bool {
 
 type Decoded = (ParquetMetaData, Vec<(FieldRef, Option<String>)>, Unreadable);
 
-/// The crate refuses a whole footer for one odd field of its schema, which is then mended.
+/// The crate refuses a whole footer for one odd field of its schema, which is then mended, or for one senseless statistic.
 fn decode(bytes: &[u8]) -> Result<Decoded> {
-    let with = |options: ParquetMetaDataOptions, unreadable| -> Result<Decoded, ParquetError> {
-        let metadata = ParquetMetaDataReader::decode_metadata_with_options(bytes, Some(&options))?;
+    let with = |options: &ParquetMetaDataOptions, unreadable: &Unreadable| -> Result<Decoded, ParquetError> {
+        let metadata = ParquetMetaDataReader::decode_metadata_with_options(bytes, Some(options))?;
         let fields = footer_fields::read(metadata.file_metadata())?;
-        Ok((metadata, fields, unreadable))
+        Ok((metadata, fields, unreadable.clone()))
     };
-    let mut decoded = with(ParquetMetaDataOptions::new(), Unreadable::new());
+    let (mut options, mut unreadable) = (ParquetMetaDataOptions::new(), Unreadable::new());
+    let mut decoded = with(&options, &unreadable);
     let is_odd = |(metadata, ..): &Decoded| footer_schema::has_repeated_map(metadata.file_metadata().schema());
     if decoded.as_ref().map_or(true, is_odd)
-        && let Some((schema, unreadable)) = footer_schema::mended(bytes)
+        && let Some((schema, leaves)) = footer_schema::mended(bytes)
     {
-        decoded = with(ParquetMetaDataOptions::new().with_schema(Arc::new(schema)), unreadable);
+        (options, unreadable) = (options.with_schema(Arc::new(schema)), leaves);
+        decoded = with(&options, &unreadable);
     }
+    let decoded =
+        decoded.or_else(|_| with(&options.with_column_stats_policy(ParquetStatisticsPolicy::SkipAll), &unreadable));
     decoded.map_err(|error| match error {
         ParquetError::ArrowError(_) => Error::unsupported(format!("the schema has no Arrow equivalent ({error})")),
         _ => Error::damaged(format!("the footer cannot be parsed ({error})")),

@@ -212,6 +212,14 @@ fn bounds_that_a_writer_is_known_to_misorder_prune_nothing() {
     rig.reads(&categories, &[("x = 9", 1)]);
 }
 
+#[test]
+fn a_bound_of_the_wrong_length_costs_only_the_statistics() {
+    let (rig, batch) = (Rig::new(), column("x", Int32Array::from(vec![0x0403_0201])));
+    rig.write("t", &batch, pages_of(1));
+    patch(&rig, "t", b"\x04\x01\x02\x03\x04", b"\x00");
+    rig.reads(&batch, &[("x = 67305985", 1)]);
+}
+
 fn sparks_legacy_calendar_gives_the_dates_that_spark_prints(device: Arc<Device>) {
     let (rig, version) = (Rig::new(), "org.apache.spark.version");
     let legacy = [(version, "3.5.0"), ("org.apache.spark.legacyDateTime", ""), ("org.apache.spark.legacyINT96", "")];
