@@ -5,7 +5,7 @@ use std::time::Duration;
 use tonic::Code;
 
 use crate::client::{JOINED_SUM, ROWS, SUM};
-use crate::rig::{Process, Rig, assert_mentions, eventually};
+use crate::rig::{CREATE, Process, Rig, assert_mentions, eventually};
 
 /// Hours of work below a shuffle, which gives no row until its end.
 const ENDLESS: &str = "select count(*) from t a join t b on a.id % 40 = b.id % 40 group by (a.id + b.id) % 7";
@@ -73,6 +73,7 @@ fn a_query_past_its_memory_fails_and_the_next_runs() {
         let _workers = [0, 1, 2].map(|disk| rig.worker(disk, &format!("{flag} 1MiB")));
         let coordinator = rig.start(&format!("coordinator {flag} 1MiB"));
         let client = coordinator.client();
+        client.run(&CREATE.replace("table t", "table if not exists t")).unwrap();
         for sql in [JOINED_SUM, "select * from t order by id % 1000, id"] {
             assert_mentions(client.error(sql), &["more memory", flag]);
         }
@@ -101,6 +102,7 @@ fn stages_keep_to_their_workers_memory() {
     let _workers = [0, 1, 2].map(|disk| rig.worker(disk, "--engine-memory 64MiB"));
     let coordinator = rig.start("coordinator");
     let client = coordinator.client();
+    client.run(CREATE).unwrap();
     let joined = |value: &str| format!("select max(length(v)) from (select {value} as v from t a join t b using (id))");
     for value in ["repeat(a.id || '-', 100000)", "string_agg(a.id::text, ',') over (partition by b.id % 3)"] {
         assert_mentions(client.error(&joined(value)), &["--engine-memory"]);

@@ -96,7 +96,7 @@ fn a_worker_that_is_silent_or_gone_shows_as_away() {
     let (rig, flags) = (Rig::new(100), "--http 127.0.0.1:0");
     let workers = [0, 1, 2].map(|disk| rig.worker(disk, flags));
     let coordinator = rig.start(&format!("coordinator {flags}"));
-    coordinator.client().run(SUM).unwrap();
+    coordinator.client().run(&SUM.replace("from t", "from 't/'")).unwrap();
     assert_mentions(get(&workers[0], "/readyz"), &["200 OK", "ready"]);
     assert_mentions(get(&workers[0], "/metrics"), &["pagescan_worker_cpu_pages_total", r#"role="worker""#]);
     assert_mentions(get(&workers[0], "/"), &["node0", &workers[0].url]);

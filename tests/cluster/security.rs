@@ -51,6 +51,7 @@ fn nodes_and_etcd_speak_mutual_tls() {
         let shown = shown.map(|name| Identity::from_pem(pem(name), pem(&format!("{name}-key"))));
         Dialer::new(Some(shown.into_iter().fold(tls, ClientTlsConfig::identity)), None).unwrap()
     };
+    Client::new(&coordinator.url, &dialer("ours", Some("ours"))).run(CREATE).unwrap();
     assert_eq!(Client::new(&coordinator.url, &dialer("ours", Some("ours"))).run(JOINED_SUM).unwrap(), rig.sum());
     for url in [&coordinator.url, &workers[0].url] {
         assert_eq!(pages(&Client::new(url, &dialer("ours", Some("ours"))), "t/0.parquet").unwrap().len(), 100);
