@@ -18,6 +18,8 @@ use super::budget::{self, checkpoint};
 use super::{MOST_CHAINED, refusal, types};
 
 const MOST_STEPS: usize = 25_000;
+/// The engine's checks of a plan visit a subquery twice for each one that it is in.
+const MOST_VISITS: usize = 500_000;
 /// The engine adds casts and aliases to a chain.
 const MOST_DEPTH: usize = 2 * MOST_CHAINED + 200;
 /// Text counts as one part for each so many bytes, which is about the size of a part.
@@ -25,6 +27,9 @@ const PART_BYTES: usize = 100;
 
 pub struct Size {
     steps: usize,
+    visits: usize,
+    /// The subqueries that the walk is in.
+    subqueries: u32,
     parts: usize,
     most_parts: usize,
 }
@@ -35,7 +40,7 @@ fn too_deep() -> Result<TreeNodeRecursion> {
 
 impl Size {
     pub fn new() -> Self {
-        Self { steps: 0, parts: 0, most_parts: budget::most_parts() }
+        Self { steps: 0, visits: 0, subqueries: 0, parts: 0, most_parts: budget::most_parts() }
     }
 
     pub fn add_parts(&mut self, parts: usize) -> Result<()> {
@@ -77,13 +82,20 @@ impl Size {
         if self.steps > MOST_STEPS {
             return Err(refusal(format!("with its views spelt out, the statement's plan has over {MOST_STEPS} steps")));
         }
+        self.visits += 1 << self.subqueries;
+        if self.visits > MOST_VISITS {
+            return Err(refusal(
+                "subqueries in expressions nest past the limit, since each level doubles the planning",
+            ));
+        }
         if depth > MOST_DEPTH {
             return too_deep();
         }
         plan.apply_expressions(|expr| self.walk_expr(expr, 0))?;
-        let mut below = |input: &LogicalPlan| self.walk_plan(input, depth + 1);
-        plan.apply_subqueries(&mut below)?;
-        plan.apply_children(below)
+        self.subqueries += 1;
+        plan.apply_subqueries(|subquery| self.walk_plan(subquery, depth + 1))?;
+        self.subqueries -= 1;
+        plan.apply_children(|input| self.walk_plan(input, depth + 1))
     }
 }
 

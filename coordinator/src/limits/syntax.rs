@@ -8,6 +8,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, GroupByWithModifier, Query, Select, SetExpr, TableFactor, TableWithJoins, Visit, Visitor,
+    visit_expressions,
 };
 
 use super::dialect::Watched;
@@ -84,6 +85,8 @@ struct Place {
     copies: usize,
     cases: usize,
     is_case: bool,
+    /// The parts of the query's named windows, which are spelt out wherever one is used.
+    windows: usize,
 }
 
 impl Shape {
@@ -102,12 +105,22 @@ impl Shape {
             ));
         }
         let Some(left) = self.copies_left.checked_sub(here.copies) else {
-            let nested = "BETWEEN, ANY, ALL or the conditions of CASE";
-            return Break(format!("the statement nests {nested} past the limit, since each level repeats its operand"));
+            let by = "nested BETWEEN, ANY, ALL or conditions of CASE, or by named windows";
+            return Break(format!("the statement's operands are repeated past the limit, by {by}"));
         };
         self.copies_left = left;
         self.path.push(here);
         Continue(())
+    }
+
+    fn note_windows(&mut self, select: Option<&Select>) -> ControlFlow<String> {
+        let here = self.path.last_mut().expect("it was just entered");
+        here.windows = 0;
+        let Some(select) = select else { return Continue(()) };
+        visit_expressions(&select.named_window, |_| {
+            here.windows += 1;
+            Continue(())
+        })
     }
 
     fn leave(&mut self) -> ControlFlow<String> {
@@ -155,7 +168,8 @@ impl Visitor for Shape {
     type Break = String;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
-        self.enter(0, set_depth(&query.body) + query.pipe_operators.len(), 1)
+        self.enter(0, set_depth(&query.body) + query.pipe_operators.len(), 1)?;
+        self.note_windows(query.body.as_select())
     }
 
     fn post_visit_query(&mut self, _: &Query) -> ControlFlow<String> {
@@ -172,7 +186,8 @@ impl Visitor for Shape {
             });
             check_grouping_sets(keys.iter().map(grouping_sets).chain(modified).fold(1, usize::saturating_mul))?;
         }
-        self.enter(0, joins(&select.from), 1)
+        self.enter(0, joins(&select.from), 1)?;
+        self.note_windows(Some(select))
     }
 
     fn post_visit_select(&mut self, _: &Select) -> ControlFlow<String> {
@@ -211,6 +226,9 @@ impl Visitor for Shape {
         let within_case = self.path.last().is_some_and(|above| above.is_case);
         self.enter(operators, 0, copies * as_condition)?;
         let here = self.path.last_mut().expect("it was just entered");
+        if matches!(expr, Expr::Function(call) if call.over.is_some()) {
+            self.copies_left = self.copies_left.saturating_sub(here.windows);
+        }
         here.is_case = matches!(expr, Expr::Case { .. }) || (within_case && matches!(expr, Expr::Nested(_)));
         here.cases += usize::from(here.is_case && !within_case);
         match here.cases > MOST_CASES {

@@ -9,6 +9,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
 use super::{one_row, quantified, rows};
+use crate::limits;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Needs {
@@ -59,9 +60,11 @@ fn in_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let mut mending = Mending { schema: &schema, above: vec![needs] };
         Ok(expr.rewrite(&mut mending)?.update_data(|expr| name.restore(expr)))
     };
-    node.map_expressions(
-        |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },
-    )
+    let mended = node.map_expressions(|expr| {
+        if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) }
+    })?;
+    // A subquery may now be there several times, with those that it holds.
+    limits::check_plan(&mended.data).map(|()| mended)
 }
 
 struct Mending<'a> {

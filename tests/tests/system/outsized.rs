@@ -69,7 +69,20 @@ fn what_doubles_while_it_is_planned() {
     let grouped = |keys: String| format!("select count(*) from t group by {keys}");
     let cases = [
         (format!("select {} from t", nested("coalesce(@, x)", 26, "x")), "parts, the limit"),
-        (format!("select x = 1{} from t", " between true and true".repeat(40)), "nests BETWEEN"),
+        (format!("select x = 1{} from t", " between true and true".repeat(40)), "nested BETWEEN"),
+        (
+            format!(
+                "select {} from t window w as (order by x in ({}))",
+                list(1000, |at| format!("sum(x) over w as s{at}"), ", "),
+                list(1000, |at| at.to_string(), ", ")
+            ),
+            "named windows",
+        ),
+        (format!("select {}", nested("(select @ from t limit 1)", 22, "x")), "each level doubles"),
+        (
+            format!("select x from t where {}", nested("x not in (select x from t where @)", 12, "true")),
+            "each level doubles",
+        ),
         (format!("select {} from t", nested("[case when x > 0 then @ end][1]", 20, "x")), "CASE nests"),
         (doubled("select x from @ union all select x from @", ""), "over 25000 steps"),
         (doubled("select struct(x, x) as x from @", ""), "types have over"),
