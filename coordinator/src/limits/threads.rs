@@ -14,6 +14,9 @@ use super::budget::Budget;
 use crate::runtime::Runtime;
 use crate::stop;
 
+/// Without optimization, the engine's frames for the longest chain are larger than a thread's own stack.
+const PLANNING_STACK: usize = if cfg!(debug_assertions) { 96 << 20 } else { 12 << 20 };
+
 /// An operator can hold a thread for each core without yielding, and other queries must run meanwhile.
 static ENGINE: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     // Some of the engine's recursions get more stack as they need it. Those that they start, such as printing or
@@ -50,7 +53,8 @@ pub async fn plan<T: Send + 'static>(runtime: &Runtime, work: BoxFuture<'static,
     let _abandon = stop.clone().drop_guard();
     let work = stop::scope(stop.clone(), pool, budget.clone().spend(work)).in_current_span();
     // Connections that it opens belong to the runtime that serves.
-    let planning = ENGINE.spawn_blocking(move || serving.block_on(stop.run_until_cancelled(work)));
+    let planning = move || serving.block_on(stop.run_until_cancelled(work));
+    let planning = ENGINE.spawn_blocking(|| stacker::maybe_grow(PLANNING_STACK, PLANNING_STACK, planning));
     tokio::select! {
         biased;
         outcome = planning => outcome.map_err(failure)?.ok_or_else(|| Error::internal("the planning was stopped"))?,
