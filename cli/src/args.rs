@@ -86,6 +86,9 @@ pub struct EngineArgs {
     /// Where relative paths start
     #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
     pub data_dir: PathBuf,
+    /// Memory for joins, sorts, groups, windows, built values and tables [default: three quarters of the machine's or container's]
+    #[arg(long, value_name = "BYTES", env = "PAGESCAN_ENGINE_MEMORY", value_parser = size::parse)]
+    pub engine_memory: Option<u64>,
     #[command(flatten)]
     pub credentials: CredentialArgs,
     #[command(flatten)]

@@ -72,9 +72,8 @@ fn main() {
 fn run() -> anyhow::Result<()> {
     let command = config::parse()?;
     logs::start(command.server().map(|(_, server)| server))?;
-    // Planning recurses over expressions, and so needs deep stacks.
-    // A join can hold a thread for each core without yielding, and connections must be served meanwhile.
-    let threads = std::thread::available_parallelism().map_or(1, usize::from) * 4 + 4;
+    // Plans and filters are walked and dropped by recursion, and so need deep stacks.
+    let threads = std::thread::available_parallelism().map_or(1, usize::from) + 2;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
         .enable_all()

@@ -47,7 +47,14 @@ impl Engine {
                 let (folder, settings) = (DataFolder::unconfined(&args.data_dir)?, args.decoding.settings());
                 let workers = workers::start(&folder, &settings, vec![None; workers::gpu_count(&settings)])?;
                 let holders = workers.into_iter().map(|worker| worker as Arc<dyn Holder>).collect();
-                Engine::Embedded(Arc::new(Coordinator::new(holders, args.pruning.settings(settings.metadata_cache))?))
+                let mut planning = args.pruning.settings(settings.metadata_cache);
+                if let Some(bytes) = args.engine_memory {
+                    (planning.engine_memory, planning.query_memory) = (bytes as usize, bytes as usize);
+                }
+                pagescan_worker::internal::limit_read_ahead(pagescan_coordinator::read_ahead_share(
+                    planning.engine_memory,
+                ));
+                Engine::Embedded(Arc::new(Coordinator::new(holders, planning)?))
             }
         })
     }

@@ -116,7 +116,7 @@ pub struct ServerArgs {
     /// How long running queries may go on after SIGTERM
     #[arg(long, value_name = "SECONDS", default_value_t = 60, env = "PAGESCAN_DRAIN_TIMEOUT")]
     pub drain_timeout: u32,
-    /// Memory for joins, sorts and groups, for all queries [default: three quarters of the machine's]
+    /// Memory for joins, sorts, groups, windows, built values and tables [default: three quarters of the machine's or container's]
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_ENGINE_MEMORY", value_parser = size::parse)]
     pub engine_memory: Option<u64>,
     /// The most of that for one query [default: all]
@@ -209,6 +209,7 @@ impl ServerArgs {
     pub fn limit(&self, settings: &mut pagescan_coordinator::Settings) {
         settings.engine_memory = self.engine_memory.map_or(settings.engine_memory, |bytes| bytes as usize);
         settings.query_memory = self.query_memory.map_or(settings.engine_memory, |bytes| bytes as usize);
+        pagescan_worker::internal::limit_read_ahead(pagescan_coordinator::read_ahead_share(settings.engine_memory));
     }
 }
 

@@ -71,5 +71,6 @@ pub mod internal {
     pub use crate::pool::panic_is_caught;
     pub use crate::service::WorkerService;
     pub use crate::timeline::{span as timeline_span, start as start_timeline, to_json as timeline_json};
+    pub use crate::window::limit_read_ahead;
     pub use crate::worker::Worker;
 }

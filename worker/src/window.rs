@@ -1,6 +1,8 @@
 //! Runs jobs ahead of whoever takes their results, within bounds on their number and on the results' size.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use futures::stream::{self, BoxStream, FuturesUnordered};
@@ -10,6 +12,32 @@ use crate::Result;
 
 /// Results that may wait behind a slow job, for each job that may run.
 const WAITING_PER_RUNNING: usize = 3;
+
+/// What all of the process's windows hold or expect, and the limit on that.
+static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
+static MOST_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Bounds the results that all scans together hold for their clients. Two jobs of each always fit.
+pub fn limit_read_ahead(bytes: usize) {
+    MOST_BYTES.store(bytes, Relaxed);
+}
+
+/// One window's part of [`ALL_BYTES`].
+struct Part(usize);
+
+impl Part {
+    /// Returns the bytes of all windows.
+    fn set(&mut self, bytes: usize) -> usize {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.0, bytes));
+        ALL_BYTES.fetch_add(change, Relaxed).wrapping_add(change)
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Window {
@@ -31,12 +59,16 @@ pub fn in_order<T, Job: Future<Output = Result<T>>>(
     let most_ahead = window.running * (1 + WAITING_PER_RUNNING);
     let (mut jobs, mut running, mut waiting) = (jobs.fuse(), FuturesUnordered::new(), BTreeMap::new());
     let (mut started, mut taken, mut held, mut expected, mut measured) = (0, 0, 0, 0, false);
+    let mut part = Part(0);
     stream::poll_fn(move |context| {
         loop {
             let ahead = started - taken;
+            let all = part.set(held + running.len() * expected);
+            let fits = held + (running.len() + 1) * expected <= window.bytes
+                && (expected == 0 || all + expected <= MOST_BYTES.load(Relaxed));
             let room = running.len() < window.running
                 && ahead < if window.slow_start { most_ahead.min(taken + 1) } else { most_ahead }
-                && (ahead < 2 || held + (running.len() + 1) * expected <= window.bytes);
+                && (ahead < 2 || fits);
             if room && let Poll::Ready(Some(job)) = jobs.poll_next_unpin(context) {
                 let ((guess, job), at) = (job?, started);
                 running.push(job.map(move |result| (at, result)));
@@ -64,7 +96,6 @@ pub fn in_order<T, Job: Future<Output = Result<T>>>(
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use futures::executor::block_on_stream;
 
