@@ -107,6 +107,6 @@ fn stages_keep_to_their_workers_memory() {
     for value in ["repeat(a.id || '-', 100000)", "string_agg(a.id::text, ',') over (partition by b.id % 3)"] {
         assert_mentions(client.error(&joined(value)), &["--engine-memory"]);
     }
-    let small = "select sum(length(v))::bigint from (select string_agg('a' || a.id % 10, '') over (partition by a.id) as v from t a join t b using (id))";
+    let small = "select sum(length(v))::bigint from (select string_agg('a' || (a.id % 10), '') over (partition by a.id) as v from t a join t b using (id))";
     assert_eq!(client.run(small).unwrap(), [2 * rig.all_ids().len() as i64]);
 }
