@@ -200,7 +200,7 @@ fn a_list_of_columns_is_kept_and_a_dropped_table_is_no_folder() {
     let rig = Rig::new(100);
     let old_view = r#"{"view":{"sql":"create view old as select id from t"}}"#;
     let ((_workers, first), second) = (rig.all(""), rig.start("coordinator"));
-    RUNTIME.block_on(etcd(&rig).put("/pagescan/tables/old", old_view, None)).unwrap();
+    RUNTIME.block_on(rig.etcd_client().put("/pagescan/tables/old", old_view, None)).unwrap();
     let columns = "(id varchar, at timestamptz, tags decimal(9, 2)[], point struct<x int>, key uuid)";
     first.client().run(&format!("create external table typed {columns} stored as parquet location 't/'")).unwrap();
     first.client().run("create view new as select id from t").unwrap();
@@ -209,7 +209,7 @@ fn a_list_of_columns_is_kept_and_a_dropped_table_is_no_folder() {
         client.run("select count(*) from typed where id = '7' and at is null and point.x is null").unwrap(),
         [1]
     );
-    let stored = RUNTIME.block_on(etcd(&rig).get("/pagescan/tables/typed", None)).unwrap();
+    let stored = RUNTIME.block_on(rig.etcd_client().get("/pagescan/tables/typed", None)).unwrap();
     let start = r#"{"typed_parquet":{"location":"t/","columns":[{"name":"id","type":"Utf8View"},"#;
     assert_mentions(stored.kvs()[0].value_str().unwrap(), &[start]);
 
