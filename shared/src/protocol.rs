@@ -11,7 +11,7 @@ use crate::work::{MapRequest, PageRequest, ScanRequest};
 use crate::{Error, Result};
 
 /// Nodes work together if they have the same number. It grows when a message changes, or the engine's plans do.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 pub const NODE: &str = "pagescan.node";
 pub const CONDITION: &str = "pagescan.condition";

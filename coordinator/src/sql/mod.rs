@@ -7,7 +7,7 @@ mod names;
 mod refused;
 mod respell;
 mod show;
-mod syntax;
+pub mod syntax;
 mod walk;
 mod wildcard;
 mod windows;

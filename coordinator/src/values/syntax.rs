@@ -15,6 +15,7 @@ use super::constant::{Digits, parse_number, shortest, with_seconds};
 use super::times::{TIMEZONE, UTC};
 use super::uuids::{self, FROM_TEXT};
 use super::written::WRITTEN;
+use crate::sql::syntax;
 
 /// Names the target of a cast to `TIMESTAMP` without a precision.
 pub const ANY_UNIT: &str = "any unit";
@@ -95,22 +96,7 @@ fn complete_time(value: &mut ast::Value, data_type: &mut ast::DataType) {
 }
 
 fn call(name: &str, arguments: [&mut ast::Expr; 2]) -> ast::Expr {
-    let taken = arguments.map(|argument| std::mem::replace(argument, ast::Expr::value(ast::Value::Null)));
-    let args = Vec::from(taken.map(|argument| ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(argument))));
-    ast::Expr::Function(ast::Function {
-        name: vec![ast::Ident::new(name)].into(),
-        uses_odbc_syntax: false,
-        parameters: ast::FunctionArguments::None,
-        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: Vec::new(),
-        }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
+    syntax::call(name, arguments.map(|argument| std::mem::replace(argument, syntax::null())))
 }
 
 #[derive(Debug)]
