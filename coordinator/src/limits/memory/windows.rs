@@ -76,7 +76,9 @@ pub fn guard(window: Plan, functions: &[Arc<dyn WindowExpr>], streams: bool) -> 
     };
     let results: usize = functions.iter().map(result).sum();
     let input = window.children()[0].clone();
-    let partitions = Arc::new(Mutex::new(vec![Weak::new(); input.properties().partitioning.partition_count()]));
+    let partitions = Arc::new(Mutex::new(Vec::from_iter(
+        (0..input.properties().partitioning.partition_count()).map(|_| Weak::new()),
+    )));
     let of_input = move |partition: usize, context: &TaskContext| {
         let slot = &mut partitions.lock()[partition];
         slot.upgrade().unwrap_or_else(|| {
