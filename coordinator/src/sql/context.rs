@@ -4,12 +4,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::default_table_source::provider_as_source;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{ResolvedTableReference, Result, TableReference, plan_datafusion_err};
+use datafusion::common::{DFSchema, ResolvedTableReference, Result, TableReference, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -72,6 +73,11 @@ impl ContextProvider for Context<'_> {
         let simplifier = ExprSimplifier::new(settings.build());
         let constant = |arg| simplifier.simplify(values::table_argument(arg)?);
         let constants: Vec<Expr> = args.into_iter().map(constant).collect::<Result<_>>()?;
+        // The simplifier leaves an expression that fails as it is, and the function would only say that it is no literal.
+        for unfolded in constants.iter().filter(|arg| arg.as_literal().is_none()) {
+            let one_row = RecordBatch::try_from_iter([("row", new_null_array(&DataType::Null, 1))])?;
+            self.state.create_physical_expr(unfolded.clone(), &DFSchema::empty())?.evaluate(&one_row)?;
+        }
         function.create_table_provider_with_args(TableFunctionArgs::new(&constants, self.state)).map(provider_as_source)
     }
 

@@ -6,7 +6,7 @@
 use arrow::datatypes::{DataType, Field};
 use bigdecimal::BigDecimal;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{Cast, Distinct, Expr, JoinType, LogicalPlan, lit};
+use datafusion::logical_expr::{Cast, Distinct, Expr, ExprSchemable, JoinType, LogicalPlan, lit};
 
 use super::constant::{self, Digits};
 
@@ -64,6 +64,10 @@ fn digits(expr: &Expr, scope: Scope<'_>) -> Option<Digits> {
     match expr {
         Expr::Literal(value, _) => of_literal(value),
         Expr::Cast(cast) => of_literal(cast.expr.as_literal().filter(|value| value.data_type().is_integer())?),
+        // A subquery's value is made nullable by a cast to its own type.
+        Expr::TryCast(cast) if cast.expr.get_type(scope.schema).ok()? == *cast.field.data_type() => {
+            digits(&cast.expr, scope)
+        }
         Expr::Alias(alias) => digits(&alias.expr, scope),
         Expr::Negative(operand) => digits(operand, scope),
         Expr::Case(case) => {
