@@ -201,7 +201,7 @@ fn a_list_of_columns_is_kept_and_a_dropped_table_is_no_folder() {
     let old_view = r#"{"view":{"sql":"create view old as select id from t"}}"#;
     let ((_workers, first), second) = (rig.all(""), rig.start("coordinator"));
     RUNTIME.block_on(rig.etcd_client().put("/pagescan/tables/old", old_view, None)).unwrap();
-    let columns = "(id varchar, at timestamptz, tags decimal(9, 2)[], point struct<x int>, key uuid)";
+    let columns = "(id varchar, at timestamptz, tags decimal(9, 2)[], point struct<x int>, token uuid)";
     first.client().run(&format!("create external table typed {columns} stored as parquet location 't/'")).unwrap();
     first.client().run("create view new as select id from t").unwrap();
     let client = second.client();

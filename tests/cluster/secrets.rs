@@ -131,3 +131,28 @@ fn the_script_makes_certificates_that_work_and_mistakes_are_explained() {
     assert_mentions(call(&mutual.url, "--tls-ca ours/ca.pem").unwrap_err(), &["client certificate"]);
     call(&mutual.url, &format!("--tls-ca ours/ca.pem {}", shows("ours/elsewhere"))).unwrap();
 }
+
+#[test]
+fn the_script_changes_nothing_that_it_has_not_made() {
+    let rig = Rig::without_etcd(1);
+    let script = |folder: &str, host: &str| {
+        let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/secrets"));
+        let done = script.arg(rig.path(folder)).arg(host).output().unwrap();
+        if done.status.success() { Ok(()) } else { Err(String::from_utf8(done.stderr).unwrap()) }
+    };
+    let mode = |name: &str| rig.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    script("ours", "one").unwrap();
+    write(rig.path("ours/two.key"), "mine").unwrap();
+    set_permissions(rig.path("ours/two.key"), Permissions::from_mode(0o600)).unwrap();
+    assert_mentions(script("ours", "two").unwrap_err(), &["two.key has no two.pem"]);
+    script("ours", "three").unwrap();
+    assert_eq!(std::fs::read(rig.path("ours/two.key")).unwrap(), b"mine");
+    let modes = ["two.key", "ca.key", "ca.pem", "three.key", "three.pem", "node-token"];
+    assert_eq!(modes.map(|name| mode(&format!("ours/{name}"))), [0o600, 0o600, 0o640, 0o640, 0o640, 0o640]);
+    std::fs::remove_file(rig.path("ours/ca.pem")).unwrap();
+    assert_mentions(script("ours", "one").unwrap_err(), &["ca.key has no ca.pem"]);
+
+    set_permissions(rig.path("disk0"), Permissions::from_mode(0o755)).unwrap();
+    assert_mentions(script("disk0", "one").unwrap_err(), &["chmod 700"]);
+    assert_eq!(mode("disk0"), 0o755);
+}

@@ -63,7 +63,10 @@ fn nodes_and_etcd_speak_mutual_tls() {
 
     // A node with TLS calls none without it.
     let _plain = rig.start("worker --data-dir disk0 --node-id plain");
-    assert_mentions(Client::new(&coordinator.url, &dialer("ours", Some("ours"))).error(SUM), &["plain", "has no TLS"]);
+    let client = Client::new(&coordinator.url, &dialer("ours", Some("ours")));
+    assert_mentions(client.error("select sum(id) from 't/*'"), &["plain", "has no TLS"]);
+    // The others have copies of all that it holds for the table.
+    assert_eq!(client.run(SUM).unwrap(), rig.sum());
 }
 
 #[test]
@@ -76,6 +79,7 @@ fn every_port_wants_a_token() {
     let alone = rig.start(&format!("serve --data-dir disk0 --workers 2 {flags}"));
     let inner = alone.log().lines().find_map(|line| Some(line.strip_prefix("worker on ")?.to_owned())).unwrap();
     let with = |url: &str, token: Option<&str>| Client::new(url, &Dialer::new(None, token).unwrap());
+    with(&coordinator.url, Some("for:analysts")).run(CREATE).unwrap();
     assert_eq!(with(&coordinator.url, Some("for:analysts")).run(JOINED_SUM).unwrap(), rig.sum());
     with(&alone.url, Some("for-nodes")).run(CREATE).unwrap();
     with(&alone.url, Some("for-nodes")).run(JOINED_SUM).unwrap();

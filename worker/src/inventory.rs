@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use pagescan_shared::holder::Holder;
 use pagescan_shared::registry::{Found, OUTLINE, Paths, Registry, TOP_FILES};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::worker::Worker;
 use crate::{Error, ErrorKind, Result};
@@ -25,20 +26,22 @@ pub struct Inventory {
     warnings: BTreeSet<String>,
 }
 
+/// The folders that have files. Any of them may be on a drive of its own, or be reached by a link to one.
 fn outline(root: &Path) -> Result<Paths> {
-    let mut entries = BTreeSet::<Arc<str>>::new();
-    for entry in root.read_dir()? {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with(['.', '_']) {
-            continue;
-        }
-        if entry.file_type()?.is_file() {
-            entries.insert(TOP_FILES.into());
-        } else if entry.path().read_dir().is_ok_and(|mut within| within.next().is_some()) {
-            entries.insert(format!("{name}/").into());
-        }
-    }
+    let is_served = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_hidden = name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
+        !is_hidden && (!entry.path_is_symlink() || entry.path().canonicalize().is_ok_and(|to| to.starts_with(root)))
+    };
+    // Below the top, what cannot be listed is left out. A query that goes there meets the error itself.
+    root.read_dir()?;
+    let walk = WalkDir::new(root).min_depth(1).follow_links(true).into_iter().filter_entry(is_served);
+    let entry_for = |file: DirEntry| -> Option<Arc<str>> {
+        let folder = file.path().strip_prefix(root).ok()?.parent()?.to_str()?;
+        Some(if folder.is_empty() { TOP_FILES.into() } else { format!("{folder}/").into() })
+    };
+    let mut entries = BTreeSet::new();
+    entries.extend(walk.flatten().filter(|entry| entry.file_type().is_file()).filter_map(entry_for));
     Ok(entries.into_iter().collect())
 }
 

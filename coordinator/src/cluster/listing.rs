@@ -50,6 +50,7 @@ impl Cluster {
         let mut missing = BTreeSet::from_iter(missing_now()?);
         let listings = self.listings(location, &view.holders, away, stats).await?;
         missing.extend(missing_now()?);
+        missing.retain(|(folder, path)| !listings.iter().any(|(_, listing)| is_back(listing, folder, path)));
         let prefix = listings.iter().map(|(_, listing)| listing.prefix).max().unwrap_or(0);
         let files = self.merge(listings, &view.holders, away, stats).await?;
         // A location that names one file can hold no other.
@@ -168,6 +169,15 @@ fn check_not_missing(missing: &BTreeSet<(String, Arc<str>)>, files: &[ListedFile
     }
     let story = format!("The node {folder} had, and its worker has started without. {advice}");
     none_lacking(lacking.iter().filter(|(other, _)| other == folder).map(|(_, path)| path), &story)
+}
+
+/// Whether a node has files again in a folder of its outline, which it may not have stored yet.
+fn is_back(listing: &Listing, node: &str, entry: &str) -> bool {
+    if listing.node.as_deref() != Some(node) || !entry.ends_with('/') {
+        return false;
+    }
+    let from = &listing.files[listing.files.partition_point(|file| *file.path < *entry)..];
+    from.iter().map_while(|file| file.path.strip_prefix(entry)).any(|name| !name.contains('/'))
 }
 
 fn is_outline_entry(path: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::Registry;
-use super::lists::{LISTS, MISSING, OUTLINE, Paths, key, may_lie_under};
+use super::lists::{LISTS, MISSING, OUTLINE, Paths, covers, key};
 use super::parts::Writing;
 use super::records::{FOLDERS, State};
 use super::store::Change;
@@ -25,7 +25,7 @@ pub struct Loss {
     /// They would leave their tables.
     pub files: Vec<Arc<str>>,
     /// Locations where it may have the only copies, since there is no list of its files there.
-    pub unlisted: Vec<String>,
+    pub unlisted: BTreeSet<String>,
 }
 
 impl State {
@@ -61,11 +61,11 @@ impl State {
 
         let (locations, key_of) = (self.locations()?, |kind, at: &str| key(kind, &(at.to_owned(), folder.to_owned())));
         let has_no_list = |location: &&String| away && !self.entries.contains_key(&key_of(LISTS, location));
-        let mut unlisted: Vec<String> = locations.iter().filter(has_no_list).cloned().collect();
+        let mut unlisted: BTreeSet<String> = locations.iter().filter(has_no_list).cloned().collect();
         for kind in [LISTS, MISSING].into_iter().filter(|&kind| away || kind == MISSING) {
             let outline = self.items(&key_of(kind, OUTLINE))?;
-            let outside = outline.iter().filter(|top| !locations.iter().any(|location| may_lie_under(top, location)));
-            unlisted.extend(outside.map(|top| top.to_string()));
+            let outside = outline.iter().filter(|entry| !locations.iter().any(|location| covers(location, entry)));
+            unlisted.extend(outside.map(|entry| entry.to_string()));
         }
         Ok(Loss { files, unlisted })
     }
@@ -85,7 +85,7 @@ impl Registry {
         let plan = |state: &State| {
             let loss = state.loss(folder)?;
             let is_new = |path| agreed.files.binary_search(path).is_err();
-            if loss.files.iter().any(is_new) || loss.unlisted.iter().any(|place| !agreed.unlisted.contains(place)) {
+            if loss.files.iter().any(is_new) || !loss.unlisted.is_subset(&agreed.unlisted) {
                 return Err(changed());
             }
             if state.is_away(folder) {

@@ -8,13 +8,21 @@ use std::sync::Arc;
 
 use twox_hash::XxHash64;
 
+use super::lists::LISTS;
 use super::records::{State, parse, put};
 use super::store::Change;
 use crate::{Error, Result};
 
 pub(super) const PARTS: &str = "parts/";
+/// A coordinator that knows only `lists/` deletes every key under `parts/` that those do not name.
+pub(super) const OTHER_PARTS: &str = "other_parts/";
 const USUAL_PART_ITEMS: u64 = 512;
 const MOST_PART_BYTES: usize = 128 << 10;
+
+/// The key of a part of the list that has the key `list`.
+pub(super) fn part_key(list: &str, hash: &str) -> String {
+    format!("{}{hash}", if list.starts_with(LISTS) { PARTS } else { OTHER_PARTS })
+}
 
 /// Each part, with its hash.
 fn cut(items: &[Arc<str>]) -> Vec<(String, &[Arc<str>])> {
@@ -49,8 +57,8 @@ impl<'a> Writing<'a> {
             return Ok(());
         }
         for (hash, items) in parts {
-            let key = format!("{PARTS}{hash}");
-            if !self.state.entries.contains_key(&key) && self.added.insert(hash) {
+            let key = part_key(&key, &hash);
+            if !self.state.entries.contains_key(&key) && self.added.insert(key.clone()) {
                 self.changes.push(put(key, &items));
             }
         }
@@ -72,7 +80,7 @@ impl State {
     /// Empty if there is no such key.
     pub(super) fn items(&self, key: &str) -> Result<Arc<[Arc<str>]>> {
         let mut items = Vec::new();
-        for key in self.read::<Vec<String>>(key)?.iter().flatten().map(|hash| format!("{PARTS}{hash}")) {
+        for key in self.read::<Vec<String>>(key)?.iter().flatten().map(|hash| part_key(key, hash)) {
             let missing = || Error::unsupported(format!("the key {key} is missing from etcd"));
             items.extend(parse::<Vec<Arc<str>>>(&key, self.entries.get(&key).ok_or_else(missing)?)?);
         }

@@ -132,7 +132,7 @@ impl State {
     }
 
     /// Those of the Parquet tables.
-    pub fn locations(&self) -> Result<std::collections::BTreeSet<String>> {
+    pub(super) fn table_locations(&self) -> Result<std::collections::BTreeSet<String>> {
         let location = |(_, table)| match table {
             Definition::Parquet { location } | Definition::TypedParquet { location, .. } => Some(location),
             Definition::View { .. } => None,

@@ -1,19 +1,28 @@
 //! The drives that are mounted within the data folder. One that is unmounted leaves an empty folder behind, which
-//! must not look like one whose files were deleted.
+//! must not look like one whose files were deleted. Nor must an empty folder that has taken the place of a table's.
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use pagescan_shared::registry::may_lie_under;
 use parking_lot::Mutex;
 
+use super::pattern::WILDCARDS;
 use crate::{Error, ErrorKind, Result};
 
-/// The device of each mount point that files were seen under, by its path within the data folder.
+/// A folder's device, inode and time of birth. A new folder may get the inode of one that was removed.
+type Identity = (u64, u64, Option<SystemTime>);
+
 #[derive(Default)]
-pub struct Mounts(Mutex<BTreeMap<String, u64>>);
+pub struct Mounts {
+    /// The device of each mount point that files were seen under, by its path within the data folder.
+    drives: Mutex<BTreeMap<String, u64>>,
+    /// The folders of the locations that were listed, unless they have always been empty.
+    folders: Mutex<BTreeMap<PathBuf, Identity>>,
+}
 
 fn device(path: &Path) -> Option<u64> {
     Some(path.metadata().ok()?.dev())
@@ -37,19 +46,43 @@ impl Mounts {
             let drive = device(&folder);
             let is_known =
                 |(path, known): (&String, &u64)| Some(*known) == drive && folder.starts_with(root.join(path));
-            if drive != own && !self.0.lock().iter().any(is_known) {
+            if drive != own && !self.drives.lock().iter().any(is_known) {
                 let found = mount_point(root, &folder);
-                found.into_iter().for_each(|(path, drive)| _ = self.0.lock().entry(path).or_insert(drive));
+                found.into_iter().for_each(|(path, drive)| _ = self.drives.lock().entry(path).or_insert(drive));
             }
         }
     }
 
-    /// Fails if a drive that may hold files of this location is no longer where it was.
+    /// Fails for as long as the location's folder is a new and empty one. With files, it is the next version.
+    fn check_folder(&self, root: &Path, location: &str) -> Result<()> {
+        let is_fixed = |path: &&Path| !path.to_string_lossy().contains(WILDCARDS) || root.join(path).is_dir();
+        let Some(path) = Path::new(location).ancestors().find(is_fixed) else { return Ok(()) };
+        let place = root.join(path);
+        let Some(folder) = place.metadata().ok().filter(Metadata::is_dir) else {
+            self.folders.lock().remove(&place);
+            return Ok(());
+        };
+        let (now, before) =
+            ((folder.dev(), folder.ino(), folder.created().ok()), self.folders.lock().get(&place).copied());
+        if before == Some(now) {
+            return Ok(());
+        }
+        if !place.read_dir().is_ok_and(|mut within| within.next().is_none()) {
+            self.folders.lock().insert(place, now);
+        } else if before.is_some() {
+            let message = "an empty folder has taken the place of this one; restore its files or, if they were \
+                           deleted on purpose, remove the empty folder";
+            return Err(Error::new(ErrorKind::WorkerLost, message).in_file(&path.to_string_lossy()));
+        }
+        Ok(())
+    }
+
+    /// Fails if a drive that may hold files of this location, or its folder, is no longer where it was.
     pub fn check(&self, root: &Path, location: &str) -> Result<()> {
-        let mounts = self.0.lock().clone();
+        let mounts = self.drives.lock().clone();
         let is_gone = |(path, drive): &(String, u64)| device(&root.join(path)) != Some(*drive);
         match mounts.into_iter().filter(|(path, _)| may_lie_under(path, location)).find(is_gone) {
-            None => Ok(()),
+            None => self.check_folder(root, location),
             Some((path, _)) => {
                 let message = "the drive that was mounted here is gone; mount it again, or restart the worker";
                 Err(Error::new(ErrorKind::WorkerLost, message).in_file(&path))
