@@ -86,7 +86,7 @@ def test_a_value_stays_a_value(cursor):
         ("score = ?", 31_234 / 7),
         ("price = ?", decimal.Decimal("312.34")),
         ("price = ?", 312.34),
-        ("price = any(?)", [312.34, 0.005, -1.5, -2.5, -3.5]),
+        ("price = any(?)", [312.34, -0.005, -1.5, -2.5, -3.5]),
         ("small = ?", 31_234.0),
         ("at_utc between ? and '2024-01-22 16:34'", START + datetime.timedelta(minutes=31_234)),
         ("at = ?", START + datetime.timedelta(minutes=31_234)),

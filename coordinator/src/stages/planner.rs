@@ -10,7 +10,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{Explain, LogicalPlan};
+use datafusion::logical_expr::expr::NullTreatment;
+use datafusion::logical_expr::{Explain, Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::explain::ExplainExec;
 use datafusion_distributed::{
@@ -83,9 +84,23 @@ fn check_travels(plan: &Plan, session: &dyn Session) -> Result<()> {
     visited.map(drop)
 }
 
+/// The encoding of a window function leaves out its `FILTER` and `IGNORE NULLS`, without an error.
+fn loses_a_clause(logical: &LogicalPlan) -> Result<bool> {
+    let has_clause = |part: &Expr| {
+        let Expr::WindowFunction(call) = part else { return Ok(false) };
+        Ok(call.params.filter.is_some() || call.params.null_treatment == Some(NullTreatment::IgnoreNulls))
+    };
+    let stop_at_one =
+        |expr: &Expr| Ok(if expr.exists(has_clause)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    Ok(logical.apply_with_subqueries(|node| node.apply_expressions(stop_at_one))? == TreeNodeRecursion::Stop)
+}
+
 impl StagePlanner {
     /// `None` if it must run on the coordinator, where it has the same answer.
     async fn in_stages(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Option<Plan>> {
+        if loses_a_clause(logical)? {
+            return Ok(None);
+        }
         let plan = self.distributed.create_physical_plan(logical, session).await?;
         let travels = check_travels(&plan, session);
         Ok(travels.inspect_err(|why| tracing::debug!("planning without stages: {why}")).ok().map(|()| plan))

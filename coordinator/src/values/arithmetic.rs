@@ -1,14 +1,18 @@
 //! The types of arithmetic and casts, where a written number or a time would lose digits.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::{DataType, TimeUnit};
 use bigdecimal::Zero;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 
 use pagescan_shared::types::{leaf_types, map_leaves};
 
 use super::constant::{self, Digits, Scale, unit_for};
 use super::meet::{Purpose, meet};
+use super::origins;
 use super::written::{self, Scope};
 
 /// A product with more digits after the point leaves too few before it, so it is a double.
@@ -39,24 +43,41 @@ pub fn fold(BinaryExpr { left, op, right }: &BinaryExpr) -> Option<Expr> {
 pub fn adapt(binary: &mut BinaryExpr, scope: Scope<'_>) -> bool {
     let BinaryExpr { left, op, right } = binary;
     if *op == Operator::Divide {
-        // A decimal quotient has only four more digits than its dividend.
-        return (has_decimal_factor(left) || has_decimal_factor(right))
-            && to_double(left, scope) | to_double(right, scope);
+        let inexact = has_written_factor(right, scope) || has_written_factor(left, scope);
+        return inexact && to_double(left, scope) | to_double(right, scope);
     }
     let numbers = adapt_number(right, left, *op, scope) | adapt_number(left, right, *op, scope);
     numbers || (matches!(op, Operator::Plus | Operator::Minus) && adapt_times(left, *op, right, scope))
 }
 
-fn has_decimal_factor(expr: &Expr) -> bool {
-    let mut waiting = vec![expr];
-    while let Some(next) = waiting.pop() {
+/// A decimal quotient or mean has only four more digits than its dividend, and `* 1.0` is how people ask for all of them.
+/// So one is a double if a written number went into it, also by way of aggregates and subqueries.
+pub fn has_written_factor(expr: &Expr, scope: Scope<'_>) -> bool {
+    let mut waiting = vec![(expr, None)];
+    let mut seen = HashSet::new();
+    while let Some((next, input)) = waiting.pop() {
+        let inputs = if input.is_some() { Option::as_slice(&input) } else { scope.inputs };
         match next {
             _ if written::is_long(next) => return true,
-            Expr::BinaryExpr(inner) if inner.op != Operator::Divide => waiting.extend([&*inner.left, &*inner.right]),
-            _ => {}
+            _ if !seen.insert(std::ptr::from_ref(next)) => {}
+            Expr::Column(column) => waiting.extend(origins::of_named(column, inputs).into_iter().flatten()),
+            Expr::ScalarSubquery(query) => waiting.extend(origins::of(&query.subquery, 0).into_iter().flatten()),
+            Expr::BinaryExpr(inner) if inner.op == Operator::Divide || !inner.op.is_numerical_operators() => {}
+            Expr::Cast(_) | Expr::Between(_) | Expr::InList(_) => {}
+            _ => {
+                _ = next.apply_children(|part| {
+                    waiting.push((part, input));
+                    Ok(TreeNodeRecursion::Continue)
+                });
+            }
         }
     }
     false
+}
+
+/// For the arguments of `avg`.
+pub fn adapt_mean(arguments: &mut [Expr], scope: Scope<'_>) -> bool {
+    arguments.first_mut().is_some_and(|argument| has_written_factor(argument, scope) && to_double(argument, scope))
 }
 
 pub fn to_double(expr: &mut Expr, scope: Scope<'_>) -> bool {
@@ -95,7 +116,7 @@ fn adapt_number(expr: &mut Expr, other: &Expr, operator: Operator, scope: Scope<
 
 /// Arithmetic on integers and written numbers gives a double. Where no operand of a comparison holds a float of the
 /// user's own, it is done in decimals instead, so that `count * 0.1 = 0.3` where the count is 3.
-pub fn make_exact(operands: &mut [&mut Box<Expr>], scope: Scope<'_>) -> bool {
+pub fn make_exact(operands: &mut [&mut Expr], scope: Scope<'_>) -> bool {
     let computes_double = |operand: &Expr| {
         matches!(operand, Expr::BinaryExpr(_)) && matches!(operand.get_type(scope.schema), Ok(DataType::Float64))
     };
@@ -104,7 +125,7 @@ pub fn make_exact(operands: &mut [&mut Box<Expr>], scope: Scope<'_>) -> bool {
         .any(|operand| computes_double(operand))
         .then(|| operands.iter().map(|operand| in_decimals(operand, scope, MOST_DEPTH)).collect::<Option<Vec<_>>>());
     let Some(Some(exact)) = exact else { return false };
-    operands.iter_mut().zip(exact).for_each(|(operand, (exact, _))| ***operand = exact);
+    operands.iter_mut().zip(exact).for_each(|(operand, (exact, _))| **operand = exact);
     true
 }
 
@@ -168,8 +189,12 @@ fn make_room_for(interval: &Expr, time: &mut Expr, scope: Scope<'_>) -> bool {
     true
 }
 
-/// What a cast to `to` should have inside in the place of `operand`, so that it rounds a written number only once.
+/// What a cast to `to` should have inside in the place of `operand`, so that it rounds a written number only once
+/// and reads a time without seconds.
 pub fn cast_operand(operand: &Expr, to: &DataType, scope: Scope<'_>) -> Option<Expr> {
+    if matches!(to, DataType::Timestamp(..)) {
+        return constant::with_seconds(operand.as_literal()?.try_as_str()??).map(lit);
+    }
     match written::value(operand) {
         Some(number) if written::is_long(operand) => to.is_floating().then(|| lit(number.to_scientific_notation())),
         _ if !leaves_are_decimal(to) => None,

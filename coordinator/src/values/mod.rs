@@ -12,6 +12,7 @@ mod grid;
 mod mean_duration;
 mod meet;
 mod operands;
+mod origins;
 mod overflow;
 mod saturation;
 mod settle;

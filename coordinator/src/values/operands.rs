@@ -26,6 +26,13 @@ pub fn settle(mut expr: Expr, scope: Scope<'_>) -> Result<Transformed<Expr>> {
             arithmetic::make_exact(&mut [left, right], scope)
         }
         Expr::Between(Between { expr, low, high, .. }) => arithmetic::make_exact(&mut [expr, low, high], scope),
+        Expr::InList(InList { expr, list, .. }) => {
+            arithmetic::make_exact(&mut Vec::from_iter([&mut **expr].into_iter().chain(list)), scope)
+        }
+        Expr::Case(Case { expr: Some(tested), when_then_expr, .. }) => {
+            let whens = when_then_expr.iter_mut().map(|(when, _)| &mut **when);
+            arithmetic::make_exact(&mut Vec::from_iter([&mut **tested].into_iter().chain(whens)), scope)
+        }
         _ => false,
     };
     if let Some(replaced) = against_constants(&expr, scope).or_else(|| replacement(&expr, scope)) {
@@ -45,7 +52,10 @@ pub fn settle(mut expr: Expr, scope: Scope<'_>) -> Result<Transformed<Expr>> {
         | Expr::SetComparison(SetComparison { expr, subquery, .. }) => against_subquery(expr, subquery, scope)?,
         Expr::ScalarFunction(call) => settle_call(call, scope),
         Expr::WindowFunction(call) => windows::settle(call, scope),
-        Expr::AggregateFunction(call) if call.params.distinct => zeros::drop_signs(&mut call.params.args, scope.schema),
+        Expr::AggregateFunction(call) => {
+            (call.func.name() == "avg" && arithmetic::adapt_mean(&mut call.params.args, scope))
+                | (call.params.distinct && zeros::drop_signs(&mut call.params.args, scope.schema))
+        }
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => settle_cast(expr, field, scope),
         _ => false,
     };

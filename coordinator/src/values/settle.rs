@@ -57,6 +57,8 @@ fn expressions(node: LogicalPlan, outer: &[&DFSchema]) -> Result<Transformed<Log
         LogicalPlan::Projection(projection) => vec![projection.input.clone()],
         LogicalPlan::Filter(filter) => vec![filter.input.clone()],
         LogicalPlan::Aggregate(aggregate) => vec![aggregate.input.clone()],
+        LogicalPlan::Window(window) => vec![window.input.clone()],
+        LogicalPlan::Sort(sort) => vec![sort.input.clone()],
         LogicalPlan::Join(join) => vec![join.left.clone(), join.right.clone()],
         _ => Vec::new(),
     };

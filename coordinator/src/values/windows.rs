@@ -7,7 +7,7 @@ use datafusion::logical_expr::{ExprSchemable, WindowFrameBound, WindowFrameUnits
 use super::constant::Digits;
 use super::meet::{Purpose, meet};
 use super::written::Scope;
-use super::zeros;
+use super::{arithmetic, zeros};
 
 /// It holds every integer with any offset, and offsets such as 0.5.
 const RANGE_KEY: DataType = DataType::Decimal128(38, 18);
@@ -17,7 +17,7 @@ pub fn settle(WindowFunction { fun, params }: &mut WindowFunction, scope: Scope<
         [value, _, default] if ["lead", "lag"].contains(&fun.name()) => {
             meet([(value, scope), (default, scope)], Purpose::Choose)
         }
-        _ => false,
+        arguments => fun.name() == "avg" && arithmetic::adapt_mean(arguments, scope),
     };
     let keys = params.partition_by.iter_mut().chain(params.order_by.iter_mut().map(|key| &mut key.expr));
     changed |= zeros::drop_signs(keys.chain(params.args.iter_mut().filter(|_| params.distinct)), scope.schema);

@@ -6,11 +6,14 @@
 use arrow::datatypes::{DataType, Field};
 use bigdecimal::BigDecimal;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{Cast, Distinct, Expr, ExprSchemable, JoinType, LogicalPlan, lit};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, lit};
 
 use super::constant::{self, Digits};
+use super::origins::{self, Origin};
 
 pub const WRITTEN: &str = "written";
+/// Functions whose result has only the digits of an argument.
+const KEEP_DIGITS: [&str; 8] = ["abs", "coalesce", "greatest", "least", "make_array", "max", "min", "nullif"];
 
 /// Where an expression's columns come from.
 #[derive(Clone, Copy)]
@@ -74,46 +77,21 @@ fn digits(expr: &Expr, scope: Scope<'_>) -> Option<Digits> {
             let results = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
             all(results.map(|result| digits(result, scope)))
         }
-        Expr::ScalarFunction(call) if ["make_array", "coalesce", "greatest", "least"].contains(&call.name()) => {
+        Expr::ScalarFunction(call) if KEEP_DIGITS.contains(&call.name()) => {
             all(call.args.iter().map(|argument| digits(argument, scope)))
         }
-        Expr::ScalarSubquery(query) => of_column(&query.subquery, 0),
-        Expr::Column(column) => {
-            scope.inputs.iter().find_map(|input| of_column(input, input.schema().maybe_index_of_column(column)?))
+        Expr::AggregateFunction(call) if KEEP_DIGITS.contains(&call.func.name()) => {
+            digits(call.params.args.first()?, scope)
         }
+        Expr::ScalarSubquery(query) => of_origins(origins::of(&query.subquery, 0)?),
+        Expr::Column(column) => of_origins(origins::of_named(column, scope.inputs)?),
         _ => None,
     }
 }
 
-fn of_column(mut plan: &LogicalPlan, mut at: usize) -> Option<Digits> {
-    loop {
-        plan = match plan {
-            LogicalPlan::Projection(projection) => match projection.expr.get(at)?.try_as_col() {
-                Some(column) => {
-                    at = projection.input.schema().maybe_index_of_column(column)?;
-                    &projection.input
-                }
-                None => {
-                    let scope = Scope { schema: projection.input.schema(), inputs: &[&projection.input] };
-                    return digits(&projection.expr[at], scope);
-                }
-            },
-            LogicalPlan::Values(list) => {
-                let scope = Scope { schema: &list.schema, inputs: &[] };
-                return all(list.values.iter().map(|row| digits(row.get(at)?, scope)));
-            }
-            LogicalPlan::Union(union) => return all(union.inputs.iter().map(|input| of_column(input, at))),
-            LogicalPlan::Join(join) if matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right) => {
-                let within_right = at.checked_sub(join.left.schema().fields().len());
-                at = within_right.unwrap_or(at);
-                if within_right.is_some() { &join.right } else { &join.left }
-            }
-            LogicalPlan::SubqueryAlias(_)
-            | LogicalPlan::Filter(_)
-            | LogicalPlan::Sort(_)
-            | LogicalPlan::Limit(_)
-            | LogicalPlan::Distinct(Distinct::All(_)) => plan.inputs()[0],
-            _ => return None,
-        };
-    }
+fn of_origins(origins: Vec<Origin<'_>>) -> Option<Digits> {
+    let empty = DFSchema::empty();
+    all(origins.into_iter().map(|(expr, input)| {
+        digits(expr, Scope { schema: input.map_or(&empty, |input| input.schema()), inputs: input.as_slice() })
+    }))
 }

@@ -54,7 +54,7 @@ fn any_node(plan: &LogicalPlan, wanted: impl Fn(&LogicalPlan) -> bool) -> bool {
     matches!(search, Ok(TreeNodeRecursion::Stop))
 }
 
-fn is_correlated(plan: &LogicalPlan) -> bool {
+pub fn is_correlated(plan: &LogicalPlan) -> bool {
     any_node(plan, LogicalPlan::contains_outer_reference)
 }
 

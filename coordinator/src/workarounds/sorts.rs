@@ -11,6 +11,8 @@ use datafusion::logical_expr::{
     Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Sort, SortExpr, WindowFrameUnits,
 };
 
+use super::correlation::is_correlated;
+
 const AGGREGATES_IN_ORDER: [&str; 5] = ["array_agg", "first_value", "last_value", "nth_value", "string_agg"];
 /// Without an `ORDER BY` of their own all rows are peers, whatever their order.
 const RANKS: [&str; 4] = ["cume_dist", "dense_rank", "percent_rank", "rank"];
@@ -24,6 +26,8 @@ fn in_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         return Ok(Transformed::no(node));
     }
     match &node {
+        // Only `EXISTS` takes such a limit, and no order matters to it.
+        LogicalPlan::Limit(_) if is_correlated(&node) => node.map_children(unsorted),
         LogicalPlan::Limit(_) => node.map_children(lifted),
         LogicalPlan::Window(_) => in_order(node).map(Transformed::yes),
         LogicalPlan::Aggregate(groups) if groups.aggr_expr.iter().any(takes_rows_as_they_come) => {
@@ -108,7 +112,9 @@ fn carry_keys(plan: LogicalPlan, limited: bool, keys: &mut Vec<SortExpr>) -> Res
     if let LogicalPlan::Sort(sort) = &plan {
         keys.clone_from(&sort.expr);
         let input = if limited { Arc::new(plan.clone()) } else { sort.input.clone() };
-        let added = keys.iter().enumerate().map(|(at, key)| key.expr.clone().alias(format!("__order_{at}")));
+        let names = (0..).map(|number| format!("__order_{number}"));
+        let free = names.filter(|name| !input.schema().has_column_with_unqualified_name(name));
+        let added = keys.iter().zip(free).map(|(key, name)| key.expr.clone().alias(name));
         let columns = input.schema().iter().map(Expr::from).chain(added).collect();
         return Projection::try_new(columns, input).map(LogicalPlan::Projection);
     }

@@ -128,6 +128,8 @@ fn what_needs_more_than_the_engines_memory() {
         "select max(s - value) from (select value, sum(value) over () as s from range(300000000))".to_owned(),
         "select max(n) from (select lead(value, 1000000000) over () as n from range(300000000))".to_owned(),
         "select array_agg(value) over () from range(100000)".to_owned(),
+        "select lag(value::text, 9000, repeat('x', 1000000)) over (order by value) from range(8192)".to_owned(),
+        "select to_char(to_timestamp(value), repeat('%c', 10000)) from range(8192)".to_owned(),
         "select first_value(repeat('x', case when value = 0 then 1000000 end)) over () from range(100000)".to_owned(),
         format!("select count(*) from range(100000) group by cube ({})", list(10, |at| format!("value + {at}"), ", ")),
     ];

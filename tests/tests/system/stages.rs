@@ -74,6 +74,9 @@ fn other_shapes_are_right_in_stages() {
         "select count(*) from facts join (values (1), (2)) v(id) using (id)",
         "select count(distinct text), count(distinct id) from facts",
         "select distinct i32, u64 from facts",
+        "select id, count(*) filter (where f.flag) over (partition by f.i32_r order by id) from facts f join small using (id)",
+        "select id, lag(f.i8) ignore nulls over (partition by f.i32_r order by id) from facts f join small using (id)",
+        "select id, count(distinct f.flag) over (partition by f.i32_r) from facts f join small using (id)",
         "select row_number() over (partition by one) from (select 1 as one from facts join small using (id))",
     ];
     for sql in queries {

@@ -106,6 +106,11 @@ pub fn of(function: &str, args: &[ColumnarValue], rows: usize) -> Result<Option<
             let (text, old, new) = (length(0)?, length(1)?, length(2)?);
             Growth::AtMost(each(&|row| (text.at(row) + 1.0) * (new.at(row) / old.at(row).max(1.0)).max(1.0)))
         }
+        // Two bytes of a format, such as `%+`, can give over thirty.
+        "to_char" => {
+            let format = length(1)?;
+            Growth::AtMost(each(&|row| 20.0 * format.at(row)))
+        }
         "regexp_replace" => {
             let (text, new) = (length(0)?, length(2)?);
             Growth::AtMost(each(&|row| (text.at(row) + 1.0) * (new.at(row) + 1.0)))

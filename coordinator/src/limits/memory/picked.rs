@@ -1,4 +1,4 @@
-//! `first_value`, `last_value` and `nth_value` over a window, which can copy one long value for every row.
+//! The window functions that pick another row's value or a default, and so can copy one long value for every row.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,18 +7,19 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::FieldRef;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
+use datafusion::logical_expr::function::{ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::window_state::WindowAggState;
 use datafusion::logical_expr::{
     Documentation, LimitEffect, PartitionEvaluator, ReversedUDWF, Signature, WindowUDF, WindowUDFImpl,
 };
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Literal;
 
 use super::call::{bytes_within, is_fixed};
-use super::windows;
+use super::{bytes, windows};
 
 pub fn register(mut state: SessionState) -> Result<SessionState> {
-    for name in ["first_value", "last_value", "nth_value"] {
+    for name in ["first_value", "last_value", "nth_value", "lag", "lead"] {
         state.register_udwf(Arc::new(Picked(state.udwf(name)?).into()))?;
     }
     Ok(state)
@@ -29,9 +30,16 @@ struct Picked(Arc<WindowUDF>);
 
 impl WindowUDFImpl for Picked {
     fn partition_evaluator(&self, args: PartitionEvaluatorArgs<'_>) -> Result<Box<dyn PartitionEvaluator>> {
-        let is_small = args.input_fields().first().is_none_or(|field| is_fixed(field.data_type()));
+        let is_small = args.input_fields().iter().all(|field| is_fixed(field.data_type()));
+        let default = args.input_exprs().get(2).and_then(|default| default.downcast_ref::<Literal>());
+        let (default_bytes, fills_nulls) =
+            (default.map_or(0, |default| bytes_within(default.value())), args.ignore_nulls());
         let plain = self.0.partition_evaluator_factory(args)?;
-        Ok(if is_small { plain } else { Box::new(Counted(plain)) })
+        Ok(if is_small { plain } else { Box::new(Counted { plain, default_bytes, fills_nulls }) })
+    }
+
+    fn expressions(&self, args: ExpressionArgs<'_>) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.0.expressions(args)
     }
 
     fn reverse_expr(&self) -> ReversedUDWF {
@@ -63,23 +71,46 @@ impl WindowUDFImpl for Picked {
 }
 
 #[derive(Debug)]
-struct Counted(Box<dyn PartitionEvaluator>);
+struct Counted {
+    plain: Box<dyn PartitionEvaluator>,
+    default_bytes: usize,
+    /// With `IGNORE NULLS`, a value stands in for each null beside it.
+    fills_nulls: bool,
+}
 
 impl PartitionEvaluator for Counted {
     fn evaluate(&mut self, values: &[ArrayRef], range: &Range<usize>) -> Result<ScalarValue> {
-        let value = self.0.evaluate(values, range)?;
+        let value = self.plain.evaluate(values, range)?;
         windows::count_results(2 * bytes_within(&value)).map(|()| value)
     }
 
+    /// `lag` and `lead` over a whole partition. Beyond the values themselves, every row may get the default.
+    fn evaluate_all(&mut self, values: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let filled = values
+            .first()
+            .filter(|_| self.fills_nulls)
+            .map_or(0, |values| values.null_count() * bytes::of_each(values).into_iter().max().unwrap_or_default());
+        windows::count_results(2 * (filled + rows * self.default_bytes))?;
+        self.plain.evaluate_all(values, rows)
+    }
+
+    fn get_range(&self, row: usize, rows: usize) -> Result<Range<usize>> {
+        self.plain.get_range(row, rows)
+    }
+
+    fn is_causal(&self) -> bool {
+        self.plain.is_causal()
+    }
+
     fn memoize(&mut self, state: &mut WindowAggState) -> Result<()> {
-        self.0.memoize(state)
+        self.plain.memoize(state)
     }
 
     fn supports_bounded_execution(&self) -> bool {
-        self.0.supports_bounded_execution()
+        self.plain.supports_bounded_execution()
     }
 
     fn uses_window_frame(&self) -> bool {
-        self.0.uses_window_frame()
+        self.plain.uses_window_frame()
     }
 }
