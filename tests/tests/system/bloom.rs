@@ -30,7 +30,7 @@ fn a_filter_is_probed_with_the_physical_value() {
         rig.reads(&batch, &[(&format!("x = -1.25::decimal({precision}, 2)"), 1), ("x = 1", 0)]);
     }
     let (rig, batch) = table(Float32Array::from(vec![-9.0, -0.0, 9.0, -9.0, 0.5, 9.0]));
-    rig.reads(&batch, &[("x = 0::float", 1), ("x = 0.5::float", 1), ("x = 0.5", 2)]);
+    rig.reads(&batch, &[("x = 0::float", 1), ("x = 0.5::float", 1), ("x = 0.5", 1)]);
     let (rig, batch) = table(StringArray::from(vec!["", "é", "日", "", "b", "日"]));
     rig.reads(&batch, &[("x = 'é'", 1), ("x = 'c' or x = 'd'", 0)]);
 }
