@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use futures::future::BoxFuture;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use futures::future::{self, BoxFuture};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_coordinator::{Coordinator, Query, QueryReport};
@@ -48,6 +48,16 @@ impl Answer {
         let rows = query.run().map_ok(Part::Rows);
         let cost = stream::once(async move { query.stats().await.map(|stats| Part::Cost(Box::new(stats))) });
         Self { schema, parts: rows.chain(cost).err_into().boxed(), follower: Some(Arc::new(follower)) }
+    }
+
+    /// The number of rows that a statement has changed is no result for a file.
+    pub fn without_count(self) -> Self {
+        if !matches!(&self.schema.fields()[..], [only] if only.name() == "count" && *only.data_type() == DataType::UInt64)
+        {
+            return self;
+        }
+        let costs = self.parts.try_filter(|part| future::ready(matches!(part, Part::Cost(_))));
+        Self { schema: Arc::new(Schema::empty()), parts: costs.boxed(), follower: self.follower }
     }
 }
 

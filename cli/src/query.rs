@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use arrow_flight::FlightDescriptor;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use pagescan_coordinator::{Coordinator, split_script};
 use pagescan_shared::holder::Holder;
 use pagescan_worker::internal::{DataFolder, start_timeline, timeline_json, timeline_span};
@@ -39,6 +39,18 @@ pub async fn run(args: QueryArgs) -> Result<()> {
     timeline.map_or(Ok(()), |file| file.write(&timeline_json().to_string()))
 }
 
+/// By its first word after any comments.
+fn may_change_rows(mut sql: &str) -> bool {
+    let ends = [("--", "\n"), ("/*", "*/")];
+    while let Some((_, rest)) =
+        ends.iter().find_map(|(start, end)| sql.trim_start().strip_prefix(start)?.split_once(end))
+    {
+        sql = rest;
+    }
+    let first = sql.trim_start().split(|letter: char| !letter.is_alphabetic()).next().unwrap_or_default();
+    ["insert", "update", "delete", "truncate", "execute"].iter().any(|word| first.eq_ignore_ascii_case(word))
+}
+
 impl Engine {
     pub fn new(args: &EngineArgs) -> Result<Self> {
         Ok(match &args.connect {
@@ -63,7 +75,11 @@ impl Engine {
         let (mut statements, last) = split_script(script);
         statements.extend(last);
         ensure!(!statements.is_empty(), "there is no SQL statement to run");
-        answer::deliver(result, statements.into_iter().map(|sql| self.statement(sql.to_owned()))).await
+        let request = |sql: &str| match self.statement(sql.to_owned()) {
+            request if result.output.is_some() && may_change_rows(sql) => request.map_ok(Answer::without_count).boxed(),
+            request => request,
+        };
+        answer::deliver(result, statements.into_iter().map(request)).await
     }
 
     fn statement(&self, sql: String) -> Request {

@@ -28,6 +28,8 @@ fn a_file_is_replaced_only_by_a_result_of_its_kind() {
     fs::write(path("job.json"), r#"{"location": "t/"}"#).unwrap();
     for (flags, sql, mention) in [
         ("query --output t/a.parquet", Some("create table m as select 1"), "none gave a result"),
+        ("query --output t/a.parquet", Some("create table m as select 1; insert into m values (2)"), "none gave"),
+        ("query --output t/a.parquet", Some("create table m as select 1; -- all\n/**/ DELETE from m"), "none gave"),
         ("query --output t/a.parquet", Some("select 1; select 2"), "holds one result"),
         ("query --output two.csv", Some("select 1; select 2"), "holds one result"),
         ("query --output t/a.parquet --format csv", ONE, "is a Parquet file"),
@@ -51,6 +53,15 @@ fn a_file_is_replaced_only_by_a_result_of_its_kind() {
 
     folder.text("query --output t/b.parquet", Some("select id from 't/b.parquet' where id < 3010"));
     assert_eq!(folder.text("query --format csv", Some("select count(*) n from 't/b.parquet'")), "n\n10\n");
+}
+
+#[test]
+fn a_count_of_changed_rows_stays_out_of_the_file() {
+    let folder = Folder::new();
+    let script = "create table m (count bigint unsigned); insert into m values (7); select count from m";
+    folder.text("query --output o.csv", Some(script));
+    assert_eq!(fs::read_to_string(folder.0.path().join("o.csv")).unwrap(), "count\n7\n");
+    assert_eq!(folder.text("query --format csv", Some(script)), "count\n1\ncount\n7\n");
 }
 
 #[test]

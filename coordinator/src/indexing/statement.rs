@@ -12,11 +12,16 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
+use futures::StreamExt;
+use futures::future::join_all;
+use pagescan_shared::{Error, ErrorKind};
 
 use super::table::IndexTable;
+use crate::cluster::Cluster;
 use crate::errors::to_engine;
 use crate::sql::dotted_name;
-use crate::table::{ParquetTable, allow_path};
+use crate::statement;
+use crate::table::{Catalog, ParquetTable, allow_path};
 
 /// `None` for any other statement. The work is done when the plan runs.
 pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>> {
@@ -25,7 +30,13 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>
     let names = &state.config_options().catalog;
     // An index changes no answer, and `pagescan index` cannot tell a table's name from a folder's.
     allow_path(reference.table());
-    let found = state.schema_for_ref(reference.clone())?.table(reference.table()).await?;
+    let schema = state.schema_for_ref(reference.clone())?;
+    let found = schema.table(reference.table()).await?;
+    if let (None, Some(catalog)) = (&found, schema.downcast_ref::<Catalog>())
+        && let Some((name, cause)) = statement::with(|statement| statement.misses.last().cloned())
+    {
+        remove_sidecars(catalog.cluster(), cause.file().unwrap_or(&name), &cause).await;
+    }
     let found = found.ok_or_else(|| {
         plan_datafusion_err!(
             "table '{}' not found",
@@ -36,9 +47,22 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>
     let Some(table) = found.downcast_ref::<ParquetTable>() else {
         return plan_err!("only Parquet files can be indexed, and {reference} is not a table of them");
     };
-    let snapshot = table.snapshot().await.map_err(to_engine)?;
-    let work = IndexTable::new(table.location(), snapshot, &lookups).map_err(to_engine)?;
+    let snapshot = table.snapshot().await;
+    if let Err(cause) = &snapshot {
+        remove_sidecars(table.cluster(), table.location(), cause).await;
+    }
+    let work = IndexTable::new(table.location(), snapshot.map_err(to_engine)?, &lookups).map_err(to_engine)?;
     LogicalPlanBuilder::scan("indexes", provider_as_source(Arc::new(work)), None)?.build().map(Some)
+}
+
+/// Where the last file is gone there is no plan to run, and the sidecars would outlive their files.
+async fn remove_sidecars(cluster: &Cluster, location: &str, cause: &Error) {
+    if cause.kind() == ErrorKind::NotFound
+        && let Ok(view) = statement::view(cluster).await
+    {
+        let running = view.holders.iter().filter(|member| !member.is_lost());
+        join_all(running.map(|member| member.holder.index_files(location.to_owned(), Vec::new()).count())).await;
+    }
 }
 
 type Path = Vec<Ident>;

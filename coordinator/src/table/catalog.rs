@@ -41,6 +41,10 @@ impl Catalog {
         }
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     fn definition(&self, name: &str) -> Result<Option<Definition>> {
         let Some(registry) = self.cluster.registry() else { return Ok(None) };
         registry.read(|state| state.table(name)).map_err(to_engine)

@@ -147,6 +147,9 @@ fn converts(from: &DataType, to: &DataType) -> bool {
         (DataType::Struct(stored), DataType::Struct(wanted)) => {
             wanted.iter().all(|own| counterpart(own.name(), wanted, stored).is_none_or(|at| fields(&stored[at], own)))
         }
+        // A number has no unit of time, and files may differ in theirs.
+        _ if (from.is_numeric() && to.is_temporal()) || (from.is_temporal() && to.is_numeric()) => false,
+        (DataType::Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => false,
         _ => !from.is_nested() && !to.is_nested() && can_cast_types(from, to),
     }
 }

@@ -3,6 +3,7 @@
 mod catalog;
 mod columns;
 mod declared;
+mod partition_types;
 mod partitions;
 mod paths;
 mod provider;

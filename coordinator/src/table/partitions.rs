@@ -1,25 +1,18 @@
 //! Columns from `key=value` folders.
 
-use arrow::array::{Array, ArrayRef, StringArray};
-use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::scalar::ScalarValue;
+use arrow::datatypes::Field;
+use pagescan_shared::Result;
 use pagescan_shared::names::alike;
-use pagescan_shared::types::{Class, plain_type};
 use pagescan_shared::value::Value;
-use pagescan_shared::{Error, Result};
 use percent_encoding::percent_decode_str;
 
 use super::TableFile;
-use super::schema::{Column, SETTLE};
+use super::partition_types::{infer, values};
+use super::schema::Column;
 use super::spellings::gather;
-use crate::scan::translate::scalar_value;
 
 /// What Hive and Spark name the folder of a null.
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
-/// Among text these are text, unless their writer is known to mean a null.
-const NULL_WORDS: [&str; 2] = ["NULL", "null"];
-const BOOLEAN_WORDS: [&str; 4] = ["true", "false", "True", "False"];
 
 pub struct PartitionColumn {
     pub name: String,
@@ -84,58 +77,4 @@ pub fn apply(
         }
     }
     Ok(partitions)
-}
-
-fn without_null_words(texts: &[Option<&str>]) -> StringArray {
-    texts.iter().map(|text| text.filter(|text| !NULL_WORDS.contains(text))).collect()
-}
-
-/// Integers, dates, timestamps or booleans if every value is spelt just as one would be printed, so that `007` stays text.
-fn infer(texts: &[Option<&str>]) -> Result<DataType> {
-    let spelt = without_null_words(texts);
-    if spelt.null_count() == spelt.len() && texts.iter().any(Option::is_some) {
-        return Ok(DataType::Utf8View);
-    }
-    for candidate in [DataType::Int64, DataType::Date32] {
-        if cast(&cast(&spelt, &candidate)?, &DataType::Utf8)?.as_ref() == &spelt {
-            return Ok(candidate);
-        }
-    }
-    let timestamp = DataType::Timestamp(TimeUnit::Microsecond, None);
-    if spelt.iter().flatten().all(looks_like_a_timestamp)
-        && cast(&spelt, &timestamp)?.null_count() == spelt.null_count()
-    {
-        return Ok(timestamp);
-    }
-    let are_booleans = spelt.iter().flatten().all(|text| BOOLEAN_WORDS.contains(&text));
-    Ok(if are_booleans { DataType::Boolean } else { DataType::Utf8View })
-}
-
-/// As Spark, pandas and DuckDB write one, with no digit that microseconds would lose.
-fn looks_like_a_timestamp(text: &str) -> bool {
-    let shape = String::from_iter(text.chars().map(|letter| if letter.is_ascii_digit() { '0' } else { letter }));
-    let (seconds, microseconds) = ("0000-00-00 00:00:00".len(), "0000-00-00 00:00:00.000000".len());
-    text.len() >= seconds
-        && "0000-00-00 00:00:00.000000000".starts_with(&shape)
-        && text.bytes().skip(microseconds).all(|digit| digit == b'0')
-}
-
-fn values(texts: &[Option<&str>], data_type: &DataType) -> Result<Vec<Option<Value>>> {
-    let unfit = |why: &dyn std::fmt::Display| {
-        Error::invalid(format!("a folder's value does not suit the type {} ({why}); {SETTLE}", plain_type(data_type)))
-    };
-    let (texts, to) = match (Class::of(data_type), data_type) {
-        (None, _) => return Err(unfit(&"no folder can give one")),
-        (Some(Class::Bytes), _) => (StringArray::from(texts.to_vec()), data_type.clone()),
-        // Without a zone, a timestamp is in UTC.
-        (_, DataType::Timestamp(unit, _)) => (without_null_words(texts), DataType::Timestamp(*unit, None)),
-        _ => (without_null_words(texts), data_type.clone()),
-    };
-    let strictly = CastOptions { safe: false, ..CastOptions::default() };
-    let values: ArrayRef = cast_with_options(&texts, &to, &strictly).map_err(|error| unfit(&error))?;
-    let value = |row: usize| {
-        let scalar = ScalarValue::try_from_array(&values, row).map_err(Error::internal)?;
-        scalar_value(&scalar).ok_or_else(|| unfit(&"no folder can give one"))
-    };
-    (0..values.len()).map(value).collect()
 }

@@ -82,6 +82,10 @@ impl ParquetTable {
         (&self.declared.fields, self.declared.is_whole)
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     pub fn location(&self) -> &str {
         &self.location
     }

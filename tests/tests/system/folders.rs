@@ -36,6 +36,7 @@ fn refusal(engine: &Engine, location: &str) -> String {
 fn hidden_names_count_only_as_partitions_or_when_asked_for() {
     let (rig, engine) = with_files(&["t/a", "t/_b", "t/_k=1/c", "t/_tmp/d", "t/.old/_e", "t/f._COPYING_", "t/_tmp/_g"]);
     touch(&rig, "t/_k=1_$folder$", "");
+    touch(&rig, "t/_new.k=1/h", "half a file");
     let cases =
         [("t/", 5), ("t/*", 5), ("t/**", 5), ("t/{a,_b}", 3), ("t/_t*/", 8), ("t/.*/_*", 16), ("t/**/_[be]", 2)];
     for (location, expected) in cases {
@@ -59,6 +60,17 @@ fn a_link_to_files_that_are_listed_adds_none() {
     assert_eq!(["t/", "t/latest/", "t/{latest,v1}/"].map(|location| sum(&engine, location)), [19, 2, 3]);
     symlink("..", rig.path("t/v1/up")).unwrap();
     assert_mentions(refusal(&engine, "t/"), &["t/v1/up", "above it"]);
+}
+
+#[test]
+fn links_to_one_place_outside_count_once() {
+    let (rig, engine) = with_files(&["t/a", "ext/v=2/a", "ext/b"]);
+    let folders = [("t/v=2", "../ext/v=2"), ("t/latest", "../ext/v=2"), ("t/newest", "../ext/v=2/")];
+    for (link, target) in folders.into_iter().chain([("t/b", "../ext/b"), ("t/also", "../ext/b")]) {
+        symlink(target, rig.path(link)).unwrap();
+    }
+    assert_eq!(["t/", "t/*est/"].map(|location| sum(&engine, location)), [7, 2]);
+    assert_eq!(engine.query("select x from 't/' where v = 2").0, [["2"]]);
 }
 
 #[test]

@@ -4,8 +4,10 @@ mod access;
 mod copies;
 
 use std::fs::{self, File};
+use std::io::BufRead;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
@@ -250,5 +252,30 @@ fn sidecars_go_with_their_files() {
         assert_eq!([names(&folder("t/y=1/m=1")), names(&folder("u"))], [["a.index"]; 2], "{location}");
         let gone = if has_index_dir { folder("t").join("y=2") } else { folder("t/y=2/m=1") };
         assert!(!folder("t/y=1/m=2").exists() && !gone.exists(), "{location}");
+    }
+}
+
+#[test]
+fn sidecars_go_with_the_last_file() {
+    let sidecars =
+        |top: &Path| Command::new("find").arg(top).args(["-name", "*.index"]).output().unwrap().stdout.lines().count();
+    for has_index_dir in [false, true] {
+        for table in ["t", "'t/'", "'t/*/a'", "'t/k=1/a'", "named"] {
+            let (mut rig, elsewhere) = (Rig::new(), tempfile::tempdir().unwrap());
+            rig.settings.index_dir = has_index_dir.then(|| elsewhere.path().to_owned());
+            ["t/k=1/a", "u/a"].iter().for_each(|name| rig.write(name, &keyed(10), plain(10)));
+            let (engine, sql) = (rig.engine(None), format!("create index on {table}"));
+            engine.query("create external table named stored as parquet location 't/'");
+            engine.query("create index on u");
+            engine.query(&sql);
+            let top = rig.settings.index_dir.clone().unwrap_or(rig.path(""));
+            assert_eq!(sidecars(&top), 2);
+            fs::remove_file(rig.path("t/k=1/a")).unwrap();
+            if has_index_dir {
+                fs::remove_dir_all(rig.path("t")).unwrap();
+            }
+            assert_mentions(engine.error(&sql), &["no ", "file"]);
+            assert_eq!(sidecars(&top), 1, "{table}, {has_index_dir}");
+        }
     }
 }

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, StringArray, make_array};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType};
 use arrow::error::ArrowError;
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use pagescan_shared::types::ticks_per_second;
 use uuid::Uuid;
 
@@ -59,8 +60,55 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Converted {
             if may_round(from, to) && strict_cast(&converted, from)?.to_data() != array.to_data() {
                 return Err(ArrowError::CastError("it would be rounded".to_owned()));
             }
+            if (from.is_string() || matches!(from, Float64 | Decimal256(..))) && to.is_floating() {
+                check_finite(array, &converted)?;
+            } else if from.is_string() {
+                check_whole(array, to)?;
+            }
             Ok(converted)
         }
+    }
+}
+
+/// Arrow makes a number infinite if the float cannot hold it.
+fn check_finite(array: &ArrayRef, floats: &ArrayRef) -> Result<(), ArrowError> {
+    let doubles = strict_cast(floats, &DataType::Float64)?;
+    let rows = doubles.as_primitive::<Float64Type>().iter().enumerate();
+    for (row, _) in rows.filter(|(_, value)| value.is_some_and(f64::is_infinite)) {
+        let text = strict_cast(&array.slice(row, 1), &DataType::Utf8)?;
+        let text = text.as_string::<i32>().value(0);
+        if text.contains(char::is_numeric) {
+            return Err(ArrowError::CastError(format!("{text:.100} is too large")));
+        }
+    }
+    Ok(())
+}
+
+/// From text, Arrow drops a decimal's last digits and a date's time.
+fn check_whole(texts: &ArrayRef, to: &DataType) -> Result<(), ArrowError> {
+    let cut = |text: &str| Err(ArrowError::CastError(format!("'{text:.100}' would be rounded")));
+    match to {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => {
+            let is_longer = |text: &&str| {
+                let (_, fraction) = text.trim().split_once('.').unwrap_or_default();
+                fraction.bytes().skip(*scale as usize).any(|digit| digit != b'0')
+            };
+            strict_cast(texts, &DataType::Utf8View)?
+                .as_string_view()
+                .iter()
+                .flatten()
+                .find(is_longer)
+                .map_or(Ok(()), cut)
+        }
+        DataType::Date32 => {
+            let times = cast(texts, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
+            let mut times = times.as_primitive::<TimestampMicrosecondType>().iter();
+            match times.position(|time| time.is_some_and(|time| time % MICROSECONDS_IN_DAY != 0)) {
+                Some(row) => cut(strict_cast(texts, &DataType::Utf8View)?.as_string_view().value(row)),
+                None => Ok(()),
+            }
+        }
+        _ => Ok(()),
     }
 }
 

@@ -11,9 +11,9 @@ pub fn is_debris(name: &str) -> bool {
     name.ends_with("_$folder$") || name.ends_with("._COPYING_")
 }
 
-/// A partition's key may start with an underscore.
+/// A partition's key may start with an underscore. With a dot too, as in `_tmp.day=1`, it is a draft of a partition.
 pub fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+    name.starts_with('.') || (name.starts_with('_') && name.split_once('=').is_none_or(|(key, _)| key.contains('.')))
 }
 
 /// A glob, for paths below the folder where its wildcards start.

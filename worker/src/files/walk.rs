@@ -1,6 +1,6 @@
 //! Lists the files below a folder. A listing is whole, or an error.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{DirEntry, Metadata};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -26,6 +26,15 @@ struct Link {
     path: String,
     /// It may be another link.
     target: PathBuf,
+    /// At the end of all links.
+    end: PathBuf,
+    is_folder: bool,
+}
+
+impl Link {
+    fn has_own_name(&self) -> bool {
+        Path::new(&self.path).file_name() == self.end.file_name()
+    }
 }
 
 /// `place` is where `prefix` leads. A pattern takes the files that it matches, and all under the folders that it matches.
@@ -88,9 +97,8 @@ impl Walk<'_> {
             self.files.push((path.to_owned(), entry.metadata()?));
             return Ok(());
         };
-        let (place, start) = (self.data.resolve(path)?, self.files.len());
+        let (place, start) = (self.data.resolve(path)?.canonicalize()?, self.files.len());
         if is_folder {
-            let place = place.canonicalize()?;
             if self.open.iter().any(|open| open.starts_with(&place)) {
                 return Err(Error::invalid("this link leads to a folder above it, so the search would never end"));
             }
@@ -105,21 +113,35 @@ impl Walk<'_> {
             files: start..self.files.len(),
             path: path.to_owned(),
             target: target_of(&entry.path())?,
+            end: place,
+            is_folder,
         });
         Ok(())
     }
 
     /// A link such as `latest -> v2` is another name for files that are listed anyway, and adds none.
-    fn once_each(self, place: &Path, prefix: &str) -> Vec<(String, Metadata)> {
+    fn once_each(mut self, place: &Path, prefix: &str) -> Vec<(String, Metadata)> {
         if self.links.is_empty() {
             return self.files;
         }
         let listed: HashSet<&str> = self.files.iter().map(|(path, _)| path.as_str()).collect();
         let mut is_alias = vec![false; self.files.len()];
-        for link in &self.links {
-            let Some(target) = link.target.strip_prefix(place).ok().and_then(Path::to_str) else { continue };
+        for (link, target) in self.links.iter().flat_map(|link| [(link, &link.target), (link, &link.end)]) {
+            let Some(target) = target.strip_prefix(place).ok().and_then(Path::to_str) else { continue };
             for at in link.files.clone() {
                 is_alias[at] |= listed.contains(&*format!("{prefix}{target}{}", &self.files[at].0[link.path.len()..]));
+            }
+        }
+        // Of several links to one place, that with the place's own name counts, or else the first.
+        self.links.sort_by_cached_key(|link| (!link.has_own_name(), !link.is_folder, link.path.clone()));
+        let mut counted = HashMap::<PathBuf, usize>::new();
+        for (link, at) in self.links.iter().flat_map(|link| link.files.clone().map(move |at| (link, at))) {
+            let end = link.end.join(self.files[at].0[link.path.len()..].trim_start_matches('/'));
+            if counted.get(&end).is_some_and(|&other| other != at && !is_alias[other]) {
+                is_alias[at] = true;
+            // A store that names files by their content, as git-annex does, links two equal files to one.
+            } else if !is_alias[at] && (link.is_folder || link.has_own_name()) {
+                counted.insert(end, at);
             }
         }
         self.files.into_iter().zip(is_alias).filter(|(_, is_alias)| !is_alias).map(|(file, _)| file).collect()

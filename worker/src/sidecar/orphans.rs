@@ -3,18 +3,22 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use super::format::MAGIC;
-use super::place::{DRAFT_EXTENSION, EXTENSION, FOLDER, Places};
+use super::place::{DRAFT_EXTENSION, EXTENSION, FOLDER, Places, split};
 
 /// Looks in the `folders` that have files, and in all others that the location could have had files in.
 pub fn remove(places: &Places, location: &str, folders: &BTreeSet<String>) {
     let of_folder = |folder: &String| Some((places.existing(folder)?, places.data.root().join(folder)));
     let mut pairs: BTreeSet<_> = folders.iter().filter_map(of_folder).collect();
-    pairs.extend(below(places, location).unwrap_or_default());
+    // It may have named one file.
+    if folders.is_empty() && !places.data.root().join(location).exists() {
+        pairs.extend(below(places, split(location).0, 0).unwrap_or_default());
+    }
+    pairs.extend(below(places, location, usize::MAX).unwrap_or_default());
     // A folder comes after those within it.
     for (sidecars, files) in pairs.iter().rev() {
         match remove_in(sidecars, files) {
@@ -28,8 +32,8 @@ pub fn remove(places: &Places, location: &str, folders: &BTreeSet<String>) {
     }
 }
 
-/// Each folder of sidecars at or below a location, with the folder of their files.
-fn below(places: &Places, location: &str) -> Option<Vec<(PathBuf, PathBuf)>> {
+/// Each folder of sidecars at a location or up to `levels` below it, with the folder of their files.
+fn below(places: &Places, location: &str, levels: usize) -> Option<Vec<(PathBuf, PathBuf)>> {
     let is_there = places.data.resolve(location).is_ok_and(|place| place.exists());
     let (base, depth) = match location.find(['*', '?', '[', '{']).filter(|_| !is_there) {
         None => (location, usize::MAX),
@@ -39,13 +43,13 @@ fn below(places: &Places, location: &str) -> Option<Vec<(PathBuf, PathBuf)>> {
         }
     };
     let folders = |top: PathBuf| {
-        let entries = WalkDir::new(top).max_depth(depth).into_iter();
+        let entries = WalkDir::new(top).max_depth(depth.min(levels)).into_iter();
         entries.filter_entry(|entry| entry.file_type().is_dir()).flatten().map(walkdir::DirEntry::into_path)
     };
     Some(match &places.index_dir {
         Some(index_dir) => {
             let pair = |own: PathBuf| Some((own.clone(), Path::new("/").join(own.strip_prefix(index_dir).ok()?)));
-            folders(places.existing(base)?).filter_map(pair).collect()
+            folders(in_index_dir(places, base)?).filter_map(pair).collect()
         }
         None => {
             let has_sidecars = |(own, _): &(PathBuf, PathBuf)| own.symlink_metadata().is_ok_and(|own| own.is_dir());
@@ -53,6 +57,14 @@ fn below(places: &Places, location: &str) -> Option<Vec<(PathBuf, PathBuf)>> {
             folders(top).map(|files| (files.join(FOLDER), files)).filter(has_sidecars).collect()
         }
     })
+}
+
+/// Where the index folder has the sidecars of a folder, which may itself be gone.
+fn in_index_dir(places: &Places, folder: &str) -> Option<PathBuf> {
+    let folder = Path::new(folder);
+    let (above, place) = folder.ancestors().find_map(|above| Some((above, places.wanted(above.to_str()?).ok()?)))?;
+    let gone = folder.strip_prefix(above).ok()?;
+    gone.components().all(|part| matches!(part, Component::Normal(_))).then(|| place.join(gone))
 }
 
 /// Returns whether there were any.
