@@ -291,7 +291,7 @@ async fn wide_rows_come_in_small_messages() {
     let folder = Folder::new();
     let server = folder.serve("--workers 1");
     let mut client = arrow_flight::sql::client::FlightSqlServiceClient::new(channel(&server.url));
-    let sql = "select repeat(point.y, 100), [repeat('x', 2000 + id % 2)] from t";
+    let sql = "select repeat(point.y, 100), [repeat('x', 2000 + id % 2)] from 't'";
     let ticket = client.execute(sql.to_owned(), None).await.unwrap().endpoint.remove(0).ticket.unwrap();
     let batches: Vec<RecordBatch> = client.do_get(ticket).await.unwrap().try_collect().await.unwrap();
     assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 6000);

@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Expr;
 use pagescan_shared::names::alike;
@@ -30,6 +31,8 @@ pub struct Statement {
     pub misses: Vec<(String, Error)>,
     /// Filters that the engine was told to apply itself.
     pub kept_filters: HashSet<Expr>,
+    /// Filters that a scan has taken over, each with the columns of its table.
+    pub exact_filters: Vec<(SchemaRef, Expr)>,
     /// The stored views that are being planned, outermost first.
     pub expanding: Vec<String>,
     /// The names that it has in single quotes.

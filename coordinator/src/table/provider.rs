@@ -26,6 +26,9 @@ use crate::scan::{Planner, ScanExec, translate::Translator};
 use crate::stages::Staged;
 use crate::statement;
 
+/// How many accepted filters are searched before one is translated again.
+const RECENT_FILTERS: usize = 32;
+
 #[derive(Debug)]
 pub struct ParquetTable {
     cluster: Arc<Cluster>,
@@ -141,7 +144,13 @@ impl TableProvider for ParquetTable {
 
     fn supports_filters_pushdown(&self, filters: &[&logical_expr::Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         let support = |&filter: &&logical_expr::Expr| {
+            // The optimizer asks again in each of its passes.
+            let is_asked = |(schema, known): &(SchemaRef, _)| Arc::ptr_eq(schema, &self.schema) && known == filter;
+            if statement::with(|statement| statement.exact_filters.iter().rev().take(RECENT_FILTERS).any(is_asked)) {
+                return TableProviderFilterPushDown::Exact;
+            }
             if exactly(filter, &mut ScanColumns::new(&self.schema, &[])).is_some() {
+                statement::with(|statement| statement.exact_filters.push((self.schema.clone(), filter.clone())));
                 return TableProviderFilterPushDown::Exact;
             }
             statement::with(|statement| statement.kept_filters.insert(unnormalize_col(filter.clone())));
