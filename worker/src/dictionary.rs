@@ -114,6 +114,10 @@ impl DictionaryFilter {
         let Some(header) = header.filter(|header| header.kind == PageKind::Dictionary && header.values > 0) else {
             return Ok(true);
         };
+        // The CPU tests the filter before it reads other columns, so it may as well look at fewer rows than entries.
+        if !matches!(place, Place::Gpu(_)) && unit.candidates < header.values.into() {
+            return Ok(true);
+        }
         if let [Some(Value::Int(min)), Some(Value::Int(max))] = bounds
             && self.is_crowded(term, min, max, header.values)
         {
@@ -193,7 +197,13 @@ fn entries_as_rows(unit: &Unit, at: usize, column: &StoredColumn, bytes: ByteRan
     let mut sources: Vec<Source> = unit.sources.iter().map(|_| Source::Constant(None)).collect();
     sources[at] = Source::Stored(StoredColumn { chunks: vec![chunk], ..column.clone() });
     Slice {
-        unit: Arc::new(Unit { file: unit.file.clone(), sources, may_match: OnceLock::new(), origin: None }),
+        unit: Arc::new(Unit {
+            file: unit.file.clone(),
+            sources,
+            candidates: 0,
+            may_match: OnceLock::new(),
+            origin: None,
+        }),
         rows: (0..rows).into(),
         weight: 0.0,
         first: true,

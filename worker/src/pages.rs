@@ -136,7 +136,13 @@ impl Selected {
         stats.row_groups_read = 1;
         let bytes = chunk.map.stored_bytes(&pages);
         let column = StoredColumn { field: stored, node, chunks: vec![chunk], unwrap: leaf::ALL_STRUCTS };
-        let unit = Unit { file, sources: vec![Source::Stored(column)], may_match: OnceLock::new(), origin: None };
+        let unit = Unit {
+            file,
+            sources: vec![Source::Stored(column)],
+            candidates: 0,
+            may_match: OnceLock::new(),
+            origin: None,
+        };
         Ok(Self { unit, spec: Arc::new(spec), rows, bytes, stats })
     }
 

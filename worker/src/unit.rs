@@ -53,6 +53,8 @@ pub struct Unit {
     pub file: Arc<ParquetFile>,
     /// One for each of the scan's columns.
     pub sources: Vec<Source>,
+    /// How many rows pruning has left, where a filter may probe its dictionaries.
+    pub candidates: u64,
     /// What its dictionaries say, found out by whichever of its slices runs first.
     pub may_match: OnceLock<Result<bool>>,
     /// The row group's position in its table and in its file, if its reads are to be reported.
@@ -105,7 +107,13 @@ impl Unit {
             let field = leaf::with_int96_for(spec.columns.field(at).data_type(), field, &file.footer, column.leaves());
             sources.push(Source::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() - 1 }));
         }
-        Ok(Self { file, sources, may_match: OnceLock::new(), origin: Some((work.ordinal, work.row_group)) })
+        Ok(Self {
+            file,
+            sources,
+            candidates: work.rows.count(),
+            may_match: OnceLock::new(),
+            origin: Some((work.ordinal, work.row_group)),
+        })
     }
 
     pub fn stored(&self, column: usize) -> Option<&StoredColumn> {

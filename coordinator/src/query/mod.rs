@@ -43,6 +43,9 @@ use crate::scan::{Assignment, ScanExec};
 use crate::source::Source;
 
 const MOST_RERUNS: u64 = 2;
+/// Small batches queue up for the client, since waking its thread for each one would slow a lookup.
+const QUEUED_BATCHES: usize = 16;
+const SMALL_BATCH_BYTES: usize = 128 << 10;
 const METRICS_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -113,7 +116,7 @@ impl Query {
 
     /// Call it once. Dropping the stream stops the query on every node.
     pub fn run(&self) -> BoxStream<'static, Result<RecordBatch>> {
-        let (query, (sender, receiver)) = (self.clone(), mpsc::channel(1));
+        let (query, (sender, receiver)) = (self.clone(), mpsc::channel(QUEUED_BATCHES));
         self.record.enter(QueryState::Queued);
         let interest = Interest(self.record.clone());
         // A task of its own meets a cancel or the deadline even if the client has stopped reading.
@@ -152,7 +155,7 @@ impl Query {
                             let _room = memory::reserve_for_sending(&batch)?;
                             sent = true;
                             // If the receiver has gone, this task is being aborted.
-                            let sending = record.hand_over(batch.num_rows(), sender.send(batch));
+                            let sending = record.hand_over(batch.num_rows(), queue(&sender, batch));
                             stall::send(sending, &plan, &record, context.memory_pool()).await?;
                         }
                     }
@@ -209,5 +212,13 @@ impl Query {
             Ok(TreeNodeRecursion::Continue)
         });
         visited.map(|_| all).map_err(from_engine)
+    }
+}
+
+/// A larger batch waits for more of the queue to be free, and one of 2 MiB for all of it.
+async fn queue(sender: &mpsc::Sender<RecordBatch>, batch: RecordBatch) {
+    let places = batch.get_array_memory_size().div_ceil(SMALL_BATCH_BYTES).clamp(1, QUEUED_BATCHES);
+    if let Some(place) = sender.reserve_many(places).await.ok().and_then(|mut places| places.next()) {
+        place.send(batch);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int32Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray};
 use pagescan_kernels::{Device, on_each_device};
 use pagescan_tests::by_hand::{self, data_page, dictionary_page, ints, levels, runs};
 use pagescan_tests::files::{pages_of, without_index};
@@ -52,6 +52,14 @@ fn no_data_page_is_read_for_what_a_dictionary_lacks(device: Arc<Device>) {
             );
         }
     }
+}
+
+#[test]
+fn the_cpu_probes_no_dictionary_that_is_longer_than_the_rows_left() {
+    let (rig, batch) = (Rig::new(), column("x", Int64Array::from_iter_values((0..3000).map(|row| row * 2))));
+    rig.write("t", &batch, pages_of(100));
+    let stats = rig.engine(None).agrees(&Truth::of(&[("t", &batch)]), "select * from t where x = 3010");
+    assert_eq!((stats.dictionaries_probed_cpu, stats.pages_read), (0, 1));
 }
 
 #[test]

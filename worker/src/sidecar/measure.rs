@@ -95,6 +95,7 @@ impl Measurement<'_> {
             Unit {
                 file: self.file.clone(),
                 sources: vec![Source::Stored(stored)],
+                candidates: 0,
                 may_match: OnceLock::new(),
                 origin: None,
             },
