@@ -31,7 +31,8 @@ fn a_dictionary_is_found_without_its_offset() {
             let first = if at_dictionary { old.dictionary_page_offset().unwrap() } else { old.data_page_offset() };
             chunk.set_dictionary_page_offset(stated).set_data_page_offset(first)
         });
-        rig.reads(&batch, &[("x in (5, 250, 450, 599)", 2), ("y = 1000", 0)]);
+        // The bounds of every page of the second row group admit one of these `y`, so only its dictionary can rule it out.
+        rig.reads(&batch, &[("x in (5, 250, 450, 599)", 2), ("y in (1000, 1300, 1600)", 0)]);
     }
 }
 
