@@ -5,7 +5,6 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result, sys};
-
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use crate::abi::{Ptr, THREADS};

@@ -1,7 +1,8 @@
 //! How much work a worker or a pipeline has under way.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::{Stream, StreamExt};
 

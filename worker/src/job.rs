@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-
 use pagescan_shared::work::ScanSpec;
 
 use crate::gpu::{self, Programs, Seat};

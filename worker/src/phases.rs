@@ -4,7 +4,8 @@
 //! every page, tasks read everything at once, and only a sample of them keeps watch. Where it leaves few,
 //! tasks take on more rows.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// One phase is chosen when two would have skipped at most one page in this many.
 const PAGES_PER_SKIP: u64 = 20;

@@ -22,7 +22,8 @@ use super::columns::ScanColumns;
 use super::declared::{Declared, partition_names};
 use crate::cluster::Cluster;
 use crate::errors::to_engine;
-use crate::scan::{Planner, ScanExec, translate::Translator};
+use crate::scan::translate::Translator;
+use crate::scan::{Planner, ScanExec};
 use crate::stages::Staged;
 use crate::statement;
 

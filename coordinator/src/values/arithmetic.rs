@@ -7,7 +7,6 @@ use bigdecimal::Zero;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
-
 use pagescan_shared::types::{leaf_types, map_leaves};
 
 use super::constant::{self, Digits, Scale, unit_for};

@@ -11,13 +11,12 @@ use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, TryCast, cast,
 };
 
-use super::arithmetic;
 use super::casts::is_constant;
 use super::grid::Grid;
 use super::meet::{Purpose, meet};
 use super::syntax::ANY_UNIT;
 use super::written::{self, Scope};
-use super::{stand_ins, uuids, windows, zeros};
+use super::{arithmetic, stand_ins, uuids, windows, zeros};
 
 /// Its parts have their types already.
 pub fn settle(mut expr: Expr, scope: Scope<'_>) -> Result<Transformed<Expr>> {

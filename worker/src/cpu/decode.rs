@@ -24,11 +24,10 @@ use super::calendar::rebase;
 use super::columns::BATCH_ROWS;
 use super::pages::{LAST_PAGE, REFUSAL, SparseChunk};
 use crate::files::parquet_file::ParquetFile;
-use crate::leaf;
 use crate::pool::{in_parallel, without_panic};
 use crate::read::{Host, LoadedChunk, LoadedPage, Loader};
 use crate::unit::{Chunk, Source, StoredColumn, Unit};
-use crate::{Error, Result, Settings, Stats, numbering};
+use crate::{Error, Result, Settings, Stats, leaf, numbering};
 
 /// The `parquet` crate has no other sign of this than its words.
 const TEXT_OVERFLOW: &str = "index overflow decoding byte array";

@@ -16,7 +16,6 @@ use pagescan_shared::rows::RowRanges;
 use pagescan_shared::work::{Output, ScanSpec};
 
 use self::columns::{BATCH_ROWS, Columns};
-
 use crate::slice::Slice;
 use crate::{Result, Settings, Stats};
 

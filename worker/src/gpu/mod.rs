@@ -22,12 +22,11 @@ mod terms;
 pub use device::{Gpu, Seat};
 pub use layout::{Purpose, element_bytes};
 pub use output::{DeviceArray, DeviceList};
+use pagescan_kernels::abi::Fault;
 pub use program::Programs;
 pub use route::{Route, route};
 pub use run::{Work, run, run_to_device};
 pub use summarize::summarize;
-
-use pagescan_kernels::abi::Fault;
 
 use crate::{Error, ErrorKind, Result};
 

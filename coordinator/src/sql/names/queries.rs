@@ -9,10 +9,9 @@ use datafusion::sql::sqlparser::ast::{
     Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, WildcardAdditionalOptions,
 };
 
-use super::Names;
 use super::from::{aliased, has_keys};
 use super::scope::{Column, Role, Scope, name_parts};
-use super::using;
+use super::{Names, using};
 use crate::sql::syntax::{self, quoted};
 
 /// Each `*` can double a result's columns.
