@@ -10,7 +10,7 @@ use futures::future::{self, BoxFuture};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_coordinator::{Coordinator, Query, QueryReport};
-use pagescan_shared::stats::Stats;
+use pagescan_protocol::stats::Stats;
 use pagescan_worker::internal::timeline_span;
 use tokio::task::JoinSet;
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
-use pagescan_shared::ids::QueryId;
+use pagescan_protocol::query_id::QueryId;
 use pagescan_worker::{DeviceChoice, Io, Settings};
 
 use crate::index::IndexArgs;

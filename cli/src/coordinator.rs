@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use pagescan_cluster::registry::{Presence, Registry};
 use pagescan_coordinator::{Coordinator, CoordinatorService};
-use pagescan_shared::registry::{Presence, Registry};
 use tonic::service::Routes;
 
 use crate::http::Node;

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use pagescan_shared::dial::Dialer;
-use pagescan_shared::listen::Gate;
-use pagescan_shared::registry::Store;
+use pagescan_cluster::dial::Dialer;
+use pagescan_cluster::listen::Gate;
+use pagescan_cluster::registry::Store;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
 
 use crate::secrets::{self, read};
@@ -76,7 +76,7 @@ impl EtcdArgs {
     #[cfg(feature = "etcd")]
     pub async fn store(&self) -> Result<Arc<dyn Store>> {
         let tls = client_tls(identity("etcd", &self.etcd_cert, &self.etcd_key)?, &self.etcd_ca)?;
-        let etcd = pagescan_shared::registry::Etcd::new(&self.etcd, &self.etcd_prefix, tls).await?;
+        let etcd = pagescan_cluster::registry::Etcd::new(&self.etcd, &self.etcd_prefix, tls).await?;
         Ok(Arc::new(match (&self.etcd_user, &self.etcd_password_file) {
             (Some(user), Some(file)) => {
                 etcd.with_user(user.clone(), read(file)?.trim_end_matches(['\r', '\n']).to_owned())

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray, TimestampSecondArray, UInt64Array};
 use pagescan_coordinator::{QueryReport, WorkerReport};
-use pagescan_shared::condition::{Condition, GpuCondition};
-use pagescan_shared::protocol::{CANCEL_QUERY, LIST_QUERIES, LIST_WORKERS};
+use pagescan_protocol::flight::calls::{CANCEL_QUERY, LIST_QUERIES, LIST_WORKERS};
+use pagescan_protocol::health::{GpuHealth, Health};
 
 use crate::args::{CancelArgs, ConnectArgs, ListArgs};
 use crate::output;
@@ -27,15 +27,15 @@ fn counts<T>(items: &[T], value: impl Fn(&T) -> Option<u64>) -> ArrayRef {
 
 pub async fn workers(args: &ListArgs) -> Result<()> {
     let all: Vec<WorkerReport> = connect(&args.server)?.act(LIST_WORKERS, String::new()).await?;
-    let gpu = |gpu: &GpuCondition| format!("{}: {}{}", gpu.ordinal, gpu.name, if gpu.lost { " (lost)" } else { "" });
-    let gpus = |condition: &Condition| Vec::from_iter(condition.gpus.iter().map(gpu)).join(", ");
+    let gpu = |gpu: &GpuHealth| format!("{}: {}{}", gpu.ordinal, gpu.name, if gpu.lost { " (lost)" } else { "" });
+    let gpus = |health: &Health| Vec::from_iter(health.gpus.iter().map(gpu)).join(", ");
     let batch = RecordBatch::try_from_iter([
         ("node", texts(&all, |worker| worker.node.clone())),
-        ("state", texts(&all, |worker| Some(if worker.condition.is_some() { "running" } else { "away" }.to_owned()))),
+        ("state", texts(&all, |worker| Some(if worker.health.is_some() { "running" } else { "away" }.to_owned()))),
         ("url", texts(&all, |worker| worker.url.clone())),
-        ("scans", counts(&all, |worker| Some(worker.condition.as_ref()?.scans))),
-        ("bytes_read", counts(&all, |worker| Some(worker.condition.as_ref()?.totals.bytes_read))),
-        ("gpus", texts(&all, |worker| worker.condition.as_ref().map(gpus))),
+        ("scans", counts(&all, |worker| Some(worker.health.as_ref()?.scans))),
+        ("bytes_read", counts(&all, |worker| Some(worker.health.as_ref()?.totals.bytes_read))),
+        ("gpus", texts(&all, |worker| worker.health.as_ref().map(gpus))),
         ("problem", texts(&all, |worker| worker.problem.clone())),
     ])?;
     output::print(&batch, args.format)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
-use pagescan_shared::registry::{Copies, Folder, Loss, Registry, State};
+use pagescan_cluster::registry::{Copies, Folder, Loss, Registry, State};
 
 use crate::args::Format;
 use crate::output;

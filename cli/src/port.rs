@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use pagescan_shared::listen::Gate;
+use pagescan_cluster::listen::Gate;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,7 +55,7 @@ pub async fn drain(gate: &Gate, args: &ServerArgs) -> Result<()> {
 
 /// Serves until the process is told to stop, and has drained.
 pub async fn run(
-    serving: impl Future<Output = pagescan_shared::Result<()>>,
+    serving: impl Future<Output = pagescan_error::Result<()>>,
     gate: &Gate,
     args: &ServerArgs,
     node: &Node,

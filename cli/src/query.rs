@@ -8,7 +8,7 @@ use arrow_flight::FlightDescriptor;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use futures::{FutureExt, TryFutureExt};
 use pagescan_coordinator::{Coordinator, split_script};
-use pagescan_shared::holder::Holder;
+use pagescan_protocol::api::WorkerApi;
 use pagescan_worker::internal::{DataFolder, start_timeline, timeline_json, timeline_span};
 use prost::Message;
 
@@ -58,7 +58,7 @@ impl Engine {
             None => {
                 let (folder, settings) = (DataFolder::unconfined(&args.data_dir)?, args.decoding.settings());
                 let workers = workers::start(&folder, &settings, vec![None; workers::gpu_count(&settings)])?;
-                let holders = workers.into_iter().map(|worker| worker as Arc<dyn Holder>).collect();
+                let holders = workers.into_iter().map(|worker| worker as Arc<dyn WorkerApi>).collect();
                 let mut planning = args.pruning.settings(settings.metadata_cache);
                 if let Some(bytes) = args.engine_memory {
                     (planning.engine_memory, planning.query_memory) = (bytes as usize, bytes as usize);

@@ -8,9 +8,9 @@ use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::utils::flight_data_to_arrow_batch;
 use arrow_flight::{Action, FlightDescriptor};
 use futures::{FutureExt, StreamExt};
+use pagescan_cluster::dial::{Dialer, Link};
 use pagescan_coordinator::QueryReport;
-use pagescan_shared::dial::{Dialer, Link};
-use pagescan_shared::protocol::{LIST_QUERIES, MAX_MESSAGE_BYTES, STATS_HEADER};
+use pagescan_protocol::flight::calls::{LIST_QUERIES, MAX_MESSAGE_BYTES, STATS_HEADER};
 use serde::de::DeserializeOwned;
 use tonic::Status;
 use tonic::metadata::MetadataValue;
@@ -38,7 +38,7 @@ impl Remote {
     /// pagescan's own errors say all there is to say. Others come from the way to the server.
     fn failure(&self, status: &Status) -> anyhow::Error {
         match status.details() {
-            [] => anyhow!("the server at {}: {}", self.url, pagescan_shared::Error::from(status.clone())),
+            [] => anyhow!("the server at {}: {}", self.url, pagescan_error::Error::from(status.clone())),
             _ => anyhow!("{}", status.message()),
         }
     }

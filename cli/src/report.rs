@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use pagescan_shared::stats::Stats;
+use pagescan_protocol::stats::Stats;
 
 use crate::args::ResultArgs;
 use crate::output::Destination;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::TryFutureExt;
 use futures::future::try_join_all;
+use pagescan_cluster::dial::Dialer;
+use pagescan_cluster::listen::Gate;
+use pagescan_cluster::remote::RemoteWorker;
 use pagescan_coordinator::{Coordinator, CoordinatorService, stage_routes};
-use pagescan_shared::dial::Dialer;
-use pagescan_shared::holder::Holder;
-use pagescan_shared::listen::Gate;
-use pagescan_shared::remote::RemoteHolder;
+use pagescan_protocol::api::WorkerApi;
 use pagescan_worker::internal::{DataFolder, WorkerService};
 use tonic::service::Routes;
 
@@ -41,17 +41,17 @@ pub async fn run(args: ServeArgs) -> Result<()> {
         listeners.push(listener);
     }
     let workers = workers::start(&folder, &decoding, urls)?;
-    let (mut servers, mut holders) = (Vec::new(), Vec::<Arc<dyn Holder>>::new());
+    let (mut servers, mut holders) = (Vec::new(), Vec::<Arc<dyn WorkerApi>>::new());
     for worker in &workers {
         worker.warm_up()?;
         holders.push(match worker.url() {
-            Some(url) => Arc::new(RemoteHolder::new(url, &settings.dialer)?),
+            Some(url) => Arc::new(RemoteWorker::new(url, &settings.dialer)?),
             None => worker.clone(),
         });
     }
     let coordinator = Arc::new(Coordinator::new(holders, settings.clone())?);
     node.show_coordinator(&coordinator);
-    node.show_workers(workers.iter().map(|worker| worker.clone() as Arc<dyn Holder>));
+    node.show_workers(workers.iter().map(|worker| worker.clone() as Arc<dyn WorkerApi>));
     for (worker, listener) in workers.into_iter().zip(listeners) {
         logs::announce(format_args!("worker on grpc://{}", listener.local_addr()?));
         let stages = stage_routes(worker.clone(), coordinator.runtime(), &settings.dialer);

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use pagescan_cluster::dial::http_url;
+use pagescan_cluster::registry::{Membership, Registry, WorkerRecord};
 use pagescan_coordinator::{Runtime, stage_routes};
-use pagescan_shared::dial::http_url;
-use pagescan_shared::holder::Holder;
-use pagescan_shared::protocol::VERSION;
-use pagescan_shared::registry::{Membership, Registry, WorkerRecord};
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::flight::calls::VERSION;
 use pagescan_worker::internal::{DataFolder, Inventory, WorkerService};
 use tokio::net::TcpListener;
 
@@ -57,7 +57,7 @@ pub async fn run(args: WorkerArgs) -> Result<()> {
     let url = own_url(&args, &listener)?;
     let record = WorkerRecord { url: url.clone(), gpus: workers::gpu_names(&worker), protocol: VERSION };
     let worker = Arc::new(worker.into_node(id.clone(), url.clone()));
-    node.show_workers([worker.clone() as Arc<dyn Holder>]);
+    node.show_workers([worker.clone() as Arc<dyn WorkerApi>]);
     let routes = stage_routes(worker.clone(), Runtime::new(&limits)?, &dialer);
     let serving = gate.serve(listener, routes.add_service(WorkerService::server(worker.clone())))?;
     let mut membership = Membership::new(store, dialer, id, record);

@@ -16,8 +16,8 @@ use datafusion::physical_plan::{
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use pagescan_shared::Error;
-use pagescan_shared::ipc::with_layouts;
+use pagescan_error::Error;
+use pagescan_protocol::flight::ipc::with_layouts;
 
 use crate::errors::to_engine;
 
@@ -45,7 +45,7 @@ impl ArrangeExec {
     }
 
     /// The results of one statement under different values. Each starts when the one before it has ended.
-    pub fn in_turn(inputs: Vec<Plan>) -> pagescan_shared::Result<Plan> {
+    pub fn in_turn(inputs: Vec<Plan>) -> pagescan_error::Result<Plan> {
         let differ = |error| Error::invalid(format!("the rows of parameters give different columns: {error}"));
         let mut fields = Vec::from_iter(inputs[0].schema().fields().iter().map(|field| field.as_ref().clone()));
         for input in &inputs[1..] {

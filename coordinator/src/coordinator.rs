@@ -13,10 +13,10 @@ use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::SessionContext;
 use futures::TryFutureExt;
 use futures::future::BoxFuture;
-use pagescan_shared::holder::Holder;
-use pagescan_shared::registry::Registry;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_cluster::registry::Registry;
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::stats::Stats;
 
 use crate::admission::Admission;
 use crate::arrange::ArrangeExec;
@@ -59,7 +59,7 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// Over these workers, with its tables in memory.
-    pub fn new(holders: Vec<Arc<dyn Holder>>, settings: Settings) -> Result<Self> {
+    pub fn new(holders: Vec<Arc<dyn WorkerApi>>, settings: Settings) -> Result<Self> {
         Self::over(Roster::fixed(holders), settings)
     }
 
@@ -286,7 +286,7 @@ impl Coordinator {
     }
 
     /// A worker to pass on a request about one file to.
-    pub(crate) async fn holder_of(&self, file: &str) -> Result<Arc<dyn Holder>> {
+    pub(crate) async fn holder_of(&self, file: &str) -> Result<Arc<dyn WorkerApi>> {
         let view = self.cluster.view().await?;
         let (_, files) = self.cluster.list(file, &view, &mut Away::new(), &mut Stats::default()).await?;
         Ok(view.holders[files[0].replicas[0].holder].holder.clone())

@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::scalar::ScalarValue;
 use futures::future::BoxFuture;
-use pagescan_shared::Result;
+use pagescan_error::Result;
 
 use crate::coordinator::Coordinator;
 use crate::errors::from_engine;

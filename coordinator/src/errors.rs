@@ -3,7 +3,7 @@
 use std::fmt;
 
 use datafusion::error::DataFusionError;
-use pagescan_shared::{Error, ErrorKind};
+use pagescan_error::{Error, ErrorKind};
 
 use crate::values::means_overflow;
 

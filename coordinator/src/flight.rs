@@ -12,10 +12,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use pagescan_shared::ipc::{self, FlightStream};
-use pagescan_shared::protocol::{self, STATS_HEADER};
-use pagescan_shared::types::plain_schema;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_format::types::plain_schema;
+use pagescan_protocol::flight::calls::STATS_HEADER;
+use pagescan_protocol::flight::ipc::FlightStream;
+use pagescan_protocol::flight::{calls, ipc};
 use prost::Message;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
@@ -29,7 +30,7 @@ use crate::query::{Query, actions};
 use crate::source::{Form, Source};
 
 /// A longer command is not repeated in its `FlightInfo`, which must stay a small message.
-const MOST_ECHOED_BYTES: usize = 64 << 10;
+const MAX_ECHOED_BYTES: usize = 64 << 10;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -94,15 +95,14 @@ impl FlightService for CoordinatorService {
                     query.take_effect().await?;
                 }
                 let (schema, id) = (query.schema(), query.id().to_string());
-                let handle =
-                    TicketStatementQuery { statement_handle: protocol::encode(&self.pending.put(query, bytes))? };
+                let handle = TicketStatementQuery { statement_handle: calls::encode(&self.pending.put(query, bytes))? };
                 (schema, handle.as_any().encode_to_vec().into(), id)
             }
             Asked::Unbound(_, count) => return Err(flight_sql::unbound(count).into()),
             Asked::Catalog(command) => (catalog::schema(command)?, descriptor.cmd.clone(), String::new()),
         };
         let info = FlightInfo::new().try_with_schema(&plain_schema(&schema)).map_err(Error::from)?;
-        let cmd = Some(descriptor.cmd).filter(|cmd| cmd.len() <= MOST_ECHOED_BYTES).unwrap_or_default();
+        let cmd = Some(descriptor.cmd).filter(|cmd| cmd.len() <= MAX_ECHOED_BYTES).unwrap_or_default();
         let info = info.with_descriptor(FlightDescriptor::new_cmd(cmd));
         let endpoint = FlightEndpoint::new().with_ticket(Ticket { ticket });
         // `pagescan query` follows a query's progress by its id.
@@ -127,8 +127,7 @@ impl FlightService for CoordinatorService {
         Ok(Response::new(match flight_sql::command(ticket)? {
             Some(Command::TicketStatementQuery(ticket)) => {
                 let message = "the ticket was used already, or has expired; run the statement again";
-                let taken =
-                    protocol::decode(&ticket.statement_handle).ok().and_then(|handle| self.pending.take(handle));
+                let taken = calls::decode(&ticket.statement_handle).ok().and_then(|handle| self.pending.take(handle));
                 let (query, fetch) = taken.ok_or_else(|| Error::new(ErrorKind::NotFound, message))?;
                 result(query, headers, fetch)
             }
@@ -141,7 +140,7 @@ impl FlightService for CoordinatorService {
             }
             None => {
                 let or_job = |error: Error| error.noting(format!("a job looks like {}", job::EXAMPLE));
-                let pages = protocol::page_ticket(ticket).map_err(or_job)?;
+                let pages = calls::page_ticket(ticket).map_err(or_job)?;
                 let (schema, events) = self.coordinator.holder_of(&pages.file).await?.read_pages(pages).await?;
                 ipc::encode_pages(&schema, events)
             }
@@ -161,8 +160,8 @@ impl FlightService for CoordinatorService {
         }
         let body = match actions::answer(&self.coordinator, action).await? {
             Some(answer) => Some(answer),
-            None if action.r#type == protocol::PAGE_MAP => {
-                let map = protocol::map_request(&action.body)?;
+            None if action.r#type == calls::PAGE_MAP => {
+                let map = calls::map_request(&action.body)?;
                 Some(self.coordinator.holder_of(&map.file).await?.page_map(map).await?)
             }
             None => flight_sql::act(&self.coordinator, &self.pending, action, headers).await?.map(Bytes::from),
@@ -171,12 +170,12 @@ impl FlightService for CoordinatorService {
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
-        let all = flight_sql::action_types().chain(actions::types()).chain([protocol::page_map_action()]);
+        let all = flight_sql::action_types().chain(actions::types()).chain([calls::page_map_action()]);
         Ok(Response::new(stream::iter(all.map(Ok)).boxed()))
     }
 
     async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
-        Ok(Response::new(protocol::handshake()))
+        Ok(Response::new(calls::handshake()))
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {

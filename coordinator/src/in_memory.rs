@@ -7,7 +7,7 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, LogicalPlan};
 use datafusion::prelude::SessionContext;
 use futures::future::BoxFuture;
-use pagescan_shared::Result;
+use pagescan_error::Result;
 
 use crate::errors::from_engine;
 use crate::limits::memory::{self, Tables};

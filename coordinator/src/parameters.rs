@@ -13,13 +13,13 @@ use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use pagescan_shared::types::{plain_type, table_type};
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_format::types::{plain_type, table_type};
 
 use crate::errors::from_engine;
 use crate::values::in_utc;
 
-pub const MOST: usize = 65_535;
+pub const MAX_PARAMETERS: usize = 65_535;
 
 /// The statement with each `?` numbered, which is the only form that the engine knows, and its count of parameters.
 pub fn number(sql: &str) -> Result<(String, usize)> {
@@ -44,8 +44,8 @@ pub fn number(sql: &str) -> Result<(String, usize)> {
     if highest > 0 && !marks.is_empty() {
         return Err(Error::invalid("the statement has both numbered parameters and ?; use one kind"));
     }
-    if count > MOST {
-        return Err(Error::invalid(format!("the statement has {count} parameters, and the limit is {MOST}")));
+    if count > MAX_PARAMETERS {
+        return Err(Error::invalid(format!("the statement has {count} parameters, and the limit is {MAX_PARAMETERS}")));
     }
     let (mut numbered, mut done, mut place) = (String::with_capacity(sql.len()), 0, (1, 1));
     for character in sql.chars() {

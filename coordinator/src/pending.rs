@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use crate::query::Query;
 
 /// Clients may never fetch a result. With this many waiting, or this much text and values, the oldest is forgotten.
-const MOST_WAITING: usize = 1024;
-const MOST_WAITING_BYTES: usize = 256 << 20;
+const MAX_WAITING: usize = 1024;
+const MAX_WAITING_BYTES: usize = 256 << 20;
 
 #[derive(Default, Clone)]
 pub struct Pending(Arc<Mutex<Tickets>>);
@@ -35,7 +35,7 @@ impl Pending {
     pub fn put(&self, query: Query, bytes: usize) -> u128 {
         let (handle, waiting) = (rand::random(), &mut self.0.lock().waiting);
         let mut total = bytes + waiting.iter().map(|(.., bytes)| bytes).sum::<usize>();
-        while (waiting.len() >= MOST_WAITING || total > MOST_WAITING_BYTES)
+        while (waiting.len() >= MAX_WAITING || total > MAX_WAITING_BYTES)
             && let Some((.., forgotten)) = waiting.pop_front()
         {
             total -= forgotten;

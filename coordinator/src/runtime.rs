@@ -27,7 +27,7 @@ pub struct Runtime {
 
 impl Runtime {
     /// It has no `file://` store and does not spill, so that no plan can read or write a file on its own.
-    pub fn new(settings: &Settings) -> pagescan_shared::Result<Self> {
+    pub fn new(settings: &Settings) -> pagescan_error::Result<Self> {
         let shared = RuntimeEnvBuilder::new()
             .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled))
             .with_memory_pool(Arc::new(GreedyMemoryPool::new(settings.engine_memory)))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pagescan_shared::dial::Dialer;
+use pagescan_cluster::dial::Dialer;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 #[derive(Debug, Clone)]

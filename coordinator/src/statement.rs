@@ -7,9 +7,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Expr;
-use pagescan_shared::names::alike;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_protocol::names::alike;
+use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 
 use crate::cluster::{Away, Cluster, View};

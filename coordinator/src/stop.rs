@@ -9,7 +9,7 @@ use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use datafusion::execution::memory_pool::MemoryPool;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use pagescan_shared::{Error, ErrorKind};
+use pagescan_error::{Error, ErrorKind};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 

@@ -168,10 +168,10 @@ template <class T> DEVICE T divisor(T left, T right, T least, bool& doubt) {
     return unfit ? 1 : right;
 }
 
-constexpr i128 LEAST_DECIMAL = (i128)((u128)1 << 127);
+constexpr i128 MIN_DECIMAL = (i128)((u128)1 << 127);
 
-DEVICE i128 decimal_divide(i128 left, i128 right, bool& doubt) { return left / divisor(left, right, LEAST_DECIMAL, doubt); }
-DEVICE i128 decimal_modulo(i128 left, i128 right, bool& doubt) { return left % divisor(left, right, LEAST_DECIMAL, doubt); }
+DEVICE i128 decimal_divide(i128 left, i128 right, bool& doubt) { return left / divisor(left, right, MIN_DECIMAL, doubt); }
+DEVICE i128 decimal_modulo(i128 left, i128 right, bool& doubt) { return left % divisor(left, right, MIN_DECIMAL, doubt); }
 
 // Processors disagree on the sign of a NaN that they compute, and so on where it sorts.
 DEVICE double ordered(double value, bool& doubt) {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pagescan_shared::registry::etcd_client::GetOptions;
-use pagescan_shared::registry::{Definition, Etcd, Found, Paths, Registry};
+use pagescan_cluster::registry::etcd_client::GetOptions;
+use pagescan_cluster::registry::{Definition, Etcd, Found, Paths, Registry};
 use rustix::process::Signal;
 
 use crate::client::{JOINED_SUM, RUNTIME, SUM};

@@ -1,6 +1,6 @@
 //! Files of one name are copies only if all their bytes are the same.
 
-use pagescan_shared::registry::etcd_client::GetOptions;
+use pagescan_cluster::registry::etcd_client::GetOptions;
 
 use crate::client::{RUNTIME, SUM};
 use crate::rig::{CREATE, Process, Rig, assert_mentions, eventually};

@@ -1,6 +1,6 @@
 //! Each fault fails the query with retries off, and with them on costs no row and repeats none.
 
-use pagescan_shared::stats::Stats;
+use pagescan_protocol::stats::Stats;
 use rustix::process::Signal;
 use tonic::{Code, Status};
 

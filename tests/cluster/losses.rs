@@ -3,7 +3,7 @@
 use std::fs::{create_dir, remove_dir, remove_file, rename};
 use std::os::unix::fs::symlink;
 
-use pagescan_shared::registry::etcd_client::GetOptions;
+use pagescan_cluster::registry::etcd_client::GetOptions;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, FixedSizeBinaryArray, Int64Array, RecordBatch};
-use pagescan_shared::registry::etcd_client;
+use pagescan_cluster::registry::etcd_client;
 use pagescan_tests::files::{pages_of, write};
 use parquet::basic::Compression;
 use rustix::process::{Pid, Signal, kill_process};

@@ -4,8 +4,8 @@ use std::fs::{Permissions, set_permissions, write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use pagescan_shared::dial::Dialer;
-use pagescan_shared::registry::etcd_client::{GetOptions, Permission};
+use pagescan_cluster::dial::Dialer;
+use pagescan_cluster::registry::etcd_client::{GetOptions, Permission};
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use tonic::Code;
 

@@ -2,7 +2,7 @@
 
 use arrow_flight::sql::client::FlightSqlServiceClient;
 use arrow_flight::{HandshakeRequest, Ticket};
-use pagescan_shared::dial::Dialer;
+use pagescan_cluster::dial::Dialer;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 use tonic::client::Grpc;

@@ -13,8 +13,8 @@ from .queries import Query, generate
 
 # Each run of this many seeds has tables of its own.
 SEEDS_PER_TABLES = 250
-MOST_REFUSED = 0.03
-MOST_EMPTY = 0.5
+MAX_REFUSED = 0.03
+MAX_EMPTY = 0.5
 
 
 def _comparable(cell: object) -> object:
@@ -75,9 +75,9 @@ def main() -> int:
     print(", ".join(f"{number} {outcome}" for outcome, number in outcomes.most_common()))
     allowed = {
         "different": 0,
-        "refused by DuckDB": MOST_REFUSED,
-        "refused by pagescan": MOST_REFUSED,
-        "same and empty": MOST_EMPTY if outcomes.total() >= 100 else 1,
+        "refused by DuckDB": MAX_REFUSED,
+        "refused by pagescan": MAX_REFUSED,
+        "same and empty": MAX_EMPTY if outcomes.total() >= 100 else 1,
     }
     failed = [outcome for outcome, share in allowed.items() if outcomes[outcome] > share * outcomes.total()]
     for outcome in failed:

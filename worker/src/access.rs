@@ -9,7 +9,7 @@ use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr, getxattr};
 use rustix::io::Errno;
 
 const ACL: &str = "system.posix_acl_access";
-const MOST_ACL_BYTES: usize = 64 << 10;
+const MAX_ACL_BYTES: usize = 64 << 10;
 
 #[derive(PartialEq, Eq)]
 struct Access {
@@ -21,7 +21,7 @@ struct Access {
 
 impl Access {
     fn new(file: &Metadata, read_acl: impl FnOnce(&mut [u8]) -> Result<usize, Errno>) -> io::Result<Self> {
-        let mut acl = vec![0; MOST_ACL_BYTES];
+        let mut acl = vec![0; MAX_ACL_BYTES];
         match read_acl(&mut acl) {
             Err(Errno::NODATA | Errno::NOTSUP) => acl.clear(),
             length => acl.truncate(length?),

@@ -6,11 +6,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use futures::{Stream, StreamExt};
-use pagescan_shared::condition::{Condition, GpuCondition};
-use pagescan_shared::holder::ScanStream;
-use pagescan_shared::ids::QueryId;
-use pagescan_shared::reads::{Leaf, MOST_STRIPS, SliceReads, Strip};
-use pagescan_shared::work::{ScanEvent, ScanSpec, WorkUnit};
+use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::health::{GpuHealth, Health};
+use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::reads::{Leaf, MAX_STRIPS, SliceReads, Strip};
+use pagescan_protocol::work::{ScanEvent, ScanSpec, WorkUnit};
 use parking_lot::Mutex;
 use tracing::Span;
 
@@ -38,18 +38,18 @@ pub fn reads(spec: &ScanSpec, slices: &[Slice]) -> Vec<SliceReads> {
             row_group,
             first: slice.first,
             rows: slice.rows.count(),
-            strips: leaves.take(MOST_STRIPS).map(strip).collect(),
+            strips: leaves.take(MAX_STRIPS).map(strip).collect(),
         })
     };
     slices.iter().filter_map(of_slice).collect()
 }
 
 #[derive(Default)]
-pub struct Ledger(Arc<Mutex<Condition>>);
+pub struct Ledger(Arc<Mutex<Health>>);
 
 impl Ledger {
-    pub fn condition(&self, gpus: Vec<GpuCondition>) -> Condition {
-        Condition { gpus, ..self.0.lock().clone() }
+    pub fn health(&self, gpus: Vec<GpuHealth>) -> Health {
+        Health { gpus, ..self.0.lock().clone() }
     }
 
     /// Keeps account of a scan, or without a `query` of a page ticket. What is logged meanwhile names the query.
@@ -66,7 +66,7 @@ impl Ledger {
 
 struct Account {
     events: ScanStream,
-    ledger: Arc<Mutex<Condition>>,
+    ledger: Arc<Mutex<Health>>,
     span: Span,
     units: usize,
     started: Instant,

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use pagescan_shared::cache::Cache;
-use pagescan_shared::ids::{ByteRange, ChunkId};
-use pagescan_shared::work::FileVersion;
+use pagescan_format::cache::Cache;
+use pagescan_format::ids::{ByteRange, ChunkId};
+use pagescan_protocol::work::FileVersion;
 use tokio::sync::Mutex;
 use twox_hash::XxHash64;
 
@@ -90,7 +90,7 @@ impl Copies {
         self.digests.insert(stamp, digest, 0);
     }
 
-    /// See [`pagescan_shared::holder::Holder::examine`].
+    /// See [`pagescan_protocol::api::WorkerApi::examine`].
     pub async fn examine(
         self: Arc<Self>,
         engine: Arc<Engine>,

@@ -6,13 +6,14 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::DataType;
-use pagescan_shared::expr::{Aggregate, Aggregation, Expr, Function};
-use pagescan_shared::ids::ByteRange;
-use pagescan_shared::page_header::{PageHeader, PageKind};
-use pagescan_shared::page_map::{PageLocation, PageMap};
-use pagescan_shared::prune::{Interval, Predicate, Term, Zone};
-use pagescan_shared::value::Value;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_format::ids::ByteRange;
+use pagescan_format::page::header::{PageHeader, PageKind};
+use pagescan_format::page::map::{PageLocation, PageMap};
+use pagescan_format::statistics::{Interval, Zone};
+use pagescan_format::value::Value;
+use pagescan_protocol::expr::{Aggregate, Aggregation, Expr, Function};
+use pagescan_protocol::prune::{Predicate, Term};
+use pagescan_protocol::work::{Output, ScanSpec};
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::file::metadata::ColumnChunkMetaData;
 
@@ -24,7 +25,7 @@ use crate::{ErrorKind, Result, Settings, Stats};
 
 /// A dictionary page's header has no statistics, and is far shorter than this.
 const HEADER_READ: u64 = 128;
-const MOST_RUNS: usize = 8;
+const MAX_RUNS: usize = 8;
 
 pub struct DictionaryFilter {
     predicate: Predicate,
@@ -148,7 +149,7 @@ impl DictionaryFilter {
             }
         });
         let mut runs =
-            starts.into_iter().take(MOST_RUNS).filter(|&start| min <= start && start <= max.saturating_sub(gaps));
+            starts.into_iter().take(MAX_RUNS).filter(|&start| min <= start && start <= max.saturating_sub(gaps));
         runs.any(|start| self.passes_throughout(term, Value::Int(start), Value::Int(start + gaps)))
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pagescan_shared::condition::GpuCondition;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_protocol::health::GpuHealth;
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use crate::files::folder::DataFolder;
 use crate::files::store::Store;
@@ -84,9 +84,9 @@ impl Engine {
         gpu.health.check().map(|()| gpu)
     }
 
-    pub fn gpu_condition(&self) -> Option<GpuCondition> {
+    pub fn gpu_health(&self) -> Option<GpuHealth> {
         let name = self.gpu.as_ref().ok()?.name().to_owned();
-        Some(GpuCondition { ordinal: self.settings.gpu, name, lost: self.has_lost_its_gpu() })
+        Some(GpuHealth { ordinal: self.settings.gpu, name, lost: self.has_lost_its_gpu() })
     }
 
     pub fn has_lost_its_gpu(&self) -> bool {

@@ -1,6 +1,6 @@
 //! How well a file suits page-level reads, and what would help. It does no I/O.
 
-use pagescan_shared::value::Value;
+use pagescan_format::value::Value;
 use serde::Serialize;
 
 use crate::inspect::{ChunkReport, RowGroupReport};
@@ -11,7 +11,7 @@ const LARGE_PAGE: u64 = 5 << 18;
 const SELECTIVE: usize = 10;
 /// Fewer pages show no order, and leave little to prune.
 const FEW_PAGES: usize = 4;
-const MOST_NAMES: usize = 5;
+const MAX_NAMES: usize = 5;
 
 #[derive(Debug, Serialize)]
 pub struct Fit {
@@ -55,7 +55,7 @@ fn is_ordered(zones: Vec<&(Value, Value)>) -> bool {
 }
 
 fn listed(names: &[&str]) -> String {
-    let more = names.len().saturating_sub(MOST_NAMES);
+    let more = names.len().saturating_sub(MAX_NAMES);
     names[..names.len() - more].join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 

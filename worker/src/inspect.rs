@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use arrow::datatypes::DataType;
-use pagescan_shared::holder::ChunkBounds;
-use pagescan_shared::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
-use pagescan_shared::page_header::PageKind;
-use pagescan_shared::page_map::PageMap;
-use pagescan_shared::types::{plain_type, table_type};
-use pagescan_shared::value::Value;
+use pagescan_format::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
+use pagescan_format::page::chunk::ChunkBounds;
+use pagescan_format::page::header::PageKind;
+use pagescan_format::page::map::PageMap;
+use pagescan_format::types::{plain_type, table_type};
+use pagescan_format::value::Value;
 use serde::Serialize;
 
 use crate::files::folder::DataFolder;

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use pagescan_shared::holder::Holder;
-use pagescan_shared::registry::{Found, OUTLINE, Paths, Registry, TOP_FILES};
+use pagescan_cluster::registry::{Found, OUTLINE, Paths, Registry, TOP_FILES};
+use pagescan_protocol::api::WorkerApi;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::worker::Worker;
@@ -111,7 +111,7 @@ impl Inventory {
             format!(
                 "the data folder lacks what it held before this worker started: {}. Mount the drive or restore the \
                  files or, if they were deleted on purpose, run `pagescan forget --node {}`",
-                pagescan_shared::error::choices(own),
+                pagescan_error::choices(own),
                 self.id
             )
         })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use pagescan_shared::work::ScanSpec;
+use pagescan_protocol::work::ScanSpec;
 
 use crate::gpu::{self, Programs, Seat};
 use crate::slice::Slice;

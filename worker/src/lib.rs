@@ -53,10 +53,10 @@ mod worker;
 
 pub use gpu::{DeviceArray, DeviceList};
 pub use pages::{PageReader, Pages};
+pub use pagescan_error::{Error, ErrorKind, Result};
 pub use pagescan_kernels::DeviceBuffer;
-pub use pagescan_shared::stats::Stats;
-pub use pagescan_shared::work::PageRequest;
-pub use pagescan_shared::{Error, ErrorKind, Result};
+pub use pagescan_protocol::stats::Stats;
+pub use pagescan_protocol::work::PageRequest;
 pub use settings::{DeviceChoice, Io, Settings};
 
 /// What the rest of pagescan uses. It may change in any release.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pagescan_shared::ids::PageId;
-use pagescan_shared::page_map::PageMap;
-use pagescan_shared::rows::RowRanges;
+use pagescan_format::ids::PageId;
+use pagescan_format::page::map::PageMap;
+use pagescan_format::rows::RowRanges;
 
 use crate::files::parquet_file::ParquetFile;
 use crate::read::{Host, LoadedChunk, LoadedPage, Loader};
@@ -14,7 +14,7 @@ use crate::unpack::{RowStarts, Unpacked};
 use crate::{Error, Result, Settings, Stats};
 
 /// A larger chunk is numbered before it is decoded, a few pages at a time, so that it need not be in memory whole.
-const MOST_BYTES_AT_ONCE: u64 = 64 << 20;
+const MAX_BYTES_AT_ONCE: u64 = 64 << 20;
 
 pub fn starts_of(file: &ParquetFile, chunk: &Chunk, pages: &[LoadedPage<Bytes>]) -> Result<Vec<RowStarts>> {
     let stored = file.footer.chunk(chunk.id);
@@ -48,7 +48,7 @@ pub fn count_rows(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats:
     let bytes = file.footer.chunk(chunk.id).uncompressed_size().max(0) as u64;
     let (loader, mut cost) = (Loader::new(file, settings)?, Stats::default());
     let (pages, mut starts) = (Vec::from_iter(chunk.map.ids()), Vec::new());
-    for some in pages.chunks(pages.len().div_ceil(1 + (bytes / (MOST_BYTES_AT_ONCE / 8)) as usize).max(1)) {
+    for some in pages.chunks(pages.len().div_ceil(1 + (bytes / (MAX_BYTES_AT_ONCE / 8)) as usize).max(1)) {
         starts.extend(starts_of(file, chunk, &loader.data_pages(chunk, some, &mut cost)?)?);
     }
     learn(chunk, &starts);
@@ -61,7 +61,7 @@ pub fn count_rows(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats:
 /// The chunk with the best map known, which is numbered if the chunk is large and sound.
 pub fn ready(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats: &mut Stats) -> Result<Chunk> {
     let bytes = file.footer.chunk(chunk.id).uncompressed_size().max(0) as u64;
-    if !chunk.map.numbered && chunk.learnt.get().is_none() && bytes > MOST_BYTES_AT_ONCE {
+    if !chunk.map.numbered && chunk.learnt.get().is_none() && bytes > MAX_BYTES_AT_ONCE {
         count_rows(file, chunk, settings, stats)?;
     }
     Ok(Chunk { map: chunk.learnt.get().filter(|_| !chunk.map.numbered).unwrap_or(&chunk.map).clone(), ..chunk.clone() })

@@ -7,12 +7,12 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use futures::executor::{block_on, block_on_stream};
 use futures::{StreamExt, stream};
-use pagescan_shared::holder::ScanStream;
-use pagescan_shared::ids::{ChunkId, PageId, RowGroupId};
-use pagescan_shared::ipc::with_layouts;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::types::{as_uuid, is_uuid, plain_schema};
-use pagescan_shared::work::{Output, ScanEvent, ScanSpec};
+use pagescan_format::ids::{ChunkId, PageId, RowGroupId};
+use pagescan_format::rows::RowRanges;
+use pagescan_format::types::{as_uuid, is_uuid, plain_schema};
+use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::flight::ipc::with_layouts;
+use pagescan_protocol::work::{Output, ScanEvent, ScanSpec};
 
 use crate::engine::Engine;
 use crate::files::folder::DataFolder;

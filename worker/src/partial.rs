@@ -3,7 +3,7 @@
 use arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
 use arrow::buffer::{MutableBuffer, NullBuffer};
 use arrow::datatypes::{DataType, SchemaRef};
-use pagescan_shared::expr::{Aggregate, Function};
+use pagescan_protocol::expr::{Aggregate, Function};
 
 use crate::cpu::columns::BATCH_ROWS;
 use crate::{Error, Result};

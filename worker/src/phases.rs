@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 /// One phase is chosen when two would have skipped at most one page in this many.
 const PAGES_PER_SKIP: u64 = 20;
 const TASKS_PER_SAMPLE: usize = 8;
-const MOST_ROOM: u64 = 4;
+const MAX_ROOM: u64 = 4;
 
 #[derive(Default)]
 pub struct Phases {
@@ -26,7 +26,7 @@ impl Phases {
 
     /// How many times its usual rows a task should have, to read the usual amount.
     pub fn room(&self) -> f64 {
-        (1 + self.skipped_per_read.load(Relaxed)).min(MOST_ROOM) as f64
+        (1 + self.skipped_per_read.load(Relaxed)).min(MAX_ROOM) as f64
     }
 
     /// A task in two phases read and skipped this many pages.

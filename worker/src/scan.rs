@@ -10,10 +10,10 @@ use arrow::array::{ArrayData, RecordBatch};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use pagescan_format::rows::RowRanges;
 use pagescan_kernels::Device;
-use pagescan_shared::holder::ScanStream;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::work::{Commit, Output, Position, ScanEvent, ScanRequest, ScanSpec};
+use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::work::{Commit, Output, Position, ScanEvent, ScanRequest, ScanSpec};
 
 use crate::dictionary::DictionaryFilter;
 use crate::engine::Engine;
@@ -34,12 +34,12 @@ const LARGE_SCAN: u64 = 64 << 20;
 /// leaves few of their pages, or sending them takes longer than decoding them anywhere.
 const NARROW: u64 = 64;
 /// From this many stored bytes, a GPU is faster for a scattered scan.
-const LEAST_SCATTERED: u64 = 12 << 20;
+const MIN_SCATTERED: u64 = 12 << 20;
 /// For each column of a unit, on average. With more, a second phase saves many bytes.
 const SCATTERED_PAGES: usize = 2;
 const SCATTERED_TASK_BYTES: u64 = 1 << 20;
 /// Kernels that are compiled before it is certain that they will be needed.
-const MOST_AHEAD: usize = 8;
+const MAX_AHEAD: usize = 8;
 
 pub struct Scan {
     engine: Arc<Engine>,
@@ -107,7 +107,7 @@ impl Task {
 /// a GPU's time goes on waiting for single pages. So it takes all at once, in one phase and on every lane.
 fn is_scattered(request: &ScanRequest, bytes: u64) -> bool {
     let leaves = || request.units.iter().flat_map(|unit| &unit.pages);
-    (LEAST_SCATTERED..=LARGE_SCAN).contains(&bytes)
+    (MIN_SCATTERED..=LARGE_SCAN).contains(&bytes)
         && !request.slow_start
         && request.units.iter().all(|unit| !unit.pages.is_empty())
         && leaves().map(|(_, pages)| pages.len()).sum::<usize>() <= SCATTERED_PAGES * leaves().count()
@@ -116,7 +116,7 @@ fn is_scattered(request: &ScanRequest, bytes: u64) -> bool {
 pub fn run(engine: Arc<Engine>, request: ScanRequest) -> ScanStream {
     let mut bytes_left = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
     let filter_bytes = request.units.iter().map(|unit| unit.filter_bytes).fold(0, u64::saturating_add);
-    let [bytes, filter_bytes] = [bytes_left, filter_bytes].map(|bytes| bytes.saturating_mul(request.lots));
+    let [bytes, filter_bytes] = [bytes_left, filter_bytes].map(|bytes| bytes.saturating_mul(request.requests_left));
     let scattered = engine.gpu().is_ok_and(Gpu::is_started) && is_scattered(&request, bytes);
     let scan = Scan::new(engine, request.spec, bytes, filter_bytes, request.slow_start, scattered);
     let planner = scan.clone();
@@ -288,7 +288,7 @@ impl Scan {
     fn compile_ahead(&self, device: &Device) {
         let probes = self.dictionaries.iter().flat_map(DictionaryFilter::jobs).flat_map(|job| &job.programs);
         let probes = probes.flat_map(|programs| programs.kernels().take(1));
-        let mut kernels = self.job.programs.iter().flat_map(Programs::kernels).chain(probes).take(MOST_AHEAD);
+        let mut kernels = self.job.programs.iter().flat_map(Programs::kernels).chain(probes).take(MAX_AHEAD);
         // The very first only compiles what it meets, since it may be the only one.
         if let Some((step, code)) =
             self.tasks_started.fetch_add(1, Relaxed).checked_sub(1).and_then(|at| kernels.nth(at))

@@ -10,18 +10,18 @@ use arrow_flight::{
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use pagescan_shared::holder::Holder;
-use pagescan_shared::ipc;
-use pagescan_shared::protocol::{self, MAX_MESSAGE_BYTES, WorkerTicket, decode, encode};
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::flight::calls::{MAX_MESSAGE_BYTES, WorkerTicket, decode, encode};
+use pagescan_protocol::flight::{calls, ipc};
 use tonic::{Request, Response, Status, Streaming};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub struct WorkerService(Arc<dyn Holder>);
+pub struct WorkerService(Arc<dyn WorkerApi>);
 
 impl WorkerService {
-    pub fn server(worker: Arc<dyn Holder>) -> FlightServiceServer<Self> {
+    pub fn server(worker: Arc<dyn WorkerApi>) -> FlightServiceServer<Self> {
         FlightServiceServer::new(Self(worker)).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 }
@@ -53,18 +53,18 @@ impl FlightService for WorkerService {
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
         let Action { r#type: name, body } = request.into_inner();
         let answer = match name.as_str() {
-            protocol::NODE => encode(&self.0.node().await?)?,
-            protocol::CONDITION => encode(&self.0.condition().await?)?,
-            protocol::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
-            protocol::EXAMINE => {
+            calls::NODE => encode(&self.0.node().await?)?,
+            calls::HEALTH => encode(&self.0.health().await?)?,
+            calls::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
+            calls::EXAMINE => {
                 let (files, with_pages) = decode(&body)?;
                 encode(&self.0.examine(files, with_pages).await?)?
             }
-            protocol::FOOTERS => encode(&self.0.footers(decode(&body)?).await?)?,
-            protocol::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,
-            protocol::PROBE => encode(&self.0.probe(decode(&body)?).await?)?,
-            protocol::PAGE_MAP => self.0.page_map(protocol::map_request(&body)?).await?,
-            protocol::INDEX_FILES => {
+            calls::FOOTERS => encode(&self.0.footers(decode(&body)?).await?)?,
+            calls::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,
+            calls::PROBE => encode(&self.0.probe(decode(&body)?).await?)?,
+            calls::PAGE_MAP => self.0.page_map(calls::map_request(&body)?).await?,
+            calls::INDEX_FILES => {
                 let (location, files) = decode(&body)?;
                 let events = self.0.index_files(location, files);
                 return Ok(Response::new(events.map(|event| Ok(arrow_flight::Result::new(encode(&event?)?))).boxed()));
@@ -75,11 +75,11 @@ impl FlightService for WorkerService {
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
-        Ok(Response::new(stream::iter([Ok(protocol::page_map_action())]).boxed()))
+        Ok(Response::new(stream::iter([Ok(calls::page_map_action())]).boxed()))
     }
 
     async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
-        Ok(Response::new(protocol::handshake()))
+        Ok(Response::new(calls::handshake()))
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use pagescan_shared::ids::PageId;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::work::ScanSpec;
+use pagescan_format::ids::PageId;
+use pagescan_format::rows::RowRanges;
+use pagescan_protocol::work::ScanSpec;
 use parquet::basic::CompressionCodec;
 
 use crate::gpu::{Purpose, element_bytes};
@@ -17,9 +17,9 @@ const ZSTD_SCRATCH: f64 = 3.1;
 const LEVEL_BYTES: u64 = 3;
 
 /// A page that straddles a cut is read twice. A cut waits until that wastes under this share of the slice,
-const MOST_WASTE: f64 = 0.25;
+const MAX_WASTE: f64 = 0.25;
 /// or until the slice is this many times too large.
-const MOST_EXCESS: f64 = 8.0;
+const MAX_EXCESS: f64 = 8.0;
 
 #[derive(Clone)]
 pub struct Slice {
@@ -96,7 +96,7 @@ pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
         let held = pace.map.rows_of(page);
         let wasted = || unit.chunks().map(|chunk| straddling_bytes(chunk, held.start)).sum::<u64>() as f64;
         let weight = covered * row_weight;
-        let is_due = weight >= MOST_EXCESS || (weight >= 1.0 && wasted() <= MOST_WASTE * covered * stored);
+        let is_due = weight >= MAX_EXCESS || (weight >= 1.0 && wasted() <= MAX_WASTE * covered * stored);
         // Pages within one row all start at that row.
         if is_due && !rows.overlapping(&(start..held.start)).is_empty() {
             close(start, held.start, covered);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 /// About 200 MB of JSON. Later events are dropped.
-const MOST_EVENTS: usize = 2_000_000;
+const MAX_EVENTS: usize = 2_000_000;
 
 struct Event {
     on_gpu: bool,
@@ -34,7 +34,7 @@ pub(crate) fn is_on() -> bool {
 pub(crate) fn record(on_gpu: bool, name: &'static str, start: Instant, end: Instant) {
     let thread = std::thread::current().name().unwrap_or_default().to_owned();
     let mut events = EVENTS.lock();
-    if events.len() < MOST_EVENTS {
+    if events.len() < MAX_EVENTS {
         events.push(Event { on_gpu, thread, name, start, end });
     }
 }

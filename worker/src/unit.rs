@@ -4,11 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::FieldRef;
 use bytes::Bytes;
-use pagescan_shared::error::id_choices;
-use pagescan_shared::ids::{ChunkId, PageId, RowGroupId};
-use pagescan_shared::page_map::PageMap;
-use pagescan_shared::value::Value;
-use pagescan_shared::work::{ScanSpec, WorkUnit};
+use pagescan_error::id_choices;
+use pagescan_format::ids::{ChunkId, PageId, RowGroupId};
+use pagescan_format::page::map::PageMap;
+use pagescan_format::value::Value;
+use pagescan_protocol::work::{ScanSpec, WorkUnit};
 use parking_lot::Mutex;
 use parquet::basic::Type as Physical;
 use parquet::schema::types::{ColumnDescriptor, TypePtr};

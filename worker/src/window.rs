@@ -15,11 +15,11 @@ const WAITING_PER_RUNNING: usize = 3;
 
 /// What all of the process's windows hold or expect, and the limit on that.
 static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
-static MOST_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
+static MAX_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// Bounds the results that all scans together hold for their clients. Two jobs of each always fit.
 pub fn limit_read_ahead(bytes: usize) {
-    MOST_BYTES.store(bytes, Relaxed);
+    MAX_BYTES.store(bytes, Relaxed);
 }
 
 /// One window's part of [`ALL_BYTES`].
@@ -65,7 +65,7 @@ pub fn in_order<T, Job: Future<Output = Result<T>>>(
             let ahead = started - taken;
             let all = part.set(held + running.len() * expected);
             let fits = held + (running.len() + 1) * expected <= window.bytes
-                && (expected == 0 || all + expected <= MOST_BYTES.load(Relaxed));
+                && (expected == 0 || all + expected <= MAX_BYTES.load(Relaxed));
             let room = running.len() < window.running
                 && ahead < if window.slow_start { most_ahead.min(taken + 1) } else { most_ahead }
                 && (ahead < 2 || fits);

@@ -8,12 +8,13 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
-use pagescan_shared::condition::Condition;
-use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, Probe, ScanStream};
-use pagescan_shared::load::Load;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::sidecar::{FileToIndex, IndexStream};
-use pagescan_shared::work::{FileVersion, MapRequest, ScanRequest};
+use pagescan_format::page::chunk::ChunkIndex;
+use pagescan_format::rows::RowRanges;
+use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::health::Health;
+use pagescan_protocol::indexing::{FileToIndex, IndexStream};
+use pagescan_protocol::load::Load;
+use pagescan_protocol::work::{FileVersion, MapRequest, ScanRequest};
 
 use crate::account::Ledger;
 use crate::copies::Copies;
@@ -100,7 +101,7 @@ impl fmt::Debug for Worker {
 }
 
 #[async_trait]
-impl Holder for Worker {
+impl WorkerApi for Worker {
     fn url(&self) -> Option<&str> {
         self.url.as_deref()
     }
@@ -109,8 +110,8 @@ impl Holder for Worker {
         Ok(self.node.clone())
     }
 
-    async fn condition(&self) -> Result<Condition> {
-        Ok(self.ledger.condition(self.pipelines.iter().filter_map(|(engine, _)| engine.gpu_condition()).collect()))
+    async fn health(&self) -> Result<Health> {
+        Ok(self.ledger.health(self.pipelines.iter().filter_map(|(engine, _)| engine.gpu_health()).collect()))
     }
 
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {

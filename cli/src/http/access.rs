@@ -10,7 +10,7 @@ use axum::http::header::{HOST, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use pagescan_shared::listen::token_shown;
+use pagescan_cluster::listen::token_shown;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 
 use crate::server_args::ServerArgs;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use pagescan_coordinator::{Queries, QueryReport, QueryState, WorkerReport};
-use pagescan_shared::condition::Condition;
-use pagescan_shared::stats::Stats;
+use pagescan_protocol::health::Health;
+use pagescan_protocol::stats::Stats;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -94,28 +94,29 @@ fn gauges(label: &'static str, values: impl IntoIterator<Item = (impl ToString, 
     family
 }
 
-fn conditions(workers: &[WorkerReport]) -> impl Iterator<Item = &Condition> {
-    workers.iter().flat_map(|worker| &worker.condition)
+fn health_of_running(workers: &[WorkerReport]) -> impl Iterator<Item = &Health> {
+    workers.iter().flat_map(|worker| &worker.health)
 }
 
 fn register_cluster(registry: &mut Registry, workers: &[WorkerReport]) {
-    let running = conditions(workers).count();
+    let running = health_of_running(workers).count();
     let states = [("running", running), ("away", workers.len() - running)];
     registry.register("workers", "Workers, by whether they answer", gauges("state", states));
-    let gpus = |lost: bool| conditions(workers).flat_map(|worker| &worker.gpus).filter(|gpu| gpu.lost == lost).count();
+    let gpus =
+        |lost: bool| health_of_running(workers).flat_map(|worker| &worker.gpus).filter(|gpu| gpu.lost == lost).count();
     let states = [("working", gpus(false)), ("lost", gpus(true))];
     registry.register("gpus", "GPU pipelines of the workers that answer", gauges("state", states));
 }
 
 fn register_own(registry: &mut Registry, workers: &[WorkerReport]) {
-    let scans: u64 = conditions(workers).map(|worker| worker.scans).sum();
+    let scans: u64 = health_of_running(workers).map(|worker| worker.scans).sum();
     registry.register("worker_scans", "Scan requests under way", ConstGauge::new(scans as i64));
     for (name, help, amount) in READS {
-        let total: u64 = conditions(workers).map(|worker| amount(&worker.totals)).sum();
+        let total: u64 = health_of_running(workers).map(|worker| amount(&worker.totals)).sum();
         registry.register(format!("worker_{name}"), help, ConstCounter::new(total));
     }
     let mut lost = BTreeMap::<usize, usize>::new();
-    for gpu in conditions(workers).flat_map(|worker| &worker.gpus) {
+    for gpu in health_of_running(workers).flat_map(|worker| &worker.gpus) {
         *lost.entry(gpu.ordinal).or_default() |= usize::from(gpu.lost);
     }
     registry.register("worker_gpu_lost", "Whether a GPU has failed", gauges("gpu", lost));

@@ -17,7 +17,7 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use pagescan_coordinator::{Coordinator, WorkerReport};
-use pagescan_shared::holder::Holder;
+use pagescan_protocol::api::WorkerApi;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
@@ -55,7 +55,7 @@ pub struct Node {
     phase: Mutex<Phase>,
     coordinator: OnceLock<(Arc<Coordinator>, QueryMetrics)>,
     /// Those of this process.
-    workers: OnceLock<Vec<Arc<dyn Holder>>>,
+    workers: OnceLock<Vec<Arc<dyn WorkerApi>>>,
 }
 
 impl Node {
@@ -83,7 +83,7 @@ impl Node {
         _ = self.coordinator.set((coordinator.clone(), QueryMetrics::of(coordinator.queries())));
     }
 
-    pub fn show_workers(&self, workers: impl IntoIterator<Item = Arc<dyn Holder>>) {
+    pub fn show_workers(&self, workers: impl IntoIterator<Item = Arc<dyn WorkerApi>>) {
         _ = self.workers.set(workers.into_iter().collect());
     }
 
@@ -109,8 +109,8 @@ impl Node {
     async fn own_workers(&self) -> Vec<WorkerReport> {
         let mut all = Vec::new();
         for worker in self.workers.get().into_iter().flatten() {
-            let (node, condition) = (worker.node().await.ok().flatten(), worker.condition().await.ok());
-            all.push(WorkerReport { node, url: worker.url().map(str::to_owned), condition, problem: None });
+            let (node, health) = (worker.node().await.ok().flatten(), worker.health().await.ok());
+            all.push(WorkerReport { node, url: worker.url().map(str::to_owned), health, problem: None });
         }
         all
     }

@@ -3,7 +3,7 @@
 use arrow::temporal_conversions::timestamp_ms_to_datetime;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use pagescan_coordinator::{Picture, QueryReport, QueryState, WorkerReport};
-use pagescan_shared::stats::Stats;
+use pagescan_protocol::stats::Stats;
 
 use super::{Node, picture};
 use crate::size::{duration, grouped, rounded};
@@ -48,7 +48,7 @@ fn started(query: &QueryReport, format: &str) -> String {
 
 pub fn overview(
     node: &Node,
-    workers: &pagescan_shared::Result<Vec<WorkerReport>>,
+    workers: &pagescan_error::Result<Vec<WorkerReport>>,
     queries: Option<&[QueryReport]>,
 ) -> Markup {
     let (ended, under_way): (Vec<_>, Vec<_>) = queries.into_iter().flatten().partition(|query| query.state.has_ended());
@@ -89,18 +89,18 @@ fn worker_row(worker: &WorkerReport) -> Markup {
             (names.next().unwrap_or_else(|| "In this process".to_owned()))
             @if let Some(url) = names.next() { div.faint { (url) } }
         }
-        @if let Some(condition) = &worker.condition {
+        @if let Some(health) = &worker.health {
             td { (badge("running")) }
             td {
-                @if condition.gpus.is_empty() { span.faint { "None" } }
-                @for gpu in &condition.gpus {
+                @if health.gpus.is_empty() { span.faint { "None" } }
+                @for gpu in &health.gpus {
                     div { (gpu.ordinal) ": " (escaped(&gpu.name)) @if gpu.lost { " " (badge("lost")) } }
                 }
             }
-            td.number { (condition.scans) }
-            td.number { (rounded(condition.totals.bytes_read)) }
-            td.number { (grouped(condition.totals.pages_decoded_gpu)) }
-            td.number { (grouped(condition.totals.pages_decoded_cpu)) }
+            td.number { (health.scans) }
+            td.number { (rounded(health.totals.bytes_read)) }
+            td.number { (grouped(health.totals.pages_decoded_gpu)) }
+            td.number { (grouped(health.totals.pages_decoded_cpu)) }
         } @else {
             td { (badge("away")) }
             td.problem colspan="5" { (escaped(worker.problem.as_deref().unwrap_or_default())) }
@@ -193,14 +193,14 @@ fn counters(stats: &Stats) -> Markup {
 
 #[cfg(test)]
 pub mod tests {
-    use pagescan_shared::condition::{Condition, GpuCondition};
+    use pagescan_protocol::health::{GpuHealth, Health};
 
     use super::*;
 
     pub fn with_a_lost_gpu() -> Vec<WorkerReport> {
-        let gpus = [false, true].map(|lost| GpuCondition { ordinal: lost.into(), name: "H100".to_owned(), lost });
-        let condition = Some(Condition { gpus: gpus.into(), ..Condition::default() });
-        vec![WorkerReport { node: None, url: None, condition, problem: None }]
+        let gpus = [false, true].map(|lost| GpuHealth { ordinal: lost.into(), name: "H100".to_owned(), lost });
+        let health = Some(Health { gpus: gpus.into(), ..Health::default() });
+        vec![WorkerReport { node: None, url: None, health, problem: None }]
     }
 
     #[test]

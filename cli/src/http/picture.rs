@@ -5,18 +5,18 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 use pagescan_coordinator::{CloseUp, PageCounts, Picture};
-use pagescan_shared::reads::{Leaf, Strip};
+use pagescan_protocol::reads::{Leaf, Strip};
 
 use crate::size::{counted, grouped};
 use crate::terminal::escaped;
 
 const HEIGHT: f64 = 24.0;
 /// So that one page among millions can be seen.
-const LEAST_HEIGHT: f64 = 4.0;
+const MIN_HEIGHT: f64 = 4.0;
 /// A cell's share of the distance to the next.
 const CELL_WIDTH: f64 = 0.88;
 /// Runs of pages that are spelt out beside a strip.
-const MOST_RUNS: usize = 4;
+const MAX_RUNS: usize = 4;
 
 /// Their classes and meanings. They are stacked in this order.
 const FATES: [(&str, &str); 4] = [
@@ -69,7 +69,7 @@ fn lane(name: &str, cells: &[[f64; 3]], note: &str) -> Markup {
     for (at, shares) in cells.iter().enumerate() {
         let mut bottom = HEIGHT;
         for (path, &share) in paths.iter_mut().zip(shares.iter().chain(&[1.0])) {
-            let height = (share * HEIGHT).round().max(LEAST_HEIGHT).min(bottom);
+            let height = (share * HEIGHT).round().max(MIN_HEIGHT).min(bottom);
             if share > 0.0 && height > 0.0 {
                 _ = write!(path, "M{at} {bottom}v-{height}h{CELL_WIDTH}v{height}z");
                 bottom -= height;
@@ -125,7 +125,7 @@ fn ids_read(strip: &Strip) -> String {
         _ => run[0].to_string(),
     };
     let runs = Vec::from_iter(read.chunk_by(|cell, next| cell + 1 == *next).map(spelt));
-    if read.is_empty() || strip.cells() < strip.pages || runs.len() > MOST_RUNS {
+    if read.is_empty() || strip.cells() < strip.pages || runs.len() > MAX_RUNS {
         let count = if strip.cells() < strip.pages { strip.read.count.min(strip.pages) } else { read.len() as u64 };
         return format!("{} of {}", grouped(count), counted(strip.pages, "page"));
     }
@@ -138,8 +138,8 @@ mod tests {
 
     use arrow::datatypes::{DataType, Field, Schema};
     use pagescan_coordinator::{Footprint, Stretches};
-    use pagescan_shared::ids::{PageId, RowGroupId};
-    use pagescan_shared::reads::SliceReads;
+    use pagescan_format::ids::{PageId, RowGroupId};
+    use pagescan_protocol::reads::SliceReads;
 
     use super::*;
 

@@ -37,7 +37,7 @@ pub fn is_uuid(field: &Field) -> bool {
 }
 
 impl<'a> Cells<'a> {
-    /// The batch has the layouts of [`pagescan_shared::types::plain_schema`].
+    /// The batch has the layouts of [`pagescan_format::types::plain_schema`].
     pub fn of_batch(batch: &'a RecordBatch, style: Style) -> Result<Vec<Self>> {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         columns.map(|(field, array)| Self::new(field, array, style)).collect()

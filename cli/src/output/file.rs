@@ -11,7 +11,7 @@ use pagescan_worker::internal::copy_access;
 use tempfile::TempPath;
 
 /// As many as the kernel follows.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 enum Target {
     /// One of the process's own, such as `/dev/stdout`. Opened by name, it would lose what `>>` keeps.
@@ -37,7 +37,7 @@ pub struct Unfinished {
 
 fn follow(path: &Path) -> Result<Target> {
     let (mut path, descriptors) = (std::path::absolute(path)?, Path::new("/proc/self/fd").canonicalize().ok());
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let is_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
         let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), is_folder) else {
             bail!("it is a folder; name a file")

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
-use pagescan_shared::ipc::with_layouts;
-use pagescan_shared::types::plain_schema;
+use pagescan_format::types::plain_schema;
+use pagescan_protocol::flight::ipc::with_layouts;
 
 use self::encoder::Encoder;
 use self::file::Unfinished;

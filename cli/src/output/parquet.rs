@@ -10,7 +10,7 @@ use arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Date32Type, Date64Type, Decimal128Type,
     Decimal256Type, Field, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, Schema, SchemaRef, TimeUnit,
 };
-use pagescan_shared::types::{leaf_types, map_leaves, retyped};
+use pagescan_format::types::{leaf_types, map_leaves, retyped};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, ConvertedType, LogicalType};

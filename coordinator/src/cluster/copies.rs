@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use pagescan_shared::holder::Listing;
-use pagescan_shared::sidecar::SidecarInfo;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::work::FileVersion;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::api::Listing;
+use pagescan_protocol::indexing::SidecarInfo;
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::FileVersion;
 
 use super::Cluster;
 use super::listing::{Away, ListedFile, Replica, report_damage};

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
-use pagescan_shared::holder::Listing;
-use pagescan_shared::registry::{Found, OUTLINE, Registry, TOP_FILES};
-use pagescan_shared::sidecar::SidecarInfo;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::work::FileVersion;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_cluster::registry::{Found, OUTLINE, Registry, TOP_FILES};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::api::Listing;
+use pagescan_protocol::indexing::SidecarInfo;
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::FileVersion;
 use serde::{Deserialize, Serialize};
 
 use super::members::{Holders, View};

@@ -5,13 +5,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use pagescan_shared::dial::Dialer;
-use pagescan_shared::holder::Holder;
-use pagescan_shared::load::Load;
-use pagescan_shared::protocol::VERSION;
-use pagescan_shared::registry::{Registry, WorkerRecord};
-use pagescan_shared::remote::RemoteHolder;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_cluster::dial::Dialer;
+use pagescan_cluster::registry::{Registry, WorkerRecord};
+use pagescan_cluster::remote::RemoteWorker;
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::flight::calls::VERSION;
+use pagescan_protocol::load::Load;
 use parking_lot::Mutex;
 
 /// A worker that has been lost gets this long to show that it is back.
@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
 pub struct Member {
-    pub holder: Arc<dyn Holder>,
+    pub holder: Arc<dyn WorkerApi>,
     pub pipelines: usize,
     /// What this process has asked of it.
     pub load: Load,
@@ -34,7 +34,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(holder: Arc<dyn Holder>) -> Arc<Self> {
+    pub fn new(holder: Arc<dyn WorkerApi>) -> Arc<Self> {
         Arc::new(Self {
             holder,
             pipelines: 1,
@@ -98,7 +98,7 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn fixed(holders: Vec<Arc<dyn Holder>>) -> Self {
+    pub fn fixed(holders: Vec<Arc<dyn WorkerApi>>) -> Self {
         Self { registry: None, holders: Mutex::new(holders.into_iter().map(Member::new).collect()) }
     }
 
@@ -139,7 +139,7 @@ fn connect((id, record): (String, WorkerRecord), dialer: &Dialer) -> Result<Arc<
         let message = format!("its worker speaks protocol {}, and this coordinator {VERSION}", record.protocol);
         return Err(Error::unsupported(message));
     }
-    let holder = Arc::new(RemoteHolder::new(&record.url, dialer)?);
+    let holder = Arc::new(RemoteWorker::new(&record.url, dialer)?);
     Ok(Arc::new(Member {
         holder,
         pipelines: record.gpus.len().max(1),

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use pagescan_shared::footer::Footer;
-use pagescan_shared::holder::{ChunkIndex, Costed, FilterKind, Holder, IndexRequest, Probe};
-use pagescan_shared::ids::ChunkId;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::work::FileVersion;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_format::footer::Footer;
+use pagescan_format::ids::ChunkId;
+use pagescan_format::page::chunk::ChunkIndex;
+use pagescan_format::rows::RowRanges;
+use pagescan_protocol::api::{Costed, FilterKind, IndexRequest, Probe, WorkerApi};
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::FileVersion;
 
 use super::{Cluster, Holders, ListedFile};
 use crate::table::TableFile;
@@ -36,7 +37,7 @@ impl Cluster {
         let known: Vec<_> = files.iter().map(known).collect();
         let missing: Vec<&ListedFile> =
             files.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(file, _)| file).collect();
-        let call = |holder: Arc<dyn Holder>, versions| async move { holder.footers(versions).await };
+        let call = |holder: Arc<dyn WorkerApi>, versions| async move { holder.footers(versions).await };
         let fetched = self.ask(holders, &missing, |_, file| file, call, stats).await?;
         let parse = |(file, bytes): (&ListedFile, Bytes)| {
             Footer::parse(&bytes).map(Arc::new).map_err(|error| error.in_file(&file.version.path))
@@ -76,7 +77,7 @@ impl Cluster {
             chunks.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(chunk, _)| chunk).collect();
         let files: Vec<&ListedFile> = missing.iter().map(|chunk| chunk.0).collect();
         let request = |at: usize, file| IndexRequest { file, chunk: missing[at].1, bounds };
-        let call = |holder: Arc<dyn Holder>, requests| async move { holder.indexes(requests).await };
+        let call = |holder: Arc<dyn WorkerApi>, requests| async move { holder.indexes(requests).await };
         let fetched = self.ask(holders, &files, request, call, stats).await?;
         let remember = |(chunk, index): (_, Option<ChunkIndex>)| {
             let (bytes, index) = (index.as_ref().map_or(0, ChunkIndex::memory_bytes), index.map(Arc::new));
@@ -93,7 +94,7 @@ impl Cluster {
         holders: &Holders,
         files: &[&ListedFile],
         request: impl Fn(usize, FileVersion) -> Request,
-        call: impl Fn(Arc<dyn Holder>, Vec<Request>) -> Call,
+        call: impl Fn(Arc<dyn WorkerApi>, Vec<Request>) -> Call,
         stats: &mut Stats,
     ) -> Result<Vec<Answer>> {
         let mut answers: Vec<Option<Answer>> = files.iter().map(|_| None).collect();

@@ -9,13 +9,13 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use pagescan_shared::Result;
-use pagescan_shared::cache::Cache;
-use pagescan_shared::holder::ChunkIndex;
-use pagescan_shared::ids::ChunkId;
-use pagescan_shared::registry::Registry;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::work::FileVersion;
+use pagescan_cluster::registry::Registry;
+use pagescan_error::Result;
+use pagescan_format::cache::Cache;
+use pagescan_format::ids::ChunkId;
+use pagescan_format::page::chunk::ChunkIndex;
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::FileVersion;
 
 pub use self::listing::{Away, ListedFile, Replica, report_damage};
 pub use self::members::{Holders, Member, Roster, View};
@@ -98,7 +98,7 @@ impl Cluster {
 }
 
 /// Notices at once when a worker's lease ends, and saves file lists when etcd is back.
-async fn follow(cluster: Weak<Cluster>, mut changes: pagescan_shared::registry::Changes) {
+async fn follow(cluster: Weak<Cluster>, mut changes: pagescan_cluster::registry::Changes) {
     while let Some(cluster) = cluster.upgrade() {
         let Some(registry) = cluster.registry() else { return };
         _ = cluster.roster.view(&cluster.settings.dialer);

@@ -8,7 +8,7 @@ use arrow_flight::sql::{Command, CommandGetTables};
 use datafusion::catalog::{CatalogProviderList, SchemaProvider};
 use datafusion::logical_expr::TableType;
 use futures::future::BoxFuture;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
 
 use super::{info, types, unsupported};
 use crate::coordinator::Coordinator;

@@ -13,7 +13,8 @@ use arrow_flight::sql::{
 };
 use arrow_flight::{Action, ActionType, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo};
 use bytes::Bytes;
-use pagescan_shared::{Error, ErrorKind, Result, protocol};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::flight::calls;
 use prost::Message;
 use tonic::metadata::MetadataMap;
 
@@ -134,7 +135,7 @@ fn cancel(pending: &Pending, info: &FlightInfo) -> Result<CancelStatus> {
     let Some(Command::TicketStatementQuery(ticket)) = command(&ticket.ticket)? else {
         return Ok(CancelStatus::NotCancellable);
     };
-    let query = protocol::decode(&ticket.statement_handle).ok().and_then(|handle| pending.find(handle));
+    let query = calls::decode(&ticket.statement_handle).ok().and_then(|handle| pending.find(handle));
     match query.is_some_and(|query| query.cancel()) {
         true => Ok(CancelStatus::Cancelled),
         false => Err(Error::new(ErrorKind::NotFound, "the query has ended already")),

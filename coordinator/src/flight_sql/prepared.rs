@@ -10,8 +10,9 @@ use arrow_flight::{IpcMessage, SchemaAsIpc};
 use bytes::Bytes;
 use datafusion::scalar::ScalarValue;
 use futures::{Stream, TryStreamExt};
-use pagescan_shared::types::plain_schema;
-use pagescan_shared::{Error, ErrorKind, Result, protocol};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_format::types::plain_schema;
+use pagescan_protocol::flight::calls;
 use serde::{Deserialize, Serialize};
 
 use super::Asked;
@@ -22,11 +23,11 @@ use crate::parameters;
 use crate::source::{Form, Namespace, Source};
 
 /// It must fit into a request.
-const MOST_HANDLE_BYTES: usize = REQUEST_BYTES - 1024;
+const MAX_HANDLE_BYTES: usize = REQUEST_BYTES - 1024;
 /// A query is planned for every row of its values before it starts.
-const MOST_ROWS: usize = 1024;
+const MAX_ROWS: usize = 1024;
 /// Of the text and values of all those plans. A dictionary, or a column of nulls, is far smaller in a handle.
-const MOST_PLANNED_BYTES: usize = 64 << 20;
+const MAX_PLANNED_BYTES: usize = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Handle {
@@ -66,12 +67,12 @@ fn too_large() -> Error {
 
 impl Handle {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let sound = protocol::decode::<Self>(bytes).ok().filter(|handle| handle.parameters <= parameters::MOST);
+        let sound = calls::decode::<Self>(bytes).ok().filter(|handle| handle.parameters <= parameters::MAX_PARAMETERS);
         sound.ok_or_else(|| Error::invalid("this is no prepared statement's handle; prepare it again"))
     }
 
     pub fn encode(&self) -> Result<Bytes> {
-        Some(protocol::encode(self)?).filter(|bytes| bytes.len() <= MOST_HANDLE_BYTES).ok_or_else(too_large)
+        Some(calls::encode(self)?).filter(|bytes| bytes.len() <= MAX_HANDLE_BYTES).ok_or_else(too_large)
     }
 
     pub fn source(&self, form: Form) -> Source {
@@ -97,7 +98,7 @@ impl Handle {
                 None => writer.insert(StreamWriter::try_new(Vec::new(), batch.schema_ref())?),
             };
             writer.write(&batch).map_err(Error::invalid)?;
-            if writer.get_ref().len() > MOST_HANDLE_BYTES {
+            if writer.get_ref().len() > MAX_HANDLE_BYTES {
                 return Err(too_large());
             }
         }
@@ -120,8 +121,8 @@ impl Handle {
             for row in 0..batch.num_rows() {
                 let values = parameters::values(&batch, row)?;
                 bytes += self.sql.len() + values.iter().map(ScalarValue::size).sum::<usize>();
-                if bytes > MOST_PLANNED_BYTES {
-                    let limit = MOST_PLANNED_BYTES >> 20;
+                if bytes > MAX_PLANNED_BYTES {
+                    let limit = MAX_PLANNED_BYTES >> 20;
                     return Err(Error::invalid(format!(
                         "spelt out for each row of values, the query is over {limit} MiB"
                     )));
@@ -137,8 +138,8 @@ impl Handle {
 }
 
 fn count_rows(so_far: usize, batch: &RecordBatch) -> Result<usize> {
-    let message = || format!("a query takes at most {MOST_ROWS} rows of values; for many keys, bind one list");
+    let message = || format!("a query takes at most {MAX_ROWS} rows of values; for many keys, bind one list");
     Some(so_far.saturating_add(batch.num_rows()))
-        .filter(|&rows| rows <= MOST_ROWS)
+        .filter(|&rows| rows <= MAX_ROWS)
         .ok_or_else(|| Error::invalid(message()))
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use arrow_flight::Action;
 use bytes::Bytes;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use prost::Message;
 use tonic::Response;

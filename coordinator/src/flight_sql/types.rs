@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use arrow_flight::sql::metadata::{XdbcTypeInfo, XdbcTypeInfoData, XdbcTypeInfoDataBuilder};
 use arrow_flight::sql::{Nullable, Searchable, XdbcDataType, XdbcDatetimeSubcode};
-use pagescan_shared::types::plain_schema;
+use pagescan_format::types::plain_schema;
 
 pub static TYPE_INFO: LazyLock<XdbcTypeInfoData> = LazyLock::new(|| {
     use XdbcDataType::*;

@@ -8,7 +8,7 @@ use arrow_flight::error::FlightError;
 use arrow_flight::sql::{Command, DoPutPreparedStatementResult, DoPutUpdateResult};
 use futures::future::ready;
 use futures::{StreamExt, TryStreamExt, stream};
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
 use prost::Message;
 use tonic::Streaming;
 use tonic::metadata::MetadataMap;

@@ -16,9 +16,9 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use pagescan_shared::sidecar::{FileToIndex, IndexEvent, Indexed};
-use pagescan_shared::stats::Stats;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::indexing::{FileToIndex, IndexEvent, Indexed};
+use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 
 use crate::cluster::Member;

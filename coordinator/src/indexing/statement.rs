@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::StreamExt;
 use futures::future::join_all;
-use pagescan_shared::{Error, ErrorKind};
+use pagescan_error::{Error, ErrorKind};
 
 use super::table::IndexTable;
 use crate::cluster::Cluster;

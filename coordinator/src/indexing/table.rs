@@ -7,11 +7,10 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use pagescan_shared::error::choices;
-use pagescan_shared::sidecar::FileToIndex;
-use pagescan_shared::types::{Class, plain_type, table_type};
-use pagescan_shared::work::FileVersion;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result, choices};
+use pagescan_format::types::{Class, plain_type, table_type};
+use pagescan_protocol::indexing::FileToIndex;
+use pagescan_protocol::work::FileVersion;
 
 use super::exec::{self, IndexExec};
 use crate::table::{Snapshot, dotted_path};

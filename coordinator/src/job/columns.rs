@@ -6,9 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::{Expr, ident};
-use pagescan_shared::error::choices;
-use pagescan_shared::types::table_type;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result, choices};
+use pagescan_format::types::table_type;
 
 use crate::table::{dotted_path, field_named};
 

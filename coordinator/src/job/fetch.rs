@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
-use pagescan_shared::Result;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::value::Value;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_error::Result;
+use pagescan_format::value::Value;
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::columns::{self, Column};
 use super::json::Job;

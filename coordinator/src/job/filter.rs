@@ -4,13 +4,13 @@ use arrow::compute::kernels::cast_utils::{Parser, string_to_time_nanoseconds};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Date32Type, Schema, i256};
 use datafusion::logical_expr::{Expr, and, lit, not, or};
 use datafusion::scalar::ScalarValue;
-use pagescan_shared::types::plain_type;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_format::types::plain_type;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::columns::Column;
-use crate::limits::{MOST_CHAINED, allow_for_chain};
+use crate::limits::{MAX_CHAINED, allow_for_chain};
 
 const FORMS: &str = r#"{"column": "id", "op": "<", "value": 5}, {"and": [...]}, {"or": [...]} or {"not": {...}}"#;
 
@@ -27,9 +27,9 @@ pub struct Filter {
 
 impl Filter {
     pub fn to_expr(&self, schema: &Schema) -> Result<Expr> {
-        if self.size() > MOST_CHAINED {
+        if self.size() > MAX_CHAINED {
             return Err(Error::invalid(format!(
-                "the filter has over {MOST_CHAINED} parts; an `in` list can be far longer"
+                "the filter has over {MAX_CHAINED} parts; an `in` list can be far longer"
             )));
         }
         allow_for_chain(self.size());

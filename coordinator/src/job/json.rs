@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use pagescan_shared::work::PageRequest;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_protocol::work::PageRequest;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

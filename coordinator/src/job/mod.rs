@@ -17,7 +17,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
 
 use self::json::Job;
 pub use self::json::{EXAMPLE, is_job};

@@ -13,7 +13,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use futures::{StreamExt, TryStreamExt, stream};
-use pagescan_shared::ipc::{least_bytes, with_layouts};
+use pagescan_protocol::flight::ipc::{least_bytes, with_layouts};
 
 use crate::arrange::Batches;
 use crate::errors::to_engine;

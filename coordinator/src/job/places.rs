@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use pagescan_shared::error::{choices, id_choices};
-use pagescan_shared::ids::{ChunkId, PageId, RowGroupId};
-use pagescan_shared::stats::Stats;
-use pagescan_shared::work::{MapRequest, PageRequest};
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result, choices, id_choices};
+use pagescan_format::ids::{ChunkId, PageId, RowGroupId};
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::{MapRequest, PageRequest};
 
 use super::json::{FileRows, Job};
 use crate::cluster::Cluster;

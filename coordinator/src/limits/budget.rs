@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
-use super::MOST_CHAINED;
+use super::MAX_CHAINED;
 use crate::errors::from_engine;
 use crate::runtime::Runtime;
 use crate::source::Source;
 
 const BASE_MILLISECONDS: u64 = 10_000;
-const MOST_MILLISECONDS: u64 = 600_000;
+const MAX_MILLISECONDS: u64 = 600_000;
 /// The parts of a plan's expressions.
 const BASE_PARTS: usize = 200_000;
 
@@ -65,7 +65,7 @@ impl Budget {
     /// Ends when the time is spent. Waits for workers, or for a core, do not count.
     pub async fn out_of_time(&self) -> Error {
         loop {
-            let allowed = Duration::from_millis(self.milliseconds.load(Relaxed).min(MOST_MILLISECONDS));
+            let allowed = Duration::from_millis(self.milliseconds.load(Relaxed).min(MAX_MILLISECONDS));
             let spent = self.clock.get().map_or(Duration::ZERO, |&(clock, start)| read(clock).saturating_sub(start));
             if spent >= allowed {
                 return Error::invalid(format!(
@@ -93,7 +93,7 @@ pub fn allow_for_source(source: &Source) {
 /// The engine's time for a chain of operators grows with its square, and is far longer without optimization.
 pub fn allow_for_chain(operators: usize) {
     let longest = if cfg!(debug_assertions) { 120_000 } else { 15_000 };
-    allow(longest * operators.pow(2) / MOST_CHAINED.pow(2), 0);
+    allow(longest * operators.pow(2) / MAX_CHAINED.pow(2), 0);
 }
 
 pub fn allow_for_table(files: usize, columns: usize) {

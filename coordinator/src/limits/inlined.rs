@@ -9,7 +9,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-const MOST_PARTS: usize = 10_000;
+const MAX_PARTS: usize = 10_000;
 
 /// These rules spell out a filter or an order through any number of projections, in one step. They only save time.
 pub fn is_too_large_for(rule: &str, plan: &Arc<dyn ExecutionPlan>) -> Result<bool> {
@@ -17,7 +17,7 @@ pub fn is_too_large_for(rule: &str, plan: &Arc<dyn ExecutionPlan>) -> Result<boo
         return Ok(false);
     }
     let mut largest = 0;
-    parts(plan, &mut largest).map(|_| largest > MOST_PARTS)
+    parts(plan, &mut largest).map(|_| largest > MAX_PARTS)
 }
 
 /// Of each computed column, by its name.

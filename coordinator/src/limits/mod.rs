@@ -23,7 +23,7 @@ mod types;
 use std::fmt::Display;
 
 use datafusion::error::DataFusionError;
-use pagescan_shared::Error;
+use pagescan_error::Error;
 
 pub use self::budget::{allow_for_chain, allow_for_source, allow_for_table, checkpoint};
 pub use self::plans::{check_plan, watch_sql_planner};
@@ -35,12 +35,12 @@ use crate::errors::to_engine;
 /// The longest statement or job.
 pub const REQUEST_BYTES: usize = 16 << 20;
 /// A chain of operators becomes a tree as deep as it is long, and the planner's time grows with its square.
-pub const MOST_CHAINED: usize = 2000;
+pub const MAX_CHAINED: usize = 2000;
 /// Brackets within brackets, types within types, and stored views within stored views.
-const MOST_NESTED: usize = 100;
+const MAX_NESTED: usize = 100;
 
 fn too_long_a_chain() -> String {
-    format!("the statement chains over {MOST_CHAINED} operators; an IN list can be far longer")
+    format!("the statement chains over {MAX_CHAINED} operators; an IN list can be far longer")
 }
 
 fn refusal(why: impl Display) -> DataFusionError {

@@ -15,13 +15,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
 use super::budget::{self, checkpoint};
-use super::{MOST_CHAINED, refusal, types};
+use super::{MAX_CHAINED, refusal, types};
 
-const MOST_STEPS: usize = 25_000;
+const MAX_STEPS: usize = 25_000;
 /// The engine's checks of a plan visit a subquery twice for each one that it is in.
-const MOST_VISITS: usize = 500_000;
+const MAX_VISITS: usize = 500_000;
 /// The engine adds casts and aliases to a chain.
-const MOST_DEPTH: usize = 2 * MOST_CHAINED + 200;
+const MAX_DEPTH: usize = 2 * MAX_CHAINED + 200;
 /// Text counts as one part for each so many bytes, which is about the size of a part.
 const PART_BYTES: usize = 100;
 
@@ -35,7 +35,7 @@ pub struct Size {
 }
 
 fn too_deep() -> Result<TreeNodeRecursion> {
-    Err(refusal(format!("with its views and aliases spelt out, the statement is over {MOST_DEPTH} levels deep")))
+    Err(refusal(format!("with its views and aliases spelt out, the statement is over {MAX_DEPTH} levels deep")))
 }
 
 impl Size {
@@ -70,7 +70,7 @@ impl Size {
             _ => 0,
         };
         self.add_parts(1 + text / PART_BYTES)?;
-        if depth > MOST_DEPTH {
+        if depth > MAX_DEPTH {
             return too_deep();
         }
         expr.apply_children(|part| self.walk_expr(part, depth + 1))
@@ -79,16 +79,16 @@ impl Size {
     #[recursive::recursive]
     fn walk_plan(&mut self, plan: &LogicalPlan, depth: usize) -> Result<TreeNodeRecursion> {
         self.steps += 1;
-        if self.steps > MOST_STEPS {
-            return Err(refusal(format!("with its views spelt out, the statement's plan has over {MOST_STEPS} steps")));
+        if self.steps > MAX_STEPS {
+            return Err(refusal(format!("with its views spelt out, the statement's plan has over {MAX_STEPS} steps")));
         }
         self.visits += 1 << self.subqueries;
-        if self.visits > MOST_VISITS {
+        if self.visits > MAX_VISITS {
             return Err(refusal(
                 "subqueries in expressions nest past the limit, since each level doubles the planning",
             ));
         }
-        if depth > MOST_DEPTH {
+        if depth > MAX_DEPTH {
             return too_deep();
         }
         plan.apply_expressions(|expr| self.walk_expr(expr, 0))?;

@@ -19,9 +19,9 @@ use crate::rules::Rules;
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// The engine makes room for as many as it is told to, before it has seen a row.
-const MOST_TOP_GROUPS: usize = 100_000;
-const MOST_CENTROIDS: i64 = 10_000;
-const MOST_JOIN_LOOKUPS: usize = 10_000_000;
+const MAX_TOP_GROUPS: usize = 100_000;
+const MAX_CENTROIDS: i64 = 10_000;
+const MAX_JOIN_LOOKUPS: usize = 10_000_000;
 
 /// Call it when all other rules are in place.
 pub fn watch_rules(rules: Rules) -> Rules {
@@ -110,7 +110,7 @@ fn has_too_many_joins(plan: &LogicalPlan) -> Result<bool> {
             let goes_on = matches!(below, LogicalPlan::Join(_) | LogicalPlan::Filter(_));
             Ok(if goes_on { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Jump })
         })?;
-        Ok(if joins.pow(2) * columns > MOST_JOIN_LOOKUPS {
+        Ok(if joins.pow(2) * columns > MAX_JOIN_LOOKUPS {
             TreeNodeRecursion::Stop
         } else {
             TreeNodeRecursion::Continue
@@ -174,11 +174,11 @@ fn check_centroids(expr: &Expr) -> Result<TreeNodeRecursion> {
     };
     let is_too_many = |part: &Expr| {
         let count = part.as_literal().and_then(|value| value.cast_to(&arrow::datatypes::DataType::Float64).ok());
-        Ok(matches!(count, Some(ScalarValue::Float64(Some(count))) if count > MOST_CENTROIDS as f64))
+        Ok(matches!(count, Some(ScalarValue::Float64(Some(count))) if count > MAX_CENTROIDS as f64))
     };
     match args.last() {
         Some(last) if name.starts_with("approx_percentile") && last.exists(is_too_many)? => {
-            Err(refusal(format!("{name} takes at most {MOST_CENTROIDS} centroids")))
+            Err(refusal(format!("{name} takes at most {MAX_CENTROIDS} centroids")))
         }
         _ => Ok(TreeNodeRecursion::Continue),
     }
@@ -199,7 +199,7 @@ impl PhysicalOptimizerRule for PlainGroups {
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let unlimit = |node: Plan| match node.downcast_ref::<AggregateExec>() {
-            Some(groups) if groups.limit_options().is_some_and(|top| top.limit() > MOST_TOP_GROUPS) => {
+            Some(groups) if groups.limit_options().is_some_and(|top| top.limit() > MAX_TOP_GROUPS) => {
                 Ok(Transformed::yes(Arc::new(groups.with_new_limit_options(None)) as Plan))
             }
             _ => Ok(Transformed::no(node)),

@@ -13,21 +13,21 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::dialect::Watched;
 use super::tokens::{self, Tokens};
-use super::{MOST_CHAINED, MOST_NESTED, budget, refusal, too_long_a_chain};
+use super::{MAX_CHAINED, MAX_NESTED, budget, refusal, too_long_a_chain};
 use crate::statement;
 
 /// For the parser's own recursion, which is limited, and for each token of a run.
 const STACK_BYTES: usize = 12 << 20;
 const STACK_BYTES_PER_TOKEN: usize = 1 << 10;
 /// The engine works out the type of what a `CASE` holds twice, unless that is another `CASE`.
-const MOST_CASES: usize = 16;
+const MAX_CASES: usize = 16;
 /// At each link of a chain, the engine walks all that lies below it, and cannot be stopped meanwhile.
-const MOST_DEPTHS: usize = 200_000_000;
-const MOST_GROUPING_SETS: usize = 4096;
+const MAX_DEPTHS: usize = 200_000_000;
+const MAX_GROUPING_SETS: usize = 4096;
 
 pub fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
-    if statement::with(|statement| statement.expanding.len()) > MOST_NESTED {
-        return Err(refusal(format!("stored views nest over {MOST_NESTED} levels deep")));
+    if statement::with(|statement| statement.expanding.len()) > MAX_NESTED {
+        return Err(refusal(format!("stored views nest over {MAX_NESTED} levels deep")));
     }
     let Tokens { all, count, longest_run } = tokens::split(sql)?;
     let stack = STACK_BYTES + longest_run * STACK_BYTES_PER_TOKEN;
@@ -95,14 +95,12 @@ impl Shape {
         let (operators, relations) = (above.operators + operators, above.relations + relations);
         let here = Place { operators, relations, copies: above.copies * copies, is_case: false, ..above };
         self.longest_chain = self.longest_chain.max(operators).max(relations);
-        if self.longest_chain > MOST_CHAINED {
+        if self.longest_chain > MAX_CHAINED {
             return Break(too_long_a_chain());
         }
         self.depths += operators + relations;
-        if self.depths > MOST_DEPTHS {
-            return Break(format!(
-                "the statement's values times its chained operators pass the limit of {MOST_DEPTHS}"
-            ));
+        if self.depths > MAX_DEPTHS {
+            return Break(format!("the statement's values times its chained operators pass the limit of {MAX_DEPTHS}"));
         }
         let Some(left) = self.copies_left.checked_sub(here.copies) else {
             let by = "nested BETWEEN, ANY, ALL or conditions of CASE, or by named windows";
@@ -158,8 +156,8 @@ fn grouping_sets(key: &Expr) -> usize {
 }
 
 fn check_grouping_sets(count: usize) -> ControlFlow<String> {
-    match count > MOST_GROUPING_SETS {
-        true => Break(format!("GROUP BY makes over {MOST_GROUPING_SETS} grouping sets, which is the limit")),
+    match count > MAX_GROUPING_SETS {
+        true => Break(format!("GROUP BY makes over {MAX_GROUPING_SETS} grouping sets, which is the limit")),
         false => Continue(()),
     }
 }
@@ -231,8 +229,8 @@ impl Visitor for Shape {
         }
         here.is_case = matches!(expr, Expr::Case { .. }) || (within_case && matches!(expr, Expr::Nested(_)));
         here.cases += usize::from(here.is_case && !within_case);
-        match here.cases > MOST_CASES {
-            true => Break(format!("CASE nests within other expressions over {MOST_CASES} levels deep")),
+        match here.cases > MAX_CASES {
+            true => Break(format!("CASE nests within other expressions over {MAX_CASES} levels deep")),
             false => Continue(()),
         }
     }

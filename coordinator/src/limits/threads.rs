@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::memory_pool::MemoryPool;
 use futures::future::BoxFuture;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
 use tokio::runtime::{Builder, Handle};
 use tokio::task::{JoinError, JoinHandle};
 use tokio_util::sync::CancellationToken;

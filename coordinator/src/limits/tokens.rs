@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::{MOST_CHAINED, MOST_NESTED, budget, refusal, too_long_a_chain};
+use super::{MAX_CHAINED, MAX_NESTED, budget, refusal, too_long_a_chain};
 
 const LONGEST_RUN: usize = 250_000;
 /// What planning comes to hold for a token. A keyword or a bracket can open a large node of the tree.
@@ -57,9 +57,9 @@ fn keyword(token: &Token) -> Keyword {
 pub fn split(sql: &str) -> Result<Tokens> {
     let all = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
     let tokens = || all.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
-    let too_deep = || refusal(format!("the statement nests over {MOST_NESTED} levels deep"));
+    let too_deep = || refusal(format!("the statement nests over {MAX_NESTED} levels deep"));
     // The engine parses this one statement itself, by a recursion that neither counts nor asks the dialect.
-    if tokens().filter(|token| keyword(token) == Keyword::EXPLAIN).count() > MOST_NESTED {
+    if tokens().filter(|token| keyword(token) == Keyword::EXPLAIN).count() > MAX_NESTED {
         return Err(too_deep());
     }
     let (mut outer, mut level, mut parser) = (Vec::new(), Level::default(), Parser::new(&GenericDialect));
@@ -88,11 +88,11 @@ pub fn split(sql: &str) -> Result<Tokens> {
             level.take_in(&inner);
             closed = inner.depth;
         }
-        if level.depth > MOST_NESTED {
+        if level.depth > MAX_NESTED {
             return Err(too_deep());
         }
         // The word EXCEPT may also follow a `*`.
-        if level.set_operators > 2 * MOST_CHAINED {
+        if level.set_operators > 2 * MAX_CHAINED {
             return Err(refusal(too_long_a_chain()));
         }
         bytes += match keyword(token) {

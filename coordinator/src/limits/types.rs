@@ -3,17 +3,17 @@
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 
-use super::{MOST_NESTED, budget, refusal};
+use super::{MAX_NESTED, budget, refusal};
 
 /// A null takes this too, in each of a batch's rows.
 const WIDEST_FIXED_BYTES: usize = 64 << 10;
-const MOST_BRACKETS: usize = 500;
+const MAX_BRACKETS: usize = 500;
 
 /// Returns the bytes that any value of the type takes.
 fn walk(data_type: &DataType, depth: usize, fields_left: &mut usize) -> Result<usize> {
     use DataType::*;
-    if depth > MOST_NESTED {
-        return Err(refusal(format!("a type nests over {MOST_NESTED} levels deep")));
+    if depth > MAX_NESTED {
+        return Err(refusal(format!("a type nests over {MAX_NESTED} levels deep")));
     }
     let mut within = |inner: &DataType| match fields_left.checked_sub(1) {
         Some(left) => {
@@ -43,8 +43,8 @@ pub fn check_fields(fields: &[FieldRef]) -> Result<()> {
 
 /// A type that a function is given as text. Arrow parses it by a recursion without a limit.
 pub fn check_spelling(text: &str) -> Result<()> {
-    if text.matches('(').count() > MOST_BRACKETS {
-        return Err(refusal(format!("the name of a type may have {MOST_BRACKETS} pairs of brackets at most")));
+    if text.matches('(').count() > MAX_BRACKETS {
+        return Err(refusal(format!("the name of a type may have {MAX_BRACKETS} pairs of brackets at most")));
     }
     let Ok(data_type) = text.parse::<DataType>() else { return Ok(()) };
     match walk(&data_type, 0, &mut budget::most_parts())? > WIDEST_FIXED_BYTES {

@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use pagescan_shared::expr::{Comparison, Expr};
-use pagescan_shared::holder::FilterKind;
-use pagescan_shared::ids::ChunkId;
-use pagescan_shared::prune::{Absent, bloom};
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::sidecar;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::value::Value;
+use pagescan_format::ids::ChunkId;
+use pagescan_format::rows::RowRanges;
+use pagescan_format::sidecar::hash;
+use pagescan_format::statistics::{Absent, bloom};
+use pagescan_format::value::Value;
+use pagescan_protocol::api::FilterKind;
+use pagescan_protocol::expr::{Comparison, Expr};
+use pagescan_protocol::stats::Stats;
 
 use super::{Absence, Bounds, Candidate, Pruner, sweep};
 
 /// With more values, false positives alone leave a fifth of the pages, and the probes read most of the filter.
-const MOST_LOOKUPS: usize = 1024;
+const MAX_LOOKUPS: usize = 1024;
 
 /// What to ask of one chunk's filter.
 pub struct Question {
@@ -66,14 +66,14 @@ pub fn questions(pruner: &Pruner<'_>, candidates: &[Candidate]) -> Vec<Question>
             else {
                 continue;
             };
-            let filter = match has_lookup && interval.possible(&sought).nth(MOST_LOOKUPS).is_none() {
+            let filter = match has_lookup && interval.possible(&sought).nth(MAX_LOOKUPS).is_none() {
                 true => FilterKind::Membership,
                 false if has_bloom => FilterKind::Bloom,
                 false => continue,
             };
             let hashes = |value: &Value| match filter {
                 FilterKind::Bloom => bloom::hashes(value, &leaf),
-                FilterKind::Membership => sidecar::hashes(value, leaf.widening, leaf.file_type.is_floating()),
+                FilterKind::Membership => hash::hashes(value, leaf.widening, leaf.file_type.is_floating()),
             };
             let values: Vec<_> =
                 interval.possible(&sought).filter_map(|value| Some((value.clone(), hashes(value)?))).collect();

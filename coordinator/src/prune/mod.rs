@@ -6,11 +6,12 @@ pub mod pages;
 pub mod row_groups;
 mod sweep;
 
-use pagescan_shared::ids::RowGroupId;
-use pagescan_shared::prune::{Absent, LeafBounds, Predicate, Zone};
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::types::Widening;
-use pagescan_shared::work::ScanSpec;
+use pagescan_format::ids::RowGroupId;
+use pagescan_format::rows::RowRanges;
+use pagescan_format::statistics::{Absent, LeafBounds, Zone};
+use pagescan_format::types::Widening;
+use pagescan_protocol::prune::Predicate;
+use pagescan_protocol::work::ScanSpec;
 
 use crate::table::{Snapshot, TableFile};
 

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pagescan_shared::expr::Expr;
-use pagescan_shared::like;
-use pagescan_shared::prune::Zone;
-use pagescan_shared::stats::Stats;
+use pagescan_format::statistics::Zone;
+use pagescan_protocol::expr::{Expr, like};
+use pagescan_protocol::stats::Stats;
 
 use super::{Bounds, Candidate, Pruner};
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use pagescan_shared::holder::{ChunkBounds, ChunkIndex};
-use pagescan_shared::ids::{ChunkId, PageId};
-use pagescan_shared::prune::{Interval, Zone};
-use pagescan_shared::stats::Stats;
+use pagescan_format::ids::{ChunkId, PageId};
+use pagescan_format::page::chunk::{ChunkBounds, ChunkIndex};
+use pagescan_format::statistics::{Interval, Zone};
+use pagescan_protocol::stats::Stats;
 
 use super::{Bounds, Candidate, Pruner, sweep};
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use pagescan_shared::ids::RowGroupId;
-use pagescan_shared::prune::Zone;
-use pagescan_shared::stats::Stats;
+use pagescan_format::ids::RowGroupId;
+use pagescan_format::statistics::Zone;
+use pagescan_protocol::stats::Stats;
 
 use super::{Bounds, Candidate, Pruner};
 use crate::table::{Block, Snapshot};

@@ -1,8 +1,8 @@
 //! Narrows a candidate's rows. Columns' pages need not line up: the filter is judged between every two
 //! neighbouring rows at which what is known of any of its columns changes.
 
-use pagescan_shared::prune::{Absent, Zone};
-use pagescan_shared::rows::RowRanges;
+use pagescan_format::rows::RowRanges;
+use pagescan_format::statistics::{Absent, Zone};
 
 use super::{Candidate, Pruner};
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use arrow_flight::{Action, ActionType};
 use bytes::Bytes;
 use futures::future::join_all;
-use pagescan_shared::condition::Condition;
-use pagescan_shared::ids::QueryId;
-use pagescan_shared::protocol::{CANCEL_QUERY, LIST_QUERIES, LIST_WORKERS};
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_protocol::flight::calls::{CANCEL_QUERY, LIST_QUERIES, LIST_WORKERS};
+use pagescan_protocol::health::Health;
+use pagescan_protocol::query_id::QueryId;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Cluster, Member};
@@ -22,24 +22,24 @@ pub struct WorkerReport {
     pub node: Option<String>,
     pub url: Option<String>,
     /// Present if it answered.
-    pub condition: Option<Condition>,
+    pub health: Option<Health>,
     /// Otherwise, why not.
     pub problem: Option<String>,
 }
 
 async fn ask(member: &Member) -> WorkerReport {
-    let answer = match tokio::time::timeout(ANSWER_WITHIN, member.holder.condition()).await {
+    let answer = match tokio::time::timeout(ANSWER_WITHIN, member.holder.health()).await {
         Ok(answer) => answer.map_err(|error| error.to_string()),
         Err(_) => Err(format!("no answer within {ANSWER_WITHIN:?}")),
     };
     let (node, url) = (member.id().map(str::to_owned), member.holder.url().map(str::to_owned));
-    WorkerReport { node, url, problem: answer.as_ref().err().cloned(), condition: answer.ok() }
+    WorkerReport { node, url, problem: answer.as_ref().err().cloned(), health: answer.ok() }
 }
 
 pub async fn workers(cluster: &Cluster) -> Result<Vec<WorkerReport>> {
     let view = cluster.view().await?;
     let mut all = join_all(view.holders.iter().map(|member| ask(member))).await;
-    let absent = |(id, why)| WorkerReport { node: Some(id), url: None, condition: None, problem: Some(why) };
+    let absent = |(id, why)| WorkerReport { node: Some(id), url: None, health: None, problem: Some(why) };
     all.extend(view.absent.into_iter().map(absent));
     all.sort_by(|one, other| one.node.cmp(&other.node));
     Ok(all)

@@ -4,14 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use futures::future::join_all;
-use pagescan_shared::ids::QueryId;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::query_id::QueryId;
 use parking_lot::Mutex;
 
 use super::reading::Picture;
 use super::record::{QueryReport, Record};
 
-const MOST_RECENT: usize = 200;
+const MAX_RECENT: usize = 200;
 
 type Observer = Box<dyn Fn(&QueryReport) + Send + Sync>;
 
@@ -75,7 +75,7 @@ impl Queries {
     fn find(&self, id: QueryId) -> Result<Arc<Record>> {
         let records = self.records.lock();
         let found = records.under_way.get(&id).or_else(|| records.ended.iter().find(|record| record.id == id));
-        let unknown = || format!("no query {id}; a coordinator knows its own, and the last {MOST_RECENT} that ended");
+        let unknown = || format!("no query {id}; a coordinator knows its own, and the last {MAX_RECENT} that ended");
         found.cloned().ok_or_else(|| Error::new(ErrorKind::NotFound, unknown()))
     }
 
@@ -86,7 +86,7 @@ impl Queries {
     pub(super) fn retire(&self, id: QueryId) {
         let mut records = self.records.lock();
         if let Some(record) = records.under_way.remove(&id) {
-            records.ended.truncate(MOST_RECENT - 1);
+            records.ended.truncate(MAX_RECENT - 1);
             records.ended.push_front(record);
         }
     }

@@ -21,9 +21,9 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_distributed_plan_with_metrics};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use pagescan_shared::ids::QueryId;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::{ErrorKind, Result};
+use pagescan_error::{ErrorKind, Result};
+use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -42,7 +42,7 @@ use crate::limits::{memory, threads};
 use crate::scan::{Assignment, ScanExec};
 use crate::source::Source;
 
-const MOST_RERUNS: u64 = 2;
+const MAX_RERUNS: u64 = 2;
 /// Small batches queue up for the client, since waking its thread for each one would slow a lookup.
 const QUEUED_BATCHES: usize = 16;
 const SMALL_BATCH_BYTES: usize = 128 << 10;
@@ -170,7 +170,7 @@ impl Query {
             if sent {
                 return Err(error.noting("rows of a plan in stages had been sent already, so run the query again"));
             }
-            if !self.coordinator.retries() || stats.plans_rerun == MOST_RERUNS {
+            if !self.coordinator.retries() || stats.plans_rerun == MAX_RERUNS {
                 return Err(error);
             }
             tracing::warn!("running a plan in stages again: {error}");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_distributed::DistributedLeafExec;
-use pagescan_shared::stats::Stats;
+use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 
 use super::Planned;
@@ -15,7 +15,7 @@ use crate::scan::ScanExec;
 use crate::scan::footprint::{Footprint, Stretches};
 use crate::stages::Staged;
 
-const MOST_PICTURES: usize = 16;
+const MAX_PICTURES: usize = 16;
 
 /// What was planned for one scan, and what has come of it.
 #[derive(Debug, Clone)]
@@ -101,7 +101,7 @@ impl Reading {
             own.for_each(|(_, other)| footprint.add(other));
             Picture { footprint, ..scan.blank.clone() }
         };
-        self.scans.iter().take(MOST_PICTURES).map(picture).collect()
+        self.scans.iter().take(MAX_PICTURES).map(picture).collect()
     }
 
     /// Once nothing more will be read, this bounds its size whatever the number of scans and workers.
@@ -110,7 +110,7 @@ impl Reading {
         for (id, footprint) in std::mem::take(&mut self.elsewhere).into_values().flatten() {
             self.scans.iter().filter(|scan| scan.id == id).take(1).for_each(|scan| scan.here.lock().add(&footprint));
         }
-        for scan in self.scans.drain(self.scans.len().min(MOST_PICTURES)..) {
+        for scan in self.scans.drain(self.scans.len().min(MAX_PICTURES)..) {
             let footprint = scan.here.lock();
             self.stats.add(&footprint.stats);
             self.rows += footprint.rows;

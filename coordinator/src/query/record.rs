@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use pagescan_shared::ids::QueryId;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -18,7 +18,7 @@ use super::list::Queries;
 use super::reading::{Picture, Reading};
 
 /// Of a statement and of its error.
-const MOST_TEXT_BYTES: usize = 8 << 10;
+const MAX_TEXT_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -103,8 +103,8 @@ impl Course {
 }
 
 fn shortened(text: &str) -> String {
-    match text.len() > MOST_TEXT_BYTES {
-        true => format!("{} ...", &text[..text.floor_char_boundary(MOST_TEXT_BYTES)]),
+    match text.len() > MAX_TEXT_BYTES {
+        true => format!("{} ...", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]),
         false => text.to_owned(),
     }
 }

@@ -9,14 +9,14 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::projection::ProjectionExec;
-use pagescan_shared::expr::{Aggregation, Expr};
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_protocol::expr::{Aggregation, Expr};
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::translate::Translator;
 use super::{ScanExec, ScanPlan};
 
 /// Each projection's expressions are copied into their users, which can multiply their size.
-const MOST_PROJECTIONS: usize = 3;
+const MAX_PROJECTIONS: usize = 3;
 
 /// Must run before the engine adds repartitioning, and merges partial and final aggregates.
 #[derive(Debug)]
@@ -42,7 +42,7 @@ fn push_down(node: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>> {
     let plain = *partial.mode() == AggregateMode::Partial
         && (grouping.is_true_no_grouping() || grouping.is_single())
         && !partial.schema().fields().is_empty();
-    let (scan, meanings) = plain.then(|| scan_below(partial.input(), MOST_PROJECTIONS))??;
+    let (scan, meanings) = plain.then(|| scan_below(partial.input(), MAX_PROJECTIONS))??;
     let (spec, input) = (&scan.plan.spec, partial.input().schema());
     let translator = Translator::for_output(&spec.columns, &input, meanings);
     let keys = grouping.expr().iter().map(|(key, _)| translator.expr(key)).collect::<Option<_>>()?;

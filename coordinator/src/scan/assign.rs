@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use pagescan_shared::work::WorkUnit;
+use pagescan_protocol::work::WorkUnit;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Holders, Member, Replica};

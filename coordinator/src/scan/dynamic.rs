@@ -10,10 +10,10 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use pagescan_shared::expr::{Comparison, Expr};
-use pagescan_shared::stats::Stats;
-use pagescan_shared::work::{Output, ScanSpec};
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_protocol::expr::{Comparison, Expr};
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::assign::Assignment;
 use super::feed::{self, Delivery};

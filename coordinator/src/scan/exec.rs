@@ -21,7 +21,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use pagescan_shared::work::Output;
+use pagescan_protocol::work::Output;
 use parking_lot::Mutex;
 
 use super::dynamic;

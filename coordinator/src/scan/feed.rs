@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
-use pagescan_shared::holder::ScanStream;
-use pagescan_shared::ids::QueryId;
-use pagescan_shared::reads::SliceReads;
-use pagescan_shared::stats::Stats;
-use pagescan_shared::work::{Commit, ScanEvent, ScanRequest, ScanSpec};
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::reads::SliceReads;
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::{Commit, ScanEvent, ScanRequest, ScanSpec};
 
 use super::assign::Assignment;
 use super::plan::ScanPlan;
@@ -66,7 +66,13 @@ impl Feed {
         let (member, bytes) = (&self.holders[worker], units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add));
         let (holder, request) = (
             member.holder.clone(),
-            ScanRequest { query: self.query, spec: self.spec.clone(), units, slow_start: self.slow_start, lots },
+            ScanRequest {
+                query: self.query,
+                spec: self.spec.clone(),
+                units,
+                slow_start: self.slow_start,
+                requests_left: lots,
+            },
         );
         let events = match strikes {
             0 | 1 => holder.scan(request),

@@ -11,8 +11,8 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
-use pagescan_shared::types::table_type;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_format::types::table_type;
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::{ScanExec, ScanPlan};
 use crate::table::{field_at, field_name};

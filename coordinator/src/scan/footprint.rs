@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pagescan_shared::ids::{QueryId, RowGroupId};
-use pagescan_shared::reads::{Leaf, SliceReads, Strip};
-use pagescan_shared::stats::Stats;
+use pagescan_format::ids::RowGroupId;
+use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::reads::{Leaf, SliceReads, Strip};
+use pagescan_protocol::stats::Stats;
 use serde::{Deserialize, Serialize};
 
-const MOST_STRETCHES: u64 = 160;
+const MAX_STRETCHES: u64 = 160;
 /// The first this many row groups that a scan reaches are kept page by page.
-const MOST_CLOSE_UPS: usize = 12;
+const MAX_CLOSE_UPS: usize = 12;
 
 /// Names a scan on every node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,7 @@ pub struct Stretches {
 
 impl Stretches {
     pub fn count(self) -> u64 {
-        self.row_groups.clamp(1, MOST_STRETCHES)
+        self.row_groups.clamp(1, MAX_STRETCHES)
     }
 
     pub fn holding(self, ordinal: u64) -> u64 {
@@ -121,13 +122,13 @@ impl Footprint {
         strips: impl Iterator<Item = (Leaf, Strip)>,
     ) {
         let is_past = |(&last, _): (&u64, _)| ordinal > last;
-        if self.close_ups.len() == MOST_CLOSE_UPS && self.close_ups.last_key_value().is_some_and(is_past) {
+        if self.close_ups.len() == MAX_CLOSE_UPS && self.close_ups.last_key_value().is_some_and(is_past) {
             return;
         }
         let empty = || CloseUp { file: file.clone(), row_group, strips: BTreeMap::new() };
         let close_up = self.close_ups.entry(ordinal).or_insert_with(empty);
         strips.for_each(|(leaf, strip)| close_up.strips.entry(leaf).or_default().add(&strip));
-        if self.close_ups.len() > MOST_CLOSE_UPS {
+        if self.close_ups.len() > MAX_CLOSE_UPS {
             self.close_ups.pop_last();
         }
     }
@@ -135,7 +136,7 @@ impl Footprint {
 
 #[cfg(test)]
 mod tests {
-    use pagescan_shared::ids::PageId;
+    use pagescan_format::ids::PageId;
 
     use super::*;
 
@@ -152,7 +153,7 @@ mod tests {
         }
         let [mut all, other] = nodes;
         all.add(&other);
-        assert!(pagescan_shared::protocol::encode(&all).unwrap().len() < 5000);
+        assert!(pagescan_protocol::flight::calls::encode(&all).unwrap().len() < 5000);
         assert_eq!((all.rows, Vec::from_iter(all.close_ups.into_keys())), (10_000_000, Vec::from_iter(0..12)));
         for ((_, stretch), counts) in all.pages {
             let within = stretches.row_groups_in(stretch);

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use pagescan_shared::Result;
-use pagescan_shared::ids::{ChunkId, PageId};
-use pagescan_shared::stats::Stats;
-use pagescan_shared::work::{ScanSpec, WorkUnit};
+use pagescan_error::Result;
+use pagescan_format::ids::{ChunkId, PageId};
+use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::{ScanSpec, WorkUnit};
 use serde::{Deserialize, Serialize};
 
 use super::assign::{Assignment, assign};

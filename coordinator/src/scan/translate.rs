@@ -11,16 +11,16 @@ use datafusion::physical_expr::expressions::{
 };
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::scalar::ScalarValue;
-use pagescan_shared::expr::{Aggregate, Comparison, Expr, Function, Operator};
-use pagescan_shared::types::{Class, Widening, table_type};
-use pagescan_shared::value::Value;
+use pagescan_format::types::{Class, Widening, table_type};
+use pagescan_format::value::Value;
+use pagescan_protocol::expr::{Aggregate, Comparison, Expr, Function, Operator};
 
 use crate::values::checked_operator;
 
 type Physical = Arc<dyn PhysicalExpr>;
 
 /// Workers walk expressions by recursion. A chain of ANDs or of ORs counts as one level.
-const MOST_DEPTH: usize = 48;
+const MAX_DEPTH: usize = 48;
 
 pub struct Translator<'a> {
     /// The scan's columns.
@@ -47,7 +47,7 @@ impl<'a> Translator<'a> {
     }
 
     fn implied_at_depth(&self, expr: &Physical, depth: usize) -> Option<Expr> {
-        let inner = |term: &Physical| (depth < MOST_DEPTH).then(|| self.implied_at_depth(term, depth + 1))?;
+        let inner = |term: &Physical| (depth < MAX_DEPTH).then(|| self.implied_at_depth(term, depth + 1))?;
         if let Some(case) = expr.downcast_ref::<CaseExpr>() {
             // A partitioned join has a branch for each partition.
             let branches = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
@@ -102,7 +102,7 @@ impl<'a> Translator<'a> {
     }
 
     fn at_depth(&self, expr: &Physical, depth: usize) -> Option<Expr> {
-        let operand = |expr: &Physical| (depth < MOST_DEPTH).then(|| self.at_depth(expr, depth + 1))?.map(Box::new);
+        let operand = |expr: &Physical| (depth < MAX_DEPTH).then(|| self.at_depth(expr, depth + 1))?.map(Box::new);
         let translated = if let Some(column) = expr.downcast_ref::<Column>() {
             self.meanings.get(column.index())?.clone()?
         } else if let Some(literal) = expr.downcast_ref::<Literal>() {

@@ -2,7 +2,7 @@
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
 
 use crate::coordinator::NO_TRANSACTIONS;
 use crate::errors::from_engine;

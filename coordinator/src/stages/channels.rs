@@ -15,8 +15,8 @@ use datafusion_distributed::{
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use pagescan_shared::dial::{Dialer, Link};
-use pagescan_shared::{Error, ErrorKind};
+use pagescan_cluster::dial::{Dialer, Link};
+use pagescan_error::{Error, ErrorKind};
 use tonic::body::Body;
 use tonic::{Code, Status};
 use tower::ServiceExt;

@@ -6,10 +6,10 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use pagescan_shared::dial::Dialer;
-use pagescan_shared::holder::Holder;
-use pagescan_shared::protocol;
-use pagescan_shared::remote::RemoteHolder;
+use pagescan_cluster::dial::Dialer;
+use pagescan_cluster::remote::RemoteWorker;
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::flight::calls;
 
 use super::progress::Scans;
 use crate::cluster::Member;
@@ -19,20 +19,20 @@ use crate::scan::{ScanExec, ScanPlan};
 /// Holders travel as their URLs. This knows how its own process reaches each.
 #[derive(Debug, Clone)]
 pub struct ScanCodec {
-    own: Option<Arc<dyn Holder>>,
+    own: Option<Arc<dyn WorkerApi>>,
     dialer: Dialer,
     decoded: Arc<Scans>,
 }
 
 impl ScanCodec {
-    pub fn new(own: Option<Arc<dyn Holder>>, dialer: Dialer, decoded: Arc<Scans>) -> Self {
+    pub fn new(own: Option<Arc<dyn WorkerApi>>, dialer: Dialer, decoded: Arc<Scans>) -> Self {
         Self { own, dialer, decoded }
     }
 
-    fn holder(&self, url: String) -> pagescan_shared::Result<Arc<Member>> {
+    fn holder(&self, url: String) -> pagescan_error::Result<Arc<Member>> {
         let holder = match self.own.clone().filter(|own| own.url() == Some(&url)) {
             Some(own) => own,
-            None => Arc::new(RemoteHolder::new(&url, &self.dialer)?),
+            None => Arc::new(RemoteWorker::new(&url, &self.dialer)?),
         };
         Ok(Member::new(holder))
     }
@@ -46,8 +46,8 @@ impl PhysicalExtensionCodec for ScanCodec {
         _: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (plan, partitions, urls): (ScanPlan, usize, Vec<String>) = protocol::decode(bytes).map_err(to_engine)?;
-        let holders = urls.into_iter().map(|url| self.holder(url)).collect::<pagescan_shared::Result<_>>();
+        let (plan, partitions, urls): (ScanPlan, usize, Vec<String>) = calls::decode(bytes).map_err(to_engine)?;
+        let holders = urls.into_iter().map(|url| self.holder(url)).collect::<pagescan_error::Result<_>>();
         let scan = ScanExec::new(plan, partitions, holders.map_err(to_engine)?, None);
         self.decoded.add(&scan);
         Ok(Arc::new(scan))
@@ -63,7 +63,7 @@ impl PhysicalExtensionCodec for ScanCodec {
             return internal_err!("{} is not a page scan", node.name());
         };
         let urls: Vec<&str> = scan.holders.iter().map(|member| member.holder.url().unwrap_or_default()).collect();
-        bytes.extend(protocol::encode(&(&scan.plan, scan.partitions(), urls)).map_err(to_engine)?);
+        bytes.extend(calls::encode(&(&scan.plan, scan.partitions(), urls)).map_err(to_engine)?);
         Ok(())
     }
 }

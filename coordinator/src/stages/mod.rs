@@ -17,7 +17,7 @@ use datafusion_distributed::{
     RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt,
     WorkerResolver,
 };
-use pagescan_shared::dial::{Dialer, http_url};
+use pagescan_cluster::dial::{Dialer, http_url};
 use url::Url;
 
 use self::channels::Channels;

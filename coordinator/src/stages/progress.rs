@@ -6,9 +6,9 @@ use std::time::Duration;
 use axum::http::{HeaderValue, Request};
 use futures::future::join_all;
 use http_body_util::BodyExt;
-use pagescan_shared::dial::Dialer;
-use pagescan_shared::ids::QueryId;
-use pagescan_shared::protocol;
+use pagescan_cluster::dial::Dialer;
+use pagescan_protocol::flight::calls;
+use pagescan_protocol::query_id::QueryId;
 use parking_lot::Mutex;
 use tonic::body::Body;
 use tower::ServiceExt;
@@ -49,7 +49,7 @@ impl Staged {
     async fn ask(&self, url: &Url) -> Option<Vec<(u64, Footprint)>> {
         let request = Request::post(FOOTPRINTS).header(QUERY_HEADER, &self.run).body(Body::empty()).ok()?;
         let response = self.dialer.link(url.as_str()).ok()?.oneshot(request).await.ok()?;
-        protocol::decode(&response.into_body().collect().await.ok()?.to_bytes()).ok()
+        calls::decode(&response.into_body().collect().await.ok()?.to_bytes()).ok()
     }
 }
 

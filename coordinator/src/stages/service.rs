@@ -17,10 +17,10 @@ use datafusion_distributed::{
 };
 use futures::{StreamExt, stream};
 use http_body_util::{BodyStream, StreamBody};
-use pagescan_shared::dial::Dialer;
-use pagescan_shared::holder::Holder;
-use pagescan_shared::listen::holding;
-use pagescan_shared::protocol;
+use pagescan_cluster::dial::Dialer;
+use pagescan_cluster::listen::holding;
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::flight::calls;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -93,7 +93,7 @@ impl Queries {
 
     fn footprints(&self, headers: &HeaderMap) -> Body {
         let scans = headers.get(QUERY_HEADER).and_then(|id| Some(self.known.lock().get(id)?.scans.clone()));
-        protocol::encode(&scans.unwrap_or_default().footprints()).unwrap_or_default().into()
+        calls::encode(&scans.unwrap_or_default().footprints()).unwrap_or_default().into()
     }
 }
 
@@ -128,7 +128,7 @@ fn unless_stopped(results: Body, query: Arc<Running>) -> Body {
 }
 
 /// The service that runs stages. Their scans call `worker` directly.
-pub fn stage_routes(worker: Arc<dyn Holder>, runtime: Runtime, dialer: &Dialer) -> Routes {
+pub fn stage_routes(worker: Arc<dyn WorkerApi>, runtime: Runtime, dialer: &Dialer) -> Routes {
     let (shared, dialer) = (runtime.shared.clone(), dialer.clone());
     let queries = Arc::new(Queries { runtime, known: Mutex::default() });
     let (known, asked) = (queries.clone(), queries.clone());

@@ -9,8 +9,8 @@ use datafusion::catalog::default_table_source::source_as_provider;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{Distinct, LogicalPlan};
-use pagescan_shared::ids::ChunkId;
-use pagescan_shared::value::Value;
+use pagescan_format::ids::ChunkId;
+use pagescan_format::value::Value;
 
 use crate::errors::to_engine;
 use crate::table::{ParquetTable, Snapshot, TableFile};

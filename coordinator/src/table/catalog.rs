@@ -8,9 +8,8 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, TableType};
 use futures::future::BoxFuture;
-use pagescan_shared::error::choices;
-use pagescan_shared::registry::Definition;
-use pagescan_shared::{Error, ErrorKind};
+use pagescan_cluster::registry::Definition;
+use pagescan_error::{Error, ErrorKind, choices};
 use parking_lot::RwLock;
 
 use super::declared::Declared;
@@ -54,7 +53,7 @@ impl Catalog {
         &'a self,
         name: &'a str,
         definition: Definition,
-    ) -> BoxFuture<'a, pagescan_shared::Result<Arc<dyn TableProvider>>> {
+    ) -> BoxFuture<'a, pagescan_error::Result<Arc<dyn TableProvider>>> {
         Box::pin(statement::within(async move {
             match definition {
                 Definition::Parquet { location } => {
@@ -72,7 +71,7 @@ impl Catalog {
         }))
     }
 
-    async fn open_path(&self, name: &str) -> pagescan_shared::Result<ParquetTable> {
+    async fn open_path(&self, name: &str) -> pagescan_error::Result<ParquetTable> {
         let missing = |what: String| {
             let mut tables = self.table_names();
             tables.sort();
@@ -151,7 +150,7 @@ impl SchemaProvider for Catalog {
 pub fn open<'a>(
     schema: &'a dyn SchemaProvider,
     name: &'a str,
-) -> BoxFuture<'a, pagescan_shared::Result<Arc<dyn TableProvider>>> {
+) -> BoxFuture<'a, pagescan_error::Result<Arc<dyn TableProvider>>> {
     Box::pin(async move {
         statement::with(|statement| statement.resolving = true);
         let table = schema.table(name).await;

@@ -8,8 +8,8 @@ use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
-use pagescan_shared::names::counterpart;
-use pagescan_shared::types::{Class, table_type};
+use pagescan_format::types::{Class, table_type};
+use pagescan_protocol::names::counterpart;
 
 #[derive(Clone)]
 pub struct ScanColumns<'a> {

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::logical_expr::CreateExternalTable;
-use pagescan_shared::footer::FileColumn;
-use pagescan_shared::names::{alike, counterpart, folded};
-use pagescan_shared::registry::{DeclaredColumn, Definition};
-use pagescan_shared::types::{as_uuid, is_uuid, list_item, plain_type, table_type};
-use pagescan_shared::{Error, Result};
+use pagescan_cluster::registry::{DeclaredColumn, Definition};
+use pagescan_error::{Error, Result};
+use pagescan_format::footer::FileColumn;
+use pagescan_format::types::{as_uuid, is_uuid, list_item, plain_type, table_type};
+use pagescan_protocol::names::{alike, counterpart, folded};
 
 use super::TableFile;
 use super::schema::{self, Column, Stored};

@@ -7,9 +7,9 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Float64Type, TimeUnit, TimestampMicrosecondType};
 use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use datafusion::scalar::ScalarValue;
-use pagescan_shared::types::{Class, plain_type};
-use pagescan_shared::value::Value;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_format::types::{Class, plain_type};
+use pagescan_format::value::Value;
 
 use super::schema::SETTLE;
 use crate::scan::translate::scalar_value;

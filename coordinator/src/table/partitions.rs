@@ -1,9 +1,9 @@
 //! Columns from `key=value` folders.
 
 use arrow::datatypes::Field;
-use pagescan_shared::Result;
-use pagescan_shared::names::alike;
-use pagescan_shared::value::Value;
+use pagescan_error::Result;
+use pagescan_format::value::Value;
+use pagescan_protocol::names::alike;
 use percent_encoding::percent_decode_str;
 
 use super::TableFile;

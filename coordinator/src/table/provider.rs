@@ -11,11 +11,11 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{self, CreateExternalTable, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
-use pagescan_shared::Error;
-use pagescan_shared::expr::Expr;
-use pagescan_shared::names::alike;
-use pagescan_shared::registry::Definition;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_cluster::registry::Definition;
+use pagescan_error::Error;
+use pagescan_protocol::expr::Expr;
+use pagescan_protocol::names::alike;
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::Snapshot;
 use super::columns::ScanColumns;
@@ -39,7 +39,7 @@ pub struct ParquetTable {
 }
 
 impl ParquetTable {
-    pub async fn open(cluster: Arc<Cluster>, location: &str) -> pagescan_shared::Result<Self> {
+    pub async fn open(cluster: Arc<Cluster>, location: &str) -> pagescan_error::Result<Self> {
         Self::declared(cluster, location, Declared::default()).await
     }
 
@@ -47,14 +47,14 @@ impl ParquetTable {
         cluster: Arc<Cluster>,
         location: &str,
         declared: Declared,
-    ) -> pagescan_shared::Result<Self> {
+    ) -> pagescan_error::Result<Self> {
         let snapshot = statement::snapshot(&cluster, location).await?.declaring(&declared)?;
         statement::with(|statement| statement.faults.extend(snapshot.faults.clone()));
         Ok(Self { cluster, location: location.to_owned(), declared, schema: snapshot.schema.clone() })
     }
 
     /// What is wrong with a column that the command lists is wrong with the command.
-    pub(super) async fn create(cluster: Arc<Cluster>, command: &CreateExternalTable) -> pagescan_shared::Result<Self> {
+    pub(super) async fn create(cluster: Arc<Cluster>, command: &CreateExternalTable) -> pagescan_error::Result<Self> {
         let [location] = command.locations.as_slice() else {
             return Err(Error::invalid("a table has one location; a glob such as '{a,b}/' covers several folders"));
         };
@@ -73,11 +73,11 @@ impl ParquetTable {
     }
 
     /// With its files' columns as they are now.
-    pub(super) async fn reopen(&self) -> pagescan_shared::Result<Self> {
+    pub(super) async fn reopen(&self) -> pagescan_error::Result<Self> {
         Self::declared(self.cluster.clone(), &self.location, self.declared.clone()).await
     }
 
-    pub(super) fn definition(&self) -> pagescan_shared::Result<Definition> {
+    pub(super) fn definition(&self) -> pagescan_error::Result<Definition> {
         self.declared.to_stored(&self.location)
     }
 
@@ -95,12 +95,12 @@ impl ParquetTable {
     }
 
     /// The files as the current statement sees them.
-    pub async fn snapshot(&self) -> pagescan_shared::Result<Arc<Snapshot>> {
+    pub async fn snapshot(&self) -> pagescan_error::Result<Arc<Snapshot>> {
         statement::snapshot(&self.cluster, &self.location).await?.declaring(&self.declared)
     }
 
     /// A view or a prepared statement keeps the columns that it was planned with.
-    fn check_columns(&self, columns: &ScanColumns<'_>, now: &Snapshot) -> pagescan_shared::Result<()> {
+    fn check_columns(&self, columns: &ScanColumns<'_>, now: &Snapshot) -> pagescan_error::Result<()> {
         now.check_usable(&columns.paths)?;
         if Arc::ptr_eq(&self.schema, &now.schema) {
             return Ok(());

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
-use pagescan_shared::footer::{FileColumn, Footer};
-use pagescan_shared::ids::{ChunkId, LeafId};
-use pagescan_shared::types::{leaf_types, map_leaf_fields, plain_type, table_type};
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_format::footer::{FileColumn, Footer};
+use pagescan_format::ids::{ChunkId, LeafId};
+use pagescan_format::types::{leaf_types, map_leaf_fields, plain_type, table_type};
 
 use super::TableFile;
 use super::spellings::{Gathered, gather};

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use pagescan_shared::footer::{Footer, Found};
-use pagescan_shared::names::{Spellings, alike};
-use pagescan_shared::prune::Zone;
-use pagescan_shared::value::Value;
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_format::footer::{Footer, Found};
+use pagescan_format::statistics::Zone;
+use pagescan_format::value::Value;
+use pagescan_protocol::names::{Spellings, alike};
 use parking_lot::Mutex;
 
 use super::declared::Declared;
@@ -19,7 +19,7 @@ use crate::cluster::{Holders, ListedFile};
 
 const BLOCK_ROW_GROUPS: u32 = 64;
 /// How many tables with lists of columns can share a location without being worked out anew for each query.
-const MOST_DECLARED: usize = 4;
+const MAX_DECLARED: usize = 4;
 
 #[derive(Debug)]
 pub struct TableFile {
@@ -96,7 +96,7 @@ impl Snapshot {
         let files = self.files.iter().map(|file| (file.listed.clone(), file.footer.clone()));
         let snapshot = Arc::new(Self::with_columns(self.holders.clone(), self.prefix, files, declared)?);
         let mut known = self.declared.lock();
-        known.truncate(MOST_DECLARED - 1);
+        known.truncate(MAX_DECLARED - 1);
         known.insert(0, (declared.clone(), snapshot.clone()));
         Ok(snapshot)
     }

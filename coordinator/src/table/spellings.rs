@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pagescan_shared::names::folded;
+use pagescan_protocol::names::folded;
 
 pub struct Gathered<'a, T> {
     pub name: &'a str,

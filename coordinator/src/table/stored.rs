@@ -10,8 +10,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
-use pagescan_shared::registry::{Definition, Registry};
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_cluster::registry::{Definition, Registry};
+use pagescan_error::{Error, ErrorKind, Result};
 
 use super::ParquetTable;
 use crate::cluster::Cluster;

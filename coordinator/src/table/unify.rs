@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
-use pagescan_shared::types::{Widening, as_uuid, decimal_digits, is_uuid, list_item};
+use pagescan_format::types::{Widening, as_uuid, decimal_digits, is_uuid, list_item};
 
 use super::spellings::{Gathered, gather};
 

@@ -7,7 +7,7 @@ use bigdecimal::Zero;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
-use pagescan_shared::types::{leaf_types, map_leaves};
+use pagescan_format::types::{leaf_types, map_leaves};
 
 use super::constant::{self, Digits, Scale, unit_for};
 use super::meet::{Purpose, meet};
@@ -15,9 +15,9 @@ use super::origins;
 use super::written::{self, Scope};
 
 /// A product with more digits after the point leaves too few before it, so it is a double.
-const MOST_SCALE: i64 = 24;
+const MAX_SCALE: i64 = 24;
 /// Each operator adds digits, so a deeper formula could not stay within a decimal.
-const MOST_DEPTH: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 /// Works out `0.06 + 0.01` exactly. The result is again a written number.
 pub fn fold(BinaryExpr { left, op, right }: &BinaryExpr) -> Option<Expr> {
@@ -100,8 +100,8 @@ fn adapt_number(expr: &mut Expr, other: &Expr, operator: Operator, scope: Scope<
         None => Digits::of_type(&other_type).filter(|_| long || other_type.is_decimal()),
     };
     let has_room = beside.is_some_and(|beside| match operator {
-        Operator::Multiply => own.scale + beside.scale <= MOST_SCALE.max(beside.scale),
-        _ => own.scale <= MOST_SCALE.max(beside.scale),
+        Operator::Multiply => own.scale + beside.scale <= MAX_SCALE.max(beside.scale),
+        _ => own.scale <= MAX_SCALE.max(beside.scale),
     });
     match written::decimal(&number).filter(|_| has_room) {
         Some(_) if long => false,
@@ -122,7 +122,7 @@ pub fn make_exact(operands: &mut [&mut Expr], scope: Scope<'_>) -> bool {
     let exact = operands
         .iter()
         .any(|operand| computes_double(operand))
-        .then(|| operands.iter().map(|operand| in_decimals(operand, scope, MOST_DEPTH)).collect::<Option<Vec<_>>>());
+        .then(|| operands.iter().map(|operand| in_decimals(operand, scope, MAX_DEPTH)).collect::<Option<Vec<_>>>());
     let Some(Some(exact)) = exact else { return false };
     operands.iter_mut().zip(exact).for_each(|(operand, (exact, _))| **operand = exact);
     true

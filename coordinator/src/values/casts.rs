@@ -20,7 +20,7 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use pagescan_shared::types::Widening;
+use pagescan_format::types::Widening;
 
 use super::constant::Scale;
 use super::grid::Grid;

@@ -6,19 +6,19 @@ use bigdecimal::BigDecimal;
 use chrono::Utc;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
-use pagescan_shared::types::decimal_digits;
-use pagescan_shared::value::Value;
+use pagescan_format::types::decimal_digits;
+use pagescan_format::value::Value;
 
 use super::zones::shifts;
 use crate::scan::translate::scalar_value;
 
 pub const DAY: i128 = 86_400_000_000_000;
 /// A longer chain of casts and intervals is left to the engine.
-const MOST_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// The value of a literal, of a cast of one to a number or a time, and of such a time with intervals added.
 pub fn evaluate(expr: &Expr) -> Option<ScalarValue> {
-    evaluate_within(expr, MOST_DEPTH)
+    evaluate_within(expr, MAX_DEPTH)
 }
 
 fn evaluate_within(expr: &Expr, depth: usize) -> Option<ScalarValue> {

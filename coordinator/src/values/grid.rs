@@ -12,8 +12,8 @@ use arrow::datatypes::DataType;
 use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Between, Expr, Operator, binary_expr, lit};
-use pagescan_shared::types::{Class, decimal_digits};
-use pagescan_shared::value::{Value, repeated};
+use pagescan_format::types::{Class, decimal_digits};
+use pagescan_format::value::{Value, repeated};
 
 use super::constant::{self, Scale};
 

@@ -4,7 +4,7 @@
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
-use pagescan_shared::types::{leaf_types, map_leaves};
+use pagescan_format::types::{leaf_types, map_leaves};
 
 use super::casts::is_constant;
 use super::constant::{self, DAY, Digits, Scale, nanoseconds_in, unit_for};

@@ -11,7 +11,7 @@ use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use pagescan_shared::types::{leaf_types, map_leaves, retyped};
+use pagescan_format::types::{leaf_types, map_leaves, retyped};
 
 use super::operands::meeting_arguments;
 use super::uuids;

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
-use pagescan_shared::types::{leaf_types, map_leaves};
+use pagescan_format::types::{leaf_types, map_leaves};
 
 use super::times::UTC;
 use crate::rewrite::Rewrite;

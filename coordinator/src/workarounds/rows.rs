@@ -10,7 +10,7 @@ use super::unknown::Needs;
 /// A longer list stays one set of structs where that gives the right rows, since it is planned and searched faster.
 const SHORT_LIST: usize = 32;
 /// `<` between rows nests as deep as they are wide.
-const MOST_ORDERED: usize = 100;
+const MAX_ORDERED: usize = 100;
 
 pub fn fields(expr: &Expr) -> Option<&[Expr]> {
     match expr {
@@ -61,7 +61,7 @@ pub fn compare(left: &[Expr], op: Operator, right: &[Expr]) -> Result<Expr> {
     let strictly = match op {
         Operator::Eq => return Ok(balanced(each(op).collect(), Operator::And)),
         Operator::NotEq => return Ok(balanced(each(op).collect(), Operator::Or)),
-        _ if left.len() > MOST_ORDERED => return plan_err!("{op} takes rows of up to {MOST_ORDERED} values"),
+        _ if left.len() > MAX_ORDERED => return plan_err!("{op} takes rows of up to {MAX_ORDERED} values"),
         Operator::LtEq => Operator::Lt,
         Operator::GtEq => Operator::Gt,
         other => other,

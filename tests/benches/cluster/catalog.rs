@@ -6,10 +6,11 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, Probe, ScanStream};
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::work::{FileVersion, MapRequest, PageRequest, ScanRequest};
-use pagescan_shared::{Error, Result};
+use pagescan_error::{Error, Result};
+use pagescan_format::page::chunk::ChunkIndex;
+use pagescan_format::rows::RowRanges;
+use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::work::{FileVersion, MapRequest, PageRequest, ScanRequest};
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData,
 };
@@ -53,7 +54,7 @@ fn footer(mebibytes: i64) -> parquet::errors::Result<Bytes> {
 }
 
 /// Copies lie on workers drawn at random.
-pub fn workers(layout: Layout, random: &mut StdRng) -> parquet::errors::Result<Vec<Arc<dyn Holder>>> {
+pub fn workers(layout: Layout, random: &mut StdRng) -> parquet::errors::Result<Vec<Arc<dyn WorkerApi>>> {
     let footers: Arc<[Bytes]> = SIZES.into_iter().map(footer).collect::<parquet::errors::Result<_>>()?;
     let mut held = vec![Vec::new(); layout.workers];
     for file in 0..layout.files {
@@ -76,7 +77,7 @@ fn no_data<T>() -> Result<T> {
 }
 
 #[async_trait]
-impl Holder for Simulated {
+impl WorkerApi for Simulated {
     fn url(&self) -> Option<&str> {
         None
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pagescan_coordinator::{Assignment, Order, Schedule};
-use pagescan_shared::ids::RowGroupId;
-use pagescan_shared::work::{Position, WorkUnit};
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_format::ids::RowGroupId;
+use pagescan_protocol::work::{Position, WorkUnit};
 
 /// Stored bytes a second through one pipeline: about one NVMe drive.
 pub const RATE: f64 = 6e9;

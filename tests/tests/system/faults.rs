@@ -8,12 +8,13 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use pagescan_cluster::remote::RemoteWorker;
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_format::page::chunk::ChunkIndex;
+use pagescan_format::rows::RowRanges;
 use pagescan_kernels::{Device, on_each_device};
-use pagescan_shared::holder::{ChunkIndex, Costed, Holder, IndexRequest, Listing, Probe, ScanStream};
-use pagescan_shared::remote::RemoteHolder;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use pagescan_tests::files::pages_of;
 use parquet::basic::Compression;
 use tokio::io::{AsyncReadExt, copy};
@@ -36,7 +37,7 @@ enum Break {
 /// Breaks its next scans just before a commit marker, when the batches for it have already been sent.
 #[derive(Debug)]
 struct Breaking {
-    inner: Arc<dyn Holder>,
+    inner: Arc<dyn WorkerApi>,
     how: Break,
     markers_let_through: usize,
     breaks_left: AtomicUsize,
@@ -45,7 +46,7 @@ struct Breaking {
 }
 
 #[async_trait]
-impl Holder for Breaking {
+impl WorkerApi for Breaking {
     fn url(&self) -> Option<&str> {
         self.inner.url()
     }
@@ -106,7 +107,7 @@ fn breaking(
     how: Break,
     markers: usize,
     breaks: usize,
-) -> (Arc<dyn Holder>, Arc<Mutex<Vec<u64>>>) {
+) -> (Arc<dyn WorkerApi>, Arc<Mutex<Vec<u64>>>) {
     let starts = Arc::new(Mutex::new(Vec::new()));
     let wrap = |inner| {
         Arc::new(Breaking {
@@ -186,7 +187,7 @@ fn a_connection_cut_within_a_message_loses_nothing() {
     let holder = RUNTIME.block_on(async {
         let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let holder =
-            RemoteHolder::new(&format!("http://{}", proxy.local_addr().unwrap()), &Default::default()).unwrap();
+            RemoteWorker::new(&format!("http://{}", proxy.local_addr().unwrap()), &Default::default()).unwrap();
         tokio::spawn(async move {
             loop {
                 let (mut client, mut server) =

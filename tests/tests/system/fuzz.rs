@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::process::Command;
 use std::sync::Arc;
 
+use pagescan_format::footer::{Footer, outline};
+use pagescan_format::page::header::PageHeader;
+use pagescan_format::page::index::{parse_column_index, parse_offset_index};
 use pagescan_kernels::emulator::Options;
 use pagescan_kernels::{Device, testing};
-use pagescan_shared::footer::Footer;
-use pagescan_shared::footer_outline;
-use pagescan_shared::page_header::PageHeader;
-use pagescan_shared::page_index::{parse_column_index, parse_offset_index};
 use pagescan_tests::files::pages_of;
 use pagescan_tests::{footer, random};
 use pagescan_worker::ErrorKind;
@@ -72,8 +71,9 @@ fn parsers() {
                     .map(|header| assert!(header.is_none_or(|header| header.header_bytes <= 100))),
                 1 => parse_offset_index(&bytes).map(|pages| assert!(pages.len() < bytes.len())),
                 2 => parse_column_index(&bytes.into()).map(|pages| assert!(pages.len() < length as usize)),
-                _ => footer_outline::check(&bytes)
-                    .inspect(|()| _ = std::panic::catch_unwind(|| Footer::parse(&bytes).is_ok())),
+                _ => {
+                    outline::check(&bytes).inspect(|()| _ = std::panic::catch_unwind(|| Footer::parse(&bytes).is_ok()))
+                }
             };
             outcomes[usize::from(parsed.is_ok())] += 1;
         }

@@ -6,10 +6,10 @@ use arrow::array::{ArrayRef, AsArray, Float32Array, Int64Array, ListArray, Recor
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Schema};
 use futures::TryStreamExt;
+use pagescan_format::ids::RowGroupId;
 use pagescan_kernels::{Device, on_each_device, testing};
-use pagescan_shared::holder::Holder;
-use pagescan_shared::ids::RowGroupId;
-use pagescan_shared::work::{Output, ScanRequest, ScanSpec, WorkUnit};
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::work::{Output, ScanRequest, ScanSpec, WorkUnit};
 use pagescan_tests::by_hand::{self, data_page, deltas, dictionary_page, ints, levels, runs};
 use pagescan_tests::data;
 use pagescan_tests::files::{pages_of, without_index};
@@ -117,8 +117,13 @@ fn damage_in_a_shared_page_of_deltas_is_named(device: Arc<Device>) {
         bytes: 0,
         filter_bytes: 0,
     };
-    let request =
-        ScanRequest { query: Default::default(), spec: spec.into(), units: vec![unit], slow_start: false, lots: 1 };
+    let request = ScanRequest {
+        query: Default::default(),
+        spec: spec.into(),
+        units: vec![unit],
+        slow_start: false,
+        requests_left: 1,
+    };
     let events = RUNTIME.block_on(worker.scan(request).try_collect::<Vec<_>>());
     assert_mentions(events.unwrap_err(), &["column x, row group 0, page 0:"]);
 }

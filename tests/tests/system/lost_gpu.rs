@@ -21,7 +21,7 @@ fn the_cpu_finishes_the_query_and_takes_the_next() {
     for failure in [(Failure::StickyError, 0), (Failure::StickyError, 40), (Failure::Hang, 0), (Failure::Hang, 40)] {
         let device = testing::emulated_with(Options { failure: Some(failure), ..Options::default() });
         let engine = rig.engine(Some(&device));
-        let is_lost = || RUNTIME.block_on(engine.0.workers()).unwrap().remove(0).condition.unwrap().gpus[0].lost;
+        let is_lost = || RUNTIME.block_on(engine.0.workers()).unwrap().remove(0).health.unwrap().gpus[0].lost;
         assert!(!is_lost());
         let stats = engine.agrees(&truth, "select id, text from t where word_r = 'zebra'");
         assert_eq!(Vec::from_iter(stats.cpu_reasons.keys()), ["the GPU has failed"], "{failure:?}");

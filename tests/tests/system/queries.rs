@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use futures::TryStreamExt;
 use pagescan_coordinator::{Picture, Query, QueryReport, QueryState, Settings};
+use pagescan_error::ErrorKind;
 use pagescan_kernels::{Device, on_each_device};
-use pagescan_shared::ErrorKind;
-use pagescan_shared::reads::{Marks, Strip};
+use pagescan_protocol::reads::{Marks, Strip};
 use pagescan_tests::files::pages_of;
 
 use crate::rig::{Engine, RUNTIME, Rig, assert_mentions};

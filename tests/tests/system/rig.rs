@@ -8,14 +8,14 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
+use pagescan_cluster::dial::Dialer;
+use pagescan_cluster::listen::Gate;
+use pagescan_cluster::remote::RemoteWorker;
 use pagescan_coordinator::{Coordinator, stage_routes};
+use pagescan_format::types::{retyped, table_type};
 use pagescan_kernels::{Device, LaneMemory};
-use pagescan_shared::dial::Dialer;
-use pagescan_shared::holder::Holder;
-use pagescan_shared::ipc::with_layouts;
-use pagescan_shared::listen::Gate;
-use pagescan_shared::remote::RemoteHolder;
-use pagescan_shared::types::{retyped, table_type};
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::flight::ipc::with_layouts;
 use pagescan_tests::files;
 use pagescan_worker::internal::{DataFolder, Gpu, Worker, WorkerService};
 use pagescan_worker::{DeviceChoice, PageReader, PageRequest, Result, Settings, Stats};
@@ -73,8 +73,8 @@ impl Rig {
     pub fn served(
         &self,
         device: Option<&Arc<Device>>,
-        wrap: impl FnOnce(Arc<dyn Holder>) -> Arc<dyn Holder>,
-    ) -> Arc<dyn Holder> {
+        wrap: impl FnOnce(Arc<dyn WorkerApi>) -> Arc<dyn WorkerApi>,
+    ) -> Arc<dyn WorkerApi> {
         RUNTIME.block_on(async {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let url = format!("http://{}", listener.local_addr().unwrap());
@@ -83,7 +83,7 @@ impl Rig {
                 (pagescan_coordinator::Runtime::new(&Default::default()).unwrap(), Dialer::default());
             let routes = stage_routes(worker.clone(), runtime, &dialer).add_service(WorkerService::server(worker));
             tokio::spawn(Gate::new(None, Vec::new()).serve(listener, routes).unwrap());
-            Arc::new(RemoteHolder::new(&url, &dialer).unwrap())
+            Arc::new(RemoteWorker::new(&url, &dialer).unwrap())
         })
     }
 }
@@ -95,11 +95,11 @@ pub fn request(file: &str, column: &str, page_ids: &[u32]) -> PageRequest {
 pub struct Engine(pub Arc<Coordinator>);
 
 impl Engine {
-    pub fn over(holders: Vec<Arc<dyn Holder>>) -> Self {
+    pub fn over(holders: Vec<Arc<dyn WorkerApi>>) -> Self {
         Self::with(holders, Default::default())
     }
 
-    pub fn with(holders: Vec<Arc<dyn Holder>>, settings: pagescan_coordinator::Settings) -> Self {
+    pub fn with(holders: Vec<Arc<dyn WorkerApi>>, settings: pagescan_coordinator::Settings) -> Self {
         Self(Arc::new(Coordinator::new(holders, settings).unwrap()))
     }
 

@@ -7,7 +7,7 @@ mod catalog;
 mod simulation;
 
 use pagescan_coordinator::Coordinator;
-use pagescan_shared::{ErrorKind, Result};
+use pagescan_error::{ErrorKind, Result};
 use rand::prelude::*;
 
 use self::catalog::Layout;

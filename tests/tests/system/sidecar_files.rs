@@ -11,8 +11,8 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
-use pagescan_shared::holder::Holder;
-use pagescan_shared::sidecar::{FileToIndex, IndexEvent};
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::indexing::{FileToIndex, IndexEvent};
 
 use crate::rig::{Engine, RUNTIME, Rig, Truth, assert_mentions};
 use crate::sidecars::{keyed, plain};

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use arrow::compute::concat_batches;
 use pagescan_coordinator::Settings;
+use pagescan_error::Error;
 use pagescan_kernels::{Device, on_each_device};
-use pagescan_shared::Error;
 use pagescan_tests::files::pages_of;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::datatypes::{DataType, Field, Schema};
+use pagescan_format::types::{as_uuid, is_uuid};
 use pagescan_kernels::{Device, on_each_device};
-use pagescan_shared::types::{as_uuid, is_uuid};
 use pagescan_tests::by_hand::{self, Chunk, data_page, ints, levels};
 use pagescan_tests::files::pages_of;
 use pagescan_tests::footer;

@@ -9,8 +9,8 @@ use arrow::buffer::Buffer;
 use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef, IntervalMonthDayNano, IntervalUnit};
 use arrow::error::ArrowError;
-use pagescan_shared::names::counterpart;
-use pagescan_shared::types::{list_item, retyped};
+use pagescan_format::types::{list_item, retyped};
+use pagescan_protocol::names::counterpart;
 
 use super::convert::{convert, strict_cast};
 

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
-use pagescan_shared::expr::Aggregation;
+use pagescan_protocol::expr::Aggregation;
 
 use super::columns::Columns;
 use super::evaluate::{self, with_integers};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Int32Type, Int64Type};
-use pagescan_shared::calendar::{Julian, ticks_per_day};
+use pagescan_format::calendar::{Julian, ticks_per_day};
 
 use super::convert::relabel;
 use crate::{Error, Result};

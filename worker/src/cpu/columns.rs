@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use pagescan_shared::expr::Expr;
+use pagescan_protocol::expr::Expr;
 
 use crate::Result;
 

@@ -8,7 +8,7 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
-use pagescan_shared::types::ticks_per_second;
+use pagescan_format::types::ticks_per_second;
 use uuid::Uuid;
 
 type Converted = Result<ArrayRef, ArrowError>;

@@ -7,8 +7,8 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{CastOptions, and_kleene, cast_with_options, interleave, is_null, like, not, or_kleene, take};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
-use pagescan_shared::expr::{Comparison, Expr, Operator};
-use pagescan_shared::value::{Value, float_key, repeated};
+use pagescan_format::value::{Value, float_key, repeated};
+use pagescan_protocol::expr::{Comparison, Expr, Operator};
 
 use super::columns::Piece;
 use crate::{Error, Result};
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// Runs `$body` with `$values` as a function from a row to the array's integer there, whatever its width.
 macro_rules! with_integers {
     ($array:expr, $values:ident => $body:expr) => {{
-        use pagescan_shared::types::Class;
+        use pagescan_format::types::Class;
         let data = $array.to_data();
         with_integers!(@ data, $values => $body; 1 true i8, 2 true i16, 4 true i32, 8 true i64, 16 true i128,
             1 false u8, 2 false u16, 4 false u32, 8 false u64)

@@ -11,9 +11,9 @@ mod pages;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::FilterBuilder;
-use pagescan_shared::expr::Expr;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_format::rows::RowRanges;
+use pagescan_protocol::expr::Expr;
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use self::columns::{BATCH_ROWS, Columns};
 use crate::slice::Slice;

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 
 use arrow::datatypes::{DataType, TimeUnit};
 use bytes::Bytes;
-use pagescan_shared::footer::Footer;
-use pagescan_shared::ids::{ChunkId, PageId};
-use pagescan_shared::page_header::{Encoding, PageKind};
+use pagescan_format::footer::Footer;
+use pagescan_format::ids::{ChunkId, PageId};
+use pagescan_format::page::header::{Encoding, PageKind};
 use parquet::basic::{CompressionCodec, Encoding as Known, Type as Physical};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;

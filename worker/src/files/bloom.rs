@@ -1,7 +1,7 @@
 //! Probes a chunk's bloom filter, reading only its header and the blocks that the hashes fall in.
 
-use pagescan_shared::ids::ByteRange;
-use pagescan_shared::prune::bloom::{BLOCK_BYTES, Header, block_may_hold};
+use pagescan_format::ids::ByteRange;
+use pagescan_format::statistics::bloom::{BLOCK_BYTES, Header, block_may_hold};
 
 use super::locate::Locator;
 use crate::read::coalesce;

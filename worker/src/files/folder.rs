@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use pagescan_shared::ids::ByteRange;
+use pagescan_format::ids::ByteRange;
 use walkdir::WalkDir;
 
 use super::open::OpenFile;

@@ -1,10 +1,10 @@
 //! Finds a chunk's pages, from its offset index or by walking their headers.
 
 use bytes::Bytes;
-use pagescan_shared::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
-use pagescan_shared::page_header::{PageHeader, PageKind};
-use pagescan_shared::page_index::{PageBounds, parse_column_index, parse_offset_index};
-use pagescan_shared::page_map::{PageLocation, PageMap};
+use pagescan_format::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
+use pagescan_format::page::header::{PageHeader, PageKind};
+use pagescan_format::page::index::{PageBounds, parse_column_index, parse_offset_index};
+use pagescan_format::page::map::{PageLocation, PageMap};
 
 use super::open::OpenFile;
 use super::parquet_file::{MAGIC, ParquetFile};

@@ -12,7 +12,7 @@ use rustix::io::{ReadWriteFlags, preadv2};
 use super::bus_error;
 
 /// Less than this is not worth a mapping.
-pub const LEAST_BYTES: usize = 128 << 10;
+pub const MIN_BYTES: usize = 128 << 10;
 /// A mapping would fetch missing pages one by one, so the page cache is asked for a byte this often.
 const SAMPLE_BYTES: usize = 128 << 10;
 

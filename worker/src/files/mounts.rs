@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use pagescan_shared::registry::may_lie_under;
+use pagescan_cluster::registry::may_lie_under;
 use parking_lot::Mutex;
 
 use super::pattern::WILDCARDS;

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use pagescan_shared::ids::ByteRange;
+use pagescan_format::ids::ByteRange;
 use parking_lot::Mutex;
 use rustix::fs::{Advice, OFlags, fadvise};
 use twox_hash::XxHash64;
@@ -75,7 +75,7 @@ impl OpenFile {
             .flat_map(|(offset, target)| (offset..).step_by(longest).zip(target.chunks_mut(longest)))
             .collect();
         let buffered = |(offset, target): &mut (u64, &mut [u8])| {
-            if !(for_gpu && target.len() >= mapped::LEAST_BYTES && self.copy_mapped(*offset, target)) {
+            if !(for_gpu && target.len() >= mapped::MIN_BYTES && self.copy_mapped(*offset, target)) {
                 self.file.read_exact_at(target, *offset)?;
             }
             Ok(target.len())

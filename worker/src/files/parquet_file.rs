@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use pagescan_shared::footer::Footer;
-use pagescan_shared::ids::{ByteRange, ChunkId};
-use pagescan_shared::work::FileVersion;
-use pagescan_shared::{footer_outline, limits};
+use pagescan_format::footer::{Footer, outline};
+use pagescan_format::ids::{ByteRange, ChunkId};
+use pagescan_format::limits;
+use pagescan_protocol::work::FileVersion;
 use twox_hash::XxHash64;
 
 use super::open::{OpenFile, changed, stamp};
@@ -31,7 +31,7 @@ pub struct ParquetFile {
 impl ParquetFile {
     pub fn load(path: &str, place: PathBuf, open: &OpenFile, stats: &mut Stats) -> Result<Self> {
         let footer_bytes = read_footer(open, stats)?;
-        footer_outline::check(&footer_bytes)?;
+        outline::check(&footer_bytes)?;
         let parsed = without_panic(|| Footer::parse(&footer_bytes));
         let footer = parsed.map_err(|why| Error::damaged(format!("the footer cannot be parsed ({why})")))??;
         let (size, footer_hash) = (open.metadata.len(), XxHash64::oneshot(0, &footer_bytes));
@@ -72,7 +72,7 @@ fn read_footer(open: &OpenFile, stats: &mut Stats) -> Result<Bytes> {
     let tail =
         open.read_metadata(ByteRange { offset: size.saturating_sub(TAIL_BYTES), length: size.min(TAIL_BYTES) }, stats)?;
     if tail.ends_with(ENCRYPTED_MAGIC) {
-        return Err(footer_outline::encryption_refusal());
+        return Err(outline::encryption_refusal());
     }
     let room = size.checked_sub(TAIL_BYTES + MAGIC.len() as u64);
     let (Some(room), true) = (room, tail.ends_with(MAGIC)) else {

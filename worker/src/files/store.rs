@@ -5,12 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use pagescan_shared::cache::Cache;
-use pagescan_shared::holder::{ChunkBounds, ChunkIndex, Costed, FilterKind, IndexRequest, Listing, Probe};
-use pagescan_shared::ids::ChunkId;
-use pagescan_shared::page_map::PageMap;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::work::FileVersion;
+use pagescan_format::cache::Cache;
+use pagescan_format::ids::ChunkId;
+use pagescan_format::page::chunk::{ChunkBounds, ChunkIndex};
+use pagescan_format::page::map::PageMap;
+use pagescan_format::rows::RowRanges;
+use pagescan_protocol::api::{Costed, FilterKind, IndexRequest, Listing, Probe};
+use pagescan_protocol::work::FileVersion;
 
 use super::bloom;
 use super::folder::DataFolder;

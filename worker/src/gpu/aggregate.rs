@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Partial, QueryArgs};
 use pagescan_kernels::source::QueryStep;
-use pagescan_shared::expr::{Aggregate, Aggregation, Expr};
+use pagescan_protocol::expr::{Aggregate, Aggregation, Expr};
 
 use super::batch::{Batch, DeviceColumn, Selection};
 use super::pack::pack;

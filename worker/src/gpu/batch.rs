@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use pagescan_format::value::Value;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{FillArgs, Layout, PageTask, Ptr, Span, View};
-use pagescan_shared::value::Value;
-use pagescan_shared::work::ScanSpec;
+use pagescan_protocol::work::ScanSpec;
 use tokio::sync::Semaphore;
 
 use super::candidates::{Candidates, Survivors};

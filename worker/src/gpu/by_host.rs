@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use futures::executor::block_on_stream;
 use futures::{FutureExt, StreamExt, future, stream};
-use pagescan_shared::ids::ChunkId;
+use pagescan_format::ids::ChunkId;
 
 use crate::Result;
 use crate::files::parquet_file::ParquetFile;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use arrow::buffer::{BooleanBuffer, Buffer};
+use pagescan_format::rows::RowRanges;
 use pagescan_kernels::abi::Span;
-use pagescan_shared::rows::RowRanges;
 
 use crate::slice::Slice;
 

@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use pagescan_error::id_choices;
 use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
-use pagescan_shared::error::id_choices;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -14,12 +14,12 @@ use crate::{Error, ErrorKind, Result, Settings, timeline};
 
 /// This many threads that read from the page cache fill the bus. Any more would only make tasks finish reading
 /// together, and leave the bus idle while they all decode.
-const MOST_READERS: usize = 12;
+const MAX_READERS: usize = 12;
 /// The other lanes wait for their kernels meanwhile. A GPU has no more hardware queues than this.
-const MOST_LANES: usize = 32;
-const LEAST_LANE_BYTES: u64 = 128 << 20;
-const MOST_DEFAULT_BYTES: u64 = 16 << 30;
-const LEAST_PIECE_BYTES: u64 = 1 << 20;
+const MAX_LANES: usize = 32;
+const MIN_LANE_BYTES: u64 = 128 << 20;
+const MAX_DEFAULT_BYTES: u64 = 16 << 30;
+const MIN_PIECE_BYTES: u64 = 1 << 20;
 /// A batch takes milliseconds, and a page of a gigabyte some seconds.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -53,12 +53,12 @@ impl Gpu {
             return Err(Error::new(ErrorKind::Device, format!("no GPU {}; {}", settings.gpu, id_choices(all.len()))));
         };
         nvrtc::version().map_err(device_error)?;
-        let default = (info.memory_bytes as u64 / 4).min(MOST_DEFAULT_BYTES) / sharers as u64;
+        let default = (info.memory_bytes as u64 / 4).min(MAX_DEFAULT_BYTES) / sharers as u64;
         let bytes = settings.gpu_memory.unwrap_or(default);
-        let lanes = (4 * cores()).min(MOST_LANES).min((bytes / LEAST_LANE_BYTES) as usize).max(1);
+        let lanes = (4 * cores()).min(MAX_LANES).min((bytes / MIN_LANE_BYTES) as usize).max(1);
         let memory = LaneMemory {
             device_bytes: bytes as usize / lanes,
-            piece_bytes: settings.max_read.max(LEAST_PIECE_BYTES) as usize,
+            piece_bytes: settings.max_read.max(MIN_PIECE_BYTES) as usize,
             separate_allocations: false,
         };
         Ok(Self {
@@ -66,7 +66,7 @@ impl Gpu {
             device: OnceLock::new(),
             memory,
             idle: Mutex::default(),
-            readers: Semaphore::new(cores().min(MOST_READERS)),
+            readers: Semaphore::new(cores().min(MAX_READERS)),
             pool: Pool::new("gpu", lanes)?,
             health: Health::watched(PATIENCE)?,
         })
@@ -80,7 +80,7 @@ impl Gpu {
             device: Ok(device).into(),
             memory,
             idle: Mutex::default(),
-            readers: Semaphore::new(cores().min(MOST_READERS)),
+            readers: Semaphore::new(cores().min(MAX_READERS)),
             pool: Pool::new("gpu", lanes)?,
             health: Health::watched(patience)?,
         })

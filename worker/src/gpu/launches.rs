@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use pagescan_format::limits;
+use pagescan_format::page::header::Encoding;
 use pagescan_kernels::abi::{Conversion, Fault, Layout, PageTask, Ptr, Span, TILE};
 use pagescan_kernels::{Lane, PageEncoding};
-use pagescan_shared::limits;
-use pagescan_shared::page_header::Encoding;
 use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 
@@ -16,12 +16,12 @@ use crate::unpack::has_room_for_entries;
 
 /// A block's share of a page is at least this many rows. It must first pass over the shares before its own.
 const PART_ROWS: u32 = 32 * TILE;
-const MOST_PARTS: u32 = 32;
+const MAX_PARTS: u32 = 32;
 
 /// The shares of some rows or levels of one page.
 pub fn parts(whole: Range<u32>) -> impl Iterator<Item = Range<u32>> {
     let length = whole.len() as u32;
-    let step = length.div_ceil((length / PART_ROWS).clamp(1, MOST_PARTS)).next_multiple_of(TILE).max(TILE);
+    let step = length.div_ceil((length / PART_ROWS).clamp(1, MAX_PARTS)).next_multiple_of(TILE).max(TILE);
     whole.clone().step_by(step as usize).map(move |start| start..whole.end.min(start + step))
 }
 

@@ -1,9 +1,9 @@
 //! How a column's stored values become a device array.
 
 use arrow::datatypes::{DataType, TimeUnit};
+use pagescan_format::footer::Footer;
+use pagescan_format::types::{Class, Widening, leaf_types, table_type};
 use pagescan_kernels::abi::{Conversion, Layout, View};
-use pagescan_shared::footer::Footer;
-use pagescan_shared::types::{Class, Widening, leaf_types, table_type};
 use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 

@@ -5,8 +5,8 @@ use arrow::buffer::Buffer;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
+use pagescan_format::types::{plain_type, table_type};
 use pagescan_kernels::{DeviceBuffer, Lane};
-use pagescan_shared::types::{plain_type, table_type};
 
 use super::Stop;
 use super::pack::{Packed, Region};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
+use pagescan_format::types::plain_type;
 use pagescan_kernels::abi::{Conversion, EntryArgs, Ptr, TILE};
 use pagescan_kernels::{HostBytes, Lane};
-use pagescan_shared::types::plain_type;
 
 use super::Stop;
 use super::batch::{Batch, DeviceColumn, Selection, Target};

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
+use pagescan_format::types::Class;
+use pagescan_format::value::Value;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Ptr, QueryArgs, Slot};
 use pagescan_kernels::source::QueryStep;
-use pagescan_shared::expr::{Aggregate, Expr};
-use pagescan_shared::types::Class;
-use pagescan_shared::value::Value;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_protocol::expr::{Aggregate, Expr};
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::batch::DeviceColumn;
 use super::terms::{Argument, Writer, class, held_as};

@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::executor::block_on;
+use pagescan_format::ids::{ChunkId, PageId};
+use pagescan_format::page::header::{Encoding, PageHeader, PageKind};
+use pagescan_format::page::map::PageMap;
 use pagescan_kernels::abi::{CompressedPage, Fault, Form, PageTask, Ptr};
 use pagescan_kernels::{Codec, Lane, NvcompFormat};
-use pagescan_shared::ids::{ChunkId, PageId};
-use pagescan_shared::page_header::{Encoding, PageHeader, PageKind};
-use pagescan_shared::page_map::PageMap;
 use parquet::basic::CompressionCodec;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;

@@ -1,7 +1,7 @@
 //! Decides from the footer alone which of a unit's columns the GPU takes.
 
-use pagescan_shared::ids::ChunkId;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_format::ids::ChunkId;
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::layout::{Purpose, for_compute};
 use super::shape::Shape;

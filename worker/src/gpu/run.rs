@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::QueryArgs;
 use pagescan_kernels::source::QueryStep;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::batch::{Batch, Selection};
 use super::candidates::Candidates;
@@ -18,7 +18,7 @@ use crate::slice::{Slice, halve};
 use crate::{Settings, Stats, cpu};
 
 /// Sizes are estimates, and dictionary codes can expand without bound. A task that does not fit is halved this often.
-const MOST_HALVINGS: u32 = 10;
+const MAX_HALVINGS: u32 = 10;
 
 pub struct Work<'a> {
     pub spec: &'a ScanSpec,
@@ -103,7 +103,7 @@ pub fn in_parts<T>(
                 waiting.push((slices, halvings));
             }
             Err(Stop::PoolFull) => {
-                let halves = halve(&slices).filter(|_| halvings < MOST_HALVINGS).ok_or(Stop::PoolFull)?;
+                let halves = halve(&slices).filter(|_| halvings < MAX_HALVINGS).ok_or(Stop::PoolFull)?;
                 waiting.extend(halves.into_iter().rev().map(|half| (half, halvings + 1)));
             }
             Err(stop) => return Err(stop),

@@ -1,9 +1,9 @@
 //! A stored column as a tree of lists, structs and leaves, with the levels that mark each.
 
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
+use pagescan_format::footer::Footer;
+use pagescan_format::types::{plain_type, retyped, table_type};
 use pagescan_kernels::abi::Layout;
-use pagescan_shared::footer::Footer;
-use pagescan_shared::types::{plain_type, retyped, table_type};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::layout::{Purpose, carrier, layout};

@@ -1,12 +1,12 @@
 //! Finds pages' bounds and counts on the GPU, so that their values need not come back.
 
+use pagescan_format::ids::PageId;
+use pagescan_format::page::chunk::PageSummary;
+use pagescan_format::types::Class;
+use pagescan_format::value::Value;
 use pagescan_kernels::Extremes;
 use pagescan_kernels::abi::{Order, Span, SummaryArgs};
-use pagescan_shared::ids::PageId;
-use pagescan_shared::sidecar::PageSummary;
-use pagescan_shared::types::Class;
-use pagescan_shared::value::Value;
-use pagescan_shared::work::ScanSpec;
+use pagescan_protocol::work::ScanSpec;
 
 use super::layout::{Purpose, element_bytes};
 use super::run::in_parts;

@@ -5,15 +5,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
-use pagescan_shared::expr::{Expr, Operator};
-use pagescan_shared::like;
-use pagescan_shared::types::{Class, Widening};
-use pagescan_shared::value::Value;
+use pagescan_format::types::{Class, Widening};
+use pagescan_format::value::Value;
+use pagescan_protocol::expr::{Expr, Operator, like};
 
 use super::layout::{Purpose, element_bytes};
 
 /// Compiling takes seconds beyond this.
-const MOST_TERMS: usize = 2000;
+const MAX_TERMS: usize = 2000;
 
 pub enum Argument {
     Column(usize),
@@ -108,8 +107,8 @@ impl<'a> Writer<'a> {
         self.ordered = outer;
         let term = self.terms;
         self.terms += 1;
-        if self.terms > MOST_TERMS {
-            return Err(format!("expression of over {MOST_TERMS} terms"));
+        if self.terms > MAX_TERMS {
+            return Err(format!("expression of over {MAX_TERMS} terms"));
         }
         let held = held_as(class(&data_type)?);
         let definition = format!("const {held} v{term} = {value}; const bool ok{term} = {ok};");

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pagescan_shared::ids::ByteRange;
+use pagescan_format::ids::ByteRange;
 
 use crate::files::open::widened;
 

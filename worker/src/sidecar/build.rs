@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures::channel::mpsc::{self, UnboundedSender};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use pagescan_shared::holder::Costed;
-use pagescan_shared::ids::ChunkId;
-use pagescan_shared::sidecar::{FileToIndex, IndexEvent, IndexStream, Indexed};
+use pagescan_format::ids::ChunkId;
+use pagescan_protocol::api::Costed;
+use pagescan_protocol::indexing::{FileToIndex, IndexEvent, IndexStream, Indexed};
 
 use super::find::{Finding, Recipe, find, unwritable};
 use super::measure::Measurement;

@@ -4,7 +4,7 @@
 //! A value's hash picks a slot, and the slot lists the pages that have such a value. Against a bloom filter for each
 //! page, this has a tenth of the false positives for its size, and a probe costs the same however many pages there are.
 
-use pagescan_shared::ids::{ChunkId, PageId};
+use pagescan_format::ids::{ChunkId, PageId};
 
 use super::format::{FilterShape, Part, Seals};
 

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagescan_shared::holder::Costed;
-use pagescan_shared::ids::LeafId;
-use pagescan_shared::sidecar::FileToIndex;
+use pagescan_format::ids::LeafId;
+use pagescan_protocol::api::Costed;
+use pagescan_protocol::indexing::FileToIndex;
 
 use super::head::{self, Flaw, Sidecar};
 use super::place::{EXTENSION, split};
@@ -16,7 +16,7 @@ use crate::files::parquet_file::ParquetFile;
 use crate::{Error, ErrorKind, Result, Stats};
 
 /// How many other sidecars are asked for the lookup columns that a damaged one had.
-const MOST_NEIGHBOURS: usize = 16;
+const MAX_NEIGHBOURS: usize = 16;
 
 pub enum Finding {
     /// With its size.
@@ -102,7 +102,7 @@ fn of_neighbours(engine: &Engine, folder: &Path, file: &ParquetFile, stats: &mut
     let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
     let places =
         entries.map(|entry| entry.path()).filter(|place| place.extension().is_some_and(|own| own == EXTENSION));
-    let mut heads = places.take(MOST_NEIGHBOURS).filter_map(|place| head::leaves_at(&place, &engine.settings, stats));
+    let mut heads = places.take(MAX_NEIGHBOURS).filter_map(|place| head::leaves_at(&place, &engine.settings, stats));
     let Some(leaves) = heads.find(|leaves| leaves.iter().map(|leaf| leaf.kind).eq(kinds())) else {
         let warning = "the old sidecar cannot be read, so the new one has only the lookup columns that were named now";
         tracing::warn!(file = &*file.version.path, "{warning}");

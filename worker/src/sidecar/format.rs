@@ -2,13 +2,12 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use bytemuck::{Pod, Zeroable};
-use pagescan_shared::footer::Footer;
-use pagescan_shared::holder::{ChunkBounds, ChunkIndex};
-use pagescan_shared::ids::{ByteRange, ChunkId, LeafId};
-use pagescan_shared::page_map::{PageLocation, PageMap};
-use pagescan_shared::sidecar::PageSummary;
-use pagescan_shared::types::Class;
-use pagescan_shared::value::Value;
+use pagescan_format::footer::Footer;
+use pagescan_format::ids::{ByteRange, ChunkId, LeafId};
+use pagescan_format::page::chunk::{ChunkBounds, ChunkIndex, PageSummary};
+use pagescan_format::page::map::{PageLocation, PageMap};
+use pagescan_format::types::Class;
+use pagescan_format::value::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};

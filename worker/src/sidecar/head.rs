@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use pagescan_shared::ids::{ByteRange, LeafId};
-use pagescan_shared::sidecar::SidecarInfo;
-use pagescan_shared::work::FileVersion;
+use pagescan_format::ids::{ByteRange, LeafId};
+use pagescan_protocol::indexing::SidecarInfo;
+use pagescan_protocol::work::FileVersion;
 
 use super::format::{Head, Leaf, MAGIC, Origin, Part, Seals, VERSION};
 use super::identity::{self, Identity};

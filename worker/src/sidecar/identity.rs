@@ -13,9 +13,9 @@ use std::fs::Metadata;
 use std::hash::Hasher;
 use std::os::unix::fs::MetadataExt;
 
-use pagescan_shared::ids::ByteRange;
-use pagescan_shared::page_map::PageMap;
-use pagescan_shared::work::FileVersion;
+use pagescan_format::ids::ByteRange;
+use pagescan_format::page::map::PageMap;
+use pagescan_protocol::work::FileVersion;
 use twox_hash::XxHash64;
 
 use super::format::{Origin, Outline};

@@ -3,10 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, Field, Schema};
-use pagescan_shared::ids::ChunkId;
-use pagescan_shared::rows::RowRanges;
-use pagescan_shared::sidecar::PageSummary;
-use pagescan_shared::work::{Output, ScanSpec};
+use pagescan_format::ids::ChunkId;
+use pagescan_format::page::chunk::PageSummary;
+use pagescan_format::rows::RowRanges;
+use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::filter::FilterBuilder;
 use super::format::{self, Entry, Part, SEAL_BYTES, Seals};

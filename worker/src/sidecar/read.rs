@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
 use bytes::Bytes;
-use pagescan_shared::holder::ChunkIndex;
-use pagescan_shared::ids::{ChunkId, LeafId};
-use pagescan_shared::page_map::PageMap;
-use pagescan_shared::rows::RowRanges;
+use pagescan_format::ids::{ChunkId, LeafId};
+use pagescan_format::page::chunk::ChunkIndex;
+use pagescan_format::page::map::PageMap;
+use pagescan_format::rows::RowRanges;
 
 use super::format::{self, Entry, Part, Seals};
 use super::head::{Flaw, Sidecar, read};
@@ -19,7 +19,7 @@ use crate::files::parquet_file::ParquetFile;
 use crate::job::Place;
 use crate::{ErrorKind, Settings, Stats};
 
-const MOST_HITS_PER_PAGE: u64 = 2;
+const MAX_HITS_PER_PAGE: u64 = 2;
 
 /// Its methods give `None` for what the sidecar does not have, or cannot be trusted with.
 pub struct OpenSidecar<'a> {
@@ -190,7 +190,7 @@ impl<'a> OpenSidecar<'a> {
             }
             // With so many hits, hardly a page could be pruned, and finding that out takes long.
             let hits = found.iter().map(|pages| pages.len() as u64).sum::<u64>();
-            if hits == 0 || hits > MOST_HITS_PER_PAGE * shape.pages + hashes.len() as u64 {
+            if hits == 0 || hits > MAX_HITS_PER_PAGE * shape.pages + hashes.len() as u64 {
                 let rows =
                     |pages: &Vec<_>| 0..if pages.is_empty() { 0 } else { self.file.footer.rows(chunk.row_group) };
                 return Ok(found.iter().map(|pages| rows(pages).into()).collect());

@@ -4,9 +4,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use pagescan_shared::cache::Cache;
-use pagescan_shared::sidecar::SidecarInfo;
-use pagescan_shared::work::FileVersion;
+use pagescan_format::cache::Cache;
+use pagescan_protocol::indexing::SidecarInfo;
+use pagescan_protocol::work::FileVersion;
 
 use super::head::Sidecar;
 use super::identity::Identity;

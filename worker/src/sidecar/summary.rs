@@ -3,9 +3,10 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use bytes::Bytes;
-use pagescan_shared::sidecar::{PageSummary, hash_bytes, hash_float, hash_int};
-use pagescan_shared::types::Class;
-use pagescan_shared::value::Value;
+use pagescan_format::page::chunk::PageSummary;
+use pagescan_format::sidecar::hash::{hash_bytes, hash_float, hash_int};
+use pagescan_format::types::Class;
+use pagescan_format::value::Value;
 
 /// Longer bounds are cut to this.
 const BOUND_BYTES: usize = 64;

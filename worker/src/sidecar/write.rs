@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use pagescan_shared::ids::{ChunkId, LeafId};
+use pagescan_format::ids::{ChunkId, LeafId};
 use twox_hash::XxHash64;
 
 use super::format::{self, Entry, Head, Leaf, MAGIC, Origin, Part, Seals, VERSION};

@@ -1,6 +1,6 @@
 //! DELTA_BINARY_PACKED streams, as far as vetting them takes.
 
-use pagescan_shared::limits;
+use pagescan_format::limits;
 
 use crate::{Error, Result};
 

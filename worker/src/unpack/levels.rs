@@ -1,6 +1,6 @@
 //! Repetition and definition levels. They are under 256, since a schema's depth is limited.
 
-use pagescan_shared::page_header::Encoding;
+use pagescan_format::page::header::Encoding;
 
 use crate::{Error, Result};
 

@@ -9,7 +9,7 @@ pub mod snappy;
 use bytes::Bytes;
 pub use codec::BEST_LZ4_RATIO;
 pub use levels::{RowStarts, run_header};
-use pagescan_shared::page_header::{Encoding, PageHeader, PageKind};
+use pagescan_format::page::header::{Encoding, PageHeader, PageKind};
 use parquet::basic::{CompressionCodec, Type as Physical};
 use parquet::schema::types::ColumnDescriptor;
 

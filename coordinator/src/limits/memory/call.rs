@@ -14,7 +14,7 @@ use crate::stop;
 
 /// Where only a loose bound is known, rows are taken in slices for which the bound is about this.
 const SLICE_BYTES: f64 = (32 << 20) as f64;
-const MOST_PAIRS: f64 = 1e9;
+const MAX_PAIRS: f64 = 1e9;
 
 pub fn bytes_within(value: &ScalarValue) -> usize {
     match value {
@@ -46,7 +46,7 @@ pub fn call(function: &ScalarUDF, args: ScalarFunctionArgs) -> Result<ColumnarVa
         Some(growth) => growth,
         None if name == "levenshtein" => {
             let pairs = growth::most_pairs(&args.args, rows)?;
-            if pairs > MOST_PAIRS {
+            if pairs > MAX_PAIRS {
                 return Err(refusal("levenshtein compares texts whose lengths multiply to 10^9 at most"));
             }
             return in_slices(function, args, &vec![constants as f64 + pairs / 100.0; rows]);

@@ -26,7 +26,7 @@ use crate::stop;
 
 /// The rows that the engine gives at once.
 pub const BATCH_ROWS: usize = 8192;
-const MOST_NEW_GROUPS: usize = 1 << 17;
+const MAX_NEW_GROUPS: usize = 1 << 17;
 /// A constant that is narrower takes little, even for each row of a batch.
 const WIDE_BYTES: usize = 100;
 
@@ -52,7 +52,7 @@ fn guard_one(node: Plan) -> Result<Plan> {
     } else if let Some(unnest) = node.downcast_ref::<UnnestExec>() {
         over(node.clone(), vec![guard_unnested(unnest)])
     } else if let Some(groups) = node.downcast_ref::<AggregateExec>()
-        && groups.group_expr().groups().len() > MOST_NEW_GROUPS / BATCH_ROWS
+        && groups.group_expr().groups().len() > MAX_NEW_GROUPS / BATCH_ROWS
     {
         over(node.clone(), vec![guard_sets(groups)])
     } else {
@@ -103,7 +103,7 @@ fn guard_constants(node: Plan) -> Result<Plan> {
 
 /// A row makes a group in every grouping set, and the engine counts its groups only after each batch.
 fn guard_sets(groups: &AggregateExec) -> Plan {
-    let rows = (MOST_NEW_GROUPS / groups.group_expr().groups().len()).max(1);
+    let rows = (MAX_NEW_GROUPS / groups.group_expr().groups().len()).max(1);
     let slices = move |batch: RecordBatch| {
         let starts = (0..batch.num_rows()).step_by(rows);
         stream::iter(

@@ -10,8 +10,8 @@ mod queues;
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 
-use pagescan_shared::work::{Position, WorkUnit};
-use pagescan_shared::{Error, ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::work::{Position, WorkUnit};
 
 use self::pace::Pace;
 use self::queues::{Queues, Servers};
@@ -21,9 +21,9 @@ use super::assign::Assignment;
 const LOTS_PER_PIPELINE: usize = 2;
 /// A worker's open lots are together this share of what it has left, so that the last ones are small.
 const OPEN_SHARE: f64 = 0.2;
-const LEAST_LOT_WEIGHT: f64 = (4 << 20) as f64;
+const MIN_LOT_WEIGHT: f64 = (4 << 20) as f64;
 /// A unit fails once each of its holders has broken off this many times in a row.
-const MOST_STRIKES: usize = 3;
+const MAX_STRIKES: usize = 3;
 /// A worker loses its lots if others would be twice as fast, and this many seconds more.
 const WORTH_MOVING: f64 = 0.02;
 /// What a lot is expected to take while no worker has finished anything.
@@ -247,7 +247,7 @@ impl Schedule {
 
     /// Puts a unit with the most reliable of its holders, and then the least loaded. False if none is left.
     fn requeue(&mut self, at: usize) -> bool {
-        let usable = |&worker: &usize| self.workers[worker].strikes < MOST_STRIKES && !self.is_damaged(worker, at);
+        let usable = |&worker: &usize| self.workers[worker].strikes < MAX_STRIKES && !self.is_damaged(worker, at);
         let load = |worker: usize| (self.queues.weight[worker] + self.workers[worker].weight) as u64;
         let rank = |&worker: &usize| (self.workers[worker].doubt(), load(worker) / self.pace.pipelines[worker] as u64);
         let servers: Servers = self.units[at].servers.iter().copied().filter(usable).collect();
@@ -279,7 +279,7 @@ impl Schedule {
         let Some((home, gap)) = most_urgent else { return false };
         let fair = self.horizon(rates) * rates[worker] * OPEN_SHARE / slots as f64;
         let closing = if home == worker { fair } else { gap / (1.0 / rates[worker] + 1.0 / rates[home]) };
-        let enough = if self.paced { fair.min(closing).max(LEAST_LOT_WEIGHT) } else { f64::INFINITY };
+        let enough = if self.paced { fair.min(closing).max(MIN_LOT_WEIGHT) } else { f64::INFINITY };
         let taken = self.queues.take(worker, home, &allowed, enough);
         let (taken, damaged): (Vec<_>, Vec<_>) = taken.into_iter().partition(|&at| !self.is_damaged(worker, at));
         // A unit with no sound copy left is sent all the same, and fails the scan with its holder's own error.

@@ -15,7 +15,7 @@ use super::{Names, using};
 use crate::sql::syntax::{self, quoted};
 
 /// Each `*` can double a result's columns.
-const MOST_COLUMNS: usize = 1 << 20;
+const MAX_COLUMNS: usize = 1 << 20;
 
 impl Names<'_> {
     pub fn query(&mut self, query: &mut Query) -> Result<Scope> {
@@ -143,8 +143,8 @@ impl Names<'_> {
                     output.0.push(Column { role: Role::Plain, ..column });
                 }
             }
-            if output.0.len() > MOST_COLUMNS {
-                return plan_err!("a query has over {MOST_COLUMNS} columns");
+            if output.0.len() > MAX_COLUMNS {
+                return plan_err!("a query has over {MAX_COLUMNS} columns");
             }
         }
         Ok(output)

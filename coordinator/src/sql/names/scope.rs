@@ -3,7 +3,7 @@
 use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Expr, Ident};
-use pagescan_shared::names::alike;
+use pagescan_protocol::names::alike;
 
 use super::fields;
 use crate::sql::syntax::quoted;

@@ -1,0 +1,7 @@
+//! How nodes find and reach each other: connections with their credentials, and the registry in etcd.
+//! Internal: it may change in any release.
+
+pub mod dial;
+pub mod listen;
+pub mod registry;
+pub mod remote;

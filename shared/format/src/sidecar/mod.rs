@@ -1,0 +1,3 @@
+//! The sidecar index, which `docs/indexes.md` specifies.
+
+pub mod hash;

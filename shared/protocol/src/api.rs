@@ -1,0 +1,123 @@
+//! A worker as others see it, whether it is in this process or across the network.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use pagescan_error::{Error, Result};
+use pagescan_format::ids::ChunkId;
+use pagescan_format::page::chunk::ChunkIndex;
+use pagescan_format::rows::RowRanges;
+use serde::{Deserialize, Serialize};
+
+use crate::health::Health;
+use crate::indexing::{FileToIndex, IndexStream, SidecarInfo};
+use crate::stats::Stats;
+use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
+
+/// An answer, and what was read to give it.
+pub type Costed<T> = (T, Stats);
+
+pub type ScanStream = BoxStream<'static, Result<ScanEvent>>;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Listing {
+    /// How many leading bytes of each path the location spelt out. Folders after them may be partitions.
+    pub prefix: usize,
+    /// Sorted by path.
+    pub files: Vec<FileVersion>,
+    /// By position in `files`, for those that have one.
+    pub sidecars: Vec<(usize, SidecarInfo)>,
+    /// The other files there, each with why its footer could not be read.
+    pub unreadable: Vec<(Arc<str>, Error)>,
+    /// By position in `files`, for those that [`WorkerApi::examine`] has read.
+    pub digests: Vec<(usize, u64)>,
+    /// The id of the data folder, in a cluster. Another worker may have taken over an address.
+    pub node: Option<String>,
+    /// It differs each time that the worker starts.
+    pub run: u64,
+}
+
+impl Listing {
+    /// Of all its files, sorted.
+    pub fn paths(&self) -> Arc<[Arc<str>]> {
+        let readable = self.files.iter().map(|file| &file.path);
+        let mut paths: Vec<_> = readable.chain(self.unreadable.iter().map(|(path, _)| path)).cloned().collect();
+        paths.sort();
+        paths.into()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct IndexRequest {
+    pub file: FileVersion,
+    pub chunk: ChunkId,
+    /// Whether the column index is wanted as well as the offset index.
+    pub bounds: bool,
+}
+
+/// Each has its own way to hash a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FilterKind {
+    /// The file's own, for a whole chunk.
+    Bloom,
+    /// A sidecar's, for each page.
+    Membership,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Probe {
+    pub file: FileVersion,
+    pub chunk: ChunkId,
+    pub filter: FilterKind,
+    pub hashes: Vec<u64>,
+}
+
+#[async_trait]
+pub trait WorkerApi: Debug + Send + Sync {
+    /// The worker's Flight URL, if it has one.
+    fn url(&self) -> Option<&str>;
+
+    /// The id of its data folder, if it belongs to a cluster.
+    async fn node(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn health(&self) -> Result<Health> {
+        Ok(Health::default())
+    }
+
+    /// The files that a path, folder or glob names right now. Empty if there are none.
+    async fn list(&self, location: &str) -> Result<Costed<Listing>>;
+
+    /// A digest of all the bytes of each file. With `decode`, a file with a page that does not decode is an error.
+    async fn examine(&self, _files: Vec<FileVersion>, _decode: bool) -> Result<Vec<Result<u64>>> {
+        Err(Error::unsupported("this worker cannot compare its files with others'"))
+    }
+
+    async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>>;
+
+    /// `None` for a chunk without a usable offset index or sidecar.
+    async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>>;
+
+    /// For each hash, the rows of its chunk that may hold it. Without a usable filter, that is all of them.
+    async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>>;
+
+    /// Writes sidecars for files of this location, and removes those whose files have gone from it. Dropping the
+    /// stream stops the work, and keeps the sidecars that are finished.
+    fn index_files(&self, _location: String, _files: Vec<FileToIndex>) -> IndexStream {
+        stream::iter([Err(Error::unsupported("this worker writes no indexes"))]).boxed()
+    }
+
+    /// As JSON.
+    async fn page_map(&self, request: MapRequest) -> Result<Bytes>;
+
+    /// Dropping the stream stops the work.
+    fn scan(&self, request: ScanRequest) -> ScanStream;
+
+    async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)>;
+}

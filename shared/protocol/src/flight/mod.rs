@@ -1,0 +1,4 @@
+//! The calls and results of this crate as Arrow Flight messages.
+
+pub mod calls;
+pub mod ipc;

@@ -1,0 +1,45 @@
+//! What nodes tell each other about sidecar indexes.
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use pagescan_error::Result;
+use pagescan_format::ids::LeafId;
+use serde::{Deserialize, Serialize};
+
+use crate::stats::Stats;
+use crate::work::FileVersion;
+
+/// A usable sidecar of a file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SidecarInfo {
+    /// It changes whenever the sidecar may have.
+    pub stamp: u64,
+    /// The leaves that have membership filters, sorted.
+    pub lookups: Arc<[LeafId]>,
+}
+
+/// A file to index, and its leaves that are to have membership filters.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileToIndex {
+    pub file: FileVersion,
+    pub lookups: Vec<LeafId>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Indexed {
+    /// False if the sidecar was current already.
+    pub written: bool,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "events pass one at a time")]
+pub enum IndexEvent {
+    /// This many more of the files' bytes are dealt with, at this cost.
+    Progress(u64, Stats),
+    /// The end of the file at this position in the request. Other files go on after one has failed.
+    Finished(usize, Result<Indexed>),
+}
+
+pub type IndexStream = BoxStream<'static, Result<IndexEvent>>;

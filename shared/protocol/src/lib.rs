@@ -1,0 +1,15 @@
+//! What a coordinator and its workers say to each other: expressions, work units, commit markers and counters, and
+//! their form as Flight messages. It opens no connection. Internal: it may change in any release.
+
+pub mod api;
+pub mod expr;
+pub mod flight;
+pub mod health;
+pub mod indexing;
+pub mod load;
+pub mod names;
+pub mod prune;
+pub mod query_id;
+pub mod reads;
+pub mod stats;
+pub mod work;
