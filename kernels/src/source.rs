@@ -31,20 +31,44 @@ pub(crate) enum Demand {
 pub(crate) fn fixed() -> Vec<(Demand, String)> {
     use Demand::{Common, Rare};
 
-    let pages = files!("hybrid.cuh", "convert.cuh", "page.cuh");
+    let pages = files!("include/hybrid.cuh", "include/convert.cuh", "include/page.cuh");
     let modules = [
-        (Common, ["", files!("lz77.cuh", "snappy.cu", "snappy_pieces.cu")]),
-        (Common, [pages, files!("plain.cu")]),
-        (Common, [pages, files!("dictionary.cu", "rle_boolean.cu")]),
-        (Common, [pages, files!("byte_array.cu")]),
-        (Common, [pages, files!("nvcomp.cu", "fill.cu", "pack_bits.cu", "strings.cu", "summarize.cu")]),
-        (Common, [pages, files!("levels.cu", "entries.cu")]),
-        (Rare, ["", files!("lz77.cuh", "lz4.cu")]),
-        (Rare, [pages, files!("split.cu")]),
-        (Rare, [pages, files!("delta.cuh", "delta_marks.cu", "delta_binary.cu", "delta_length.cu")]),
-        (Rare, [pages, files!("delta.cuh", "delta_prefix.cu")]),
+        (Common, ["", files!("codecs/lz77.cuh", "codecs/snappy.cu", "codecs/snappy_pieces.cu")]),
+        (Common, [pages, files!("encodings/plain.cu")]),
+        (Common, [pages, files!("encodings/dictionary.cu", "encodings/rle_boolean.cu")]),
+        (Common, [pages, files!("encodings/byte_array.cu")]),
+        (
+            Common,
+            [
+                pages,
+                files!(
+                    "codecs/nvcomp.cu",
+                    "arrays/fill.cu",
+                    "arrays/pack_bits.cu",
+                    "arrays/strings.cu",
+                    "arrays/summarize.cu"
+                ),
+            ],
+        ),
+        (Common, [pages, files!("nested/levels.cu", "nested/entries.cu")]),
+        (Rare, ["", files!("codecs/lz77.cuh", "codecs/lz4.cu")]),
+        (Rare, [pages, files!("encodings/split.cu")]),
+        (
+            Rare,
+            [
+                pages,
+                files!(
+                    "encodings/delta.cuh",
+                    "encodings/delta_marks.cu",
+                    "encodings/delta_binary.cu",
+                    "encodings/delta_length.cu"
+                ),
+            ],
+        ),
+        (Rare, [pages, files!("encodings/delta.cuh", "encodings/delta_prefix.cu")]),
     ];
-    let base = [files!("platform.cuh"), DECLARATIONS, files!("block.cuh", "chain.cuh")].concat();
+    let base =
+        [files!("include/platform.cuh"), DECLARATIONS, files!("include/block.cuh", "include/chain.cuh")].concat();
     modules.iter().map(|(demand, files)| (*demand, base.clone() + &files.concat())).collect()
 }
 
@@ -78,11 +102,11 @@ impl QueryStep {
 /// `generated` defines what the step's source says that it needs.
 pub fn query(step: QueryStep, generated: &str) -> String {
     let kernel = match step {
-        QueryStep::Filter => files!("filter.cu"),
-        QueryStep::FindGroups => files!("find_groups.cu"),
-        QueryStep::Reduce => files!("reduce_groups.cu"),
-        QueryStep::Scatter => files!("scatter_groups.cu"),
+        QueryStep::Filter => files!("query/filter.cu"),
+        QueryStep::FindGroups => files!("query/find_groups.cu"),
+        QueryStep::Reduce => files!("query/reduce_groups.cu"),
+        QueryStep::Scatter => files!("query/scatter_groups.cu"),
     };
-    let library = files!("block.cuh", "query.cuh", "grouping.cuh");
-    [files!("platform.cuh"), DECLARATIONS, library, "#line 1 \"generated\"\n", generated, kernel].concat()
+    let library = files!("include/block.cuh", "query/query.cuh", "query/grouping.cuh");
+    [files!("include/platform.cuh"), DECLARATIONS, library, "#line 1 \"generated\"\n", generated, kernel].concat()
 }

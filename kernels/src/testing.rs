@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::emulator::{self, Options};
+use crate::runtime::emulator;
+use crate::runtime::emulator::Options;
 use crate::{Device, gpus};
 
 /// The emulator. Whatever it runs must also compile for these GPUs.

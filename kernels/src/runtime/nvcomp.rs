@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-use crate::backend::{NvcompBatch, NvcompFormat};
-use crate::{Error, Result, libraries};
+use super::backend::{NvcompBatch, NvcompFormat};
+use super::libraries;
+use crate::{Error, Result};
 
 /// Zeros choose the default backend.
 #[repr(C)]

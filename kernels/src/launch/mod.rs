@@ -3,6 +3,9 @@
 //! Kernels trust the pointers and sizes in their arguments, which is why launchers are unsafe. They do not
 //! trust the bytes of a page. A fault shows at the lane's next download.
 
+pub mod codecs;
+pub mod summarize;
+
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -12,8 +15,8 @@ use crate::abi::{
     DecodeArgs, DeltaMark, EntryArgs, FillArgs, LevelArgs, LevelTask, PackArgs, PageTask, Ptr, QueryArgs, RowStarts,
     SECTION_BYTES, Section, StringArgs, SurveyArgs, THREADS, TILE,
 };
-use crate::device::QueryKernel;
-use crate::lane::Lane;
+use crate::runtime::device::QueryKernel;
+use crate::runtime::lane::Lane;
 
 /// A delta page has a stretch for about this many levels, and at most one for each thread of a block.
 const STRETCH_LEVELS: u32 = 4 * TILE;

@@ -1,13 +1,13 @@
 //! Launchers for the codecs.
 
+use super::sections_in;
 use crate::Result;
 use crate::abi::{
     CompressedPage, CutArgs, DecompressArgs, Form, NvcompArgs, Ptr, SNAPPY_PIECE_BYTES, Section, THREADS,
 };
-use crate::backend::{NvcompBatch, NvcompFormat};
-use crate::lane::Lane;
-use crate::launch::sections_in;
-use crate::queue::Command;
+use crate::runtime::backend::{NvcompBatch, NvcompFormat};
+use crate::runtime::lane::Lane;
+use crate::runtime::queue::Command;
 
 /// Blocks share a Snappy page that holds more than this. Writers aim for 1 MiB, and overshoot a little.
 const LARGE_SNAPPY_PAGE: u32 = 3 << 19;

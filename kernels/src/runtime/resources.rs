@@ -1,6 +1,7 @@
 //! What each fixed kernel takes of a multiprocessor, as the assembler reports it. It needs no GPU.
 
-use crate::{Error, Result, nvrtc, source};
+use super::nvrtc;
+use crate::{Error, Result, source};
 
 pub const ARCHITECTURES: [u32; 4] = [75, 80, 86, 90];
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use crate::backend::{Backend, Function, Module};
+use super::backend::{Backend, Function, Module};
 use crate::source::{self, Demand};
 use crate::{Error, Result};
 

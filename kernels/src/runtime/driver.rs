@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result, sys};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
+use super::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
+use super::nvcomp::{Nvcomp, has_nvcomp};
+use super::nvrtc;
 use crate::abi::{Ptr, THREADS};
-use crate::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
-use crate::nvcomp::{Nvcomp, has_nvcomp};
-use crate::{Error, Result, nvrtc};
+use crate::{Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
 

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::backend::{Backend, Function, Module};
+use super::driver::{Cuda, GpuInfo};
+use super::fixed::FixedKernels;
 use crate::abi::Ptr;
-use crate::backend::{Backend, Function, Module};
-use crate::cuda::{Cuda, GpuInfo};
-use crate::fixed::FixedKernels;
 use crate::source::{Demand, QueryStep};
 use crate::{Error, Result, source};
 

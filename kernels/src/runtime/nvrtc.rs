@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use cudarc::nvrtc::{result, sys};
 
-use crate::{Error, Result, libraries, source};
+use super::libraries;
+use crate::{Error, Result, source};
 
 /// NVRTC's major and minor version.
 pub fn version() -> Result<(i32, i32)> {

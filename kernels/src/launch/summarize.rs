@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::abi::{Span, SpanSummary, SummaryArgs};
-use crate::lane::Lane;
+use crate::runtime::lane::Lane;
 
 /// What some rows of a column hold.
 #[derive(Debug)]

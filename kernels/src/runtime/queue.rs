@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::backend::{Function, NvcompBatch, Stream};
 use crate::Result;
 use crate::abi::Ptr;
-use crate::backend::{Function, NvcompBatch, Stream};
 
 /// What the device did, and when, by the host's clock.
 #[derive(Debug, Clone, Copy)]

@@ -12,9 +12,10 @@ use std::time::Instant;
 use libloading::Library;
 use parking_lot::Mutex;
 
+use super::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
+use super::nvrtc;
 use crate::abi::Ptr;
-use crate::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
-use crate::{Device, Error, Result, nvrtc, source};
+use crate::{Device, Error, Result, source};
 
 /// The order in which a block's threads run between barriers.
 #[derive(Debug, Clone, Copy)]
@@ -84,7 +85,7 @@ fn build(code: &str, sanitized: bool) -> Result<Library> {
     let failed = |error: std::io::Error| Error::Compile(format!("c++: {error}"));
     let folder = tempfile::tempdir().map_err(failed)?;
     let (input, output) = (folder.path().join("kernels.cpp"), folder.path().join("kernels.so"));
-    std::fs::write(&input, source::constants() + include_str!("../emulator/shim.h") + code).map_err(failed)?;
+    std::fs::write(&input, source::constants() + include_str!("../../emulator/shim.h") + code).map_err(failed)?;
     // A fortified `longjmp` refuses to change stacks. A misaligned access, fatal on a GPU, traps.
     let flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -ffp-contract=off \
                  -U_FORTIFY_SOURCE -fsanitize=alignment,bounds,shift-exponent -fsanitize-undefined-trap-on-error";

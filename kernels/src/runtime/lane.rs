@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::backend::Function;
+use super::device::{Device, DeviceBuffer, QueryKernel};
+use super::queue::{Command, Queue, Timing, WaitClock};
 use crate::abi::{Fault, Ptr};
-use crate::backend::Function;
-use crate::device::{Device, DeviceBuffer, QueryKernel};
-use crate::queue::{Command, Queue, Timing, WaitClock};
 use crate::{Error, Result};
 
 const ALIGNMENT: usize = 16;

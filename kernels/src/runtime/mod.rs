@@ -1,0 +1,17 @@
+//! What it takes to run any kernel: NVIDIA's libraries or the emulator, compiled modules, streams and memory.
+//!
+//! [`backend`] is the interface that [`driver`] and the emulator implement. [`device`] and [`lane`] build on it.
+//! Nothing here knows what a kernel's arguments mean.
+
+pub mod backend;
+pub mod device;
+pub mod driver;
+#[cfg(feature = "emulator")]
+pub mod emulator;
+mod fixed;
+pub mod lane;
+mod libraries;
+pub mod nvcomp;
+pub mod nvrtc;
+pub mod queue;
+pub mod resources;
