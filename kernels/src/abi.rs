@@ -164,16 +164,16 @@ declare! {
         pieces_per_task: u32,
     }
 
-    /// nvCOMP's arrays, and a valid stream to give it in place of a doubtful one.
+    /// nvCOMP's arrays, and a valid stream to give it in place of one that it must not see.
     struct NvcompArgs {
         tasks: Ptr to "const CompressedPage",
         inputs: Ptr to "const u8*",
         input_sizes: Ptr to "u64",
         written: Ptr to "const u64",
-        verdicts: Ptr to "const u32",
-        stand_in: Ptr to "const u8",
+        statuses: Ptr to "const u32",
+        placeholder: Ptr to "const u8",
         status: Ptr to "u64",
-        stand_in_bytes: u32,
+        placeholder_bytes: u32,
         is_gzip: u32,
         pages: u64,
     }

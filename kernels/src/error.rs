@@ -14,8 +14,8 @@ pub enum Error {
     )]
     NoNvrtc,
     #[error(
-        "nvCOMP (libnvcomp.so.5 or 6) was not found; install pagescan's wheel with its gpu extra, or run \
-         `pip install nvidia-libnvcomp-cu13` and add the folder that holds the library to PAGESCAN_CUDA_LIBS"
+        "nvCOMP 6 (libnvcomp.so.6) was not found; install pagescan's wheel with its gpu extra, or run \
+         `pip install 'nvidia-libnvcomp-cu13==6.*'` and add the folder that holds the library to PAGESCAN_CUDA_LIBS"
     )]
     NoNvcomp,
     #[error("CUDA failed: {0}")]

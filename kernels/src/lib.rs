@@ -1,6 +1,8 @@
 //! pagescan's CUDA kernels and their launchers. Internal: it may change in any release.
 //!
 //! A [`Device`] holds compiled kernels, and each [`Lane`] of it runs one batch of work at a time.
+//!
+//! Imports run one way: `abi` → `error`, `source` → `runtime` → `launch`.
 
 pub mod abi;
 mod error;
@@ -11,9 +13,9 @@ pub mod source;
 pub mod testing;
 
 pub use error::{Error, Result};
-pub use launch::PageEncoding;
+pub use launch::arrays::Extremes;
 pub use launch::codecs::Codec;
-pub use launch::summarize::Extremes;
+pub use launch::encodings::PageEncoding;
 pub use runtime::backend::NvcompFormat;
 pub use runtime::device::{Device, DeviceBuffer, QueryKernel};
 pub use runtime::driver::{GpuInfo, driver_version, gpus};

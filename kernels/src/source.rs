@@ -1,4 +1,15 @@
 //! The kernels' source, put together as the compilers get it.
+//!
+//! No file in `cuda/` has an `#include`: each module is the concatenation listed here, built into the program.
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `include` | The headers that several folders use |
+//! | `codecs` | Decompression of pages |
+//! | `encodings` | Decoding of a page's values |
+//! | `nested` | Repetition and definition levels, and the offsets of lists |
+//! | `arrays` | Work on decoded arrays |
+//! | `query` | The kernels around a query's generated code |
 
 use crate::abi::{DECLARATIONS, SECTION_BYTES, SNAPPY_PIECE_BYTES, THREADS, TILE};
 

@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::runtime::emulator;
-use crate::runtime::emulator::Options;
+use crate::runtime::emulator::{self, Options};
 use crate::{Device, gpus};
 
 /// The emulator. Whatever it runs must also compile for these GPUs.

@@ -30,14 +30,14 @@ DEVICE bool is_one_gzip_member(const CompressedPage& page) {
 KERNEL(screen_for_nvcomp, NvcompArgs) {
     const u32 at = blockIdx.x * THREADS + threadIdx.x;
     if (at >= args.pages || (args.is_gzip ? is_one_gzip_member(args.tasks[at]) : is_one_zstd_frame(args.tasks[at]))) return;
-    args.inputs[at] = args.stand_in;
-    args.input_sizes[at] = args.stand_in_bytes;
+    args.inputs[at] = args.placeholder;
+    args.input_sizes[at] = args.placeholder_bytes;
     report(args.status, args.tasks[at].tag, Fault::NeedsHost);
 }
 
 KERNEL(check_nvcomp, NvcompArgs) {
     const u32 at = blockIdx.x * THREADS + threadIdx.x;
-    if (at < args.pages && (args.verdicts[at] || args.written[at] != args.tasks[at].output_bytes)) {
+    if (at < args.pages && (args.statuses[at] || args.written[at] != args.tasks[at].output_bytes)) {
         report(args.status, args.tasks[at].tag, Fault::NeedsHost);
     }
 }

@@ -69,9 +69,9 @@ template <class T, bool greatest, bool is_signed> struct Extreme {
     typedef T Value;
     static DEVICE Value combine(Value left, Value right) { return (left < right) == greatest ? right : left; }
 
-    static DEVICE void combine_into(Slot& state, Value value, bool& doubt) {
+    static DEVICE void combine_into(Slot& state, Value value, bool& needs_cpu) {
         const u128 above_least = (u128)(i128)value + (is_signed ? 1ull << 63 : 0);
-        doubt |= above_least >> 64 != 0;
+        needs_cpu |= above_least >> 64 != 0;
         atomicMax(&state.low, greatest ? (u64)above_least : ~(u64)above_least);
     }
 };
@@ -94,9 +94,9 @@ template <class Kind> struct Accumulator {
         count += other_count;
     }
 
-    DEVICE void add_to(Partial& partial, bool& doubt) const {
+    DEVICE void add_to(Partial& partial, bool& needs_cpu) const {
         if (count == 0) return;
-        Kind::combine_into(partial.value, value, doubt);
+        Kind::combine_into(partial.value, value, needs_cpu);
         atomicAdd(&partial.count, (u64)count);
     }
 };

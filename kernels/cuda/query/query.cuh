@@ -1,5 +1,5 @@
 // What a query's generated code calls. It follows the engine: floats in total order with both zeros
-// equal, and bytes unsigned. Where a result is in doubt, as when it overflows, the CPU decides.
+// equal, and bytes unsigned. Where a result may be wrong, as when it overflows, it sets `needs_cpu`.
 
 DEVICE i128 slot_int(const Slot& slot) { return (i128)((u128)slot.high << 64 | slot.low); }
 DEVICE double slot_float(const Slot& slot) { return __longlong_as_double(slot.low); }
@@ -138,43 +138,43 @@ DEVICE bool is_within(i128 value, u32 bits) { return ((u64)(value >> 64) + (1ull
 DEVICE bool is_summable(i128 value, u32 rows) { return is_within(value, 63 + __clzll(rows)); }
 
 // An integer result, computed in 128 bits.
-template <class T> DEVICE T narrowed(u128 value, bool& doubt) {
-    doubt |= (u128)(T)value != value;
+template <class T> DEVICE T narrowed(u128 value, bool& needs_cpu) {
+    needs_cpu |= (u128)(T)value != value;
     return (T)value;
 }
 
 // 2^126 has 38 digits, which is all that a decimal may have.
-DEVICE i128 decimal_add(i128 left, i128 right, bool& doubt) {
+DEVICE i128 decimal_add(i128 left, i128 right, bool& needs_cpu) {
     const i128 sum = (u128)left + (u128)right;
-    doubt |= ((sum ^ left) & (sum ^ right)) < 0 || !is_within(sum, 126);
+    needs_cpu |= ((sum ^ left) & (sum ^ right)) < 0 || !is_within(sum, 126);
     return sum;
 }
 
-DEVICE i128 decimal_subtract(i128 left, i128 right, bool& doubt) {
+DEVICE i128 decimal_subtract(i128 left, i128 right, bool& needs_cpu) {
     const i128 difference = (u128)left - (u128)right;
-    doubt |= ((left ^ right) & (left ^ difference)) < 0 || !is_within(difference, 126);
+    needs_cpu |= ((left ^ right) & (left ^ difference)) < 0 || !is_within(difference, 126);
     return difference;
 }
 
-DEVICE i128 decimal_multiply(i128 left, i128 right, bool& doubt) {
-    if (!is_small(left) || !is_small(right)) doubt |= magnitude_bits(left) + magnitude_bits(right) > 126;
+DEVICE i128 decimal_multiply(i128 left, i128 right, bool& needs_cpu) {
+    if (!is_small(left) || !is_small(right)) needs_cpu |= magnitude_bits(left) + magnitude_bits(right) > 126;
     return (u128)left * (u128)right;
 }
 
 // `least` is the one value of the operands' type that cannot be negated.
-template <class T> DEVICE T divisor(T left, T right, T least, bool& doubt) {
+template <class T> DEVICE T divisor(T left, T right, T least, bool& needs_cpu) {
     const bool unfit = right == 0 || (right == -1 && left == least);
-    doubt |= unfit;
+    needs_cpu |= unfit;
     return unfit ? 1 : right;
 }
 
 constexpr i128 MIN_DECIMAL = (i128)((u128)1 << 127);
 
-DEVICE i128 decimal_divide(i128 left, i128 right, bool& doubt) { return left / divisor(left, right, MIN_DECIMAL, doubt); }
-DEVICE i128 decimal_modulo(i128 left, i128 right, bool& doubt) { return left % divisor(left, right, MIN_DECIMAL, doubt); }
+DEVICE i128 decimal_divide(i128 left, i128 right, bool& needs_cpu) { return left / divisor(left, right, MIN_DECIMAL, needs_cpu); }
+DEVICE i128 decimal_modulo(i128 left, i128 right, bool& needs_cpu) { return left % divisor(left, right, MIN_DECIMAL, needs_cpu); }
 
 // Processors disagree on the sign of a NaN that they compute, and so on where it sorts.
-DEVICE double ordered(double value, bool& doubt) {
-    doubt |= value != value;
+DEVICE double ordered(double value, bool& needs_cpu) {
+    needs_cpu |= value != value;
     return value;
 }

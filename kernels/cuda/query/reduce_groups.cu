@@ -27,7 +27,7 @@ KERNEL(reduce_groups, QueryArgs) {
     SHARED ReduceState state;
     if (already_failed(args.status)) return;
     const u32 group = blockIdx.x % args.groups, copy = blockIdx.x / args.groups;
-    bool doubt = false;
+    bool needs_cpu = false;
     Aggregates aggregates;
 #pragma unroll 1
     for (u32 row = copy * THREADS + threadIdx.x; row < args.rows; row += args.copies * THREADS) {
@@ -36,11 +36,11 @@ KERNEL(reduce_groups, QueryArgs) {
             const u32 leader = args.leaders[row];
             belongs = leader != NO_LEADER && rank(args.mask, args.ranks, leader) == group;
         } else {
-            belongs = args.filtered || passes(args, row, doubt);
+            belongs = args.filtered || passes(args, row, needs_cpu);
         }
-        if (belongs) aggregates.add(args, row, doubt);
+        if (belongs) aggregates.add(args, row, needs_cpu);
     }
     Partial* partial = args.partials + blockIdx.x * Aggregates::COUNT;
     aggregates.each([&](auto& accumulator) { finish(accumulator, state, *partial++); });
-    if (doubt) report(args.status, 0, Fault::Overflow);
+    if (needs_cpu) report(args.status, 0, Fault::Overflow);
 }

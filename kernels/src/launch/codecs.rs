@@ -92,7 +92,7 @@ impl Lane {
             outputs: array(|page| page.output.0)?,
             output_sizes: array(|page| page.output_bytes.into())?,
             written: self.allocate(pages.len() * size_of::<u64>())?,
-            verdicts: self.allocate(pages.len() * size_of::<u32>())?,
+            statuses: self.allocate(pages.len() * size_of::<u32>())?,
             scratch: self.allocate(scratch_bytes)?,
             scratch_bytes,
         };
@@ -101,10 +101,10 @@ impl Lane {
             inputs: batch.inputs,
             input_sizes: batch.input_sizes,
             written: batch.written,
-            verdicts: batch.verdicts,
-            stand_in: self.upload(one_byte(format))?,
+            statuses: batch.statuses,
+            placeholder: self.upload(one_byte(format))?,
             status: self.status,
-            stand_in_bytes: one_byte(format).len() as u32,
+            placeholder_bytes: one_byte(format).len() as u32,
             is_gzip: (format == NvcompFormat::Gzip).into(),
             pages: pages.len() as u64,
         };

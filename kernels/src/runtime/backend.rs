@@ -27,7 +27,7 @@ pub struct NvcompBatch {
     /// Receives how much each page held.
     pub written: Ptr,
     /// Receives a `u32` that is 0 where all went well.
-    pub verdicts: Ptr,
+    pub statuses: Ptr,
     /// As large as [`Stream::nvcomp_scratch_bytes`] asks for.
     pub scratch: Ptr,
     pub scratch_bytes: usize,

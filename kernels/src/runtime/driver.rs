@@ -1,4 +1,4 @@
-//! The backend of a real GPU.
+//! The backend of a real GPU, through the CUDA driver.
 
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, LazyLock, OnceLock};

@@ -216,7 +216,7 @@ impl Stream for Immediate {
                         member.read_exact(output).and_then(|()| Ok(output.len() + member.read(&mut [0])?))
                     }
                 };
-                *(batch.verdicts.0 as *mut u32).add(page) = written.is_err().into();
+                *(batch.statuses.0 as *mut u32).add(page) = written.is_err().into();
                 *of(batch.written) = written.unwrap_or(0);
             }
         }

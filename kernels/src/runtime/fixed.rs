@@ -10,7 +10,7 @@ use crate::{Error, Result};
 pub struct FixedKernels {
     modules: Vec<LazyModule>,
     /// The module of each kernel.
-    homes: HashMap<String, usize>,
+    module_of: HashMap<String, usize>,
 }
 
 struct LazyModule {
@@ -38,12 +38,12 @@ impl LazyModule {
 impl FixedKernels {
     /// Nothing is compiled yet.
     pub fn new() -> Self {
-        let (mut modules, mut homes) = (Vec::new(), HashMap::new());
+        let (mut modules, mut module_of) = (Vec::new(), HashMap::new());
         for (demand, code) in source::fixed() {
-            homes.extend(source::kernel_names(&code).map(|name| (name.to_owned(), modules.len())));
+            module_of.extend(source::kernel_names(&code).map(|name| (name.to_owned(), modules.len())));
             modules.push(LazyModule { demand, code, loaded: OnceLock::new() });
         }
-        Self { modules, homes }
+        Self { modules, module_of }
     }
 
     /// Compiles the modules that are in this demand, side by side.
@@ -59,6 +59,6 @@ impl FixedKernels {
 
     /// Compiles the kernel's module, unless that has been done.
     pub fn function(&self, backend: &dyn Backend, name: &str) -> Result<Function> {
-        Ok(self.modules[self.homes[name]].load(backend)?.functions[name])
+        Ok(self.modules[self.module_of[name]].load(backend)?.functions[name])
     }
 }

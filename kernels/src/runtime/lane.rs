@@ -218,7 +218,7 @@ impl Lane {
         self.queue.send_all()?;
         // The stream copies in order, so these copies cannot overtake uploads from the same pinned memory.
         let mut arriving: Vec<(usize, usize, *mut [u8])> = Vec::new();
-        let mut land = |queue: &mut Queue, arriving: &mut Vec<(usize, usize, *mut [u8])>| -> Result<()> {
+        let mut receive = |queue: &mut Queue, arriving: &mut Vec<(usize, usize, *mut [u8])>| -> Result<()> {
             queue.wait()?;
             for (region, offset, piece) in arriving.drain(..) {
                 let target: &mut [u8] = bytemuck::cast_slice_mut(&mut fetched[region].words);
@@ -232,17 +232,17 @@ impl Lane {
             for offset in (0..bytes).step_by(piece_bytes) {
                 let length = piece_bytes.min(bytes - offset);
                 if filled + length > 2 * piece_bytes {
-                    land(&mut self.queue, &mut arriving)?;
+                    receive(&mut self.queue, &mut arriving)?;
                     filled = 0;
                 }
                 let piece = self.pinned(filled, length);
-                // SAFETY: the piece is read only by `land`, and the source is the caller's promise.
+                // SAFETY: the piece is read only by `receive`, and the source is the caller's promise.
                 self.queue.send("download", |stream| unsafe { stream.download(&mut *piece, source.plus(offset)) })?;
                 arriving.push((region, offset, piece));
                 filled += length.next_multiple_of(ALIGNMENT);
             }
         }
-        land(&mut self.queue, &mut arriving)?;
+        receive(&mut self.queue, &mut arriving)?;
         self.staged = 0;
 
         let status = fetched.remove(0).typed::<u64>()[0];

@@ -1,4 +1,4 @@
-//! ZSTD and gzip through nvCOMP 5 or 6, which is loaded at run time if it is there.
+//! ZSTD and gzip through nvCOMP 6, which is loaded at run time if it is there.
 
 use std::ffi::c_void;
 use std::sync::LazyLock;
@@ -9,17 +9,16 @@ use super::backend::{NvcompBatch, NvcompFormat};
 use super::libraries;
 use crate::{Error, Result};
 
+/// Other major versions have other signatures, and count as absent.
+const LIBRARY: &str = "libnvcomp.so.6";
+
 /// Zeros choose the default backend.
 #[repr(C)]
 struct Options([u32; 16]);
 
 type Stream = *mut c_void;
 type Decompress = unsafe extern "C" fn(u64, u64, u64, u64, usize, u64, usize, u64, Options, u64, Stream) -> u32;
-
-enum ScratchSize {
-    V5(unsafe extern "C" fn(usize, usize, Options, *mut usize, usize) -> u32),
-    V6(unsafe extern "C" fn(usize, usize, Options, *mut usize, usize, Stream) -> u32),
-}
+type ScratchSize = unsafe extern "C" fn(usize, usize, Options, *mut usize, usize, Stream) -> u32;
 
 struct Functions {
     scratch_size: ScratchSize,
@@ -44,23 +43,20 @@ fn checked(status: u32) -> Result<()> {
 impl Nvcomp {
     pub fn get() -> Result<&'static Self> {
         static FOUND: LazyLock<Option<Nvcomp>> = LazyLock::new(|| {
-            libraries::preload(&["libnvcomp.so."]);
-            Nvcomp::load(6).or_else(|| Nvcomp::load(5))
+            libraries::preload(&[LIBRARY]);
+            Nvcomp::load()
         });
         FOUND.as_ref().ok_or(Error::NoNvcomp)
     }
 
-    fn load(version: u32) -> Option<Self> {
-        // SAFETY: the types are those of `nvcomp/zstd.h` and `nvcomp/gzip.h` in each version, and the library
-        // outlives its functions.
+    fn load() -> Option<Self> {
+        // SAFETY: the types are those of `nvcomp/zstd.h` and `nvcomp/gzip.h` in version 6, and the library outlives
+        // its functions.
         unsafe {
-            let library = Library::new(format!("libnvcomp.so.{version}")).ok()?;
+            let library = Library::new(LIBRARY).ok()?;
             let functions = |format: &str| {
                 let name = |call: &str| format!("nvcompBatched{format}Decompress{call}");
-                let scratch_size = match version {
-                    5 => ScratchSize::V5(*library.get(name("GetTempSizeAsync")).ok()?),
-                    _ => ScratchSize::V6(*library.get(name("GetTempSize")).ok()?),
-                };
+                let scratch_size = *library.get(name("GetTempSize")).ok()?;
                 Some(Functions { scratch_size, decompress: *library.get(name("Async")).ok()? })
             };
             Some(Self { formats: [functions("Zstd")?, functions("Gzip")?], _library: library })
@@ -75,14 +71,10 @@ impl Nvcomp {
         total: usize,
         stream: Stream,
     ) -> Result<usize> {
+        let scratch_size = self.formats[format as usize].scratch_size;
         let (mut bytes, options) = (0, Options([0; 16]));
         // SAFETY: the only pointer is to a live integer, and nothing is queued on the stream.
-        checked(unsafe {
-            match self.formats[format as usize].scratch_size {
-                ScratchSize::V5(size) => size(pages, largest, options, &mut bytes, total),
-                ScratchSize::V6(size) => size(pages, largest, options, &mut bytes, total, stream),
-            }
-        })?;
+        checked(unsafe { scratch_size(pages, largest, options, &mut bytes, total, stream) })?;
         Ok(bytes)
     }
 
@@ -101,7 +93,7 @@ impl Nvcomp {
                 batch.scratch_bytes,
                 batch.outputs.0,
                 Options([0; 16]),
-                batch.verdicts.0,
+                batch.statuses.0,
                 stream,
             )
         })
