@@ -21,38 +21,20 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod access;
-mod account;
-mod copies;
+mod api;
 mod cpu;
-mod dictionary;
-mod engine;
-mod files;
-mod fit;
 mod gpu;
-mod inspect;
-mod inventory;
-mod job;
-mod leaf;
-mod numbering;
+mod index;
+mod metadata;
 mod pages;
-mod partial;
-mod phases;
-mod pool;
-mod read;
+mod runtime;
 mod scan;
-mod service;
 mod settings;
-mod sidecar;
-mod slice;
-mod timeline;
-mod unit;
-mod unpack;
-mod window;
-mod worker;
+mod storage;
+mod task;
 
+pub use api::reader::{PageReader, Pages};
 pub use gpu::{DeviceArray, DeviceList};
-pub use pages::{PageReader, Pages};
 pub use pagescan_error::{Error, ErrorKind, Result};
 pub use pagescan_kernels::DeviceBuffer;
 pub use pagescan_protocol::stats::Stats;
@@ -62,15 +44,15 @@ pub use settings::{DeviceChoice, Io, Settings};
 /// What the rest of pagescan uses. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::access::copy_access;
-    pub use crate::files::folder::DataFolder;
-    pub use crate::fit::Fit;
+    pub use crate::api::inspect::describe::{ChunkReport, FileReport, PageReport, inspect};
+    pub use crate::api::inspect::fit::Fit;
+    pub use crate::api::inventory::Inventory;
+    pub use crate::api::service::WorkerService;
+    pub use crate::api::worker::Worker;
     pub use crate::gpu::Gpu;
-    pub use crate::inspect::{ChunkReport, FileReport, PageReport, inspect};
-    pub use crate::inventory::Inventory;
-    pub use crate::pool::panic_is_caught;
-    pub use crate::service::WorkerService;
-    pub use crate::timeline::{span as timeline_span, start as start_timeline, to_json as timeline_json};
-    pub use crate::window::limit_read_ahead;
-    pub use crate::worker::Worker;
+    pub use crate::runtime::pool::panic_is_caught;
+    pub use crate::runtime::timeline::{span as timeline_span, start as start_timeline, to_json as timeline_json};
+    pub use crate::runtime::window::limit_read_ahead;
+    pub use crate::storage::local::access::copy_access;
+    pub use crate::storage::local::folder::DataFolder;
 }

@@ -8,10 +8,10 @@ use arrow::datatypes::{DataType, Float64Type, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use pagescan_protocol::expr::Aggregation;
 
-use super::columns::Columns;
 use super::evaluate::{self, with_integers};
 use crate::Result;
-use crate::partial::{Merge, State, to_array, to_batches, total_order};
+use crate::task::columns::Columns;
+use crate::task::partial::{Merge, State, to_array, to_batches, total_order};
 
 pub fn run(aggregation: &Aggregation, columns: Columns, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
     let Aggregation { keys, aggregates } = aggregation;

@@ -21,13 +21,14 @@ use parquet::schema::types::Type;
 
 use super::adapt::adapt;
 use super::calendar::rebase;
-use super::columns::BATCH_ROWS;
-use super::pages::{LAST_PAGE, REFUSAL, SparseChunk};
-use crate::files::parquet_file::ParquetFile;
-use crate::pool::{in_parallel, without_panic};
-use crate::read::{Host, LoadedChunk, LoadedPage, Loader};
-use crate::unit::{Chunk, Source, StoredColumn, Unit};
-use crate::{Error, Result, Settings, Stats, leaf, numbering};
+use super::sparse_chunk::{LAST_PAGE, REFUSAL, SparseChunk};
+use crate::metadata::leaf;
+use crate::metadata::parquet_file::ParquetFile;
+use crate::pages::{Host, LoadedChunk, LoadedPage, Loader, numbering};
+use crate::runtime::pool::{in_parallel, without_panic};
+use crate::task::columns::BATCH_ROWS;
+use crate::task::unit::{Chunk, Source, StoredColumn, Unit};
+use crate::{Error, Result, Settings, Stats};
 
 /// The `parquet` crate has no other sign of this than its words.
 const TEXT_OVERFLOW: &str = "index overflow decoding byte array";

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use pagescan_format::value::{Value, float_key, repeated};
 use pagescan_protocol::expr::{Comparison, Expr, Operator};
 
-use super::columns::Piece;
+use crate::task::columns::Piece;
 use crate::{Error, Result};
 
 /// Runs `$body` with `$values` as a function from a row to the array's integer there, whatever its width.

@@ -3,11 +3,10 @@
 pub mod adapt;
 mod aggregate;
 mod calendar;
-pub mod columns;
 mod convert;
 pub mod decode;
 pub mod evaluate;
-mod pages;
+pub mod sparse_chunk;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::FilterBuilder;
@@ -15,8 +14,8 @@ use pagescan_format::rows::RowRanges;
 use pagescan_protocol::expr::Expr;
 use pagescan_protocol::work::{Output, ScanSpec};
 
-use self::columns::{BATCH_ROWS, Columns};
-use crate::slice::Slice;
+use crate::task::columns::{BATCH_ROWS, Columns};
+use crate::task::slice::Slice;
 use crate::{Result, Settings, Stats};
 
 /// Runs slices. `reason` says why they are not on a GPU. Only with `in_own_pool` may other threads of the

@@ -8,9 +8,10 @@ use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::health::Health;
-use crate::pool::{Pool, cores};
-use crate::{Error, ErrorKind, Result, Settings, timeline};
+use super::watchdog::Health;
+use crate::runtime::pool::{Pool, cores};
+use crate::runtime::timeline;
+use crate::{Error, ErrorKind, Result, Settings};
 
 /// This many threads that read from the page cache fill the bus. Any more would only make tasks finish reading
 /// together, and leave the bus idle while they all decode.

@@ -1,30 +1,19 @@
 //! The GPU path. A task is read, decompressed, decoded, filtered and gathered on one lane.
 
-mod aggregate;
-mod batch;
-mod by_host;
-mod candidates;
+pub mod decode;
 mod device;
-mod health;
-mod launches;
-mod layout;
-mod levels;
-mod output;
-mod pack;
-mod program;
-mod resident;
-mod route;
+pub mod plan;
+pub mod query;
 mod run;
-mod shape;
 mod summarize;
-mod terms;
+pub mod watchdog;
 
+pub use decode::output::{DeviceArray, DeviceList};
 pub use device::{Gpu, Seat};
-pub use layout::{Purpose, element_bytes};
-pub use output::{DeviceArray, DeviceList};
 use pagescan_kernels::abi::Fault;
-pub use program::Programs;
-pub use route::{Route, route};
+pub use plan::layout::{Purpose, element_bytes};
+pub use plan::route::{Route, route};
+pub use query::program::Programs;
 pub use run::{Work, run, run_to_device};
 pub use summarize::summarize;
 

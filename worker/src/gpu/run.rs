@@ -6,15 +6,17 @@ use pagescan_kernels::abi::QueryArgs;
 use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::work::{Output, ScanSpec};
 
-use super::batch::{Batch, Selection};
-use super::candidates::Candidates;
-use super::output::{self, DeviceArray};
-use super::pack::pack;
-use super::program::{Program, Programs};
-use super::resident::Resident;
-use super::{Seat, Stop, aggregate};
-use crate::cpu::columns::Columns;
-use crate::slice::{Slice, halve};
+use super::decode::candidates::Candidates;
+use super::decode::decoder::{Batch, Selection};
+use super::decode::output;
+use super::decode::output::DeviceArray;
+use super::decode::pack::pack;
+use super::decode::resident::Resident;
+use super::query::aggregate;
+use super::query::program::{Program, Programs};
+use super::{Seat, Stop};
+use crate::task::columns::Columns;
+use crate::task::slice::{Slice, halve};
 use crate::{Settings, Stats, cpu};
 
 /// Sizes are estimates, and dictionary codes can expand without bound. A task that does not fit is halved this often.

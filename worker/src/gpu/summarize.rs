@@ -8,11 +8,11 @@ use pagescan_kernels::Extremes;
 use pagescan_kernels::abi::{Order, Span, SummaryArgs};
 use pagescan_protocol::work::ScanSpec;
 
-use super::layout::{Purpose, element_bytes};
+use super::plan::layout::{Purpose, element_bytes};
 use super::run::in_parts;
 use super::{Seat, Stop};
-use crate::sidecar::KEPT_BYTES;
-use crate::slice::Slice;
+use crate::index::KEPT_BYTES;
+use crate::task::slice::Slice;
 use crate::{Settings, Stats};
 
 /// Blocks share a longer page.

@@ -1,0 +1,228 @@
+//! Describes a file down to its pages, from metadata and page headers alone.
+
+use std::path::Path;
+
+use arrow::datatypes::DataType;
+use pagescan_format::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
+use pagescan_format::page::chunk::ChunkBounds;
+use pagescan_format::page::header::PageKind;
+use pagescan_format::page::map::PageMap;
+use pagescan_format::types::{plain_type, table_type};
+use pagescan_format::value::Value;
+use serde::Serialize;
+
+use super::fit;
+use super::fit::Fit;
+use crate::index::OpenSidecar;
+use crate::metadata::cache::Store;
+use crate::metadata::leaf;
+use crate::metadata::locate::Locator;
+use crate::storage::local::folder::DataFolder;
+use crate::{Result, Settings, Stats};
+
+#[derive(Debug, Serialize)]
+pub struct FileReport {
+    pub file: String,
+    pub bytes: u64,
+    pub rows: u64,
+    pub created_by: Option<String>,
+    /// Of the columns and row groups that are listed.
+    pub fit: Fit,
+    pub row_groups: Vec<RowGroupReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RowGroupReport {
+    pub id: u32,
+    pub rows: u64,
+    pub columns: Vec<ChunkReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ChunkReport {
+    pub name: String,
+    pub physical_type: String,
+    pub data_type: String,
+    pub codec: String,
+    pub encodings: Vec<String>,
+    pub bytes: ByteRange,
+    pub offset_index: bool,
+    pub column_index: bool,
+    pub bloom_filter: bool,
+    pub min: Option<String>,
+    pub max: Option<String>,
+    pub nulls: Option<u64>,
+    pub dictionary: Option<DictionaryReport>,
+    pub pages: Vec<PageReport>,
+    /// Whether pages can be picked without reading them: by their bounds or, in a list, by their rows.
+    #[serde(skip)]
+    pub is_indexed: bool,
+    /// The bounds that pruning has: those of the pages, or else the chunk's.
+    #[serde(skip)]
+    pub zones: Vec<(Value, Value)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DictionaryReport {
+    pub bytes: ByteRange,
+    pub entries: u32,
+    /// Whether every data page uses it, so that it lists all of the chunk's values.
+    pub complete: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PageReport {
+    pub id: u32,
+    pub version: u8,
+    pub bytes: ByteRange,
+    pub uncompressed_bytes: u32,
+    /// Unknown, like `rows`, for a list column without an offset index.
+    pub first_row: Option<u64>,
+    pub rows: Option<u64>,
+    pub values: u32,
+    pub encoding: String,
+    pub min: Option<String>,
+    pub max: Option<String>,
+    pub nulls: Option<u64>,
+    /// Only a sidecar has it.
+    pub nans: Option<u64>,
+    #[serde(skip)]
+    pub uses_dictionary: bool,
+}
+
+/// Describes every chunk, or those of one column or one row group.
+pub fn inspect(settings: &Settings, path: &str, column: Option<&str>, row_group: Option<u32>) -> Result<FileReport> {
+    report(&Store::new(DataFolder::unconfined(Path::new("."))?, settings.clone()), settings, path, column, row_group)
+}
+
+pub fn report(
+    store: &Store,
+    settings: &Settings,
+    path: &str,
+    column: Option<&str>,
+    row_group: Option<u32>,
+) -> Result<FileReport> {
+    let stats = &mut Stats::default();
+    let file = store.load(path, stats)?;
+    let (footer, open) = (&file.footer, file.open(settings)?);
+    let leaves: Vec<LeafId> = match column {
+        Some(name) => vec![footer.find_leaf(name).map_err(|error| error.in_file(path))?],
+        None => footer.leaves().collect(),
+    };
+    let groups: Vec<_> = row_group.map_or_else(|| footer.row_groups().collect(), |id| vec![RowGroupId(id)]);
+    let (mut row_groups, sidecar) = (Vec::new(), store.sidecars.open(&file, stats));
+    // It finds damage in the parts that are not described, such as filters.
+    sidecar.iter().for_each(|open| _ = open.verify(stats));
+    for row_group in groups {
+        footer.check_row_group(row_group).map_err(|error| error.in_file(path))?;
+        let chunk = |&leaf: &LeafId| {
+            let locator = Locator { file: &file, open: &open, chunk: ChunkId { row_group, leaf } };
+            let map = store.chunks(&file, &[locator.chunk], stats)?.remove(0).map;
+            describe(&locator, &map, sidecar.as_ref(), stats)
+        };
+        let columns = leaves.iter().map(chunk).collect::<Result<_>>()?;
+        row_groups.push(RowGroupReport { id: row_group.0, rows: footer.rows(row_group), columns });
+    }
+    let (state, lookups) = match sidecar.as_ref().map(|open| (open.sidecar.flaw(), open.sidecar.lookups())) {
+        None => ("absent".to_owned(), &[][..]),
+        Some((Some(flaw), _)) => (format!("ignored: {flaw}"), &[][..]),
+        Some((None, lookups)) => ("current".to_owned(), lookups),
+    };
+    let all = footer.leaves();
+    let lookups = all.filter(|leaf| lookups.contains(leaf)).map(|leaf| footer.leaf(leaf).path().string()).collect();
+    Ok(FileReport {
+        fit: fit::assess(&row_groups, state, lookups),
+        file: path.to_owned(),
+        bytes: file.version.size,
+        rows: footer.row_groups().map(|id| footer.rows(id)).sum(),
+        created_by: footer.metadata.file_metadata().created_by().map(str::to_owned),
+        row_groups,
+    })
+}
+
+fn describe(
+    locator: &Locator<'_>,
+    map: &PageMap,
+    sidecar: Option<&OpenSidecar<'_>>,
+    stats: &mut Stats,
+) -> Result<ChunkReport> {
+    let (file, id) = (locator.file, locator.chunk);
+    let chunk = file.footer.chunk(id);
+    let column_type = leaf::unwrapped_type(leaf::isolate(&file.footer, id.leaf)?.1.data_type())?;
+    let mut leaf_type = &column_type;
+    while let DataType::List(item) = leaf_type {
+        leaf_type = item.data_type();
+    }
+    let leaf_type = table_type(leaf_type);
+    let value = |bound: Option<&[u8]>| Value::from_bound(bound?, chunk.column_type(), &leaf_type);
+    let show = |bound: Option<Value>| Some(bound?.display(&leaf_type));
+
+    let bounds = locator.page_bounds(map.pages.len(), stats)?;
+    let own = sidecar.and_then(|sidecar| sidecar.index(id, true, stats));
+    let measured = match own.as_ref().and_then(|index| index.bounds.as_ref()) {
+        Some(ChunkBounds::Measured(pages)) => &pages[..],
+        _ => &[],
+    };
+    let (mut dictionary, mut pages, mut zones) = (None, Vec::new(), Vec::new());
+    locator.walk(stats, |bytes, header| {
+        if header.kind == PageKind::Dictionary {
+            dictionary = Some(DictionaryReport { bytes, entries: header.values, complete: true });
+            return;
+        }
+        dictionary.iter_mut().for_each(|dictionary| dictionary.complete &= header.encoding.uses_dictionary());
+        let id = PageId(pages.len() as u32);
+        let rows = (map.is_aligned() && id.index() < map.pages.len()).then(|| map.rows_of(id));
+        let (min, max, nulls) = match bounds.as_ref().and_then(|bounds| bounds.get(id.index())) {
+            Some(page) if page.all_null => (None, None, page.nulls),
+            Some(page) => (Some(&page.min[..]), Some(&page.max[..]), page.nulls),
+            None => (header.statistics.min.as_deref(), header.statistics.max.as_deref(), header.statistics.nulls),
+        };
+        let (min, max, nulls, nans) = match measured.get(id.index()).cloned() {
+            Some(page) => (page.min, page.max, Some(page.nulls), Some(page.nans)),
+            None => (value(min), value(max), nulls, None),
+        };
+        zones.extend(min.clone().zip(max.clone()).filter(|_| bounds.is_some() || !measured.is_empty()));
+        pages.push(PageReport {
+            id: id.0,
+            version: if matches!(header.kind, PageKind::DataV2 { .. }) { 2 } else { 1 },
+            bytes,
+            uncompressed_bytes: header.uncompressed_bytes,
+            first_row: rows.as_ref().map(|rows| rows.start),
+            rows: rows.map(|rows| rows.end - rows.start),
+            values: header.values,
+            encoding: header.encoding.to_string(),
+            min: show(min),
+            max: show(max),
+            nulls,
+            nans,
+            uses_dictionary: header.encoding.uses_dictionary(),
+        });
+    })?;
+    let statistics = chunk.statistics();
+    let min = value(statistics.and_then(|statistics| statistics.min_bytes_opt()));
+    let max = value(statistics.and_then(|statistics| statistics.max_bytes_opt()));
+    let is_list = chunk.column_descr().max_rep_level() > 0;
+    if is_list {
+        zones.clear();
+    } else if zones.is_empty() {
+        zones.extend(min.clone().zip(max.clone()));
+    }
+    Ok(ChunkReport {
+        is_indexed: own.is_some() || if is_list { chunk.offset_index_offset().is_some() } else { bounds.is_some() },
+        zones,
+        name: chunk.column_path().string(),
+        physical_type: chunk.column_type().to_string(),
+        data_type: plain_type(&column_type).to_string(),
+        codec: format!("{:?}", chunk.compression_codec()),
+        encodings: chunk.encodings().map(|encoding| encoding.to_string()).collect(),
+        bytes: file.footer.chunk_bytes(id)?,
+        offset_index: chunk.offset_index_offset().is_some(),
+        column_index: bounds.is_some(),
+        bloom_filter: chunk.bloom_filter_offset().is_some(),
+        min: show(min),
+        max: show(max),
+        nulls: statistics.and_then(|statistics| statistics.null_count_opt()),
+        dictionary,
+        pages,
+    })
+}

@@ -1,0 +1,119 @@
+//! A cluster's worker keeps its own file lists current in etcd, whether or not anyone queries. So it can tell at its
+//! next start what is missing, and a file that has just arrived is not lost with it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use pagescan_cluster::registry::{Found, OUTLINE, Paths, Registry, TOP_FILES};
+use pagescan_protocol::api::WorkerApi;
+use walkdir::{DirEntry, WalkDir};
+
+use super::worker::Worker;
+use crate::{Error, ErrorKind, Result};
+
+/// The pause after a round, as a multiple of the time that its listings took.
+const REST: u32 = 100;
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+pub struct Inventory {
+    registry: Registry,
+    id: String,
+    pause: Duration,
+    /// What the last round logged, which the next does not repeat.
+    warnings: BTreeSet<String>,
+}
+
+/// The folders that have files. Any of them may be on a drive of its own, or be reached by a link to one.
+fn outline(root: &Path) -> Result<Paths> {
+    let is_served = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_hidden = name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
+        !is_hidden && (!entry.path_is_symlink() || entry.path().canonicalize().is_ok_and(|to| to.starts_with(root)))
+    };
+    // Below the top, what cannot be listed is left out. A query that goes there meets the error itself.
+    root.read_dir()?;
+    let walk = WalkDir::new(root).min_depth(1).follow_links(true).into_iter().filter_entry(is_served);
+    let entry_for = |file: DirEntry| -> Option<Arc<str>> {
+        let folder = file.path().strip_prefix(root).ok()?.parent()?.to_str()?;
+        Some(if folder.is_empty() { TOP_FILES.into() } else { format!("{folder}/").into() })
+    };
+    let mut entries = BTreeSet::new();
+    entries.extend(walk.flatten().filter(|entry| entry.file_type().is_file()).filter_map(entry_for));
+    Ok(entries.into_iter().collect())
+}
+
+impl Inventory {
+    /// Gives the worker the digests that its earlier runs have saved.
+    pub fn new(registry: Registry, id: String, worker: &Worker) -> Result<Self> {
+        registry.digests(&id)?.into_iter().for_each(|(stamp, digest)| worker.copies.remember(stamp, digest));
+        Ok(Self { registry, id, pause: SHORTEST_PAUSE, warnings: BTreeSet::new() })
+    }
+
+    /// Whether no worker is registered under this id, so that none's lists would be overwritten.
+    pub async fn is_vacant(&self) -> bool {
+        self.registry.catch_up().await.is_ok() && self.registry.read(|state| state.is_away(&self.id))
+    }
+
+    /// Never returns.
+    pub async fn keep<T>(&mut self, worker: &Worker) -> T {
+        loop {
+            tokio::time::sleep(self.pause).await;
+            self.take(worker).await;
+        }
+    }
+
+    /// Lists every table, and logs what is wrong.
+    pub async fn take(&mut self, worker: &Worker) {
+        _ = self.registry.catch_up().await;
+        let (mut warnings, mut spent) = (BTreeSet::new(), Duration::ZERO);
+        let locations = self.registry.read(|state| state.locations()).unwrap_or_default();
+        for location in locations.iter().map(String::as_str).chain([OUTLINE]) {
+            match self.list(worker, location, &mut spent).await {
+                // A writer is at work, and the next round will do.
+                Err(error) if matches!(error.kind(), ErrorKind::FileChanged | ErrorKind::NotFound) => {}
+                Err(error) => _ = warnings.insert(format!("the list of files at {location} is not current: {error}")),
+                Ok(()) => {}
+            }
+        }
+        if let Err(error) = self.registry.save_lists().await {
+            warnings.insert(format!("the lists of files are not current in etcd: {error}"));
+        }
+        warnings.extend(self.missing(&locations));
+        warnings.difference(&self.warnings).for_each(|warning| tracing::warn!("{warning}"));
+        (self.warnings, self.pause) = (warnings, (spent * REST).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+    }
+
+    async fn list(&self, worker: &Worker, location: &str, spent: &mut Duration) -> Result<()> {
+        let (began, started) = (self.registry.now(), Instant::now());
+        let (paths, digests) = if location == OUTLINE {
+            let store = worker.engine.store.clone();
+            (worker.engine.metadata_pool.run(move || store.while_in_place(outline)).await?, Vec::new())
+        } else {
+            let (listing, _) = worker.list(location).await?;
+            (listing.paths(), listing.digests.iter().map(|&(at, digest)| (listing.files[at].stamp, digest)).collect())
+        };
+        let found = Found { folder: self.id.clone(), run: worker.run, paths };
+        self.registry.note_lists(location, began, vec![found])?;
+        *spent += started.elapsed();
+        let unsaved = |error: Error| tracing::debug!("digests are in memory only: {error}");
+        self.registry.save_digests(location, &self.id, &digests).await.unwrap_or_else(unsaved);
+        Ok(())
+    }
+
+    fn missing(&self, locations: &BTreeSet<String>) -> Option<String> {
+        let all = locations.iter().map(String::as_str).chain([OUTLINE]);
+        let all = all.flat_map(|location| self.registry.missing(location).unwrap_or_default());
+        let own: BTreeSet<_> = all.filter(|(folder, _)| *folder == self.id).map(|(_, path)| path).collect();
+        (!own.is_empty()).then(|| {
+            format!(
+                "the data folder lacks what it held before this worker started: {}. Mount the drive or restore the \
+                 files or, if they were deleted on purpose, run `pagescan forget --node {}`",
+                pagescan_error::choices(own),
+                self.id
+            )
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! A worker, as the coordinator and other workers call it.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::StreamExt;
+use pagescan_format::page::chunk::ChunkIndex;
+use pagescan_format::rows::RowRanges;
+use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::health::Health;
+use pagescan_protocol::indexing::{FileToIndex, IndexStream};
+use pagescan_protocol::load::Load;
+use pagescan_protocol::work::{FileVersion, MapRequest, ScanRequest};
+
+use super::inspect::describe;
+use super::metrics::Ledger;
+use super::reader::Selected;
+use super::replicas::Copies;
+use crate::gpu::Gpu;
+use crate::runtime::pool::in_parallel;
+use crate::scan::pipeline::Engine;
+use crate::scan::run;
+use crate::storage::local::folder::DataFolder;
+use crate::{DeviceChoice, Error, PageRequest, Result, Settings, index};
+
+pub struct Worker {
+    /// The first pipeline's, which also serves metadata and page tickets.
+    pub(crate) engine: Arc<Engine>,
+    /// Each with the stored bytes of the requests that it is running.
+    pipelines: Vec<(Arc<Engine>, Load)>,
+    url: Option<String>,
+    node: Option<String>,
+    pub(crate) run: u64,
+    pub(crate) copies: Arc<Copies>,
+    ledger: Ledger,
+}
+
+impl Worker {
+    /// `url` is where it will be served, if anywhere. `gpu` is called unless the settings ask for the CPU.
+    pub fn new(
+        folder: DataFolder,
+        settings: Settings,
+        url: Option<String>,
+        gpu: impl FnOnce(&Settings) -> Result<Gpu>,
+    ) -> Result<Self> {
+        let engine = Arc::new(Engine::new(folder, settings, gpu)?);
+        Ok(Self {
+            pipelines: vec![(engine.clone(), Load::default())],
+            engine,
+            url,
+            node: None,
+            run: RandomState::new().hash_one(0),
+            copies: Arc::default(),
+            ledger: Ledger::default(),
+        })
+    }
+
+    /// Adds a pipeline on the GPU with this ordinal.
+    pub fn with_pipeline(mut self, ordinal: usize, gpu: impl FnOnce(&Settings) -> Result<Gpu>) -> Result<Self> {
+        self.pipelines.push((Arc::new(self.engine.beside(ordinal, gpu)?), Load::default()));
+        Ok(self)
+    }
+
+    /// As the cluster's node with this id, served at `url`.
+    pub fn into_node(self, node: String, url: String) -> Self {
+        Self { node: Some(node), url: Some(url), ..self }
+    }
+
+    /// The ordinal of each pipeline's GPU, for those that have one.
+    pub fn gpus(&self) -> Vec<usize> {
+        let working = self.pipelines.iter().filter(|(engine, _)| engine.gpu().is_ok());
+        working.map(|(engine, _)| engine.settings.gpu).collect()
+    }
+
+    /// Compiles the kernels and allocates the pools, so that no query waits for them.
+    pub fn warm_up(&self) -> Result<()> {
+        self.pipelines.iter().try_for_each(|(engine, _)| match engine.gpu().map_or(Ok(()), Gpu::warm_up) {
+            Err(error) if self.engine.settings.device == DeviceChoice::Auto => {
+                tracing::warn!("the GPU did not start, so the CPU will take its work: {error}");
+                Ok(())
+            }
+            outcome => outcome,
+        })
+    }
+
+    async fn on_metadata_pool<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let engine = self.engine.clone();
+        self.engine.metadata_pool.run(move || job(&engine)).await
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Worker").field("url", &self.url).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl WorkerApi for Worker {
+    fn url(&self) -> Option<&str> {
+        self.url.as_deref()
+    }
+
+    async fn node(&self) -> Result<Option<String>> {
+        Ok(self.node.clone())
+    }
+
+    async fn health(&self) -> Result<Health> {
+        Ok(self.ledger.health(self.pipelines.iter().filter_map(|(engine, _)| engine.gpu_health()).collect()))
+    }
+
+    async fn list(&self, location: &str) -> Result<Costed<Listing>> {
+        let location = location.to_owned();
+        let (listing, stats) = self.on_metadata_pool(move |engine| engine.store.list(&location)).await?;
+        let digests = self.copies.known(&listing.files);
+        Ok((Listing { digests, node: self.node.clone(), run: self.run, ..listing }, stats))
+    }
+
+    async fn examine(&self, files: Vec<FileVersion>, decode: bool) -> Result<Vec<Result<u64>>> {
+        Ok(self.copies.clone().examine(self.engine.clone(), files, decode).await)
+    }
+
+    async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {
+        let footers = |engine: &Engine| {
+            in_parallel(files, |file, stats| Ok(engine.store.get(&file, stats)?.footer_bytes.clone()))
+        };
+        self.on_metadata_pool(footers).await
+    }
+
+    async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>> {
+        self.on_metadata_pool(|engine| in_parallel(requests, |request, stats| engine.store.index(&request, stats)))
+            .await
+    }
+
+    async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>> {
+        self.on_metadata_pool(|engine| in_parallel(probes, |probe, stats| engine.store.probe(&probe, stats))).await
+    }
+
+    fn index_files(&self, location: String, files: Vec<FileToIndex>) -> IndexStream {
+        index::index_files(self.pipelines.iter().map(|(engine, _)| engine.clone()).collect(), location, files)
+    }
+
+    async fn page_map(&self, MapRequest { file, column, row_group }: MapRequest) -> Result<Bytes> {
+        let report = move |engine: &Engine| {
+            describe::report(&engine.store, &engine.settings, &file, column.as_deref(), row_group)
+        };
+        Ok(serde_json::to_vec(&self.on_metadata_pool(report).await?).map_err(Error::internal)?.into())
+    }
+
+    fn scan(&self, request: ScanRequest) -> ScanStream {
+        let lightest = self.pipelines.iter().min_by_key(|(engine, load)| (engine.gpu().is_err(), load.bytes()));
+        let (engine, load) = lightest.unwrap_or(&self.pipelines[0]);
+        let bytes = request.units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add);
+        let counted = self.ledger.open(Some(request.query), &request.units);
+        counted(load.under(bytes, run::run(engine.clone(), request)).boxed())
+    }
+
+    async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
+        let selected = self.on_metadata_pool(move |engine| Selected::new(engine, &request)).await?;
+        let (schema, events) = selected.stream(self.engine.clone());
+        Ok((schema, self.ledger.open(None, &[])(events)))
+    }
+}

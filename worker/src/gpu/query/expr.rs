@@ -1,0 +1,279 @@
+//! Writes expressions as CUDA. Literals and lists are arguments, never source, so queries of one shape share
+//! a kernel, and users' text is never compiled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+use pagescan_format::types::{Class, Widening};
+use pagescan_format::value::Value;
+use pagescan_protocol::expr::{Expr, Operator, like};
+
+use crate::gpu::plan::layout::{Purpose, element_bytes};
+
+/// Compiling takes seconds beyond this.
+const MAX_TERMS: usize = 2000;
+
+pub enum Argument {
+    Column(usize),
+    Literal(Value),
+    List(Arc<[Value]>),
+}
+
+/// Term N of the code is the value `vN`, which counts only if `okN`. A null string can still be read.
+///
+/// Every term is computed for every row. One that the CPU would have to decide sets `doubt`, but only for a row
+/// that SQL would compute it for.
+pub struct Writer<'a> {
+    pub schema: &'a Schema,
+    pub arguments: Vec<Argument>,
+    body: String,
+    terms: usize,
+    columns: HashMap<usize, usize>,
+    /// The condition on which a row reaches the current term.
+    reached: String,
+    /// Whether the place of a NaN in the order matters to the current term's user.
+    ordered: bool,
+}
+
+pub fn class(data_type: &DataType) -> Result<Class, String> {
+    Class::of(data_type).ok_or_else(|| format!("expression of type {data_type}"))
+}
+
+/// The C type that terms of a class are held in.
+pub fn held_as(class: Class) -> &'static str {
+    match class {
+        Class::Bool => "bool",
+        Class::Int { bytes: 16, .. } | Class::Int { bytes: 8, signed: false } => "i128",
+        Class::Int { .. } => "i64",
+        Class::Float { .. } => "double",
+        Class::Bytes => "View",
+    }
+}
+
+fn integer_type(bytes: u32, signed: bool) -> String {
+    format!("{}{}", if signed { 'i' } else { 'u' }, 8 * bytes)
+}
+
+/// What `in_list` and comparisons of numbers order a term by.
+fn key(class: Class, term: usize) -> String {
+    match class {
+        Class::Float { .. } => format!("float_key(v{term})"),
+        _ => format!("v{term}"),
+    }
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(schema: &'a Schema) -> Self {
+        let (body, reached) = (String::new(), "true".to_owned());
+        Self { schema, arguments: Vec::new(), body, terms: 0, columns: HashMap::new(), reached, ordered: true }
+    }
+
+    /// The code so far, as the start of one function.
+    pub fn take_body(&mut self) -> String {
+        self.columns.clear();
+        std::mem::take(&mut self.body)
+    }
+
+    pub fn line(&mut self, line: String) {
+        self.body.push_str(&line);
+        self.body.push('\n');
+    }
+
+    fn slot(&mut self, argument: Argument) -> String {
+        self.arguments.push(argument);
+        format!("args.slots[{}]", self.arguments.len() - 1)
+    }
+
+    /// Writes the code for an expression, and returns its term's number.
+    pub fn term(&mut self, expr: &Expr) -> Result<usize, String> {
+        self.term_for(expr, true)
+    }
+
+    /// The same for a sum or a count, to which all NaNs are alike.
+    pub fn unordered_term(&mut self, expr: &Expr) -> Result<usize, String> {
+        self.term_for(expr, false)
+    }
+
+    fn term_for(&mut self, expr: &Expr, ordered: bool) -> Result<usize, String> {
+        if let Expr::Column(column) = expr
+            && let Some(&term) = self.columns.get(column)
+        {
+            return Ok(term);
+        }
+        let data_type = expr.data_type(self.schema);
+        let outer = std::mem::replace(&mut self.ordered, ordered);
+        let (value, ok) = self.value_and_validity(expr, &data_type)?;
+        self.ordered = outer;
+        let term = self.terms;
+        self.terms += 1;
+        if self.terms > MAX_TERMS {
+            return Err(format!("expression of over {MAX_TERMS} terms"));
+        }
+        let held = held_as(class(&data_type)?);
+        let definition = format!("const {held} v{term} = {value}; const bool ok{term} = {ok};");
+        self.line(match value.contains(&format!(" d{term})")) {
+            true => format!("bool d{term} = false; {definition} doubt |= d{term} && ok{term} && {};", self.reached),
+            false => definition,
+        });
+        if let Expr::Column(column) = expr {
+            self.columns.insert(*column, term);
+        }
+        Ok(term)
+    }
+
+    fn value_and_validity(&mut self, expr: &Expr, data_type: &DataType) -> Result<(String, String), String> {
+        let own = class(data_type)?;
+        let always = || "true".to_owned();
+        Ok(match expr {
+            Expr::Column(column) => {
+                let slot = self.slot(Argument::Column(*column));
+                let load = |stored: &str| format!("column_value<{stored}>({slot}, row)");
+                let value = match own {
+                    Class::Bool => load("u8"),
+                    Class::Int { bytes, signed } => {
+                        load(&integer_type(element_bytes(data_type, Purpose::Compute).unwrap_or(bytes), signed))
+                    }
+                    Class::Float { bytes: 4 } => format!("widen_float({})", load("u32")),
+                    Class::Float { .. } | Class::Bytes => load(held_as(own)),
+                };
+                (value, format!("column_valid({slot}, row)"))
+            }
+            Expr::Literal(None, _) => ("{}".to_owned(), "false".to_owned()),
+            Expr::Literal(Some(value), _) => {
+                let slot = self.slot(Argument::Literal(value.clone()));
+                let value = match own {
+                    Class::Bool | Class::Int { .. } => format!("({})slot_int({slot})", held_as(own)),
+                    Class::Float { .. } => format!("slot_float({slot})"),
+                    Class::Bytes => format!("slot_bytes({slot})"),
+                };
+                (value, always())
+            }
+            Expr::Widen(operand, _) => {
+                let (from, term) = (operand.data_type(self.schema), self.term(operand)?);
+                let value = match Widening::between(&from, data_type) {
+                    Some(Widening::Scale(factor)) => self.scaled(term, factor),
+                    Some(Widening::Double) if from == DataType::UInt64 => format!("(double)(u64)v{term}"),
+                    Some(Widening::Same | Widening::Double) => format!("({})v{term}", held_as(own)),
+                    Some(Widening::Unit(_)) | None => return Err(format!("cast from {from} to {data_type}")),
+                };
+                (value, format!("ok{term}"))
+            }
+            Expr::Compare(comparison, left, right) => {
+                let compared = class(&left.data_type(self.schema))?;
+                let (left, right) = (self.term(left)?, self.term(right)?);
+                let sign = comparison.symbol();
+                let value = match compared {
+                    Class::Bytes => format!("compare_bytes(v{left}, v{right}) {sign} 0"),
+                    _ => format!("{} {sign} {}", key(compared, left), key(compared, right)),
+                };
+                (value, format!("ok{left} && ok{right}"))
+            }
+            Expr::In { operand, values, has_null } => {
+                let (listed, term) = (class(&operand.data_type(self.schema))?, self.term(operand)?);
+                let found = format!("in_list({}, {})", self.slot(Argument::List(values.clone())), key(listed, term));
+                (found, if *has_null { format!("ok{term} && v{}", self.terms) } else { format!("ok{term}") })
+            }
+            Expr::Like(operand, pattern) => {
+                let tokens = Value::Bytes(bytemuck::cast_slice(&like::tokens(pattern)).to_vec().into());
+                let (term, slot) = (self.term(operand)?, self.slot(Argument::Literal(tokens)));
+                (format!("like(v{term}, {slot})"), format!("ok{term}"))
+            }
+            Expr::IsNull(operand) => (format!("!ok{}", self.term(operand)?), always()),
+            Expr::Not(operand) => {
+                let term = self.term(operand)?;
+                (format!("!v{term}"), format!("ok{term}"))
+            }
+            // One false term decides an AND, and one true term an OR, whatever nulls there are.
+            Expr::And(operands) | Expr::Or(operands) => {
+                let not = if matches!(expr, Expr::And(_)) { "!" } else { "" };
+                let terms = operands.iter().map(|operand| self.term(operand)).collect::<Result<Vec<_>, _>>()?;
+                let decided: String = terms.iter().map(|term| format!(" || (ok{term} && {not}v{term})")).collect();
+                let known: String = terms.iter().map(|term| format!(" && ok{term}")).collect();
+                (format!("{not}(false{decided})"), format!("{not}v{} || (true{known})", self.terms))
+            }
+            Expr::Arithmetic(operator, left, right, _) => self.arithmetic(*operator, left, right, data_type)?,
+            Expr::Length(operand) => {
+                let term = self.term(operand)?;
+                (format!("characters(v{term})"), format!("ok{term}"))
+            }
+            Expr::Case(branches, otherwise) => self.case(branches, otherwise)?,
+        })
+    }
+
+    fn case(&mut self, branches: &[(Expr, Expr)], otherwise: &Expr) -> Result<(String, String), String> {
+        let (outer, mut value, mut ok) = (self.reached.clone(), String::new(), String::new());
+        for (when, then) in branches {
+            let when = self.term(when)?;
+            // A condition that is a column keeps its term from branch to branch, so names need more than that.
+            let (holds, name) = (format!("(ok{when} && v{when})"), format!("r{}", self.body.len()));
+            self.line(format!("const bool {name}_then = {0} && {holds}, {name}_else = {0} && !{holds};", self.reached));
+            self.reached = format!("{name}_then");
+            let then = self.term_for(then, self.ordered)?;
+            self.reached = format!("{name}_else");
+            value += &format!("{holds} ? v{then} : ");
+            ok += &format!("{holds} ? ok{then} : ");
+        }
+        let last = self.term_for(otherwise, self.ordered)?;
+        self.reached = outer;
+        Ok((format!("{value}v{last}"), format!("{ok}ok{last}")))
+    }
+
+    /// A part of the next term.
+    fn scaled(&mut self, term: usize, factor: i128) -> String {
+        if factor == 1 {
+            return format!("v{term}");
+        }
+        let factor = self.slot(Argument::Literal(Value::Int(factor)));
+        format!("decimal_multiply(v{term}, slot_int({factor}), d{})", self.terms)
+    }
+
+    fn arithmetic(
+        &mut self,
+        operator: Operator,
+        left: &Expr,
+        right: &Expr,
+        result: &DataType,
+    ) -> Result<(String, String), String> {
+        let types = (left.data_type(self.schema), right.data_type(self.schema), result);
+        let (left, right) = (self.term_for(left, self.ordered)?, self.term_for(right, self.ordered)?);
+        let (sign, name, doubt) =
+            (operator.symbol(), format!("{operator:?}").to_lowercase(), format!("d{}", self.terms));
+        let value = match (types, class(result)?) {
+            (
+                (
+                    DataType::Decimal128(_, left_scale),
+                    DataType::Decimal128(_, right_scale),
+                    DataType::Decimal128(_, scale),
+                ),
+                _,
+            ) => {
+                let [scale, left_scale, right_scale] = [*scale, left_scale, right_scale].map(i32::from);
+                let digits = match operator {
+                    Operator::Multiply => [0, 0],
+                    Operator::Divide => [scale - left_scale + right_scale, 0],
+                    _ => [scale - left_scale, scale - right_scale],
+                };
+                let factor = |digits: i32| 10_i128.checked_pow(digits.try_into().ok()?);
+                let [Some(left_factor), Some(right_factor)] = digits.map(factor) else {
+                    return Err("decimal scales".to_owned());
+                };
+                let (left, right) = (self.scaled(left, left_factor), self.scaled(right, right_factor));
+                format!("decimal_{name}({left}, {right}, {doubt})")
+            }
+            (_, own @ Class::Int { bytes, signed }) if matches!(operator, Operator::Divide | Operator::Modulo) => {
+                let least = if signed { format!("(i64)(~0ull << {})", 8 * bytes - 1) } else { "0".to_owned() };
+                format!("v{left} {sign} divisor<{}>(v{left}, v{right}, {least}, {doubt})", held_as(own))
+            }
+            (_, Class::Int { bytes, signed }) => {
+                format!("narrowed<{}>((u128)v{left} {sign} (u128)v{right}, {doubt})", integer_type(bytes, signed))
+            }
+            (_, own) => {
+                let held = if own == (Class::Float { bytes: 4 }) { "float" } else { "double" };
+                let value = format!("({held})v{left} {sign} ({held})v{right}");
+                if self.ordered { format!("ordered({value}, {doubt})") } else { value }
+            }
+        };
+        Ok((value, format!("ok{left} && ok{right}")))
+    }
+}

@@ -1,0 +1,122 @@
+//! A page's bytes on the host: decompressed, told apart into levels and values, and vetted.
+
+use bytes::Bytes;
+use pagescan_format::page::header::{Encoding, PageHeader, PageKind};
+use parquet::basic::{CompressionCodec, Type as Physical};
+use parquet::schema::types::ColumnDescriptor;
+
+use super::LoadedPage;
+pub use super::codec::BEST_LZ4_RATIO;
+pub use super::validate::levels::{RowStarts, run_header};
+use crate::{Error, Result};
+
+/// A page without compression, whose levels are in the hybrid encoding whatever its header says.
+pub struct Unpacked {
+    pub header: PageHeader,
+    pub body: Bytes,
+}
+
+/// Repetition levels, definition levels and values.
+type Parts<'a> = (&'a [u8], &'a [u8], &'a [u8]);
+
+/// Whether a page has levels in an encoding that only [`Unpacked::new`] reads.
+pub fn has_old_levels(header: &PageHeader, leaf: &ColumnDescriptor) -> bool {
+    let PageKind::DataV1 { repetition_encoding, definition_encoding } = header.kind else { return false };
+    (leaf.max_rep_level() > 0 && repetition_encoding != Encoding::RLE)
+        || (leaf.max_def_level() > 0 && definition_encoding != Encoding::RLE)
+}
+
+impl Unpacked {
+    pub fn new(page: &LoadedPage<Bytes>, codec: CompressionCodec, leaf: &ColumnDescriptor) -> Result<Self> {
+        let (header, mut body) = (page.header.clone(), page.stored.slice(page.header.header_bytes as usize..));
+        if codec != CompressionCodec::UNCOMPRESSED && header.uses_codec() {
+            // The loader has checked that the levels lie within the page.
+            let (levels, stream) = body.split_at(header.bare_level_bytes() as usize);
+            body = match header.uncompressed_bytes as usize - levels.len() {
+                0 => body.slice(..levels.len()),
+                bytes => super::codec::decompress(codec, levels, stream, bytes)?.into(),
+            };
+        }
+        if let PageKind::DataV1 { repetition_encoding, definition_encoding } = header.kind
+            && has_old_levels(&header, leaf)
+        {
+            let (mut rest, mut renewed) = (body.as_ref(), Vec::new());
+            for (max, encoding) in
+                [(leaf.max_rep_level(), repetition_encoding), (leaf.max_def_level(), definition_encoding)]
+            {
+                if max > 0 {
+                    let hybrid = super::validate::levels::take_as_hybrid(&mut rest, encoding, max, header.values)?;
+                    renewed.extend((hybrid.len() as u32).to_le_bytes().into_iter().chain(hybrid));
+                }
+            }
+            body = [&renewed, rest].concat().into();
+        }
+        Ok(Self { header, body })
+    }
+
+    fn parts(&self, leaf: &ColumnDescriptor) -> Result<Parts<'_>> {
+        let mut rest = self.body.as_ref();
+        match self.header.kind {
+            PageKind::DataV1 { .. } => {
+                let mut take =
+                    |max: i16| if max > 0 { super::validate::levels::take_prefixed(&mut rest) } else { Ok(&[][..]) };
+                Ok((take(leaf.max_rep_level())?, take(leaf.max_def_level())?, rest))
+            }
+            PageKind::DataV2 { repetition_bytes, definition_bytes, .. } => {
+                let (repetitions, rest) = rest.split_at(repetition_bytes as usize);
+                let (definitions, values) = rest.split_at(definition_bytes as usize);
+                Ok((repetitions, definitions, values))
+            }
+            PageKind::Dictionary | PageKind::Other => Ok((&[], &[], rest)),
+        }
+    }
+
+    /// Among the first `most` levels of a list's page.
+    pub fn row_starts(&self, leaf: &ColumnDescriptor, most: u32) -> Result<RowStarts> {
+        super::validate::levels::row_starts(self.parts(leaf)?.0, leaf.max_rep_level(), self.header.values.min(most))
+    }
+
+    /// Refuses what the `parquet` crate would take on trust, and rewrites valid values that it cannot read.
+    pub fn vetted(mut self, leaf: &ColumnDescriptor, floors: &[u32], int96_as_nanoseconds: bool) -> Result<Self> {
+        let ((repetitions, definitions, values), count) = (self.parts(leaf)?, self.header.values);
+        if self.header.is_data() {
+            super::validate::levels::check(repetitions, leaf.max_rep_level(), count)?;
+            super::validate::levels::check(definitions, leaf.max_def_level(), count)?;
+            if leaf.max_rep_level() > 0 {
+                super::validate::levels::check_together(repetitions, definitions, floors, leaf.max_def_level(), count)?;
+            }
+        } else if !has_room_for_entries(count, values.len(), leaf) {
+            return Err(Error::damaged("the page holds fewer values than it claims"));
+        }
+        match self.header.encoding {
+            // A page of nulls may lack even the start of its encoding.
+            _ if values.is_empty() => self.header.encoding = Encoding::PLAIN,
+            // Codes of no bits need no runs.
+            encoding if encoding.uses_dictionary() && values == [0] => {
+                self.body = [self.body.as_ref(), &run_header(u64::from(count) << 1)].concat().into();
+            }
+            Encoding::PLAIN if int96_as_nanoseconds => super::validate::int96::check(values)?,
+            Encoding::DELTA_BINARY_PACKED
+                if super::validate::delta::is_wide(values, count)? && leaf.physical_type() == Physical::INT32 =>
+            {
+                let mut plain = self.body[..self.body.len() - values.len()].to_vec();
+                super::validate::delta::decode(values, count, |value| plain.extend((value as u32).to_le_bytes()))?;
+                (self.body, self.header.encoding) = (plain.into(), Encoding::PLAIN);
+            }
+            Encoding::DELTA_LENGTH_BYTE_ARRAY => _ = super::validate::delta::is_wide(values, count)?,
+            Encoding::DELTA_BYTE_ARRAY => super::validate::delta::check_prefixed(values, count)?,
+            _ => {}
+        }
+        Ok(self)
+    }
+}
+
+/// Whether a dictionary of this size could hold this many entries.
+pub fn has_room_for_entries(entries: u32, bytes: usize, leaf: &ColumnDescriptor) -> bool {
+    let least_bits = match leaf.physical_type() {
+        Physical::BOOLEAN => 1,
+        Physical::FIXED_LEN_BYTE_ARRAY => 8 * leaf.type_length().max(0) as u64,
+        _ => 32,
+    };
+    u64::from(entries) * least_bits <= 8 * bytes as u64
+}

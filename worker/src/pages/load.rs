@@ -1,0 +1,287 @@
+//! Reads pages, and checks each one's header and checksum as its bytes pass.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use pagescan_format::ids::{ByteRange, PageId};
+use pagescan_format::limits;
+use pagescan_format::page::header::{Encoding, PageHeader, PageKind};
+
+use crate::metadata::parquet_file::ParquetFile;
+use crate::storage::coalesce::{coalesce, gather};
+use crate::storage::local::file::{OpenFile, filled};
+use crate::task::unit::{Chunk, value_bytes};
+use crate::{Error, Result, Settings, Stats};
+
+/// Memory that reads land in.
+pub trait Destination {
+    type Data;
+    type Error: From<Error>;
+    const FOR_GPU: bool = false;
+
+    /// Takes `bytes` bytes from `fill`, which gets consecutive pieces and the offset of each. Their addresses
+    /// and offsets are multiples of `alignment`.
+    fn receive(
+        &mut self,
+        bytes: usize,
+        alignment: usize,
+        fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<Self::Data, Self::Error>;
+
+    fn part(data: &Self::Data, range: Range<usize>) -> Self::Data;
+}
+
+pub struct Host;
+
+impl Destination for Host {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn receive(
+        &mut self,
+        bytes: usize,
+        alignment: usize,
+        fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<Bytes> {
+        filled(bytes, alignment, |data| fill(0, data))
+    }
+
+    fn part(data: &Bytes, range: Range<usize>) -> Bytes {
+        data.slice(range)
+    }
+}
+
+#[derive(Clone)]
+pub struct LoadedPage<Data> {
+    /// `None` for the dictionary.
+    pub id: Option<PageId>,
+    pub header: PageHeader,
+    /// The header and the body, as stored.
+    pub stored: Data,
+}
+
+#[derive(Clone)]
+pub struct LoadedChunk<Data> {
+    /// Present exactly if one of the pages uses it.
+    pub dictionary: Option<LoadedPage<Data>>,
+    pub pages: Vec<LoadedPage<Data>>,
+}
+
+impl<Data> LoadedChunk<Data> {
+    fn get(&self, id: Option<PageId>) -> Option<&LoadedPage<Data>> {
+        match id {
+            None => self.dictionary.as_ref(),
+            Some(_) => self.pages.binary_search_by_key(&id, |page| page.id).ok().map(|at| &self.pages[at]),
+        }
+    }
+
+    fn add(&mut self, page: LoadedPage<Data>, stats: &mut Stats) {
+        stats.bytes_needed += page.header.stored_bytes();
+        if page.id.is_some() {
+            stats.pages_read += 1;
+            self.pages.push(page);
+        } else {
+            stats.dictionaries_read += 1;
+            self.dictionary = Some(page);
+        }
+    }
+}
+
+pub struct Loader<'a> {
+    file: &'a ParquetFile,
+    open: OpenFile,
+    settings: &'a Settings,
+}
+
+struct Wanted<'a> {
+    /// The position of the chunk in the request.
+    owner: usize,
+    chunk: &'a Chunk,
+    id: Option<PageId>,
+    bytes: ByteRange,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(file: &'a ParquetFile, settings: &'a Settings) -> Result<Self> {
+        Ok(Self { file, open: file.open(settings)?, settings })
+    }
+
+    /// Reads the given pages of each chunk, which are in order, and the dictionaries that they use.
+    pub fn load<D: Destination>(
+        &self,
+        request: &[(&Chunk, Vec<PageId>)],
+        destination: &mut D,
+        stats: &mut Stats,
+    ) -> Result<Vec<LoadedChunk<D::Data>>, D::Error> {
+        let mut loaded: Vec<_> = request.iter().map(|_| LoadedChunk { dictionary: None, pages: Vec::new() }).collect();
+        let dictionary = |owner: usize| {
+            let chunk = request[owner].0;
+            chunk.map.dictionary.map(|bytes| Wanted { owner, chunk, id: None, bytes })
+        };
+
+        // A chunk that has a dictionary starts by using it. For later pages, only their headers can tell.
+        let mut wanted = Vec::new();
+        for (owner, (chunk, pages)) in request.iter().enumerate() {
+            wanted.extend(dictionary(owner).filter(|_| pages.first() == Some(&PageId(0))));
+            let page = |&id: &PageId| Wanted { owner, chunk, id: Some(id), bytes: chunk.map.pages[id.index()].bytes };
+            wanted.extend(pages.iter().map(page));
+        }
+        self.read(wanted, &mut loaded, destination, stats)?;
+
+        let mut wanted = Vec::new();
+        for (owner, chunk) in loaded.iter_mut().enumerate() {
+            self.check_decoded_size(request[owner].0, &chunk.pages)?;
+            match chunk.pages.iter().find(|page| page.header.encoding.uses_dictionary()) {
+                None => chunk.dictionary = None,
+                Some(_) if chunk.dictionary.is_some() => {}
+                Some(page) => wanted.push(dictionary(owner).ok_or_else(|| {
+                    let error = Error::damaged("the page uses a dictionary, and its chunk has none").in_page(page.id);
+                    self.file.locate(error, request[owner].0.id)
+                })?),
+            }
+        }
+        self.read(wanted, &mut loaded, destination, stats)?;
+        Ok(loaded)
+    }
+
+    /// The same for one chunk, without its dictionary.
+    pub fn data_pages(&self, chunk: &Chunk, pages: &[PageId], stats: &mut Stats) -> Result<Vec<LoadedPage<Bytes>>> {
+        let page = |&id: &PageId| Wanted { owner: 0, chunk, id: Some(id), bytes: chunk.map.pages[id.index()].bytes };
+        let mut loaded = [LoadedChunk { dictionary: None, pages: Vec::new() }];
+        self.read(pages.iter().map(page).collect(), &mut loaded, &mut Host, stats)?;
+        Ok(std::mem::take(&mut loaded[0].pages))
+    }
+
+    fn read<D: Destination>(
+        &self,
+        all: Vec<Wanted<'_>>,
+        loaded: &mut [LoadedChunk<D::Data>],
+        destination: &mut D,
+        stats: &mut Stats,
+    ) -> Result<(), D::Error> {
+        let mut wanted = Vec::with_capacity(all.len());
+        for page in all {
+            let Some(held) = page.chunk.held.as_ref().and_then(|held| held.get(page.id)) else {
+                wanted.push(page);
+                continue;
+            };
+            let stored = destination.receive(held.stored.len(), 1, &mut |offset, piece| {
+                piece.copy_from_slice(&held.stored[offset..offset + piece.len()]);
+                Ok(())
+            })?;
+            loaded[page.owner].add(LoadedPage { id: held.id, header: held.header.clone(), stored }, stats);
+        }
+        let locate = |page: &Wanted<'_>, error: Error| self.file.locate(error.in_page(page.id), page.chunk.id);
+        for page in &wanted {
+            let limit = || limits::check("the page's stored size", page.bytes.length, limits::PAGE_BYTES);
+            self.open.check_range(page.bytes).and_then(|()| limit()).map_err(|error| locate(page, error))?;
+        }
+        wanted.sort_by_key(|page| page.bytes.offset);
+        let reads = coalesce(wanted.iter().map(|page| page.bytes), self.settings.coalesce_gap, self.settings.max_read);
+        for group in gather(reads, self.open.alignment(), self.settings.max_read) {
+            let mut members = Vec::new();
+            for (start, read) in &group.reads {
+                let place = |page: &Wanted<'_>| start + (page.bytes.offset - read.bytes.offset) as usize;
+                members
+                    .extend(wanted[read.members.clone()].iter().map(|page| (page, place(page), PageCheck::default())));
+            }
+            let data = destination.receive(group.bytes, self.open.alignment(), &mut |offset, piece| {
+                self.open
+                    .read_all(group.split(offset, piece), D::FOR_GPU, stats)
+                    .map_err(|error| locate(members[0].0, error))?;
+                members.iter_mut().try_for_each(|(page, start, check)| {
+                    let within = |at: usize| at.saturating_sub(offset).min(piece.len());
+                    let own = &piece[within(*start)..within(*start + page.bytes.length as usize)];
+                    if own.is_empty() { Ok(()) } else { check.feed(own).map_err(|error| locate(page, error)) }
+                })
+            })?;
+            for (page, start, check) in members {
+                let header = check.finish().and_then(|header| self.check_header(page, header));
+                let header = header.map_err(|error| locate(page, error))?;
+                let stored = D::part(&data, start..start + header.stored_bytes() as usize);
+                page.chunk.read.lock().extend(page.id);
+                loaded[page.owner].add(LoadedPage { id: page.id, header, stored }, stats);
+            }
+        }
+        Ok(())
+    }
+
+    /// A few bytes can stand for any number of nulls or repeats.
+    fn check_decoded_size<Data>(&self, chunk: &Chunk, pages: &[LoadedPage<Data>]) -> Result<()> {
+        let (width, mut bytes) = (value_bytes(self.file.footer.leaf(chunk.id.leaf)), 0);
+        pages.iter().try_for_each(|page| {
+            bytes += u64::from(page.header.values) * width;
+            let checked = limits::check("the decoded size of the pages so far", bytes, limits::DECODED_BYTES);
+            checked.map_err(|error| self.file.locate(error.in_page(page.id), chunk.id))
+        })
+    }
+
+    fn check_header(&self, page: &Wanted<'_>, header: PageHeader) -> Result<PageHeader> {
+        limits::check("the page's uncompressed size", header.uncompressed_bytes.into(), limits::PAGE_BYTES)?;
+        limits::check("the page's number of values", header.values.into(), limits::PAGE_VALUES)?;
+        let Some(id) = page.id.filter(|_| !page.chunk.is_dictionary) else {
+            if header.kind != PageKind::Dictionary {
+                return Err(Error::damaged("another kind of page lies in its place"));
+            }
+            // Old writers name the codes' encoding here. The entries are PLAIN all the same.
+            let encoding = if header.encoding.uses_dictionary() { Encoding::PLAIN } else { header.encoding };
+            return Ok(PageHeader { encoding, ..header });
+        };
+        let rows = page.chunk.map.rows_of(id);
+        let repeated = self.file.footer.leaf(page.chunk.id.leaf).max_rep_level() > 0;
+        if !header.is_data() {
+            return Err(Error::damaged("the offset index points to something that is not a data page"));
+        }
+        if !repeated && u64::from(header.values) != rows.end - rows.start {
+            let (held, indexed) = (header.values, rows.end - rows.start);
+            return Err(Error::damaged(format!("the page has {held} rows, and the offset index says {indexed}")));
+        }
+        if header.bare_level_bytes() > header.compressed_bytes.min(header.uncompressed_bytes) {
+            return Err(Error::damaged("the levels are longer than the page"));
+        }
+        Ok(header)
+    }
+}
+
+/// Follows one page's bytes.
+#[derive(Default)]
+struct PageCheck {
+    /// The bytes so far, while they are not yet a whole header.
+    partial: Vec<u8>,
+    header: Option<PageHeader>,
+    body_left: usize,
+    crc: crc32fast::Hasher,
+}
+
+impl PageCheck {
+    fn feed(&mut self, mut bytes: &[u8]) -> Result<()> {
+        if self.header.is_none() {
+            let earlier = self.partial.len();
+            self.header = if earlier == 0 { PageHeader::parse(bytes)? } else { None };
+            if self.header.is_none() {
+                self.partial.extend_from_slice(bytes);
+                self.header = PageHeader::parse(&self.partial)?;
+            }
+            let Some(header) = &self.header else { return Ok(()) };
+            self.body_left = header.compressed_bytes as usize;
+            bytes = &bytes[header.header_bytes as usize - earlier..];
+        }
+        let body = &bytes[..bytes.len().min(self.body_left)];
+        self.body_left -= body.len();
+        if self.header.as_ref().is_some_and(|header| header.crc.is_some()) {
+            self.crc.update(body);
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<PageHeader> {
+        match self.header {
+            None => Err(Error::damaged("the page header is cut short")),
+            Some(_) if self.body_left > 0 => Err(Error::damaged("the page is longer than the offset index says")),
+            Some(PageHeader { crc: Some(crc), .. }) if crc != self.crc.finalize() => {
+                Err(Error::damaged("the page does not match its checksum"))
+            }
+            Some(header) => Ok(header),
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Threads, ordered read-ahead and the timeline. Every layer may use them, and they know nothing of Parquet.
+
+pub mod pool;
+pub mod timeline;
+pub mod window;

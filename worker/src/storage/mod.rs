@@ -1,0 +1,4 @@
+//! Bytes at rest.
+
+pub mod coalesce;
+pub mod local;
