@@ -1,6 +1,7 @@
 //! What a query or a page read cost.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +27,7 @@ macro_rules! stats {
                 })*
             }
 
-            /// What is not zero, as named counters, which is all that the engine's metrics carry between nodes.
+            /// What is not zero, as named counters, which is all that DataFusion's metrics carry between nodes.
             pub fn counters(&self) -> Vec<(String, u64)> {
                 let fixed = [$((stringify!($name), self.$name)),*].into_iter().filter(|(_, count)| *count > 0);
                 let mut counters: Vec<_> = fixed.map(|(name, count)| (name.to_owned(), count)).collect();
@@ -134,15 +135,15 @@ stats! {
 
 #[doc(hidden)]
 impl Stats {
-    pub fn decoded_on_cpu(&mut self, pages: u64, reason: &str) {
+    pub fn decoded_on_cpu(&mut self, pages: u64, reason: impl Display) {
         if pages > 0 {
             self.pages_decoded_cpu += pages;
-            *self.cpu_reasons.entry(reason.to_owned()).or_default() += pages;
+            *self.cpu_reasons.entry(reason.to_string()).or_default() += pages;
         }
     }
 
-    pub fn decompressed_on_host(&mut self, reason: &str) {
+    pub fn decompressed_on_host(&mut self, reason: impl Display) {
         self.pages_decompressed_host += 1;
-        *self.host_reasons.entry(reason.to_owned()).or_default() += 1;
+        *self.host_reasons.entry(reason.to_string()).or_default() += 1;
     }
 }

@@ -44,7 +44,7 @@ pub struct ScanSpec {
 pub enum Output {
     /// These columns of the rows that pass the filter.
     Rows(Vec<usize>),
-    /// Rows of keys and partial states, which the engine merges. A group may come any number of times.
+    /// Rows of keys and partial states, which DataFusion merges. A group may come any number of times.
     Aggregates(Aggregation),
 }
 

@@ -3,7 +3,7 @@
 use arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
 use arrow::buffer::{MutableBuffer, NullBuffer};
 use arrow::datatypes::{DataType, SchemaRef};
-use pagescan_protocol::expr::{Aggregate, Function};
+use pagescan_protocol::expr::{Aggregate, Function, sum_overflow};
 
 use super::columns::BATCH_ROWS;
 use crate::{Error, Result};
@@ -83,10 +83,7 @@ pub fn to_array(aggregate: &Aggregate, states: &[State]) -> Result<ArrayRef> {
             (Merge::Count, _) => state.count.into(),
             (Merge::Least | Merge::Greatest, DataType::Float32) => (float() as f32).to_bits().into(),
             (Merge::Least | Merge::Greatest, DataType::Float64) => float().to_bits().into(),
-            (Merge::IntegerSum, _) if !fits(state, data_type) => {
-                let advice = "cast its argument to a wider type";
-                return Err(Error::invalid(format!("overflow: a sum does not fit in {data_type}; {advice}")));
-            }
+            (Merge::IntegerSum, _) if !fits(state, data_type) => return Err(Error::invalid(sum_overflow(data_type))),
             _ => state.value,
         };
         values.extend_from_slice(&value.to_le_bytes()[..width]);

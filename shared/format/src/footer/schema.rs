@@ -45,7 +45,7 @@ pub fn has_repeated_map(node: &Type) -> bool {
             || node.get_fields().iter().any(|field| has_repeated_map(field)))
 }
 
-/// The footer must have passed [`crate::footer_outline::check`], which bounds the depth. `None` if it is past mending.
+/// The footer must have passed [`super::outline::check`], which bounds the depth. `None` if it is past mending.
 pub fn mended(footer: &[u8]) -> Option<(SchemaDescriptor, Unreadable)> {
     let mut root = None;
     let parsed = Reader::new(footer).fields(|reader, id, wire| match (id, wire) {

@@ -87,7 +87,7 @@ impl LeafBounds<'_> {
         Zone { null: nullable && nulls != Some(0), nan, values: Some(interval.unwrap_or_default()) }
     }
 
-    /// One senseless bound puts the other in doubt.
+    /// One senseless bound makes the other untrusted too.
     fn interval(&self, min: &[u8], max: &[u8], origin: Origin) -> Result<Interval, &'static str> {
         let leaf = self.footer.leaf(self.leaf);
         let physical = leaf.physical_type();

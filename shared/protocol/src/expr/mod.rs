@@ -1,4 +1,4 @@
-//! The expressions that a scan evaluates itself. They mean what they mean in the engine above it.
+//! The expressions that a scan evaluates itself. They mean what they mean in DataFusion.
 
 mod display;
 pub mod like;
@@ -11,13 +11,13 @@ use arrow::datatypes::{DataType, Schema};
 use pagescan_format::value::Value;
 use serde::{Deserialize, Serialize};
 
-/// Every operand has a [`crate::types::Class`], and the two sides of a comparison have one type.
+/// Every operand has a [`pagescan_format::types::Class`], and the two sides of a comparison have one type.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Expr {
     /// A position in the scan's columns.
     Column(usize),
     Literal(Option<Value>, DataType),
-    /// A cast for which [`crate::types::Widening::between`] gives anything but `Unit`.
+    /// A cast for which [`pagescan_format::types::Widening::between`] gives anything but `Unit`.
     Widen(Box<Expr>, DataType),
     Compare(Comparison, Box<Expr>, Box<Expr>),
     /// The values are sorted and distinct. A null in the list makes every miss null.
@@ -171,4 +171,9 @@ pub enum Function {
     Sum,
     Min,
     Max,
+}
+
+/// The message for a sum that overflows, whether a worker or DataFusion was adding it up.
+pub fn sum_overflow(data_type: &DataType) -> String {
+    format!("overflow: a sum does not fit in {data_type}; cast its argument to a wider type")
 }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::work::{MapRequest, PageRequest, ScanRequest};
 
-/// Nodes work together if they have the same number. It grows when a message changes, or the engine's plans do.
+/// Nodes work together if they have the same number. It grows when a message changes, or DataFusion's plans do.
 pub const VERSION: u32 = 2;
 
 pub const NODE: &str = "pagescan.node";
