@@ -1,0 +1,9 @@
+//! Valid files give the same values on the CPU and on a GPU, whatever their encoding, nesting or writer.
+
+mod encodings;
+mod large_pages;
+mod nested;
+mod page_locations;
+mod page_reads;
+mod strings;
+mod writers;

@@ -1,0 +1,3 @@
+//! Which device does the work, and what happens when a GPU fails.
+
+mod lost_gpu;

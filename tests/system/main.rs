@@ -1,0 +1,13 @@
+//! Coordinators and workers in one process, with a folder of tests for each thing that they must get right. The tests
+//! are one program, since each would take long to link.
+
+mod bad_files;
+mod decoding;
+mod devices;
+mod distribution;
+mod pruning;
+mod queries;
+mod rig;
+mod sidecars;
+mod sql_files;
+mod tables;

@@ -1,0 +1,7 @@
+//! Statements and jobs give the right rows, keep within their limits, and can be watched and cancelled.
+
+mod aggregates;
+mod filters;
+mod jobs;
+mod monitoring;
+mod statement_limits;

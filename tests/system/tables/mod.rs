@@ -1,0 +1,4 @@
+//! Which files and columns a table has.
+
+mod folders;
+mod locations;
