@@ -1,41 +1,20 @@
-//! The `pagescan` program: arguments, wiring and output.
+//! The `pagescan` program: arguments, commands, output and the terminal. What a server needs is in `pagescan-server`.
+//!
+//! Imports run one way: `args` → `terminal` → `output` → `client` → `commands`.
 
-mod answer;
 mod args;
-mod config;
-mod coordinator;
-mod credentials;
-mod doctor;
-mod http;
-mod index;
-mod inspect;
-mod interrupt;
-mod logs;
-mod manage;
-mod nodes;
+mod client;
+mod commands;
 mod output;
-mod port;
-mod progress;
-mod prompt;
-mod query;
-mod read_pages;
-mod remote;
-mod report;
-mod scan;
-mod secrets;
-mod serve;
-mod server_args;
-mod size;
 mod terminal;
-mod worker;
-mod workers;
 
 use std::io::Write;
 
-use clap::CommandFactory;
+use pagescan_server::local::process;
 
-use crate::args::Command;
-use crate::interrupt::Interrupted;
+use crate::commands::Command;
+use crate::terminal::interrupt::Interrupted;
+use crate::terminal::logs;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -46,19 +25,13 @@ fn main() {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "32") };
     }
-    // The Parquet decoder panics on some damaged pages. Workers catch that, and report an error of their own.
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !pagescan_worker::internal::panic_is_caught() {
-            report_panic(panic);
-        }
-    }));
+    process::silence_caught_panics();
 
     let status = match run() {
         Ok(()) => libc::EXIT_SUCCESS,
-        Err(error) if error.is::<output::ReaderLeft>() => libc::EXIT_SUCCESS,
+        Err(error) if error.is::<output::OutputClosed>() => libc::EXIT_SUCCESS,
         Err(error) => {
-            logs::last_words(&error);
+            logs::report_error(&error);
             error.downcast_ref::<Interrupted>().inspect(|signal| signal.die());
             libc::EXIT_FAILURE
         }
@@ -70,38 +43,10 @@ fn main() {
 }
 
 fn run() -> anyhow::Result<()> {
-    let command = config::parse()?;
+    let command = args::config::parse(Command::server)?;
     logs::start(command.server().map(|(_, server)| server))?;
-    // Plans and filters are walked and dropped by recursion, and so need deep stacks.
-    let threads = std::thread::available_parallelism().map_or(1, usize::from) + 2;
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
-        .enable_all()
-        .thread_stack_size(16 << 20)
-        .build()?;
-    let outcome = match command {
-        Command::Query(args) => runtime.block_on(query::run(args)),
-        Command::Scan(args) => runtime.block_on(scan::run(args)),
-        Command::ReadPages(args) => runtime.block_on(read_pages::run(args)),
-        Command::Index(args) => runtime.block_on(index::run(args)),
-        Command::Serve(args) => runtime.block_on(serve::run(args)),
-        Command::Coordinator(args) => runtime.block_on(coordinator::run(args)),
-        Command::Worker(args) => runtime.block_on(worker::run(args)),
-        Command::Workers(args) => runtime.block_on(manage::workers(&args)),
-        Command::Queries(args) => runtime.block_on(manage::queries(&args)),
-        Command::Cancel(args) => runtime.block_on(manage::cancel(&args)),
-        Command::Nodes(args) => runtime.block_on(nodes::list(&args)),
-        Command::Files(args) => runtime.block_on(nodes::files(&args)),
-        Command::Forget(args) => runtime.block_on(nodes::forget(&args)),
-        Command::Inspect(args) => inspect::run(&args),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::Completions { shell } => {
-            // It would panic if it met a closed pipe itself.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "pagescan", &mut script);
-            std::io::stdout().write_all(&script).map_err(output::write_error)
-        }
-    };
+    let runtime = process::runtime()?;
+    let outcome = command.run(&runtime);
     // The threads end with the process. Waiting for them could take for ever, and a shutdown that does not wait
     // detaches them while they end, which can crash in glibc (its bug 19951).
     std::mem::forget(runtime);

@@ -60,7 +60,12 @@ pub struct Coordinator {
 impl Coordinator {
     /// Over these workers, with its tables in memory.
     pub fn new(holders: Vec<Arc<dyn WorkerApi>>, settings: Settings) -> Result<Self> {
-        Self::over(Roster::fixed(holders), settings)
+        Self::with_pipelines(holders.into_iter().map(|worker| (worker, 1)).collect(), settings)
+    }
+
+    /// The same, with each worker's number of pipelines. A scan keeps all of them busy.
+    pub fn with_pipelines(workers: Vec<(Arc<dyn WorkerApi>, usize)>, settings: Settings) -> Result<Self> {
+        Self::over(Roster::fixed(workers), settings)
     }
 
     /// Over the workers and tables of a cluster. Needs a Tokio runtime.

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Fields, SchemaRef};
 use arrow::ipc::writer::{FileWriter, StreamWriter};
 
 use super::parquet::Parquet;
-use super::table::{Room, Table};
+use super::table::{Table, TableLimits};
 use super::text;
 use crate::args::Format;
 
@@ -29,13 +29,13 @@ pub enum Encoder {
 }
 
 impl Encoder {
-    pub fn new(format: Format, schema: &SchemaRef, room: Room) -> Result<Self> {
+    pub fn new(format: Format, schema: &SchemaRef, limits: TableLimits) -> Result<Self> {
         if matches!(format, Format::Json | Format::Jsonl | Format::Parquet) {
             check_names(schema.fields())?;
         }
         let delimited = |delimiter| Self::Delimited { delimiter, header: text::header(schema, delimiter) };
         Ok(match format {
-            Format::Table => Self::Table(Table::new(schema.clone(), room)),
+            Format::Table => Self::Table(Table::new(schema.clone(), limits)),
             Format::Csv => delimited(','),
             Format::Tsv => delimited('\t'),
             Format::Json => Self::Json { has_rows: false },

@@ -29,7 +29,7 @@ pub struct Destination {
 }
 
 /// Dropping it removes the file.
-pub struct Unfinished {
+pub struct PendingFile {
     file: File,
     draft: TempPath,
     place: PathBuf,
@@ -93,7 +93,7 @@ impl Destination {
         Self { name: "the result".into(), target: Target::Descriptor(libc::STDOUT_FILENO) }
     }
 
-    pub fn open(&self) -> Result<(File, Option<Unfinished>)> {
+    pub fn open(&self) -> Result<(File, Option<PendingFile>)> {
         let open = || match &self.target {
             Target::Descriptor(number) => {
                 // SAFETY: it is standard output, or has been seen to be open, and only a copy of it is closed.
@@ -102,17 +102,17 @@ impl Destination {
             }
             Target::Stream(place) => Ok((File::options().write(true).open(place)?, None)),
             Target::File(place) => {
-                let unfinished = Unfinished::new(place)?;
-                io::Result::Ok((unfinished.file.try_clone()?, Some(unfinished)))
+                let pending = PendingFile::new(place)?;
+                io::Result::Ok((pending.file.try_clone()?, Some(pending)))
             }
         };
         open().with_context(|| cannot_write(&self.name))
     }
 
     pub fn write(&self, content: &str) -> Result<()> {
-        let (mut file, unfinished) = self.open()?;
+        let (mut file, pending) = self.open()?;
         io::Write::write_all(&mut file, content.as_bytes()).with_context(|| cannot_write(&self.name))?;
-        unfinished.map_or(Ok(()), Unfinished::publish)
+        pending.map_or(Ok(()), PendingFile::publish)
     }
 }
 
@@ -120,7 +120,7 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-impl Unfinished {
+impl PendingFile {
     /// It is for the same people as the file that it replaces.
     fn new(place: &Path) -> io::Result<Self> {
         let replaced = place.metadata().ok();

@@ -5,7 +5,9 @@ mod cells;
 mod encoder;
 mod file;
 mod format;
+pub mod list;
 mod parquet;
+pub mod stats;
 mod table;
 mod text;
 
@@ -18,14 +20,14 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::ipc::with_layouts;
+use pagescan_server::display::escaped_lines;
 
 use self::encoder::Encoder;
-use self::file::Unfinished;
+use self::file::PendingFile;
 pub use self::file::{Destination, check_distinct};
-use self::table::Room;
+use self::table::TableLimits;
 use crate::args::{Format, ResultArgs};
-use crate::progress::Progress;
-use crate::terminal::escaped_lines;
+use crate::terminal::progress::Progress;
 
 const ROWS_ON_A_TERMINAL: usize = 40;
 const BARE_ROWS_AT_ONCE: usize = 1 << 20;
@@ -33,22 +35,13 @@ const BARE_ROWS_AT_ONCE: usize = 1 << 20;
 /// Whoever read standard output has closed it, as `head` does.
 #[derive(Debug, thiserror::Error)]
 #[error("the output was closed")]
-pub struct ReaderLeft;
+pub struct OutputClosed;
 
 pub fn write_error(error: io::Error) -> anyhow::Error {
     match error.kind() {
-        io::ErrorKind::BrokenPipe => ReaderLeft.into(),
+        io::ErrorKind::BrokenPipe => OutputClosed.into(),
         _ => anyhow::Error::from(error).context("cannot write the result"),
     }
-}
-
-/// Writes a whole list to standard output.
-pub fn print(batch: &RecordBatch, format: Format) -> Result<()> {
-    let mut output = Output::new(&ResultArgs { format: Some(format), max_rows: Some(0), ..ResultArgs::default() })?;
-    let progress = Progress::start(true);
-    let mut writer = output.begin(&batch.schema(), &progress)?;
-    writer.write(batch)?;
-    writer.finish()
 }
 
 struct Sink {
@@ -73,9 +66,9 @@ impl Sink {
 
 pub struct Output {
     format: Format,
-    room: Room,
+    limits: TableLimits,
     sink: Sink,
-    unfinished: Option<Unfinished>,
+    pending: Option<PendingFile>,
     /// Those with columns.
     results: usize,
     /// The rows of the others.
@@ -85,7 +78,7 @@ pub struct Output {
 impl Output {
     pub fn new(args: &ResultArgs) -> Result<Self> {
         let format = format::choose(args)?;
-        let (file, unfinished) = match &args.output {
+        let (file, pending) = match &args.output {
             None => Destination::standard_output().open()?,
             Some(path) => Destination::new(path, format == Format::Parquet)?.open()?,
         };
@@ -93,12 +86,12 @@ impl Output {
         if is_terminal && matches!(format, Format::Arrow | Format::Feather | Format::Parquet) {
             bail!("a terminal cannot show this format; give --output FILE, or a pipe");
         }
-        let room = Room {
+        let limits = TableLimits {
             width: is_terminal.then(|| console::Term::stdout().size().1.into()),
             rows: args.max_rows.or(is_terminal.then_some(ROWS_ON_A_TERMINAL)).filter(|&rows| rows > 0),
         };
         let sink = Sink { file: BufWriter::new(file), is_terminal, is_file };
-        Ok(Self { format, room, sink, unfinished, results: 0, bare_rows: 0 })
+        Ok(Self { format, limits, sink, pending, results: 0, bare_rows: 0 })
     }
 
     /// Starts a result. One without columns, as DDL gives, prints nothing.
@@ -109,13 +102,13 @@ impl Output {
             // In a file, the next result's header would be read as a row.
             let holds_several = match self.format {
                 Format::Table | Format::Jsonl => true,
-                Format::Csv | Format::Tsv => self.unfinished.is_none(),
+                Format::Csv | Format::Tsv => self.pending.is_none(),
                 _ => false,
             };
             if self.results > 1 && !holds_several {
                 bail!("this format holds one result, and the statements give several");
             }
-            encoder = Some(Encoder::new(self.format, &schema, self.room)?);
+            encoder = Some(Encoder::new(self.format, &schema, self.limits)?);
         }
         Ok(Writer { schema, encoder, output: self, progress })
     }
@@ -124,7 +117,7 @@ impl Output {
         if self.results == 0 {
             self.end_without_columns()?;
         }
-        self.unfinished.map_or(Ok(()), Unfinished::publish)
+        self.pending.map_or(Ok(()), PendingFile::publish)
     }
 
     /// No bytes are no valid stream, and no reason to replace a file.
@@ -135,14 +128,14 @@ impl Output {
             _ => false,
         };
         const WHY: &str = "the statements ran, but none gave a result with columns";
-        match self.unfinished.as_ref().map(Unfinished::place) {
+        match self.pending.as_ref().map(PendingFile::place) {
             Some(place) if !has_a_form || place.exists() => bail!("{WHY}, so {} was not written", place.display()),
             None if self.format == Format::Parquet => bail!("{WHY}, so no Parquet was written"),
             None if !has_a_form => return Ok(()),
             _ => {}
         }
         let (schema, progress, rows) = (Arc::new(Schema::empty()), Progress::start(true), self.bare_rows);
-        let encoder = Some(Encoder::new(self.format, &schema, self.room)?);
+        let encoder = Some(Encoder::new(self.format, &schema, self.limits)?);
         let mut writer = Writer { schema: schema.clone(), encoder, output: self, progress: &progress };
         for start in (0..rows).step_by(BARE_ROWS_AT_ONCE) {
             let options = RecordBatchOptions::new().with_row_count(Some(BARE_ROWS_AT_ONCE.min(rows - start)));

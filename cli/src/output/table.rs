@@ -5,11 +5,10 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
+use pagescan_server::display::{counted, escaped, escaped_lines, grouped};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::cells::{Cells, Style};
-use crate::size::{counted, grouped};
-use crate::terminal::{escaped, escaped_lines};
 
 /// Aligning needs all rows at hand, so a longer result is printed as several tables.
 const ROWS_AT_ONCE: usize = 10_000;
@@ -22,14 +21,14 @@ const FRAME: usize = 3;
 
 /// How much of a result to show. By default, all.
 #[derive(Clone, Copy, Default)]
-pub struct Room {
+pub struct TableLimits {
     pub width: Option<usize>,
     pub rows: Option<usize>,
 }
 
 pub struct Table {
     schema: SchemaRef,
-    room: Room,
+    limits: TableLimits,
     /// With a limit on rows, the first half of them and the last.
     first: Vec<Vec<String>>,
     last: VecDeque<Vec<String>>,
@@ -43,8 +42,8 @@ struct Slot {
 }
 
 impl Table {
-    pub fn new(schema: SchemaRef, room: Room) -> Self {
-        Self { schema, room, first: Vec::new(), last: VecDeque::new(), rows: 0 }
+    pub fn new(schema: SchemaRef, limits: TableLimits) -> Self {
+        Self { schema, limits, first: Vec::new(), last: VecDeque::new(), rows: 0 }
     }
 
     /// Returns what can be printed already.
@@ -56,7 +55,7 @@ impl Table {
         };
         let cells = |row: usize| columns.iter().map(|column| cell(column, row)).collect::<Result<Vec<_>>>();
         self.rows += batch.num_rows() as u64;
-        let (first, last) = self.room.rows.map_or((usize::MAX, 0), |rows| (rows.div_ceil(2), rows / 2));
+        let (first, last) = self.limits.rows.map_or((usize::MAX, 0), |rows| (rows.div_ceil(2), rows / 2));
         let taken = batch.num_rows().min(first - self.first.len());
         for row in 0..taken {
             self.first.push(cells(row)?);
@@ -65,7 +64,7 @@ impl Table {
             self.last.push_back(cells(row)?);
         }
         self.last.drain(..self.last.len().saturating_sub(last));
-        if self.room.rows.is_some() || self.first.len() < ROWS_AT_ONCE {
+        if self.limits.rows.is_some() || self.first.len() < ROWS_AT_ONCE {
             return Ok(String::new());
         }
         let text = self.draw();
@@ -97,7 +96,7 @@ impl Table {
     /// If some rows are left out, how many are not.
     fn hidden_rows(&self) -> Option<String> {
         let shown = (self.first.len() + self.last.len()) as u64;
-        (self.room.rows.is_some() && shown < self.rows)
+        (self.limits.rows.is_some() && shown < self.rows)
             .then(|| format!("{} of {}", grouped(shown), counted(self.rows, "row")))
     }
 
@@ -114,7 +113,7 @@ impl Table {
     fn slots(&self) -> Vec<Slot> {
         let widths = Vec::from_iter((0..self.schema.fields().len()).map(|column| self.widths(column)));
         let slot = |column: usize, width: usize| Slot { column: Some(column), width };
-        let Some(room) = self.room.width else {
+        let Some(room) = self.limits.width else {
             return widths.iter().enumerate().map(|(at, &(_, full))| slot(at, full.min(WIDEST_PADDING))).collect();
         };
         let mut slots = Vec::from_iter(widths.iter().enumerate().map(|(at, &(least, _))| slot(at, least)));
@@ -148,7 +147,7 @@ impl Table {
         let line = |text_of: &dyn Fn(usize) -> String| {
             let cell = |slot: &Slot| {
                 let Some(column) = slot.column else { return "│ … ".to_owned() };
-                let text = if self.room.width.is_some() { cut(text_of(column), slot.width) } else { text_of(column) };
+                let text = if self.limits.width.is_some() { cut(text_of(column), slot.width) } else { text_of(column) };
                 let padding = " ".repeat(slot.width.saturating_sub(text.width()));
                 match fields[column].data_type().is_numeric() {
                     true => format!("│ {padding}{text} "),
@@ -216,8 +215,8 @@ mod tests {
 
     use super::*;
 
-    fn drawn(batch: &RecordBatch, room: Room) -> String {
-        let mut table = Table::new(batch.schema(), room);
+    fn drawn(batch: &RecordBatch, limits: TableLimits) -> String {
+        let mut table = Table::new(batch.schema(), limits);
         let pieces = (0..batch.num_rows()).step_by(3).map(|row| batch.slice(row, 3.min(batch.num_rows() - row)));
         pieces.map(|piece| table.push(&piece).unwrap()).collect::<String>() + &table.finish()
     }
@@ -245,15 +244,15 @@ mod tests {
 └───────┴────────┘
 Showing 3 of 7 rows.
 ";
-        assert_eq!(drawn(&batch, Room { width: None, rows: Some(3) }), expected);
-        assert_eq!(drawn(&batch, Room { width: None, rows: Some(7) }), drawn(&batch, Room::default()));
+        assert_eq!(drawn(&batch, TableLimits { width: None, rows: Some(3) }), expected);
+        assert_eq!(drawn(&batch, TableLimits { width: None, rows: Some(7) }), drawn(&batch, TableLimits::default()));
     }
 
     #[test]
     fn every_line_fits_any_terminal() {
         for (copies, room) in [1, 2, 9].into_iter().flat_map(|copies| (10..130).map(move |room| (copies, room))) {
             let batch = batch(&[&"語".repeat(40), &"❤\u{fe0f}".repeat(40), &"x".repeat(90)], copies);
-            let text = drawn(&batch, Room { width: Some(room), rows: None });
+            let text = drawn(&batch, TableLimits { width: Some(room), rows: None });
             let widths = Vec::from_iter(text.lines().take(8).map(UnicodeWidthStr::width));
             assert!(widths.iter().all(|&width| width == widths[0] && width <= room), "{room}:\n{text}");
         }

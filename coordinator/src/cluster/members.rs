@@ -35,9 +35,13 @@ pub struct Member {
 
 impl Member {
     pub fn new(holder: Arc<dyn WorkerApi>) -> Arc<Self> {
+        Self::with_pipelines(holder, 1)
+    }
+
+    fn with_pipelines(holder: Arc<dyn WorkerApi>, pipelines: usize) -> Arc<Self> {
         Arc::new(Self {
             holder,
-            pipelines: 1,
+            pipelines,
             load: Load::default(),
             node: None,
             lost: false.into(),
@@ -98,8 +102,9 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn fixed(holders: Vec<Arc<dyn WorkerApi>>) -> Self {
-        Self { registry: None, holders: Mutex::new(holders.into_iter().map(Member::new).collect()) }
+    pub fn fixed(workers: Vec<(Arc<dyn WorkerApi>, usize)>) -> Self {
+        let members = workers.into_iter().map(|(worker, pipelines)| Member::with_pipelines(worker, pipelines));
+        Self { registry: None, holders: Mutex::new(members.collect()) }
     }
 
     pub fn registered(registry: Arc<Registry>) -> Self {

@@ -1,0 +1,83 @@
+//! Runs SQL and scan jobs alike, whether the coordinator is in this process or on a server.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use arrow_flight::FlightDescriptor;
+use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
+use futures::{FutureExt, TryFutureExt};
+use pagescan_coordinator::{Coordinator, split_script};
+use pagescan_server::local::embedded;
+use pagescan_worker::internal::timeline_span;
+use prost::Message;
+
+use super::remote::Remote;
+use super::response::{self, Request, Response};
+use crate::args::{ConnectionArgs, ResultArgs};
+
+pub enum Connection {
+    Embedded(Arc<Coordinator>),
+    Remote(Remote),
+}
+
+/// By its first word after any comments.
+fn may_change_rows(mut sql: &str) -> bool {
+    let ends = [("--", "\n"), ("/*", "*/")];
+    while let Some((_, rest)) =
+        ends.iter().find_map(|(start, end)| sql.trim_start().strip_prefix(start)?.split_once(end))
+    {
+        sql = rest;
+    }
+    let first = sql.trim_start().split(|letter: char| !letter.is_alphabetic()).next().unwrap_or_default();
+    ["insert", "update", "delete", "truncate", "execute"].iter().any(|word| first.eq_ignore_ascii_case(word))
+}
+
+impl Connection {
+    pub fn new(args: &ConnectionArgs) -> Result<Self> {
+        Ok(match &args.connect {
+            Some(url) => Connection::Remote(Remote::new(url, &args.credentials.settings())?),
+            None => Connection::Embedded(Arc::new(embedded::coordinator(args.embedded())?)),
+        })
+    }
+
+    /// A scan job, as JSON.
+    pub fn job(&self, job: String) -> Request {
+        match self {
+            Connection::Remote(remote) => remote.request(FlightDescriptor::new_cmd(job)),
+            Connection::Embedded(coordinator) => {
+                let coordinator = coordinator.clone();
+                async move { Ok(Response::of(&coordinator, coordinator.plan_job(&job).await?)) }.boxed()
+            }
+        }
+    }
+
+    pub async fn script(&self, script: &str, result: &ResultArgs) -> Result<()> {
+        let (mut statements, last) = split_script(script);
+        statements.extend(last);
+        ensure!(!statements.is_empty(), "there is no SQL statement to run");
+        let request = |sql: &str| match self.statement(sql.to_owned()) {
+            request if result.output.is_some() && may_change_rows(sql) => {
+                request.map_ok(Response::without_count).boxed()
+            }
+            request => request,
+        };
+        response::deliver(result, statements.into_iter().map(request)).await
+    }
+
+    fn statement(&self, sql: String) -> Request {
+        match self {
+            Connection::Remote(remote) => {
+                let command = CommandStatementQuery { query: sql, transaction_id: None };
+                remote.request(FlightDescriptor::new_cmd(command.as_any().encode_to_vec()))
+            }
+            Connection::Embedded(coordinator) => {
+                let coordinator = coordinator.clone();
+                async move {
+                    let _span = timeline_span("plan");
+                    Ok(Response::of(&coordinator, coordinator.plan(&sql).await?))
+                }
+                .boxed()
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Sees requests through for a user: progress, the result, a closing line, and Ctrl-C.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use futures::future::{self, BoxFuture};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use pagescan_coordinator::{Coordinator, Query};
+use pagescan_protocol::stats::Stats;
+use pagescan_server::display::{counted, duration, rounded};
+use pagescan_worker::internal::timeline_span;
+use tokio::task::JoinSet;
+
+use crate::args::ResultArgs;
+use crate::output::{self, Destination, Output, OutputClosed, check_distinct};
+use crate::terminal::progress::{Progress, ProgressSource};
+use crate::terminal::{interrupt, say};
+
+pub enum Part {
+    Rows(RecordBatch),
+    /// These add up.
+    Stats(Box<Stats>),
+}
+
+/// A result on its way. Dropping it stops the work.
+pub struct Response {
+    pub schema: SchemaRef,
+    pub parts: BoxStream<'static, Result<Part>>,
+    pub progress_source: Option<ProgressSource>,
+}
+
+impl Response {
+    /// Runs a query of this process.
+    pub fn of(coordinator: &Coordinator, query: Query) -> Self {
+        let (queries, id, schema) = (coordinator.queries().clone(), query.id(), query.schema());
+        let progress_source = move || {
+            let queries = queries.clone();
+            async move { queries.report(id).await.ok() }.boxed()
+        };
+        let rows = query.run().map_ok(Part::Rows);
+        let stats = stream::once(async move { query.stats().await.map(|stats| Part::Stats(Box::new(stats))) });
+        Self { schema, parts: rows.chain(stats).err_into().boxed(), progress_source: Some(Arc::new(progress_source)) }
+    }
+
+    /// The number of rows that a statement has changed is no result for a file.
+    pub fn without_count(self) -> Self {
+        if !matches!(&self.schema.fields()[..], [only] if only.name() == "count" && *only.data_type() == DataType::UInt64)
+        {
+            return self;
+        }
+        let stats = self.parts.try_filter(|part| future::ready(matches!(part, Part::Stats(_))));
+        Self { schema: Arc::new(Schema::empty()), parts: stats.boxed(), progress_source: self.progress_source }
+    }
+}
+
+pub type Request = BoxFuture<'static, Result<Response>>;
+
+/// Makes the requests one after the other, and writes their results as `args` say.
+pub async fn deliver(args: &ResultArgs, requests: impl IntoIterator<Item = Request>) -> Result<()> {
+    let (started, interrupted) = (Instant::now(), interrupt::next());
+    check_distinct(&args.files())?;
+    let stats_file = args.stats.as_deref().map(|path| Destination::new(path, false)).transpose()?;
+    let (mut output, mut stats) = (Output::new(args)?, Stats::default());
+    let all = async {
+        let mut requests = requests.into_iter().peekable();
+        while let Some(request) = requests.next() {
+            match deliver_one(args, request, &mut output).await {
+                Err(error) if error.is::<OutputClosed>() && requests.peek().is_some() => {
+                    bail!("{error}, so the later statements were not run")
+                }
+                outcome => stats.add(&outcome?),
+            }
+        }
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        biased;
+        signal = interrupted => return Err(signal.into()),
+        outcome = all => outcome?,
+    }
+    output::stats::write(args, stats_file, &stats, started.elapsed())?;
+    output.commit()
+}
+
+async fn deliver_one(args: &ResultArgs, request: Request, output: &mut Output) -> Result<Stats> {
+    let (_span, started, progress) = (timeline_span("statement"), Instant::now(), Progress::start(args.quiet));
+    // Planning may hold its thread for long, and this one must hear a signal.
+    let mut planning = JoinSet::new();
+    planning.spawn(request);
+    let Response { schema, mut parts, progress_source } = planning.join_next().await.expect("a task was spawned")??;
+    progress.follow(progress_source);
+
+    let (mut writer, mut rows, mut stats) = (output.begin(&schema, &progress)?, 0, Stats::default());
+    while let Some(part) = parts.try_next().await? {
+        match part {
+            Part::Rows(batch) => {
+                rows += batch.num_rows() as u64;
+                writer.write(&batch)?;
+                // If the next batch is always there, nothing else would let a signal be heard.
+                tokio::task::yield_now().await;
+            }
+            Part::Stats(more) => stats.add(&more),
+        }
+    }
+    writer.finish()?;
+    progress.end();
+    if !args.quiet && !schema.fields().is_empty() {
+        say(closing_line(rows, started.elapsed(), &stats));
+    }
+    Ok(stats)
+}
+
+fn closing_line(rows: u64, elapsed: Duration, stats: &Stats) -> String {
+    format!("{} in {}, {} read", counted(rows, "row"), duration(elapsed.as_secs_f64()), rounded(stats.bytes_read))
+}

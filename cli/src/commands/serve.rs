@@ -1,0 +1,45 @@
+//! `pagescan serve`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+use pagescan_server::roles::serve::{self, ServeSettings};
+
+use crate::args::{DecodingArgs, PruningArgs, QueryLimitArgs, ServerArgs};
+use crate::terminal::logs;
+
+#[derive(Debug, Args)]
+pub struct ServeArgs {
+    /// The address to serve on
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", env = "PAGESCAN_LISTEN")]
+    pub listen: String,
+    /// The folder to serve. Nothing outside it is read
+    #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
+    pub data_dir: PathBuf,
+    /// Workers, which take the GPUs in turn [default: one for each GPU]
+    #[arg(long, value_name = "N", env = "PAGESCAN_WORKERS", value_parser = value_parser!(u16).range(1..=64))]
+    pub workers: Option<u16>,
+    #[command(flatten)]
+    pub server: ServerArgs,
+    #[command(flatten)]
+    pub queries: QueryLimitArgs,
+    #[command(flatten)]
+    pub pruning: PruningArgs,
+    #[command(flatten)]
+    pub decoding: DecodingArgs,
+}
+
+pub async fn run(args: ServeArgs) -> Result<()> {
+    let mut coordinator = args.pruning.settings(args.decoding.metadata_cache);
+    args.server.limit(&mut coordinator);
+    args.queries.limit(&mut coordinator);
+    let settings = ServeSettings {
+        node: args.server.settings(args.listen, logs::announce),
+        data_dir: args.data_dir,
+        workers: args.workers.map_or(1, usize::from),
+        coordinator,
+        worker: args.decoding.settings(),
+    };
+    serve::run(settings).await
+}

@@ -1,0 +1,9 @@
+//! Loads tokens, certificates and passwords from their files: for a port, for calls to other nodes, and for etcd.
+
+mod etcd;
+mod flight;
+mod secrets;
+mod tls;
+
+pub use etcd::EtcdSettings;
+pub use flight::{Credentials, ServerCredentials};
