@@ -22,7 +22,7 @@ use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 
 use crate::cluster::Member;
-use crate::errors::to_engine;
+use crate::runtime::errors::to_engine;
 
 pub fn schema() -> SchemaRef {
     let texts = ["file", "worker", "outcome"].map(|name| Field::new(name, DataType::Utf8, false));

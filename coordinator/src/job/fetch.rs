@@ -15,10 +15,11 @@ use pagescan_protocol::work::{Output, ScanSpec};
 use super::columns::{self, Column};
 use super::json::Job;
 use super::order::{self, Piece};
-use super::places::{self, Group, Run};
-use crate::arrange::{ArrangeExec, Batches};
+use super::positions;
+use super::positions::{Group, Run};
+use crate::datafusion::arrange::{ArrangeExec, Batches};
 use crate::prune::Candidate;
-use crate::scan::footprint::ScanTag;
+use crate::scan::progress::ScanTag;
 use crate::scan::{Planner, ScanExec, ScanPlan};
 use crate::table::dotted_path;
 
@@ -27,7 +28,7 @@ pub async fn plan(planner: &Planner, location: String, job: &Job) -> Result<(Arc
     let (snapshot, mut stats) = (&*planner.snapshot, Stats::default());
     stats.files_total = snapshot.files.len() as u64;
     (stats.bytes_total, stats.row_groups_total) = (snapshot.bytes, snapshot.row_groups);
-    let chunks = job.pages.iter().flatten().map(|entry| places::chunk_of(snapshot, entry));
+    let chunks = job.pages.iter().flatten().map(|entry| positions::chunk_of(snapshot, entry));
     let chunks = chunks.collect::<Result<Vec<_>>>()?;
     let mut columns = match &job.columns {
         Some(names) => columns::find_all(&snapshot.schema, names)?,
@@ -45,9 +46,9 @@ pub async fn plan(planner: &Planner, location: String, job: &Job) -> Result<(Arc
         }
     };
     let runs = match (&job.rows, &job.pages) {
-        (Some(positions), _) => places::of_table_rows(snapshot, &location, positions)?,
-        (None, Some(entries)) => places::of_pages(planner, entries, &chunks, &mut stats).await?,
-        (None, None) => places::of_file_rows(snapshot, job.files.as_deref().unwrap_or_default())?,
+        (Some(positions), _) => positions::of_table_rows(snapshot, &location, positions)?,
+        (None, Some(entries)) => positions::of_pages(planner, entries, &chunks, &mut stats).await?,
+        (None, None) => positions::of_file_rows(snapshot, job.files.as_deref().unwrap_or_default())?,
     };
     let (candidates, pieces) = each_once(&runs);
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::columns::Column;
-use crate::limits::{MAX_CHAINED, allow_for_chain};
+use crate::datafusion::limits::{MAX_CHAINED, allow_for_chain};
 
 const FORMS: &str = r#"{"column": "id", "op": "<", "value": 5}, {"and": [...]}, {"or": [...]} or {"not": {...}}"#;
 

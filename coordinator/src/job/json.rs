@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::filter::Filter;
 use super::numbers;
-use crate::limits::REQUEST_BYTES;
+use crate::datafusion::limits::REQUEST_BYTES;
 
 pub const EXAMPLE: &str = r#"{"location": "events/", "columns": ["id"], "rows": [7, 0]}"#;
 

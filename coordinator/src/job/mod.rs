@@ -6,7 +6,7 @@ mod filter;
 mod json;
 mod numbers;
 mod order;
-mod places;
+pub mod positions;
 
 use std::sync::Arc;
 
@@ -21,10 +21,10 @@ use pagescan_error::{Error, Result};
 
 use self::json::Job;
 pub use self::json::{EXAMPLE, is_job};
+use crate::catalog::statement;
 use crate::cluster::Cluster;
-use crate::errors::from_engine;
+use crate::runtime::errors::from_engine;
 use crate::scan::Planner;
-use crate::statement;
 use crate::table::{self, ParquetTable};
 
 pub enum JobPlan {
@@ -51,7 +51,7 @@ pub fn plan<'a>(cluster: &'a Arc<Cluster>, state: &'a SessionState, json: &'a st
                 let table = table.downcast_ref::<ParquetTable>().ok_or_else(no_files)?;
                 (table.location().to_owned(), table.snapshot().await?)
             }
-            None => places::snapshot_of_files(cluster, &job).await?,
+            None => positions::snapshot_of_files(cluster, &job).await?,
         };
         let planner = Planner { cluster: cluster.clone(), snapshot };
         let (plan, stats) = fetch::plan(&planner, location, &job).await?;

@@ -15,8 +15,8 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_protocol::flight::ipc::{least_bytes, with_layouts};
 
-use crate::arrange::Batches;
-use crate::errors::to_engine;
+use crate::datafusion::arrange::Batches;
+use crate::runtime::errors::to_engine;
 
 /// A gathered batch ends at either of these.
 const BATCH_ROWS: usize = 8192;

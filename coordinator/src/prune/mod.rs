@@ -1,9 +1,7 @@
 //! The coordinator's pruning steps. Each narrows a list of candidates, as a pure function of metadata.
 
-pub mod filters;
-pub mod obstacles;
-pub mod pages;
-pub mod row_groups;
+pub mod not_pruned;
+pub mod steps;
 mod sweep;
 
 use pagescan_format::ids::RowGroupId;

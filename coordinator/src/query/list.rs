@@ -8,7 +8,7 @@ use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::query_id::QueryId;
 use parking_lot::Mutex;
 
-use super::reading::Picture;
+use super::progress::Picture;
 use super::record::{QueryReport, Record};
 
 const MAX_RECENT: usize = 200;

@@ -1,16 +1,21 @@
 //! A planned statement's run: its turn, and another try if a stage loses its worker.
 
-pub mod actions;
+pub mod admission;
+pub mod backpressure;
+pub mod coordinator;
+pub mod describe;
 mod list;
-mod reading;
+pub mod progress;
 mod record;
-mod stall;
+pub mod source;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+pub use backpressure::read_ahead_share;
+use coordinator::Coordinator;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::memory::MemorySourceConfig;
@@ -25,22 +30,20 @@ use pagescan_error::{ErrorKind, Result};
 use pagescan_protocol::query_id::QueryId;
 use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
+pub use progress::Picture;
+use progress::Reading;
+use source::Source;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-pub use self::actions::WorkerReport;
 pub use self::list::Queries;
-pub use self::reading::Picture;
-use self::reading::Reading;
 use self::record::{Interest, Record};
 pub use self::record::{QueryReport, QueryState};
-pub use self::stall::read_ahead_share;
-use crate::coordinator::Coordinator;
-use crate::errors::from_engine;
+use crate::datafusion::limits::{memory, threads};
+pub use crate::flight::admin::WorkerReport;
 use crate::indexing::IndexExec;
-use crate::limits::{memory, threads};
+use crate::runtime::errors::from_engine;
 use crate::scan::{Assignment, ScanExec};
-use crate::source::Source;
 
 const MAX_RERUNS: u64 = 2;
 /// Small batches queue up for the client, since waking its thread for each one would slow a lookup.
@@ -156,7 +159,7 @@ impl Query {
                             sent = true;
                             // If the receiver has gone, this task is being aborted.
                             let sending = record.hand_over(batch.num_rows(), queue(&sender, batch));
-                            stall::send(sending, &plan, &record, context.memory_pool()).await?;
+                            backpressure::send(sending, &plan, &record, context.memory_pool()).await?;
                         }
                     }
                     Ok(())

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::list::Queries;
-use super::reading::{Picture, Reading};
+use super::progress::{Picture, Reading};
 
 /// Of a statement and of its error.
 const MAX_TEXT_BYTES: usize = 8 << 10;

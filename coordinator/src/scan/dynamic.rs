@@ -16,10 +16,12 @@ use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::assign::Assignment;
-use super::feed::{self, Delivery};
+use super::fetch;
+use super::fetch::Delivery;
 use super::plan::{Planner, ScanPlan};
 use super::translate::Translator;
-use crate::prune::{Candidate, Pruner, row_groups};
+use crate::prune::steps::row_groups;
+use crate::prune::{Candidate, Pruner};
 
 type Filter = Arc<dyn PhysicalExpr>;
 
@@ -55,7 +57,7 @@ pub fn run(
             return Ok::<_, Error>(None);
         }
         let (spec, assignments, stats) = waves.next().await?;
-        let results = feed::run(waves.planner.snapshot.holders.clone(), &waves.plan, spec, assignments);
+        let results = fetch::run(waves.planner.snapshot.holders.clone(), &waves.plan, spec, assignments);
         Ok(Some((stream::iter([Ok(Delivery { stats, ..Delivery::default() })]).chain(results), waves)))
     };
     stream::try_unfold(waves, next).try_flatten()

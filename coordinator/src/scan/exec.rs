@@ -24,12 +24,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_protocol::work::Output;
 use parking_lot::Mutex;
 
-use super::dynamic;
-use super::feed::{self, Delivery};
-use super::footprint::{Footprint, Stretches};
+use super::fetch::Delivery;
 use super::plan::{Planner, ScanPlan};
+use super::progress::{Footprint, Stretches};
+use super::{dynamic, fetch};
 use crate::cluster::Holders;
-use crate::errors::to_engine;
+use crate::runtime::errors::to_engine;
 
 /// Other counters appear once they are not zero.
 const ALWAYS_SHOWN: [&str; 7] = [
@@ -171,7 +171,7 @@ impl ExecutionPlan for ScanExec {
         record(&Delivery::default());
         let deliveries = match self.planner.clone().filter(|_| !self.dynamic_filters.is_empty()) {
             Some(planner) => dynamic::run(planner, self.plan.clone(), self.dynamic_filters.clone(), own).boxed(),
-            None => feed::run(self.holders.clone(), &self.plan, self.plan.spec.clone(), own).boxed(),
+            None => fetch::run(self.holders.clone(), &self.plan, self.plan.spec.clone(), own).boxed(),
         };
         let batches = deliveries.map_err(to_engine).map_ok(move |delivery| {
             record(&delivery);

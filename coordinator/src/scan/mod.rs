@@ -1,18 +1,17 @@
 //! The scan: one leaf operator, from pruning to the last commit marker.
 
-mod aggregate_rule;
 mod assign;
 mod dynamic;
 mod exec;
-mod feed;
-mod field_rule;
-pub mod footprint;
+pub mod fetch;
 mod plan;
+pub mod progress;
 pub mod schedule;
 pub mod translate;
 
-pub use aggregate_rule::PushDownAggregates;
 pub use assign::Assignment;
 pub use exec::ScanExec;
-pub use field_rule::PushDownFields;
 pub use plan::{Planner, ScanPlan};
+
+pub use crate::datafusion::rules::physical::push_down_aggregates::PushDownAggregates;
+pub use crate::datafusion::rules::physical::push_down_fields::PushDownFields;

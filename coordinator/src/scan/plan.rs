@@ -10,10 +10,11 @@ use pagescan_protocol::work::{ScanSpec, WorkUnit};
 use serde::{Deserialize, Serialize};
 
 use super::assign::{Assignment, assign};
-use super::footprint::ScanTag;
+use super::progress::ScanTag;
 use crate::cluster::Cluster;
-use crate::prune::pages::Indexes;
-use crate::prune::{Candidate, Pruner, filters, obstacles, pages, row_groups};
+use crate::prune::steps::pages::Indexes;
+use crate::prune::steps::{bloom_filters, pages, row_groups};
+use crate::prune::{Candidate, Pruner, not_pruned};
 use crate::table::{Snapshot, TableFile};
 
 /// Plain data, so that a stage can carry it to a worker.
@@ -54,7 +55,7 @@ impl Planner {
             Some(pruner) => {
                 let mut candidates = row_groups::surviving(&pruner, &mut stats);
                 self.narrow(&pruner, &mut candidates, &mut stats).await?;
-                obstacles::explain(&pruner, &candidates, &mut stats);
+                not_pruned::explain(&pruner, &candidates, &mut stats);
                 candidates
             }
             None => row_groups::all(&self.snapshot),
@@ -83,12 +84,12 @@ impl Planner {
 
     /// The steps that need more than footers: bloom and membership filters, and then the bounds of pages.
     pub async fn narrow(&self, pruner: &Pruner<'_>, candidates: &mut Vec<Candidate>, stats: &mut Stats) -> Result<()> {
-        let questions = filters::questions(pruner, candidates);
-        let probe = |question: &filters::Question| {
+        let questions = bloom_filters::questions(pruner, candidates);
+        let probe = |question: &bloom_filters::Question| {
             (&self.file(&candidates[question.candidate]).listed, question.chunk, question.filter, question.hashes())
         };
         let answers = self.cluster.probe(&self.snapshot.holders, questions.iter().map(probe).collect(), stats).await?;
-        filters::prune(pruner, candidates, questions, answers, stats);
+        bloom_filters::prune(pruner, candidates, questions, answers, stats);
 
         let wanted = candidates.iter().map(|candidate| pages::useful_indexes(pruner, candidate)).collect();
         let indexes = self.indexes(candidates, wanted, true, stats).await?;

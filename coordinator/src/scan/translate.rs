@@ -15,7 +15,7 @@ use pagescan_format::types::{Class, Widening, table_type};
 use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Aggregate, Comparison, Expr, Function, Operator};
 
-use crate::values::checked_operator;
+use crate::datafusion::coercion::checked_operator;
 
 type Physical = Arc<dyn PhysicalExpr>;
 

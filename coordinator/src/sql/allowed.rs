@@ -4,8 +4,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use pagescan_error::{Error, Result};
 
-use crate::coordinator::NO_TRANSACTIONS;
-use crate::errors::from_engine;
+use crate::query::coordinator::NO_TRANSACTIONS;
+use crate::runtime::errors::from_engine;
 
 pub fn check_allowed(plan: &LogicalPlan) -> Result<()> {
     let mut refusal = None;

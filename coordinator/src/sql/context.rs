@@ -21,7 +21,7 @@ use datafusion::sql::planner::SqlToRel;
 
 use super::length;
 use super::names::FieldNames;
-use crate::values;
+use crate::datafusion::coercion;
 
 pub struct Context<'a> {
     state: &'a SessionState,
@@ -71,7 +71,7 @@ impl ContextProvider for Context<'_> {
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(settings.build());
-        let constant = |arg| simplifier.simplify(values::table_argument(arg)?);
+        let constant = |arg| simplifier.simplify(coercion::table_argument(arg)?);
         let constants: Vec<Expr> = args.into_iter().map(constant).collect::<Result<_>>()?;
         // The simplifier leaves an expression that fails as it is, and the function would only say that it is no literal.
         for unfolded in constants.iter().filter(|arg| arg.as_literal().is_none()) {
@@ -94,7 +94,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(values::type_planner())
+        Some(coercion::type_planner())
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {

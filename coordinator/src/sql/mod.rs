@@ -2,15 +2,17 @@
 
 mod allowed;
 mod context;
+pub mod create_index;
+pub mod ddl;
 mod length;
 mod names;
+pub mod parameters;
 mod refused;
 mod respell;
+pub mod script;
 mod show;
-pub mod syntax;
-mod walk;
+pub mod struct_fields;
 mod wildcard;
-mod windows;
 
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
@@ -21,7 +23,8 @@ use datafusion::sql::sqlparser::ast;
 pub use self::allowed::check_allowed;
 use self::context::Context;
 pub use self::names::dotted_name;
-use crate::{indexing, limits, table, values, workarounds};
+use crate::datafusion::{coercion, limits, workarounds};
+use crate::{indexing, table};
 
 pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     if let Some(plan) = indexing::plan(state, sql).await? {
@@ -29,7 +32,7 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     }
     let mut statement = limits::parse(state, sql)?;
     let written = view_definition(&statement);
-    windows::inline(&mut statement)?;
+    crate::datafusion::workarounds::named_windows::inline(&mut statement)?;
     refused::check(state, &mut statement)?;
     respell::apply(&mut statement)?;
     table::note_quoted_paths(&statement);
@@ -39,7 +42,7 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     }
     names::resolve(&context, &mut statement)?;
     let planner = |statement| wildcard::plan(&context, statement).and_then(workarounds::in_view);
-    let mut plan = values::plan(statement, planner)?;
+    let mut plan = coercion::plan(statement, planner)?;
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
         view.definition = written;
     }

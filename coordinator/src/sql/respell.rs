@@ -11,8 +11,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::length;
-use super::syntax::{call, null, quoted, select_from};
-use super::walk::{self, Flow, flow};
+use crate::datafusion::ast::build::{call, null, quoted, select_from};
+use crate::datafusion::ast::walk;
+use crate::datafusion::ast::walk::{Flow, flow};
 
 pub fn apply(statement: &mut Statement) -> Result<()> {
     if let Statement::CreateExternalTable(table) = statement {

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{self, ShowCreateObject, ShowStatementIn, S
 use datafusion::sql::unparser::expr_to_sql;
 
 use super::context::Context;
-use super::syntax::quoted;
+use crate::datafusion::ast::build::quoted;
 use crate::table::ParquetTable;
 
 /// `None` for any other statement.

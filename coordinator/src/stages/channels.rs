@@ -22,7 +22,7 @@ use tonic::{Code, Status};
 use tower::ServiceExt;
 use url::Url;
 
-use crate::errors::to_engine;
+use crate::runtime::errors::to_engine;
 
 pub const QUERY_HEADER: &str = "pagescan-query";
 

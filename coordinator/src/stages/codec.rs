@@ -13,7 +13,7 @@ use pagescan_protocol::flight::calls;
 
 use super::progress::Scans;
 use crate::cluster::Member;
-use crate::errors::to_engine;
+use crate::runtime::errors::to_engine;
 use crate::scan::{ScanExec, ScanPlan};
 
 /// Holders travel as their URLs. This knows how its own process reaches each.

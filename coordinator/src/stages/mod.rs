@@ -2,13 +2,14 @@
 
 mod channels;
 mod codec;
+pub mod cost;
 mod planner;
 mod progress;
 mod service;
-mod worth;
 
 use std::sync::Arc;
 
+pub use cost::is_worth_stages;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -25,10 +26,9 @@ use self::codec::ScanCodec;
 use self::planner::StagePlanner;
 pub use self::progress::Staged;
 pub use self::service::stage_routes;
-pub use self::worth::is_worth_stages;
 use crate::cluster::{Away, Holders};
+use crate::datafusion::workarounds::SortByEveryKey;
 use crate::scan::{ScanExec, ScanPlan};
-use crate::workarounds::SortByEveryKey;
 
 struct Urls(Vec<Url>);
 

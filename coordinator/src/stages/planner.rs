@@ -25,7 +25,7 @@ use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::future::BoxFuture;
 use prost::Message;
 
-use crate::statement;
+use crate::catalog::statement;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

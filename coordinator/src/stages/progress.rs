@@ -16,7 +16,7 @@ use url::Url;
 
 use super::channels::QUERY_HEADER;
 use crate::scan::ScanExec;
-use crate::scan::footprint::Footprint;
+use crate::scan::progress::Footprint;
 
 pub const FOOTPRINTS: &str = "/pagescan.Stages/Footprints";
 const ANSWER_WITHIN: Duration = Duration::from_secs(1);

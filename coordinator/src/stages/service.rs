@@ -30,9 +30,9 @@ use tracing::{Instrument, Span};
 use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
 use super::progress::{FOOTPRINTS, Scans, query_of};
-use crate::limits::{memory, threads};
-use crate::runtime::Runtime;
-use crate::{session, stop};
+use crate::datafusion::limits::{memory, threads};
+use crate::datafusion::session;
+use crate::runtime::{Runtime, stop};
 
 /// The call that carries a task's plan. It stays open until its query ends, however that comes about.
 const LIFELINE: &str = "/CoordinatorChannel";

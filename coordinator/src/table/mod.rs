@@ -1,20 +1,17 @@
 //! Tables over files and folders.
 
-mod catalog;
-mod columns;
-mod declared;
+pub mod declared;
+pub mod fields;
 mod partition_types;
 mod partitions;
-mod paths;
-mod provider;
 mod schema;
 mod snapshot;
 mod spellings;
-pub mod stored;
 mod unify;
 
-pub use catalog::{Catalog, ParquetFactory, open};
-pub use columns::{dotted_path, field_at, field_name, field_named};
-pub use paths::{allow_path, note_quoted_paths};
-pub use provider::ParquetTable;
+pub use fields::{dotted_path, field_at, field_name, field_named};
 pub use snapshot::{Block, Snapshot, TableFile};
+
+pub use crate::catalog::names::{Catalog, ParquetFactory, open};
+pub use crate::catalog::parquet_table::ParquetTable;
+pub use crate::catalog::paths::{allow_path, note_quoted_paths};

@@ -70,7 +70,7 @@ pub struct Snapshot {
     /// The columns that come from folders alone.
     partitions: HashSet<String>,
     /// The columns that no query can use, and why.
-    pub(super) faults: HashMap<String, Error>,
+    pub faults: HashMap<String, Error>,
     declared: Mutex<Vec<(Declared, Arc<Snapshot>)>>,
     block_zones: Mutex<HashMap<Vec<String>, Arc<[Zone]>>>,
 }

@@ -4,16 +4,16 @@
 //! Units leave in lots. A unit is in one open lot at most, and a lot that is closed takes no more markers, which
 //! is why every row is delivered once.
 
-mod pace;
 mod queues;
+pub mod rates;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::work::{Position, WorkUnit};
+use rates::Pace;
 
-use self::pace::Pace;
 use self::queues::{Queues, Servers};
 use super::assign::Assignment;
 

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::Names;
 use super::scope::{Column, Scope};
 use super::using::{self, Kind};
-use crate::sql::syntax;
+use crate::datafusion::ast::build;
 
 impl Names<'_> {
     pub fn from(&mut self, from: &mut [TableWithJoins]) -> Result<Scope> {
@@ -73,7 +73,7 @@ impl Names<'_> {
             }
             // As a subquery it shows each key of USING once.
             TableFactor::NestedJoin { table_with_joins, alias } => {
-                let subquery = syntax::select(|select| select.from = vec![TableWithJoins::clone(table_with_joins)])?;
+                let subquery = build::select(|select| select.from = vec![TableWithJoins::clone(table_with_joins)])?;
                 *factor = TableFactor::Derived { lateral: false, subquery, alias: alias.take(), sample: None };
                 return self.factor(factor, before, qualified);
             }
@@ -81,7 +81,7 @@ impl Names<'_> {
         };
         if qualified && alias.is_none() {
             self.made_aliases += 1;
-            *alias = Some(syntax::alias(&format!("unnamed_{}", self.made_aliases), Vec::new()));
+            *alias = Some(build::alias(&format!("unnamed_{}", self.made_aliases), Vec::new()));
         }
         Ok(aliased(columns, alias.as_ref()))
     }

@@ -4,10 +4,9 @@
 //! case. The engine would fold it to lower case. So each such name is replaced by its column's own, in quotes. A name
 //! that matches nothing is left for the planner to report.
 
-mod fields;
 mod from;
 mod queries;
-mod scope;
+pub mod scope;
 mod using;
 
 use std::collections::HashSet;
@@ -20,10 +19,11 @@ use datafusion::sql::sqlparser::ast::{
     Query, TableObject, VisitMut, VisitorMut,
 };
 
-pub use self::fields::{FieldNames, dotted_name};
 use self::scope::{Role, Scope};
 use super::context::Context;
-use super::walk::{self, Flow, flow};
+pub use super::struct_fields::{FieldNames, dotted_name};
+use crate::datafusion::ast::walk;
+use crate::datafusion::ast::walk::{Flow, flow};
 
 pub fn resolve(context: &Context<'_>, statement: &mut Statement) -> Result<()> {
     let mut names = Names { context, ctes: Vec::new(), scopes: Vec::new(), made_aliases: 0 };
@@ -185,7 +185,7 @@ fn gather_names(root: &mut Expr, chain: &mut Vec<AccessExpr>) {
     }
     for access in chain {
         if let AccessExpr::Dot(Expr::Identifier(field)) = access {
-            *access = fields::access(field);
+            *access = super::struct_fields::access(field);
         }
     }
 }

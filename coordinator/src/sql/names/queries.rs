@@ -12,7 +12,8 @@ use datafusion::sql::sqlparser::ast::{
 use super::from::{aliased, has_keys};
 use super::scope::{Column, Role, Scope, name_parts};
 use super::{Names, using};
-use crate::sql::syntax::{self, quoted};
+use crate::datafusion::ast::build;
+use crate::datafusion::ast::build::quoted;
 
 /// Each `*` can double a result's columns.
 const MAX_COLUMNS: usize = 1 << 20;
@@ -158,7 +159,7 @@ impl Names<'_> {
                 input.0.extend(added.0);
             }
             PipeOperator::As { alias } => {
-                let mut table = syntax::alias("", Vec::new());
+                let mut table = build::alias("", Vec::new());
                 table.name = alias.clone();
                 return Ok(aliased(input, Some(&table)));
             }

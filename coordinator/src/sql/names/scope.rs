@@ -5,8 +5,8 @@ use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Expr, Ident};
 use pagescan_protocol::names::alike;
 
-use super::fields;
-use crate::sql::syntax::quoted;
+use crate::datafusion::ast::build::quoted;
+use crate::sql::struct_fields;
 
 /// The one of `names` that `ident` means, if any.
 pub fn spelling<'a>(ident: &Ident, names: impl Iterator<Item = &'a str> + Clone) -> Result<Option<&'a str>> {
@@ -102,7 +102,7 @@ impl Scope {
         let Some(parts) = name_parts(expr) else { return Ok(false) };
         let Some((column, at)) = self.find_dotted(parts)? else { return Ok(false) };
         parts[at] = quoted(&column.name);
-        let access_chain = Vec::from_iter(parts[at + 1..].iter().map(fields::access));
+        let access_chain = Vec::from_iter(parts[at + 1..].iter().map(struct_fields::access));
         // A table that was joined with ON may have a key's name too, and the planner then calls it ambiguous.
         let namesakes = || self.visible(None).filter(|(_, other)| other.name == column.name && other.table.is_some());
         let root = match (&column.role, &parts[..=at]) {

@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::scope::{Column, Role, Scope};
-use crate::sql::syntax::{call, quoted};
+use crate::datafusion::ast::build::{call, quoted};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

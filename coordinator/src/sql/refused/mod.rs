@@ -12,7 +12,8 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Expr, Query, Select, TableFactor, VisitorMut};
 
-use super::walk::{self, Flow, flow};
+use crate::datafusion::ast::walk;
+use crate::datafusion::ast::walk::{Flow, flow};
 
 pub fn check(state: &SessionState, statement: &mut Statement) -> Result<()> {
     statements::engine_statement(statement)?;

@@ -1,0 +1,6 @@
+//! TODO
+
+pub mod names;
+pub mod parquet_table;
+pub mod paths;
+pub mod statement;

@@ -1,0 +1,180 @@
+//! Names of tables. A name that was never created may be a path.
+
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, Session, TableProvider, TableProviderFactory};
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{CreateExternalTable, TableType};
+use futures::future::BoxFuture;
+use pagescan_cluster::registry::Definition;
+use pagescan_error::{Error, ErrorKind, choices};
+use parking_lot::RwLock;
+
+use super::{paths, statement};
+use crate::cluster::Cluster;
+use crate::runtime::errors::{from_engine, to_engine};
+use crate::sql::ddl::stored;
+use crate::table::ParquetTable;
+use crate::table::declared::Declared;
+
+pub struct Catalog {
+    cluster: Arc<Cluster>,
+    /// Without etcd, tables are kept here.
+    created: MemorySchemaProvider,
+    session: Box<dyn Fn() -> Option<SessionState> + Send + Sync>,
+}
+
+impl std::fmt::Debug for Catalog {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Catalog").finish_non_exhaustive()
+    }
+}
+
+impl Catalog {
+    pub fn new(cluster: Arc<Cluster>, session: Weak<RwLock<SessionState>>) -> Self {
+        Self {
+            cluster,
+            created: MemorySchemaProvider::new(),
+            session: Box::new(move || Some(session.upgrade()?.read().clone())),
+        }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    fn definition(&self, name: &str) -> Result<Option<Definition>> {
+        let Some(registry) = self.cluster.registry() else { return Ok(None) };
+        registry.read(|state| state.table(name)).map_err(to_engine)
+    }
+
+    fn open<'a>(
+        &'a self,
+        name: &'a str,
+        definition: Definition,
+    ) -> BoxFuture<'a, pagescan_error::Result<Arc<dyn TableProvider>>> {
+        Box::pin(statement::within(async move {
+            match definition {
+                Definition::Parquet { location } => {
+                    Ok(Arc::new(ParquetTable::open(self.cluster.clone(), &location).await?) as _)
+                }
+                Definition::TypedParquet { location, columns, whole } => {
+                    let declared = Declared::from_stored(&columns, whole)?;
+                    Ok(Arc::new(ParquetTable::declared(self.cluster.clone(), &location, declared).await?) as _)
+                }
+                Definition::View { sql, quoted_paths } => {
+                    let state = (self.session)().ok_or_else(|| Error::internal("the session has ended"))?;
+                    stored::expand(&state, name, &sql, !quoted_paths).await
+                }
+            }
+        }))
+    }
+
+    async fn open_path(&self, name: &str) -> pagescan_error::Result<ParquetTable> {
+        let missing = |what: String| {
+            let mut tables = self.table_names();
+            tables.sort();
+            Error::new(ErrorKind::NotFound, format!("{what}; the tables are: {}", choices(tables)))
+        };
+        if !(self.cluster.settings.bare_paths && self.cluster.registry().is_none() || paths::is_path(name)) {
+            return Err(missing(format!("no table {name}, and a path goes in single quotes, as '{name}/' would")));
+        }
+        ParquetTable::open(self.cluster.clone(), name).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound if !paths::looks_like_a_path(name) => {
+                missing(format!("no table, file or folder {name}"))
+            }
+            _ => error,
+        })
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for Catalog {
+    fn table_names(&self) -> Vec<String> {
+        self.cluster
+            .registry()
+            .map_or_else(|| self.created.table_names(), |stored| stored.read(|state| state.table_names()))
+    }
+
+    async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
+        match self.definition(name)? {
+            Some(Definition::Parquet { .. } | Definition::TypedParquet { .. }) => Ok(Some(TableType::Base)),
+            Some(Definition::View { .. }) => Ok(Some(TableType::View)),
+            None => self.created.table_type(name).await,
+        }
+    }
+
+    /// The table with its files' columns as they are now.
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if statement::with(|statement| statement.expanding.iter().any(|view| view == name)) {
+            return Ok(None);
+        }
+        if let Some(definition) = self.definition(name)? {
+            let opened = self.open(name, definition).await;
+            return Ok(opened
+                .map_err(|error| statement::with(|statement| statement.misses.push((name.to_owned(), error))))
+                .ok());
+        }
+        let created = self.created.table(name).await?;
+        let opened = match created.as_ref().map(|table| table.downcast_ref::<ParquetTable>()) {
+            _ if !statement::with(|statement| statement.resolving) => return Ok(created),
+            Some(None) => return Ok(created),
+            Some(Some(table)) => table.reopen().await,
+            None => self.open_path(name).await,
+        };
+        match opened {
+            Ok(table) => Ok(Some(Arc::new(table))),
+            // A table whose files are gone can still be dropped. A scan of it meets this error again.
+            Err(error) => {
+                statement::with(|statement| statement.misses.push((name.to_owned(), error)));
+                Ok(created)
+            }
+        }
+    }
+
+    fn register_table(&self, name: String, table: Arc<dyn TableProvider>) -> Result<Option<Arc<dyn TableProvider>>> {
+        self.created.register_table(name, table)
+    }
+
+    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        self.created.deregister_table(name)
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.created.table_exist(name) || self.definition(name).is_ok_and(|stored| stored.is_some())
+    }
+}
+
+/// A table of any schema, with its columns as they are now, or why there is none.
+pub fn open<'a>(
+    schema: &'a dyn SchemaProvider,
+    name: &'a str,
+) -> BoxFuture<'a, pagescan_error::Result<Arc<dyn TableProvider>>> {
+    Box::pin(async move {
+        statement::with(|statement| statement.resolving = true);
+        let table = schema.table(name).await;
+        let cause = statement::with(|statement| {
+            statement.resolving = false;
+            std::mem::take(&mut statement.misses).into_iter().rfind(|(missed, _)| missed == name)
+        });
+        match cause {
+            Some((_, cause)) => Err(cause),
+            None => {
+                table.map_err(from_engine)?.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("no table {name}")))
+            }
+        }
+    })
+}
+
+/// Serves `CREATE EXTERNAL TABLE ... STORED AS PARQUET`.
+#[derive(Debug)]
+pub struct ParquetFactory(pub Arc<Cluster>);
+
+#[async_trait]
+impl TableProviderFactory for ParquetFactory {
+    async fn create(&self, _: &dyn Session, command: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(ParquetTable::create(self.0.clone(), command).await.map_err(to_engine)?))
+    }
+}

@@ -1,0 +1,214 @@
+//! A location as a DataFusion table.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Fields, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{self, CreateExternalTable, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExecBuilder;
+use pagescan_cluster::registry::Definition;
+use pagescan_error::Error;
+use pagescan_protocol::expr::Expr;
+use pagescan_protocol::names::alike;
+use pagescan_protocol::work::{Output, ScanSpec};
+
+use super::statement;
+use crate::cluster::Cluster;
+use crate::runtime::errors::to_engine;
+use crate::scan::translate::Translator;
+use crate::scan::{Planner, ScanExec};
+use crate::stages::Staged;
+use crate::table::Snapshot;
+use crate::table::declared::{Declared, partition_names};
+use crate::table::fields::ScanColumns;
+
+/// How many accepted filters are searched before one is translated again.
+const RECENT_FILTERS: usize = 32;
+
+#[derive(Debug)]
+pub struct ParquetTable {
+    cluster: Arc<Cluster>,
+    location: String,
+    declared: Declared,
+    schema: SchemaRef,
+}
+
+impl ParquetTable {
+    pub async fn open(cluster: Arc<Cluster>, location: &str) -> pagescan_error::Result<Self> {
+        Self::declared(cluster, location, Declared::default()).await
+    }
+
+    pub async fn declared(
+        cluster: Arc<Cluster>,
+        location: &str,
+        declared: Declared,
+    ) -> pagescan_error::Result<Self> {
+        let snapshot = statement::snapshot(&cluster, location).await?.declaring(&declared)?;
+        statement::with(|statement| statement.faults.extend(snapshot.faults.clone()));
+        Ok(Self { cluster, location: location.to_owned(), declared, schema: snapshot.schema.clone() })
+    }
+
+    /// What is wrong with a column that the command lists is wrong with the command.
+    pub async fn create(cluster: Arc<Cluster>, command: &CreateExternalTable) -> pagescan_error::Result<Self> {
+        let [location] = command.locations.as_slice() else {
+            return Err(Error::invalid("a table has one location; a glob such as '{a,b}/' covers several folders"));
+        };
+        let table = Self::declared(cluster, location, Declared::of(command)?).await?;
+        let snapshot = table.snapshot().await?;
+        snapshot.check_usable(&Vec::from_iter(table.declared.fields.iter().map(|field| vec![field.name().clone()])))?;
+        for name in partition_names(command) {
+            if !snapshot.has_key(name) {
+                return Err(Error::invalid(format!("no folder below it is named {name}=VALUE")).in_file(location));
+            }
+            if !table.schema.fields().iter().any(|field| alike(field.name(), name)) {
+                return Err(Error::invalid("this partition is not among the columns; give it a type").in_column(name));
+            }
+        }
+        Ok(table)
+    }
+
+    /// With its files' columns as they are now.
+    pub async fn reopen(&self) -> pagescan_error::Result<Self> {
+        Self::declared(self.cluster.clone(), &self.location, self.declared.clone()).await
+    }
+
+    pub fn definition(&self) -> pagescan_error::Result<Definition> {
+        self.declared.to_stored(&self.location)
+    }
+
+    /// The columns that its definition lists, and whether those are all that it has.
+    pub fn listed_columns(&self) -> (&Fields, bool) {
+        (&self.declared.fields, self.declared.is_whole)
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// The files as the current statement sees them.
+    pub async fn snapshot(&self) -> pagescan_error::Result<Arc<Snapshot>> {
+        statement::snapshot(&self.cluster, &self.location).await?.declaring(&self.declared)
+    }
+
+    /// A view or a prepared statement keeps the columns that it was planned with.
+    fn check_columns(&self, columns: &ScanColumns<'_>, now: &Snapshot) -> pagescan_error::Result<()> {
+        now.check_usable(&columns.paths)?;
+        if Arc::ptr_eq(&self.schema, &now.schema) {
+            return Ok(());
+        }
+        for field in columns.paths.iter().filter_map(|path| self.schema.field_with_name(&path[0]).ok()) {
+            let same = now.schema.field_with_name(field.name()).is_ok_and(|current| {
+                current.data_type() == field.data_type() && (field.is_nullable() || !current.is_nullable())
+            });
+            if !same {
+                let message = "the column has changed since the view or table was created; create it again";
+                return Err(Error::invalid(message).in_file(&self.location).in_column(field.name()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The filter as a scan would evaluate it, if it can. `columns` gains what it needs.
+fn exactly(filter: &logical_expr::Expr, columns: &mut ScanColumns<'_>) -> Option<Expr> {
+    let mut extended = columns.clone();
+    let bound = extended.bind(filter).ok()?;
+    let translated = Translator::for_filters(&extended.schema()).predicate(&bound)?;
+    *columns = extended;
+    Some(translated)
+}
+
+/// The part of the filter that a scan can evaluate. The engine's own filter needs its columns anyway.
+fn in_part(filter: &logical_expr::Expr, columns: &mut ScanColumns<'_>) -> Option<Expr> {
+    let bound = columns.bind(filter).ok()?;
+    Translator::for_filters(&columns.schema()).implied(&bound)
+}
+
+#[async_trait]
+impl TableProvider for ParquetTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&logical_expr::Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |&filter: &&logical_expr::Expr| {
+            // The optimizer asks again in each of its passes.
+            let is_asked = |(schema, known): &(SchemaRef, _)| Arc::ptr_eq(schema, &self.schema) && known == filter;
+            if statement::with(|statement| statement.exact_filters.iter().rev().take(RECENT_FILTERS).any(is_asked)) {
+                return TableProviderFilterPushDown::Exact;
+            }
+            if exactly(filter, &mut ScanColumns::new(&self.schema, &[])).is_some() {
+                statement::with(|statement| statement.exact_filters.push((self.schema.clone(), filter.clone())));
+                return TableProviderFilterPushDown::Exact;
+            }
+            statement::with(|statement| statement.kept_filters.insert(unnormalize_col(filter.clone())));
+            TableProviderFilterPushDown::Inexact
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[logical_expr::Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let mut columns = ScanColumns::new(&self.schema, &projection);
+        let (mut pushed, mut unpushed, mut residue) = (Vec::new(), Vec::new(), Vec::new());
+        for filter in filters {
+            if let Some(translated) = exactly(filter, &mut columns) {
+                pushed.push(translated);
+                continue;
+            }
+            pushed.extend(in_part(filter, &mut columns));
+            let filter = unnormalize_col(filter.clone());
+            unpushed.push(format!("{:.100}: only the engine evaluates this", filter.to_string()));
+            // The optimizer may have rewritten a filter since it was accepted, into a form that no longer fits.
+            if !statement::with(|statement| statement.kept_filters.contains(&filter)) {
+                filter
+                    .column_refs()
+                    .into_iter()
+                    .try_for_each(|column| columns.bind(&logical_expr::Expr::Column(column.clone())).map(drop))?;
+                residue.push(filter);
+            }
+        }
+        let snapshot = self.snapshot().await.map_err(to_engine)?;
+        self.check_columns(&columns, &snapshot).map_err(to_engine)?;
+
+        let output =
+            Output::Rows((0..if residue.is_empty() { projection.len() } else { columns.paths.len() }).collect());
+        let (filter, pruning) = (Expr::all(pushed), self.cluster.settings.pruning);
+        let spec = ScanSpec { columns: columns.schema(), paths: columns.paths.clone(), pruning, filter, output };
+        let holders = snapshot.holders.clone();
+        let planner = Planner { cluster: self.cluster.clone(), snapshot };
+        let mut plan =
+            planner.plan(&self.location, spec, limit.filter(|_| unpushed.is_empty())).await.map_err(to_engine)?;
+        plan.stats.not_pruned.extend(unpushed.into_iter().map(|reason| (reason, plan.assignments.len() as u64)));
+        statement::with(|statement| statement.stats.add(&plan.stats));
+
+        plan.staged = state.config().get_extension::<Staged>().is_some();
+        let (partitions, planner) =
+            if plan.staged { (state.config().target_partitions(), None) } else { (1, Some(planner)) };
+        let scan = Arc::new(ScanExec::new(plan, partitions, holders, planner));
+        let Some(residue) = conjunction(residue) else { return Ok(scan) };
+        let predicate = state.create_physical_expr(residue, &DFSchema::try_from(columns.schema())?)?;
+        Ok(Arc::new(
+            FilterExecBuilder::new(predicate, scan).apply_projection(Some((0..projection.len()).collect()))?.build()?,
+        ))
+    }
+}

@@ -1,0 +1,114 @@
+//! What one statement has seen while it is planned. DataFusion's catalog calls carry no context, so this
+//! travels with the task.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::Expr;
+use pagescan_error::{Error, Result};
+use pagescan_protocol::names::alike;
+use pagescan_protocol::stats::Stats;
+use parking_lot::Mutex;
+
+use crate::cluster::{Away, Cluster, View};
+use crate::datafusion::limits;
+use crate::runtime::errors::from_engine;
+use crate::table::Snapshot;
+
+tokio::task_local! {
+    static CURRENT: Mutex<Statement>;
+}
+
+#[derive(Default)]
+pub struct Statement {
+    /// The cost of planning, and the sizes of what was planned over.
+    pub stats: Stats,
+    /// Whether names are being looked up for the SQL's tables, rather than for DDL or a catalog listing.
+    pub resolving: bool,
+    /// Why each of these names is not a table. The engine also looks up names that it is about to create.
+    pub misses: Vec<(String, Error)>,
+    /// Filters that the engine was told to apply itself.
+    pub kept_filters: HashSet<Expr>,
+    /// Filters that a scan has taken over, each with the columns of its table.
+    pub exact_filters: Vec<(SchemaRef, Expr)>,
+    /// The stored views that are being planned, outermost first.
+    pub expanding: Vec<String>,
+    /// The names that it has in single quotes.
+    pub paths: HashSet<String>,
+    /// Whether any name may be a path, as in a view that an earlier release stored.
+    pub bare_paths: bool,
+    /// Why each of these columns of its tables cannot be used.
+    pub faults: HashMap<String, Error>,
+    pub away: Away,
+    view: Option<View>,
+    snapshots: HashMap<String, Arc<Snapshot>>,
+}
+
+/// Runs the planning of one statement, and returns its statistics too.
+pub async fn scope<T>(planning: impl Future<Output = T>) -> (T, Stats) {
+    CURRENT.scope(Mutex::default(), async { (planning.await, with(|statement| statement.stats.clone())) }).await
+}
+
+/// A catalog listing opens tables while it runs, when its own statement's planning is over.
+pub async fn within<T>(work: impl Future<Output = T>) -> T {
+    if CURRENT.try_with(|_| ()).is_ok() { work.await } else { scope(work).await.0 }
+}
+
+/// Outside any statement, `access` sees an empty one.
+pub fn with<T>(access: impl FnOnce(&mut Statement) -> T) -> T {
+    if CURRENT.try_with(|_| ()).is_ok() {
+        CURRENT.with(|statement| access(&mut statement.lock()))
+    } else {
+        access(&mut Statement::default())
+    }
+}
+
+/// The engine only says that a table was not found. The catalog knows why.
+pub fn explain(error: DataFusionError) -> Error {
+    let message = error.find_root().to_string();
+    let is_named = |(name, _): &&(String, Error)| message.ends_with(&format!(".{name}' not found"));
+    match with(|statement| statement.misses.iter().find(is_named).map(|(_, cause)| cause.clone())) {
+        Some(cause) => cause,
+        None if message.ends_with(".parquet' not found") => {
+            Error::invalid(format!("{message}; a path goes in single quotes"))
+        }
+        None => from_engine(error),
+    }
+}
+
+/// A column that cannot be used passes for text, at which the engine may stumble before a scan can say why.
+pub fn with_fault(error: Error, source: &str) -> Error {
+    let words = || source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let is_named = |name: &str| source.contains(&format!("\"{name}\"")) || words().any(|word| alike(word, name));
+    with(|statement| match statement.faults.iter().find(|(name, _)| error.file().is_none() && is_named(name)) {
+        Some((_, fault)) => error.noting(format!("the cause may be {fault}")),
+        None => error,
+    })
+}
+
+/// The workers, who are the same for all of the statement's tables.
+pub async fn view(cluster: &Cluster) -> Result<View> {
+    if let Some(seen) = with(|statement| statement.view.clone()) {
+        return Ok(seen);
+    }
+    let view = cluster.view().await?;
+    Ok(with(|statement| statement.view.get_or_insert(view).clone()))
+}
+
+/// The files at a location, which are listed once however often the statement names it.
+pub async fn snapshot(cluster: &Cluster, location: &str) -> Result<Arc<Snapshot>> {
+    if let Some(seen) = with(|statement| statement.snapshots.get(location).cloned()) {
+        return Ok(seen);
+    }
+    let (view, mut away, mut stats) =
+        (view(cluster).await?, with(|statement| statement.away.clone()), Stats::default());
+    let snapshot = cluster.snapshot(location, &view, &mut away, &mut stats).await;
+    snapshot.iter().for_each(|table| limits::allow_for_table(table.files.len(), table.schema.fields().len()));
+    with(|statement| {
+        statement.away.append(&mut away);
+        statement.stats.add(&stats);
+        Ok(statement.snapshots.entry(location.to_owned()).or_insert(snapshot?).clone())
+    })
+}

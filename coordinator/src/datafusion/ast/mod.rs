@@ -1,0 +1,4 @@
+//! TODO
+
+pub mod build;
+pub mod walk;

@@ -1,0 +1,4 @@
+//! TODO
+
+pub mod check_saturation;
+pub mod coerce_values;

@@ -1,0 +1,5 @@
+//! TODO
+
+pub mod constant;
+pub mod grid;
+pub mod zones;

@@ -1,0 +1,107 @@
+//! A null makes a comparison unknown. The engine loses that in comparisons with a subquery's rows (`quantified.rs`), in
+//! a subquery's value (`one_row.rs`) and between rows of values (`rows.rs`). This rule finds them, and says how much of
+//! the answer their place needs, since the whole answer costs more.
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion, TreeNodeRewriter};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+
+use super::{one_row, quantified, rows};
+use crate::datafusion::limits;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    /// Whether it is true. A filter treats unknown as false.
+    True,
+    /// Whether it is false, under a `NOT` in a filter.
+    False,
+    /// True, false or unknown.
+    All,
+}
+
+impl Needs {
+    pub fn under_not(self, negated: bool) -> Self {
+        match (self, negated) {
+            (Self::True, true) => Self::False,
+            (Self::False, true) => Self::True,
+            _ => self,
+        }
+    }
+}
+
+pub fn keep(plan: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(plan.transform_up_with_subqueries(in_node)?.data)
+}
+
+fn is_suspect(expr: &Expr) -> bool {
+    matches!(expr, Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::Exists(_) | Expr::ScalarSubquery(_))
+        || rows::is_comparison(expr)
+}
+
+fn holds_suspect(expr: &Expr) -> Result<bool> {
+    expr.exists(|part| Ok(is_suspect(part)))
+}
+
+fn in_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let stop =
+        |expr: &Expr| Ok(if holds_suspect(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    if node.apply_expressions(stop)? != TreeNodeRecursion::Stop {
+        return Ok(Transformed::no(node));
+    }
+    let needs = if matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_)) { Needs::True } else { Needs::All };
+    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+    let named = |expr: Expr| {
+        if !holds_suspect(&expr)? {
+            return Ok(Transformed::no(expr));
+        }
+        let name = names.save(&expr);
+        let mut mending = Mending { schema: &schema, above: vec![needs] };
+        Ok(expr.rewrite(&mut mending)?.update_data(|expr| name.restore(expr)))
+    };
+    let mended = node.map_expressions(|expr| {
+        if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) }
+    })?;
+    // A subquery may now be there several times, with those that it holds.
+    limits::check_plan(&mended.data).map(|()| mended)
+}
+
+struct Mending<'a> {
+    schema: &'a DFSchema,
+    /// What each expression above this one needs of its operands.
+    above: Vec<Needs>,
+}
+
+impl Mending<'_> {
+    fn needs(&self) -> Needs {
+        self.above.last().copied().unwrap_or(Needs::All)
+    }
+}
+
+impl TreeNodeRewriter for Mending<'_> {
+    type Node = Expr;
+
+    fn f_down(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
+        self.above.push(match expr {
+            Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }) => self.needs(),
+            Expr::Not(_) => self.needs().under_not(true),
+            _ => Needs::All,
+        });
+        Ok(Transformed::no(expr))
+    }
+
+    fn f_up(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
+        self.above.pop();
+        Ok(match expr {
+            _ if !is_suspect(&expr) => Transformed::no(expr),
+            Expr::InSubquery(within) => Transformed::yes(quantified::in_subquery(within, self.needs(), self.schema)?),
+            Expr::SetComparison(compared) => {
+                Transformed::yes(quantified::any_or_all(compared, self.needs(), self.schema)?)
+            }
+            Expr::Exists(exists) => Transformed::yes(quantified::exists(exists)?),
+            Expr::ScalarSubquery(subquery) => Transformed::yes(one_row::value(subquery)?),
+            _ => Transformed::yes(rows::by_field(expr, self.needs())?),
+        })
+    }
+}

@@ -1,0 +1,5 @@
+//! TODO
+
+pub mod bloom_filters;
+pub mod pages;
+pub mod row_groups;

@@ -1,0 +1,75 @@
+//! What a statement takes and returns, found without running any of it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::scalar::ScalarValue;
+use futures::future::BoxFuture;
+use pagescan_error::Result;
+
+use super::coordinator::Coordinator;
+use super::source::{Form, Source};
+use crate::datafusion::limits;
+use crate::runtime::errors::from_engine;
+use crate::sql::parameters;
+
+pub struct Description {
+    /// A parameter whose place does not tell its type is given as text, since JDBC cannot bind one without a type.
+    pub parameters: Schema,
+    /// A column that may hold nulls here may turn out not to, once the values are known.
+    pub columns: SchemaRef,
+    /// Whether it changes tables, and returns no more than a count.
+    pub is_update: bool,
+}
+
+impl Coordinator {
+    /// `source` is SQL with `count` parameters, whose values it may lack.
+    pub(crate) fn describe(&self, source: Source, count: usize) -> BoxFuture<'_, Result<Description>> {
+        let coordinator = self.clone();
+        self.look(Box::pin(async move { coordinator.describe_here(&source, count).await }))
+    }
+
+    fn describe_here<'a>(&'a self, source: &'a Source, count: usize) -> BoxFuture<'a, Result<Description>> {
+        Box::pin(async move {
+            limits::allow_for_source(source);
+            let state = self.state(source.namespace.as_ref());
+            let plan = self.parse(&state, &source.text).await?;
+            let types = parameters::types(&plan, count)?;
+            let null = |data_type: &Option<DataType>| {
+                data_type.as_ref().and_then(|known| ScalarValue::try_from(known).ok()).unwrap_or(ScalarValue::Null)
+            };
+            let known = match &source.form {
+                Form::Bound(rows) => self.columns(&state, parameters::bind(plan.clone(), &rows[0])?).await?,
+                _ if count == 0 => self.columns(&state, plan.clone()).await?,
+                _ => {
+                    let guess = parameters::bind(plan.clone(), &Vec::from_iter(types.iter().map(null)))?;
+                    // Some functions take no null for an argument.
+                    self.columns(&state, guess).await.unwrap_or_else(|_| plan.schema().inner().clone())
+                }
+            };
+            let field = |(at, data_type): (usize, Option<DataType>)| {
+                Field::new(format!("${}", at + 1), data_type.unwrap_or(DataType::Utf8), true)
+            };
+            let parameters = Schema::new(Vec::from_iter(types.into_iter().enumerate().map(field)));
+            let is_update = known.fields().is_empty() || matches!(plan, LogicalPlan::Dml(_));
+            Ok(Description { parameters, columns: known, is_update })
+        })
+    }
+
+    pub(crate) fn describe_job(&self, source: Source) -> BoxFuture<'_, Result<SchemaRef>> {
+        let coordinator = self.clone();
+        self.look(Box::pin(async move { Ok(coordinator.plan_here(&source).await?.plan.schema()) }))
+    }
+
+    async fn columns(&self, state: &SessionState, plan: LogicalPlan) -> Result<SchemaRef> {
+        match self.unwrap_execute(plan).await? {
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => Ok(Arc::new(Schema::empty())),
+            plan => {
+                let typed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {});
+                Ok(typed.map_err(from_engine)?.schema().inner().clone())
+            }
+        }
+    }
+}

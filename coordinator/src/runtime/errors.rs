@@ -1,0 +1,49 @@
+//! pagescan's errors through DataFusion and back.
+
+use std::fmt;
+
+use datafusion::error::DataFusionError;
+use pagescan_error::{Error, ErrorKind};
+
+use crate::datafusion::coercion::means_overflow;
+
+const TAG: &str = "pagescan-error:";
+
+/// Between stages the engine keeps only an error's text, so that must hold all of it.
+#[derive(Debug)]
+struct Carried(Error);
+
+impl fmt::Display for Carried {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{TAG}{}", serde_json::to_string(&self.0).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl std::error::Error for Carried {}
+
+pub fn to_engine(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(Carried(error)))
+}
+
+fn from_text(text: &str) -> Error {
+    text.strip_prefix(TAG).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| Error::internal(text))
+}
+
+pub fn from_engine(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::External(inner) => from_text(&inner.to_string()),
+        // A worker's calls to itself pass no channel of ours, which would have named it.
+        DataFusionError::Execution(why) if why.starts_with("Worker::execute_task timed-out") => {
+            Error::new(ErrorKind::WorkerLost, "a worker never got its stage's plan from the coordinator")
+        }
+        DataFusionError::ResourcesExhausted(why) => {
+            let advice = "the query needs more memory than --query-memory or --engine-memory allows on one node";
+            Error::new(ErrorKind::Overloaded, format!("{advice} ({why})"))
+        }
+        root @ DataFusionError::NotImplemented(_) => Error::unsupported(root.strip_backtrace()),
+        root @ (DataFusionError::Internal(_) | DataFusionError::IoError(_)) => Error::internal(root.strip_backtrace()),
+        DataFusionError::SQL(cause, _) => Error::invalid(cause),
+        root if means_overflow(&root.message()) => Error::invalid(format!("overflow: {}", root.message())),
+        root => Error::invalid(root.strip_backtrace()),
+    }
+}

@@ -1,0 +1,4 @@
+//! TODO
+
+pub mod in_memory;
+pub mod stored;
