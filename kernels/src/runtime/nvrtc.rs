@@ -8,6 +8,10 @@ use cudarc::nvrtc::{result, sys};
 use super::libraries;
 use crate::{Error, Result, source};
 
+/// Fused multiply-add would round differently from the CPU.
+pub(crate) const OPTIONS: &[&str] =
+    &["--std=c++17", "--device-int128", "--fmad=false", "--device-as-default-execution-space", "--generate-line-info"];
+
 /// NVRTC's major and minor version.
 pub fn version() -> Result<(i32, i32)> {
     static VERSION: LazyLock<Option<(i32, i32)>> = LazyLock::new(|| {
@@ -31,19 +35,10 @@ pub(crate) fn compile_with(code: &str, architecture: u32, more: &[&str]) -> Resu
     let failed = |error: result::NvrtcError| Error::Compile(format!("{:?}", error.0));
     let code = CString::new(source::constants() + code).map_err(|error| Error::Compile(error.to_string()))?;
     let target = format!("--gpu-architecture=sm_{architecture}");
-    // Fused multiply-add would round differently from the CPU.
-    let options = [
-        target.as_str(),
-        "--std=c++17",
-        "--device-int128",
-        "--fmad=false",
-        "--device-as-default-execution-space",
-        "--generate-line-info",
-    ];
     let program = result::create_program(&code, Some(c"pagescan.cu")).map_err(failed)?;
     // SAFETY: `program` is live until the last line, and `cubin` has the size that NVRTC asked for.
     unsafe {
-        let outcome = result::compile_program(program, &[&options, more].concat());
+        let outcome = result::compile_program(program, &[&[target.as_str()], OPTIONS, more].concat());
         let compiled = result::get_program_log(program).map_err(failed).and_then(|log| {
             let (log, mut size) = (CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned(), 0);
             outcome.map_err(|error| Error::Compile(format!("{:?} {log}", error.0)))?;

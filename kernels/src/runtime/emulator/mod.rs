@@ -1,19 +1,20 @@
 //! A backend that compiles the kernels' source with the host's C++ compiler, and runs it as fibers.
+//!
+//! `shim.h` gives that source what CUDA would: threads, barriers, shared memory and warp operations.
+
+mod cache;
+mod compile;
 
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::io::Read;
-use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use libloading::Library;
-use parking_lot::Mutex;
 
 use super::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
-use super::nvrtc;
 use crate::abi::Ptr;
 use crate::{Device, Error, Result, source};
 
@@ -45,6 +46,8 @@ pub struct Options {
     pub missing: Option<&'static str>,
     /// Builds with AddressSanitizer, whose library the process must have started with.
     pub sanitized: bool,
+    /// Counts the modules that a GPU would have had to compile, whether or not the emulator has built them before.
+    pub compilations: Option<&'static AtomicU64>,
 }
 
 impl Default for Options {
@@ -56,6 +59,7 @@ impl Default for Options {
             failure: None,
             missing: None,
             sanitized: false,
+            compilations: None,
         }
     }
 }
@@ -81,27 +85,6 @@ fn pinned_layout(bytes: usize) -> Layout {
     layout(bytes).align_to(4096).expect("it is a power of two")
 }
 
-fn build(code: &str, sanitized: bool) -> Result<Library> {
-    let failed = |error: std::io::Error| Error::Compile(format!("c++: {error}"));
-    let folder = tempfile::tempdir().map_err(failed)?;
-    let (input, output) = (folder.path().join("kernels.cpp"), folder.path().join("kernels.so"));
-    std::fs::write(&input, source::constants() + include_str!("../../emulator/shim.h") + code).map_err(failed)?;
-    // A fortified `longjmp` refuses to change stacks. A misaligned access, fatal on a GPU, traps.
-    let flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -ffp-contract=off \
-                 -U_FORTIFY_SOURCE -fsanitize=alignment,bounds,shift-exponent -fsanitize-undefined-trap-on-error";
-    // The sanitizer knows nothing of the fibers' stacks.
-    let flags = flags
-        .split_whitespace()
-        .chain(["-fsanitize=address", "--param=asan-stack=0"].into_iter().filter(|_| sanitized));
-    let done = Command::new("c++").args(flags).arg(&input).arg("-o").arg(&output).env_remove("LD_PRELOAD").output();
-    let done = done.map_err(failed)?;
-    if !done.status.success() {
-        return Err(Error::Compile(String::from_utf8_lossy(&done.stderr).into_owned()));
-    }
-    // SAFETY: the library was just built from our source, which has no initialisers.
-    unsafe { Library::new(&output) }.map_err(|error| Error::Compile(error.to_string()))
-}
-
 impl Backend for Emulator {
     fn has_nvcomp(&self) -> bool {
         self.options.has_nvcomp
@@ -123,16 +106,16 @@ impl Backend for Emulator {
     }
 
     fn compile(&self, code: &str) -> Result<Box<dyn Module>> {
-        type Build = OnceLock<Result<Arc<Library>>>;
-        static BUILDS: Mutex<BTreeMap<(String, bool), Arc<Build>>> = Mutex::new(BTreeMap::new());
+        if let Some(count) = self.options.compilations {
+            count.fetch_add(1, Ordering::Relaxed);
+        }
         if source::kernel_names(code).any(|name| Some(name) == self.options.missing) {
             return Err(Error::Cuda("CUDA_ERROR_OUT_OF_MEMORY".to_owned()));
         }
         for &architecture in self.options.architectures {
-            nvrtc::compile(code, architecture)?;
+            compile::check_with_nvrtc(code, architecture)?;
         }
-        let entry = BUILDS.lock().entry((code.to_owned(), self.options.sanitized)).or_default().clone();
-        Ok(Box::new(entry.get_or_init(|| build(code, self.options.sanitized).map(Arc::new)).clone()?))
+        Ok(Box::new(compile::for_host(code, self.options.sanitized)?))
     }
 
     fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>> {
