@@ -1,9 +1,12 @@
 //! Aggregates come back as partial states.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
-use pagescan_kernels::{Device, on_each_device};
+use pagescan_kernels::emulator::Options;
+use pagescan_kernels::{Device, on_each_device, testing};
 use pagescan_tests::files::{gpu_layouts, pages_of};
 use pagescan_tests::tables;
 
@@ -15,7 +18,7 @@ on_each_device!(
     groups_are_aggregated_from_one_to_one_for_each_row,
     only_rows_that_reach_a_division_can_fail_it,
     an_overflow_is_the_error_that_it_is_in_memory,
-    literals_are_not_part_of_a_kernel
+    any_text_can_be_a_literal
 );
 
 const QUERIES: &[(&str, &str)] = &[
@@ -151,13 +154,37 @@ fn an_overflow_is_the_error_that_it_is_in_memory(device: Arc<Device>) {
     }
 }
 
-fn literals_are_not_part_of_a_kernel(device: Arc<Device>) {
+fn any_text_can_be_a_literal(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), tables::every_type(2000, 15));
     rig.write("t", &batch, pages_of(500));
     let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
     for text in ["a", "\"); } #error", "\\", "*/ \n", &"long".repeat(9000)] {
         let stats = engine.agrees(&truth, &format!("select count(*) from t where word_r <= '{text}' or i32_r = 2"));
         assert_eq!(stats.pages_decoded_cpu, 0);
+    }
+}
+
+#[test]
+fn literals_are_not_part_of_a_kernel() {
+    static COMPILATIONS: AtomicU64 = AtomicU64::new(0);
+    let device = testing::emulated_with(Options { compilations: Some(&COMPILATIONS), ..Options::default() });
+    let (rig, batch) = (Rig::new(), tables::every_type(2000, 15));
+    // Whether a dictionary is probed, by a kernel of its own, may depend on the literals.
+    rig.write("t", &batch, pages_of(500).set_dictionary_enabled(false));
+    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    let compilations = |sql: String| {
+        COMPILATIONS.store(0, Relaxed);
+        let stats = engine.agrees(&truth, &sql);
+        assert!(stats.pages_decoded_gpu > 0 && stats.pages_decoded_cpu == 0, "{sql}: {stats:?}");
+        COMPILATIONS.load(Relaxed)
+    };
+    let shapes = [
+        "select count(*) from t where word_r <= 'b#' or text like '%a#%' or i32_r in (#, 1#, 2#, 3#, 40)",
+        "select sum(id * # + #) from t where id > #00 or finite < #.5 or dec9 > -#.25 or day > date '197#-01-01'",
+    ];
+    for shape in shapes {
+        let counts = ["2", "5", "7"].map(|digit| compilations(shape.replace('#', digit)));
+        assert_eq!(counts, [1, 0, 0], "{shape}");
     }
 }
 
