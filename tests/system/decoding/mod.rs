@@ -1,5 +1,6 @@
 //! Valid files give the same values on the CPU and on a GPU, whatever their encoding, nesting or writer.
 
+mod corpus;
 mod encodings;
 mod large_pages;
 mod nested;
