@@ -1,5 +1,12 @@
 //! Plans, prunes and assigns pagescan's queries, and serves them over Flight SQL. It opens no data file.
 //! Internal: it may change in any release.
+//!
+//! Each module uses only those before it:
+//!
+//! ```text
+//! settings -> runtime -> cluster -> table -> prune -> scan -> datafusion -> catalog
+//!          -> stages, indexing -> sql, job -> query -> flight
+//! ```
 
 mod catalog;
 mod cluster;
@@ -16,14 +23,14 @@ mod sql;
 mod stages;
 mod table;
 
+pub use crate::cluster::WorkerReport;
 pub use crate::datafusion::limits::REQUEST_BYTES;
-pub use flight::CoordinatorService;
-pub use query::coordinator::Coordinator;
-pub use query::{Picture, Queries, Query, QueryReport, QueryState, WorkerReport, read_ahead_share};
-pub use runtime::Runtime;
-pub use scan::Assignment;
-pub use scan::progress::{CloseUp, Footprint, PageCounts, Stretches};
-pub use scan::schedule::{Order, Schedule};
-pub use settings::Settings;
-pub use sql::script::split_script;
-pub use stages::stage_routes;
+pub use crate::flight::CoordinatorService;
+pub use crate::query::{Coordinator, Queries, Query, QueryReport, QueryState, ScanReport, read_ahead_share};
+pub use crate::runtime::Runtime;
+pub use crate::scan::Assignment;
+pub use crate::scan::progress::{Buckets, PageCounts, RowGroupDetail, ScanProgress};
+pub use crate::scan::schedule::{Action, Schedule};
+pub use crate::settings::Settings;
+pub use crate::sql::split_script;
+pub use crate::stages::stage_routes;

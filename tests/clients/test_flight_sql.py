@@ -158,17 +158,12 @@ def test_a_session_takes_the_catalog_that_jdbc_sets(server):
     assert server.action("CloseSession") == [message(1)]
 
 
-def cancel_flight_info(server, info):
+def cancel(server, info):
     return parse(server.action("CancelFlightInfo", message(info.serialize()))[0])[1]
 
 
-def cancel_query(server, info):
-    return parse(parse(server.action("CancelQuery", packed("ActionCancelQueryRequest", info.serialize()))[0])[2])[1]
-
-
-@pytest.mark.parametrize("cancel", [cancel_flight_info, cancel_query])
 @pytest.mark.parametrize("running", [False, True])
-def test_cancel(server, cancel, running):
+def test_cancel(server, running):
     info = server.flight.get_flight_info(command("CommandStatementQuery", ENDLESS))
     if running:
         reader = server.flight.do_get(info.endpoints[0].ticket)

@@ -17,48 +17,46 @@ use pagescan_protocol::expr::Expr;
 use pagescan_protocol::names::alike;
 use pagescan_protocol::work::{Output, ScanSpec};
 
+use super::scan_columns::ScanColumns;
 use super::statement;
 use crate::cluster::Cluster;
 use crate::runtime::errors::to_engine;
 use crate::scan::translate::Translator;
-use crate::scan::{Planner, ScanExec};
-use crate::stages::Staged;
-use crate::table::Snapshot;
-use crate::table::declared::{Declared, partition_names};
-use crate::table::fields::ScanColumns;
+use crate::scan::{InStages, ScanExec, ScanPlanner};
+use crate::table::{Declared, Snapshot, SnapshotCache, partition_names};
 
 /// How many accepted filters are searched before one is translated again.
 const RECENT_FILTERS: usize = 32;
 
 #[derive(Debug)]
 pub struct ParquetTable {
-    cluster: Arc<Cluster>,
+    snapshots: Arc<SnapshotCache>,
     location: String,
     declared: Declared,
     schema: SchemaRef,
 }
 
 impl ParquetTable {
-    pub async fn open(cluster: Arc<Cluster>, location: &str) -> pagescan_error::Result<Self> {
-        Self::declared(cluster, location, Declared::default()).await
+    pub async fn open(snapshots: Arc<SnapshotCache>, location: &str) -> pagescan_error::Result<Self> {
+        Self::declared(snapshots, location, Declared::default()).await
     }
 
-    pub async fn declared(
-        cluster: Arc<Cluster>,
+    pub(super) async fn declared(
+        snapshots: Arc<SnapshotCache>,
         location: &str,
         declared: Declared,
     ) -> pagescan_error::Result<Self> {
-        let snapshot = statement::snapshot(&cluster, location).await?.declaring(&declared)?;
+        let snapshot = statement::snapshot(&snapshots, location).await?.declaring(&declared)?;
         statement::with(|statement| statement.faults.extend(snapshot.faults.clone()));
-        Ok(Self { cluster, location: location.to_owned(), declared, schema: snapshot.schema.clone() })
+        Ok(Self { snapshots, location: location.to_owned(), declared, schema: snapshot.schema.clone() })
     }
 
     /// What is wrong with a column that the command lists is wrong with the command.
-    pub async fn create(cluster: Arc<Cluster>, command: &CreateExternalTable) -> pagescan_error::Result<Self> {
+    pub async fn create(snapshots: Arc<SnapshotCache>, command: &CreateExternalTable) -> pagescan_error::Result<Self> {
         let [location] = command.locations.as_slice() else {
             return Err(Error::invalid("a table has one location; a glob such as '{a,b}/' covers several folders"));
         };
-        let table = Self::declared(cluster, location, Declared::of(command)?).await?;
+        let table = Self::declared(snapshots, location, Declared::of(command)?).await?;
         let snapshot = table.snapshot().await?;
         snapshot.check_usable(&Vec::from_iter(table.declared.fields.iter().map(|field| vec![field.name().clone()])))?;
         for name in partition_names(command) {
@@ -73,8 +71,8 @@ impl ParquetTable {
     }
 
     /// With its files' columns as they are now.
-    pub async fn reopen(&self) -> pagescan_error::Result<Self> {
-        Self::declared(self.cluster.clone(), &self.location, self.declared.clone()).await
+    pub(super) async fn reopen(&self) -> pagescan_error::Result<Self> {
+        Self::declared(self.snapshots.clone(), &self.location, self.declared.clone()).await
     }
 
     pub fn definition(&self) -> pagescan_error::Result<Definition> {
@@ -87,7 +85,7 @@ impl ParquetTable {
     }
 
     pub fn cluster(&self) -> &Cluster {
-        &self.cluster
+        &self.snapshots.cluster
     }
 
     pub fn location(&self) -> &str {
@@ -96,7 +94,7 @@ impl ParquetTable {
 
     /// The files as the current statement sees them.
     pub async fn snapshot(&self) -> pagescan_error::Result<Arc<Snapshot>> {
-        statement::snapshot(&self.cluster, &self.location).await?.declaring(&self.declared)
+        statement::snapshot(&self.snapshots, &self.location).await?.declaring(&self.declared)
     }
 
     /// A view or a prepared statement keeps the columns that it was planned with.
@@ -192,19 +190,19 @@ impl TableProvider for ParquetTable {
 
         let output =
             Output::Rows((0..if residue.is_empty() { projection.len() } else { columns.paths.len() }).collect());
-        let (filter, pruning) = (Expr::all(pushed), self.cluster.settings.pruning);
+        let (filter, pruning) = (Expr::all(pushed), self.snapshots.cluster.settings.pruning);
         let spec = ScanSpec { columns: columns.schema(), paths: columns.paths.clone(), pruning, filter, output };
-        let holders = snapshot.holders.clone();
-        let planner = Planner { cluster: self.cluster.clone(), snapshot };
+        let workers = snapshot.workers.clone();
+        let planner = ScanPlanner { cluster: self.snapshots.cluster.clone(), snapshot };
         let mut plan =
             planner.plan(&self.location, spec, limit.filter(|_| unpushed.is_empty())).await.map_err(to_engine)?;
         plan.stats.not_pruned.extend(unpushed.into_iter().map(|reason| (reason, plan.assignments.len() as u64)));
         statement::with(|statement| statement.stats.add(&plan.stats));
 
-        plan.staged = state.config().get_extension::<Staged>().is_some();
+        plan.staged = state.config().get_extension::<InStages>().is_some();
         let (partitions, planner) =
             if plan.staged { (state.config().target_partitions(), None) } else { (1, Some(planner)) };
-        let scan = Arc::new(ScanExec::new(plan, partitions, holders, planner));
+        let scan = Arc::new(ScanExec::new(plan, partitions, workers, planner));
         let Some(residue) = conjunction(residue) else { return Ok(scan) };
         let predicate = state.create_physical_expr(residue, &DFSchema::try_from(columns.schema())?)?;
         Ok(Arc::new(

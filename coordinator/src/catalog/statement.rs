@@ -12,10 +12,10 @@ use pagescan_protocol::names::alike;
 use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 
-use crate::cluster::{Away, Cluster, View};
+use crate::cluster::{Cluster, ClusterView, Unreachable};
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
-use crate::table::Snapshot;
+use crate::table::{Snapshot, SnapshotCache};
 
 tokio::task_local! {
     static CURRENT: Mutex<Statement>;
@@ -37,12 +37,12 @@ pub struct Statement {
     pub expanding: Vec<String>,
     /// The names that it has in single quotes.
     pub paths: HashSet<String>,
-    /// Whether any name may be a path, as in a view that an earlier release stored.
+    /// Whether any name may be a path, as in a stored view without `quoted_paths`.
     pub bare_paths: bool,
     /// Why each of these columns of its tables cannot be used.
     pub faults: HashMap<String, Error>,
-    pub away: Away,
-    view: Option<View>,
+    pub unreachable: Unreachable,
+    view: Option<ClusterView>,
     snapshots: HashMap<String, Arc<Snapshot>>,
 }
 
@@ -89,7 +89,7 @@ pub fn with_fault(error: Error, source: &str) -> Error {
 }
 
 /// The workers, who are the same for all of the statement's tables.
-pub async fn view(cluster: &Cluster) -> Result<View> {
+pub async fn view(cluster: &Cluster) -> Result<ClusterView> {
     if let Some(seen) = with(|statement| statement.view.clone()) {
         return Ok(seen);
     }
@@ -98,16 +98,16 @@ pub async fn view(cluster: &Cluster) -> Result<View> {
 }
 
 /// The files at a location, which are listed once however often the statement names it.
-pub async fn snapshot(cluster: &Cluster, location: &str) -> Result<Arc<Snapshot>> {
+pub async fn snapshot(snapshots: &SnapshotCache, location: &str) -> Result<Arc<Snapshot>> {
     if let Some(seen) = with(|statement| statement.snapshots.get(location).cloned()) {
         return Ok(seen);
     }
-    let (view, mut away, mut stats) =
-        (view(cluster).await?, with(|statement| statement.away.clone()), Stats::default());
-    let snapshot = cluster.snapshot(location, &view, &mut away, &mut stats).await;
+    let (view, mut unreachable, mut stats) =
+        (view(&snapshots.cluster).await?, with(|statement| statement.unreachable.clone()), Stats::default());
+    let snapshot = snapshots.current(location, &view, &mut unreachable, &mut stats).await;
     snapshot.iter().for_each(|table| limits::allow_for_table(table.files.len(), table.schema.fields().len()));
     with(|statement| {
-        statement.away.append(&mut away);
+        statement.unreachable.append(&mut unreachable);
         statement.stats.add(&stats);
         Ok(statement.snapshots.entry(location.to_owned()).or_insert(snapshot?).clone())
     })

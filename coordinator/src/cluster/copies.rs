@@ -14,8 +14,8 @@ use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
 
 use super::Cluster;
-use super::listing::{Away, ListedFile, Replica, report_damage};
-use super::members::Holders;
+use super::listing::{ListedFile, Replica, Unreachable, report_damage};
+use super::members::Workers;
 
 struct Candidate {
     replica: Replica,
@@ -25,14 +25,14 @@ struct Candidate {
 }
 
 /// What the workers have under one path.
-struct Namesakes {
+struct SamePath {
     /// As the first of them has it.
     version: FileVersion,
     candidates: Vec<Candidate>,
 }
 
-fn different(holders: &Holders, path: &str, between: [usize; 2]) -> Error {
-    let [one, other] = between.map(|at| holders[at].name());
+fn different(workers: &Workers, path: &str, between: [usize; 2]) -> Error {
+    let [one, other] = between.map(|at| workers[at].name());
     let message = format!(
         "the workers at {one} and {other} hold different files by this name; \
          rename one of them or, if they should be copies, copy the right one again"
@@ -40,16 +40,16 @@ fn different(holders: &Holders, path: &str, between: [usize; 2]) -> Error {
     Error::new(ErrorKind::FileChanged, message).in_file(path)
 }
 
-impl Namesakes {
+impl SamePath {
     /// Workers that share a folder see the very same file, by the same stamp.
     fn are_several(&self) -> bool {
         self.candidates.iter().any(|one| one.replica.stamp != self.candidates[0].replica.stamp)
     }
 
-    /// The holders of two copies whose digests differ.
-    fn dispute(&self) -> Option<[usize; 2]> {
+    /// The workers of two copies whose digests differ.
+    fn mismatch(&self) -> Option<[usize; 2]> {
         let mut sound =
-            self.candidates.iter().filter_map(|one| Some((one.replica.holder, *one.digest.as_ref()?.as_ref().ok()?)));
+            self.candidates.iter().filter_map(|one| Some((one.replica.worker, *one.digest.as_ref()?.as_ref().ok()?)));
         let (first, digest) = sound.next()?;
         sound.find(|(_, other)| *other != digest).map(|(other, _)| [first, other])
     }
@@ -66,41 +66,41 @@ impl Namesakes {
     }
 }
 
-fn by_path(listings: Vec<(usize, Listing)>, holders: &Holders, stats: &mut Stats) -> Result<Vec<Namesakes>> {
-    let (mut files, mut unreadable) = (BTreeMap::<Arc<str>, Namesakes>::new(), Vec::new());
-    for (holder, listing) in listings {
-        unreadable.extend(listing.unreadable.into_iter().map(|(path, error)| (holder, path, error)));
+fn by_path(listings: Vec<(usize, Listing)>, workers: &Workers, stats: &mut Stats) -> Result<Vec<SamePath>> {
+    let (mut files, mut unreadable) = (BTreeMap::<Arc<str>, SamePath>::new(), Vec::new());
+    for (worker, listing) in listings {
+        unreadable.extend(listing.unreadable.into_iter().map(|(path, error)| (worker, path, error)));
         let (mut sidecars, mut digests) =
             (listing.sidecars.into_iter().peekable(), listing.digests.into_iter().peekable());
         for (at, version) in listing.files.into_iter().enumerate() {
-            let Namesakes { version: first, candidates } = files
+            let SamePath { version: first, candidates } = files
                 .entry(version.path.clone())
-                .or_insert_with(|| Namesakes { version: version.clone(), candidates: Vec::new() });
+                .or_insert_with(|| SamePath { version: version.clone(), candidates: Vec::new() });
             if (first.size, first.footer_hash) != (version.size, version.footer_hash) {
-                return Err(different(holders, &version.path, [candidates[0].replica.holder, holder]));
+                return Err(different(workers, &version.path, [candidates[0].replica.worker, worker]));
             }
             candidates.push(Candidate {
-                replica: Replica { holder, stamp: version.stamp, indexed: false },
+                replica: Replica { worker, stamp: version.stamp, indexed: false },
                 sidecar: sidecars.next_if(|(file, _)| *file == at).map(|(_, sidecar)| sidecar),
                 digest: digests.next_if(|(file, _)| *file == at).map(|(_, digest)| Ok(digest)),
             });
         }
     }
-    for (holder, path, error) in unreadable {
+    for (worker, path, error) in unreadable {
         if !files.contains_key(&path) {
             return Err(error);
         }
-        report_damage(holders[holder].name(), &error, stats);
+        report_damage(workers[worker].name(), &error, stats);
     }
     Ok(files.into_values().collect())
 }
 
-/// Fills in the digests that are lacking or, with `decode`, has the copies in dispute checked for damage.
-async fn examine(files: &mut [Namesakes], decode: bool, holders: &Holders, away: &mut Away) -> Result<()> {
+/// Fills in the digests that are lacking or, with `decode`, has the copies that differ checked for damage.
+async fn examine(files: &mut [SamePath], decode: bool, workers: &Workers, unreachable: &mut Unreachable) -> Result<()> {
     let mut wanted = BTreeMap::<usize, (Vec<FileVersion>, Vec<&mut Candidate>)>::new();
-    for file in files.iter_mut().filter(|file| file.are_several() && (!decode || file.dispute().is_some())) {
+    for file in files.iter_mut().filter(|file| file.are_several() && (!decode || file.mismatch().is_some())) {
         for one in file.candidates.iter_mut().filter(|one| decode || one.digest.is_none()) {
-            let (versions, candidates) = wanted.entry(one.replica.holder).or_default();
+            let (versions, candidates) = wanted.entry(one.replica.worker).or_default();
             versions.push(FileVersion { stamp: one.replica.stamp, ..file.version.clone() });
             candidates.push(one);
         }
@@ -109,42 +109,42 @@ async fn examine(files: &mut [Namesakes], decode: bool, holders: &Holders, away:
         return Ok(());
     }
     let mut calls = Vec::new();
-    for (&holder, (versions, _)) in &mut wanted {
-        calls.push(holders[holder].holder.examine(std::mem::take(versions), decode));
+    for (&worker, (versions, _)) in &mut wanted {
+        calls.push(workers[worker].api.examine(std::mem::take(versions), decode));
     }
     let answers = join_all(calls).await;
-    for ((holder, (_, candidates)), answer) in wanted.into_iter().zip(answers) {
+    for ((worker, (_, candidates)), answer) in wanted.into_iter().zip(answers) {
         match answer {
             Ok(digests) if digests.len() == candidates.len() => {
                 candidates.into_iter().zip(digests).for_each(|(one, digest)| one.digest = Some(digest));
             }
             Ok(_) => return Err(Error::internal("a worker answered only some of a call's requests")),
-            Err(error) if holders[holder].id().is_some() && error.kind() == ErrorKind::WorkerLost => {
-                holders[holder].note(&error);
-                away.insert(holder, error);
+            Err(error) if workers[worker].id().is_some() && error.kind() == ErrorKind::WorkerLost => {
+                workers[worker].note(&error);
+                unreachable.insert(worker, error);
             }
             Err(error) => return Err(error),
         }
     }
-    files.iter_mut().for_each(|file| file.candidates.retain(|one| !away.contains_key(&one.replica.holder)));
+    files.iter_mut().for_each(|file| file.candidates.retain(|one| !unreachable.contains_key(&one.replica.worker)));
     Ok(())
 }
 
 impl Cluster {
-    /// The workers' files, sorted by path. A worker that is lost meanwhile joins those that are `away`.
+    /// The workers' files, sorted by path. A worker that is lost meanwhile joins those that are `unreachable`.
     pub(super) async fn merge(
         &self,
         listings: Vec<(usize, Listing)>,
-        holders: &Holders,
-        away: &mut Away,
+        workers: &Workers,
+        unreachable: &mut Unreachable,
         stats: &mut Stats,
     ) -> Result<Vec<ListedFile>> {
-        let mut files = by_path(listings, holders, stats)?;
-        examine(&mut files, false, holders, away).await?;
-        examine(&mut files, true, holders, away).await?;
+        let mut files = by_path(listings, workers, stats)?;
+        examine(&mut files, false, workers, unreachable).await?;
+        examine(&mut files, true, workers, unreachable).await?;
         for file in &mut files {
-            if let Some(between) = file.dispute() {
-                return Err(different(holders, &file.version.path, between));
+            if let Some(between) = file.mismatch() {
+                return Err(different(workers, &file.version.path, between));
             }
             let is_sound = |one: &Candidate| !matches!(one.digest, Some(Err(_)));
             for one in &file.candidates {
@@ -152,11 +152,11 @@ impl Cluster {
                 if !error.blames_the_copy() || !file.candidates.iter().any(is_sound) {
                     return Err(error.clone());
                 }
-                report_damage(holders[one.replica.holder].name(), error, stats);
+                report_damage(workers[one.replica.worker].name(), error, stats);
             }
             // Without retries no copy stands in for another, and a query fails where it meets the damage.
             file.candidates.retain(|one| is_sound(one) || !self.settings.retries);
         }
-        Ok(files.into_iter().filter_map(Namesakes::into_listed).collect())
+        Ok(files.into_iter().filter_map(SamePath::into_listed).collect())
     }
 }

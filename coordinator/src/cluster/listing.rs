@@ -12,13 +12,13 @@ use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
 use serde::{Deserialize, Serialize};
 
-use super::members::{Holders, View};
-use super::{Cluster, ETCD_PATIENCE};
+use super::members::{ClusterView, Workers};
+use super::{Cluster, ETCD_TIMEOUT};
 
 /// One worker's copy of a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Replica {
-    pub holder: usize,
+    pub worker: usize,
     pub stamp: u64,
     /// Whether it has a sidecar like [`ListedFile::sidecar`].
     pub indexed: bool,
@@ -26,44 +26,45 @@ pub struct Replica {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ListedFile {
-    /// As the first replica's holder has it.
+    /// As the first replica's worker has it.
     pub version: FileVersion,
     pub replicas: Arc<[Replica]>,
     /// Of the replicas' sidecars, the first with the most membership filters.
     pub sidecar: Option<SidecarInfo>,
 }
 
-/// Workers that gave no listing, by their position among the holders. They are not asked again.
-pub type Away = BTreeMap<usize, Error>;
+/// Workers that gave no listing, by their position in the view. They are not asked again.
+pub type Unreachable = BTreeMap<usize, Error>;
 
 impl Cluster {
     /// The length of the location's fixed part, and its files: at least one, sorted by path.
     pub async fn list(
         &self,
         location: &str,
-        view: &View,
-        away: &mut Away,
+        view: &ClusterView,
+        unreachable: &mut Unreachable,
         stats: &mut Stats,
     ) -> Result<(usize, Vec<ListedFile>)> {
         let missing_now = || self.registry().map_or(Ok(Vec::new()), |registry| registry.missing(location));
         // Both, since a file may come back just after a listing has not found it.
         let mut missing = BTreeSet::from_iter(missing_now()?);
-        let listings = self.listings(location, &view.holders, away, stats).await?;
+        let listings = self.listings(location, &view.workers, unreachable, stats).await?;
         missing.extend(missing_now()?);
         missing.retain(|(folder, path)| !listings.iter().any(|(_, listing)| is_back(listing, folder, path)));
         let prefix = listings.iter().map(|(_, listing)| listing.prefix).max().unwrap_or(0);
-        let files = self.merge(listings, &view.holders, away, stats).await?;
+        let files = self.merge(listings, &view.workers, unreachable, stats).await?;
         // A location that names one file can hold no other.
         if let Some(registry) = self.registry().filter(|_| !has_copy(&files, location)) {
-            let silent =
-                away.iter().filter_map(|(&at, error)| Some((view.holders[at].id()?.to_owned(), error.to_string())));
+            let silent = unreachable
+                .iter()
+                .filter_map(|(&at, error)| Some((view.workers[at].id()?.to_owned(), error.to_string())));
             for (folder, why) in view.absent.iter().cloned().chain(silent) {
                 check_covered(registry, location, &files, &folder, &why)?;
             }
             check_not_missing(&missing, &files)?;
         }
         if files.is_empty() {
-            let message = match view.holders.is_empty() {
+            let message = match view.workers.is_empty() {
                 true => "no worker is running",
                 false => "no such file, or no files there; paths are relative to the data folder",
             };
@@ -76,23 +77,24 @@ impl Cluster {
     pub(super) async fn listings(
         &self,
         location: &str,
-        holders: &Holders,
-        away: &mut Away,
+        workers: &Workers,
+        unreachable: &mut Unreachable,
         stats: &mut Stats,
     ) -> Result<Vec<(usize, Listing)>> {
-        let asked: Vec<usize> = (0..holders.len()).filter(|at| !away.contains_key(at)).collect();
+        let asked: Vec<usize> = (0..workers.len()).filter(|at| !unreachable.contains_key(at)).collect();
         let began = self.registry().map(Registry::now);
         let list = |at: usize| async move {
-            holders[at].check_if_lost().await?;
-            holders[at].holder.list(location).await.inspect_err(|error| holders[at].note(error))
+            workers[at].check_if_lost().await?;
+            workers[at].api.list(location).await.inspect_err(|error| workers[at].note(error))
         };
         let answers = join_all(asked.iter().copied().map(list)).await;
         let mut listings = Vec::new();
         for (at, answer) in asked.into_iter().zip(answers) {
-            let member = &holders[at];
+            let member = &workers[at];
             match answer {
                 Ok((listing, _)) if member.id().is_some() && listing.node.as_deref() != member.id() => {
-                    away.insert(at, Error::new(ErrorKind::WorkerLost, format!("another node is at {}", member.name())));
+                    unreachable
+                        .insert(at, Error::new(ErrorKind::WorkerLost, format!("another node is at {}", member.name())));
                 }
                 Ok((listing, cost)) => {
                     stats.add(&cost);
@@ -100,18 +102,18 @@ impl Cluster {
                 }
                 Err(error) if member.id().is_some() && error.kind() == ErrorKind::WorkerLost => {
                     tracing::warn!("planning without a worker: {error}");
-                    away.insert(at, error);
+                    unreachable.insert(at, error);
                 }
                 Err(error) => return Err(error),
             }
         }
         let Some((registry, began)) = self.registry().zip(began) else { return Ok(listings) };
         let lists = listings.iter().filter_map(|(at, listing)| {
-            Some(Found { folder: holders[*at].id()?.to_owned(), run: listing.run, paths: listing.paths() })
+            Some(Found { folder: workers[*at].id()?.to_owned(), run: listing.run, paths: listing.paths() })
         });
         if registry.note_lists(location, began, lists.collect())? {
             // They are kept in memory meanwhile, and saved when etcd is back.
-            _ = tokio::time::timeout(ETCD_PATIENCE, registry.save_lists()).await;
+            _ = tokio::time::timeout(ETCD_TIMEOUT, registry.save_lists()).await;
         }
         Ok(listings)
     }

@@ -15,14 +15,14 @@ use pagescan_protocol::load::Load;
 use parking_lot::Mutex;
 
 /// A worker that has been lost gets this long to show that it is back.
-const SECOND_CHANCE: Duration = Duration::from_secs(1);
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(1);
 /// When etcd stalls, every lease ends with no fault of its worker. So one that did not leave is still asked for
 /// this long, in which it joins again if it is well.
 const GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
 pub struct Member {
-    pub holder: Arc<dyn WorkerApi>,
+    pub api: Arc<dyn WorkerApi>,
     pub pipelines: usize,
     /// What this process has asked of it.
     pub load: Load,
@@ -34,13 +34,13 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(holder: Arc<dyn WorkerApi>) -> Arc<Self> {
-        Self::with_pipelines(holder, 1)
+    pub fn new(api: Arc<dyn WorkerApi>) -> Arc<Self> {
+        Self::with_pipelines(api, 1)
     }
 
-    fn with_pipelines(holder: Arc<dyn WorkerApi>, pipelines: usize) -> Arc<Self> {
+    fn with_pipelines(api: Arc<dyn WorkerApi>, pipelines: usize) -> Arc<Self> {
         Arc::new(Self {
-            holder,
+            api,
             pipelines,
             load: Load::default(),
             node: None,
@@ -66,7 +66,7 @@ impl Member {
         if self.is_lost() {
             let silent =
                 |_| Error::new(ErrorKind::WorkerLost, format!("the worker at {} does not answer", self.name()));
-            tokio::time::timeout(SECOND_CHANCE, self.holder.node()).await.map_err(silent)??;
+            tokio::time::timeout(RECHECK_TIMEOUT, self.api.node()).await.map_err(silent)??;
             self.lost.store(false, Relaxed);
         }
         Ok(())
@@ -81,61 +81,63 @@ impl Member {
     }
 
     pub fn name(&self) -> &str {
-        self.holder.url().unwrap_or("this process")
+        self.api.url().unwrap_or("this process")
     }
 }
 
-pub type Holders = Arc<[Arc<Member>]>;
+pub type Workers = Arc<[Arc<Member>]>;
 
 /// The cluster as one statement sees it.
 #[derive(Debug, Clone)]
-pub struct View {
-    pub holders: Holders,
+pub struct ClusterView {
+    pub workers: Workers,
     /// The data folders that have no usable worker, each with the reason.
     pub absent: Vec<(String, String)>,
 }
 
-pub struct Roster {
+pub struct Membership {
     pub registry: Option<Arc<Registry>>,
     /// The same allocation for as long as the workers stay the same, so that snapshots can be reused.
-    holders: Mutex<Holders>,
+    workers: Mutex<Workers>,
 }
 
-impl Roster {
+impl Membership {
     pub fn fixed(workers: Vec<(Arc<dyn WorkerApi>, usize)>) -> Self {
         let members = workers.into_iter().map(|(worker, pipelines)| Member::with_pipelines(worker, pipelines));
-        Self { registry: None, holders: Mutex::new(members.collect()) }
+        Self { registry: None, workers: Mutex::new(members.collect()) }
     }
 
     pub fn registered(registry: Arc<Registry>) -> Self {
-        Self { registry: Some(registry), holders: Mutex::default() }
+        Self { registry: Some(registry), workers: Mutex::default() }
     }
 
-    pub fn view(&self, dialer: &Dialer) -> Result<View> {
-        let mut holders = self.holders.lock();
-        let Some(registry) = &self.registry else { return Ok(View { holders: holders.clone(), absent: Vec::new() }) };
-        let (workers, folders) = registry.read(|state| Ok::<_, Error>((state.workers()?, state.folders()?)))?;
+    pub fn view(&self, dialer: &Dialer) -> Result<ClusterView> {
+        let mut workers = self.workers.lock();
+        let Some(registry) = &self.registry else {
+            return Ok(ClusterView { workers: workers.clone(), absent: Vec::new() });
+        };
+        let (registered, folders) = registry.read(|state| Ok::<_, Error>((state.workers()?, state.folders()?)))?;
         let (mut members, mut absent) = (Vec::new(), Vec::new());
         for (id, folder) in folders {
-            let known = holders.binary_search_by(|member| member.id().cmp(&Some(&id))).ok().map(|at| &holders[at]);
-            let Ok(at) = workers.binary_search_by(|(other, _)| other.cmp(&id)) else {
+            let known = workers.binary_search_by(|member| member.id().cmp(&Some(&id))).ok().map(|at| &workers[at]);
+            let Ok(at) = registered.binary_search_by(|(other, _)| other.cmp(&id)) else {
                 match known.filter(|member| !folder.left && member.is_in_grace()) {
                     Some(member) => members.push(member.clone()),
                     None => absent.push((id, format!("its worker was last at {}", folder.last_url))),
                 }
                 continue;
             };
-            let known = known.filter(|member| member.node.as_ref() == Some(&workers[at]));
+            let known = known.filter(|member| member.node.as_ref() == Some(&registered[at]));
             known.inspect(|member| *member.lapsed.lock() = None);
-            match known.cloned().map_or_else(|| connect(workers[at].clone(), dialer), Ok) {
+            match known.cloned().map_or_else(|| connect(registered[at].clone(), dialer), Ok) {
                 Ok(member) => members.push(member),
                 Err(error) => absent.push((id, error.to_string())),
             }
         }
-        if !members.iter().map(Arc::as_ptr).eq(holders.iter().map(Arc::as_ptr)) {
-            *holders = members.into();
+        if !members.iter().map(Arc::as_ptr).eq(workers.iter().map(Arc::as_ptr)) {
+            *workers = members.into();
         }
-        Ok(View { holders: holders.clone(), absent })
+        Ok(ClusterView { workers: workers.clone(), absent })
     }
 }
 
@@ -144,9 +146,9 @@ fn connect((id, record): (String, WorkerRecord), dialer: &Dialer) -> Result<Arc<
         let message = format!("its worker speaks protocol {}, and this coordinator {VERSION}", record.protocol);
         return Err(Error::unsupported(message));
     }
-    let holder = Arc::new(RemoteWorker::new(&record.url, dialer)?);
+    let api = Arc::new(RemoteWorker::new(&record.url, dialer)?);
     Ok(Arc::new(Member {
-        holder,
+        api,
         pipelines: record.gpus.len().max(1),
         load: Load::default(),
         node: Some((id, record)),

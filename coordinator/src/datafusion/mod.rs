@@ -1,8 +1,20 @@
-//! TODO
+//! What pagescan plugs into DataFusion, which comments call the engine. [`session`] gathers all of it. Each module
+//! uses only those above it:
+//!
+//! | Module | What belongs there |
+//! |---|---|
+//! | [`arrange`], [`ast`], [`delegate`] | Building blocks: an operator, pieces of syntax trees, and a macro for wrappers |
+//! | [`limits`] | Bounds on the time, depth and memory of a statement |
+//! | [`values`] | The exact values of constants |
+//! | [`functions`] | SQL functions of our own |
+//! | [`coercion`] | The types that operands take where they meet |
+//! | [`rules`] | Analyzer and optimizer rules of our own, such as those that move work to the workers |
+//! | [`workarounds`] | Mends of the engine's faults, each to be deleted once upstream has mended it |
 
 pub mod arrange;
 pub mod ast;
 pub mod coercion;
+mod delegate;
 pub mod functions;
 pub mod limits;
 pub mod rules;

@@ -1,49 +1,12 @@
 //! The Flight actions with which an operator lists workers and queries, and cancels one. They answer in JSON.
 
-use std::time::Duration;
-
 use arrow_flight::{Action, ActionType};
 use bytes::Bytes;
-use futures::future::join_all;
 use pagescan_error::{Error, Result};
 use pagescan_protocol::flight::calls::{CANCEL_QUERY, LIST_QUERIES, LIST_WORKERS};
-use pagescan_protocol::health::Health;
 use pagescan_protocol::query_id::QueryId;
-use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Cluster, Member};
-use crate::query::coordinator::Coordinator;
-
-const ANSWER_WITHIN: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct WorkerReport {
-    /// The id of its data folder, in a cluster.
-    pub node: Option<String>,
-    pub url: Option<String>,
-    /// Present if it answered.
-    pub health: Option<Health>,
-    /// Otherwise, why not.
-    pub problem: Option<String>,
-}
-
-async fn ask(member: &Member) -> WorkerReport {
-    let answer = match tokio::time::timeout(ANSWER_WITHIN, member.holder.health()).await {
-        Ok(answer) => answer.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("no answer within {ANSWER_WITHIN:?}")),
-    };
-    let (node, url) = (member.id().map(str::to_owned), member.holder.url().map(str::to_owned));
-    WorkerReport { node, url, problem: answer.as_ref().err().cloned(), health: answer.ok() }
-}
-
-pub async fn workers(cluster: &Cluster) -> Result<Vec<WorkerReport>> {
-    let view = cluster.view().await?;
-    let mut all = join_all(view.holders.iter().map(|member| ask(member))).await;
-    let absent = |(id, why)| WorkerReport { node: Some(id), url: None, health: None, problem: Some(why) };
-    all.extend(view.absent.into_iter().map(absent));
-    all.sort_by(|one, other| one.node.cmp(&other.node));
-    Ok(all)
-}
+use crate::query::Coordinator;
 
 pub fn types() -> [ActionType; 3] {
     [

@@ -66,7 +66,7 @@ impl IndexExec {
         let (progress, metrics, mut counters) =
             (self.progress.clone(), self.metrics.clone(), HashMap::<_, Count>::new());
         let silent = Error::new(ErrorKind::WorkerLost, format!("the worker at {} stopped early", member.name()));
-        let events = member.holder.index_files(self.location.clone(), files.clone()).chain(stream::iter([Err(silent)]));
+        let events = member.api.index_files(self.location.clone(), files.clone()).chain(stream::iter([Err(silent)]));
         let mut waiting: HashMap<usize, FileToIndex> = files.into_iter().enumerate().collect();
         let outcomes = move |event: Result<IndexEvent>| match event {
             Ok(IndexEvent::Progress(bytes, stats)) => {

@@ -1,8 +1,7 @@
-//! `CREATE INDEX`: each worker writes sidecars for its own copies of a table's files.
+//! The plan of `CREATE INDEX`: each worker writes sidecars for its own copies of a table's files.
 
 mod exec;
-pub mod table;
+mod table;
 
-pub use exec::{IndexExec, Progress};
-
-pub use crate::sql::create_index::plan;
+pub use self::exec::{IndexExec, Progress};
+pub use self::table::IndexTable;

@@ -42,19 +42,19 @@ impl IndexTable {
         Ok(Self { location: location.to_owned(), lookups: lookups.iter().map(path).collect::<Result<_>>()?, snapshot })
     }
 
-    /// For each holder. They start at different files, so that those with a disk in common share the work.
+    /// For each worker. They start at different files, so that those with a disk in common share the work.
     fn shares(&self) -> Vec<Vec<FileToIndex>> {
-        let mut shares = vec![Vec::new(); self.snapshot.holders.len()];
+        let mut shares = vec![Vec::new(); self.snapshot.workers.len()];
         for file in &self.snapshot.files {
             let lookups = Vec::from_iter(self.lookups.iter().filter_map(|path| file.find(path)?.flat_leaf()));
             for replica in file.listed.replicas.iter() {
                 let file = FileVersion { stamp: replica.stamp, ..file.listed.version.clone() };
-                shares[replica.holder].push(FileToIndex { file, lookups: lookups.clone() });
+                shares[replica.worker].push(FileToIndex { file, lookups: lookups.clone() });
             }
         }
-        let holders = shares.len();
+        let workers = shares.len();
         for (at, share) in shares.iter_mut().enumerate() {
-            let start = share.len() * at / holders;
+            let start = share.len() * at / workers;
             share.rotate_left(start);
         }
         shares
@@ -79,7 +79,7 @@ impl TableProvider for IndexTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let shares = self.snapshot.holders.iter().cloned().zip(self.shares()).collect();
+        let shares = self.snapshot.workers.iter().cloned().zip(self.shares()).collect();
         Ok(Arc::new(IndexExec::new(self.location.clone(), shares)))
     }
 }

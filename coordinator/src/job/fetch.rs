@@ -15,16 +15,15 @@ use pagescan_protocol::work::{Output, ScanSpec};
 use super::columns::{self, Column};
 use super::json::Job;
 use super::order::{self, Piece};
-use super::positions;
-use super::positions::{Group, Run};
+use super::positions::{self, Group, Run};
 use crate::datafusion::arrange::{ArrangeExec, Batches};
 use crate::prune::Candidate;
 use crate::scan::progress::ScanTag;
-use crate::scan::{Planner, ScanExec, ScanPlan};
+use crate::scan::{ScanExec, ScanPlan, ScanPlanner};
 use crate::table::dotted_path;
 
 /// With what planning it cost.
-pub async fn plan(planner: &Planner, location: String, job: &Job) -> Result<(Arc<dyn ExecutionPlan>, Stats)> {
+pub async fn plan(planner: &ScanPlanner, location: String, job: &Job) -> Result<(Arc<dyn ExecutionPlan>, Stats)> {
     let (snapshot, mut stats) = (&*planner.snapshot, Stats::default());
     stats.files_total = snapshot.files.len() as u64;
     (stats.bytes_total, stats.row_groups_total) = (snapshot.bytes, snapshot.row_groups);
@@ -84,7 +83,7 @@ pub async fn plan(planner: &Planner, location: String, job: &Job) -> Result<(Arc
         retries: planner.cluster.settings.retries,
         stats: stats.clone(),
     };
-    let (scan, pieces) = (ScanExec::new(plan, 1, snapshot.holders.clone(), None), Arc::<[Piece]>::from(pieces));
+    let (scan, pieces) = (ScanExec::new(plan, 1, snapshot.workers.clone(), None), Arc::<[Piece]>::from(pieces));
     let arrange = move |batches: Batches, context: &TaskContext| order::as_asked(pieces.clone(), batches, context);
     Ok((ArrangeExec::over(vec![Arc::new(scan)], result, Arc::new(arrange)), stats))
 }

@@ -6,7 +6,7 @@ mod filter;
 mod json;
 mod numbers;
 mod order;
-pub mod positions;
+mod positions;
 
 use std::sync::Arc;
 
@@ -21,11 +21,10 @@ use pagescan_error::{Error, Result};
 
 use self::json::Job;
 pub use self::json::{EXAMPLE, is_job};
-use crate::catalog::statement;
-use crate::cluster::Cluster;
+use crate::catalog::{self, ParquetTable, statement};
 use crate::runtime::errors::from_engine;
-use crate::scan::Planner;
-use crate::table::{self, ParquetTable};
+use crate::scan::ScanPlanner;
+use crate::table::SnapshotCache;
 
 pub enum JobPlan {
     /// For the engine to finish, as it would for SQL.
@@ -33,15 +32,19 @@ pub enum JobPlan {
     Fetch(Arc<dyn ExecutionPlan>),
 }
 
-pub fn plan<'a>(cluster: &'a Arc<Cluster>, state: &'a SessionState, json: &'a str) -> BoxFuture<'a, Result<JobPlan>> {
+pub fn plan<'a>(
+    snapshots: &'a Arc<SnapshotCache>,
+    state: &'a SessionState,
+    json: &'a str,
+) -> BoxFuture<'a, Result<JobPlan>> {
     Box::pin(async move {
         let job = Job::parse(json)?;
         let table: Option<Arc<dyn TableProvider>> = match (&job.table, &job.location) {
             (Some(name), _) => {
                 let schema = state.schema_for_ref(TableReference::bare(name.as_str())).map_err(from_engine)?;
-                Some(table::open(&*schema, name).await?)
+                Some(catalog::open(&*schema, name).await?)
             }
-            (None, Some(location)) => Some(Arc::new(ParquetTable::open(cluster.clone(), location).await?)),
+            (None, Some(location)) => Some(Arc::new(ParquetTable::open(snapshots.clone(), location).await?)),
             (None, None) => None,
         };
         let (location, snapshot) = match &table {
@@ -51,9 +54,9 @@ pub fn plan<'a>(cluster: &'a Arc<Cluster>, state: &'a SessionState, json: &'a st
                 let table = table.downcast_ref::<ParquetTable>().ok_or_else(no_files)?;
                 (table.location().to_owned(), table.snapshot().await?)
             }
-            None => positions::snapshot_of_files(cluster, &job).await?,
+            None => positions::snapshot_of_files(snapshots, &job).await?,
         };
-        let planner = Planner { cluster: cluster.clone(), snapshot };
+        let planner = ScanPlanner { cluster: snapshots.cluster.clone(), snapshot };
         let (plan, stats) = fetch::plan(&planner, location, &job).await?;
         statement::with(|statement| statement.stats.add(&stats));
         Ok(JobPlan::Fetch(plan))

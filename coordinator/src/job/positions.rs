@@ -12,9 +12,8 @@ use pagescan_protocol::work::{MapRequest, PageRequest};
 
 use super::json::{FileRows, Job};
 use crate::catalog::statement;
-use crate::cluster::Cluster;
-use crate::scan::Planner;
-use crate::table::{Snapshot, TableFile};
+use crate::scan::ScanPlanner;
+use crate::table::{Snapshot, SnapshotCache, TableFile};
 
 /// How many files are asked about at once.
 const AT_ONCE: usize = 32;
@@ -28,19 +27,19 @@ pub struct Run {
 }
 
 /// A table of just the files that the job names, and something to call it by.
-pub async fn snapshot_of_files(cluster: &Cluster, job: &Job) -> Result<(String, Arc<Snapshot>)> {
-    let (paths, view) = (BTreeSet::from_iter(job.named_files()), statement::view(cluster).await?);
+pub async fn snapshot_of_files(snapshots: &SnapshotCache, job: &Job) -> Result<(String, Arc<Snapshot>)> {
+    let (paths, view) = (BTreeSet::from_iter(job.named_files()), statement::view(&snapshots.cluster).await?);
     let mut lookups = Vec::new();
     for &path in &paths {
         lookups.push(async move {
-            match &statement::snapshot(cluster, path).await?.files[..] {
+            match &statement::snapshot(snapshots, path).await?.files[..] {
                 [file] if &*file.listed.version.path == path => Ok((file.listed.clone(), file.footer.clone())),
                 _ => Err(Error::invalid("this is a folder or a glob; give it as `location`").in_file(path)),
             }
         });
     }
     let files: Vec<_> = stream::iter(lookups).buffered(AT_ONCE).try_collect().await?;
-    Ok((choices(paths), Arc::new(Snapshot::new(view.holders, usize::MAX, files.into_iter())?)))
+    Ok((choices(paths), Arc::new(Snapshot::new(view.workers, usize::MAX, files.into_iter())?)))
 }
 
 fn find_file(snapshot: &Snapshot, path: &str) -> Result<usize> {
@@ -117,12 +116,12 @@ pub fn chunk_of(snapshot: &Snapshot, entry: &PageRequest) -> Result<(usize, Chun
 
 /// The rows that start in each page. `chunks` has one for each entry.
 pub async fn of_pages(
-    planner: &Planner,
+    planner: &ScanPlanner,
     entries: &[PageRequest],
     chunks: &[(usize, ChunkId)],
     stats: &mut Stats,
 ) -> Result<Vec<Run>> {
-    let Planner { cluster, snapshot } = planner;
+    let ScanPlanner { cluster, snapshot } = planner;
     let mut numbers = HashMap::new();
     let mut wanted = Vec::new();
     for &(file, chunk) in chunks {
@@ -132,7 +131,7 @@ pub async fn of_pages(
         });
     }
     let listed = Vec::from_iter(wanted.iter().map(|(file, chunk)| (&file.listed, *chunk)));
-    let indexes = cluster.indexes(&snapshot.holders, &listed, false, stats).await?;
+    let indexes = cluster.indexes(&snapshot.workers, &listed, false, stats).await?;
     let mut lookups = Vec::new();
     for ((file, chunk), index) in wanted.into_iter().zip(indexes) {
         lookups.push(async move {
@@ -161,8 +160,8 @@ fn locate(error: Error, file: &TableFile, chunk: ChunkId) -> Error {
     file.footer.locate(error, chunk).in_file(&file.listed.version.path)
 }
 
-/// Each page's first row, from a holder's walk over the headers of a chunk that has no index.
-async fn walked_starts(planner: &Planner, file: &TableFile, chunk: ChunkId) -> Result<Vec<u64>> {
+/// Each page's first row, from a worker's walk over the headers of a chunk that has no index.
+async fn walked_starts(planner: &ScanPlanner, file: &TableFile, chunk: ChunkId) -> Result<Vec<u64>> {
     if file.footer.leaf(chunk.leaf).max_rep_level() > 0 {
         let advice = "make one with CREATE INDEX, or use the page ticket";
         return Err(Error::unsupported(format!("no index tells which rows this list's pages hold; {advice}")));
@@ -172,9 +171,9 @@ async fn walked_starts(planner: &Planner, file: &TableFile, chunk: ChunkId) -> R
         column: Some(file.footer.leaf(chunk.leaf).path().string()),
         row_group: Some(chunk.row_group.0),
     };
-    let mut answer = Err(Error::internal("a file has no holder"));
+    let mut answer = Err(Error::internal("a file has no replica"));
     for replica in file.listed.replicas.iter() {
-        answer = planner.snapshot.holders[replica.holder].holder.page_map(request.clone()).await;
+        answer = planner.snapshot.workers[replica.worker].api.page_map(request.clone()).await;
         let another_may_do = |error: &Error| error.kind() == ErrorKind::WorkerLost || error.blames_the_copy();
         if !(planner.cluster.settings.retries && answer.as_ref().is_err_and(another_may_do)) {
             break;

@@ -6,23 +6,24 @@ use pagescan_format::statistics::Zone;
 use pagescan_protocol::expr::{Expr, like};
 use pagescan_protocol::stats::Stats;
 
-use super::{Bounds, Candidate, Pruner};
+use super::candidate::Candidate;
+use super::pruner::{Bounds, Pruner};
 
 pub fn explain(pruner: &Pruner<'_>, candidates: &[Candidate], stats: &mut Stats) {
     let mut tally = BTreeMap::<(usize, &'static str), u64>::new();
-    let open: Vec<&Candidate> = candidates.iter().filter(|candidate| !candidate.settled).collect();
-    for obstacle in pruner.spec.filter.iter().flat_map(in_the_filter).filter(|_| !open.is_empty()) {
-        tally.insert(obstacle, open.len() as u64);
+    let open: Vec<&Candidate> = candidates.iter().filter(|candidate| !candidate.fully_matched).collect();
+    for reason in pruner.spec.filter.iter().flat_map(in_the_filter).filter(|_| !open.is_empty()) {
+        tally.insert(reason, open.len() as u64);
     }
     for of_file in open.chunk_by(|left, right| left.file == right.file) {
         for (bounds, &column) in pruner.bounds(of_file[0].file).iter().zip(&pruner.predicate.columns) {
-            for obstacle in of_file.iter().flat_map(|candidate| in_the_file(pruner, bounds, column, candidate)) {
-                *tally.entry((column, obstacle)).or_default() += 1;
+            for reason in of_file.iter().flat_map(|candidate| in_the_file(pruner, bounds, column, candidate)) {
+                *tally.entry((column, reason)).or_default() += 1;
             }
         }
     }
-    for ((column, obstacle), count) in tally {
-        *stats.not_pruned.entry(format!("{}: {obstacle}", pruner.spec.columns.field(column).name())).or_default() +=
+    for ((column, reason), count) in tally {
+        *stats.not_pruned.entry(format!("{}: {reason}", pruner.spec.columns.field(column).name())).or_default() +=
             count;
     }
 }
@@ -30,13 +31,13 @@ pub fn explain(pruner: &Pruner<'_>, candidates: &[Candidate], stats: &mut Stats)
 fn in_the_filter(filter: &Expr) -> BTreeSet<(usize, &'static str)> {
     let mut found = BTreeSet::new();
     filter.visit(&mut |expr| {
-        let obstacle = match expr {
+        let reason = match expr {
             Expr::Length(_) => "bounds say nothing of a length",
             Expr::Arithmetic(..) | Expr::Case(..) => "bounds are not carried through arithmetic or CASE",
             Expr::Like(_, pattern) if like::prefix(pattern).0.is_empty() => "the pattern has no prefix",
             _ => return,
         };
-        found.extend(expr.columns().into_iter().map(|column| (column, obstacle)));
+        found.extend(expr.columns().into_iter().map(|column| (column, reason)));
     });
     found
 }
@@ -64,9 +65,9 @@ fn in_the_file(pruner: &Pruner<'_>, bounds: &Bounds<'_>, column: usize, candidat
     if pruner.snapshot.files[candidate.file].listed.sidecar.is_some() {
         return Vec::from_iter((whole && zone.values.is_some()).then_some("its bounds span the filter's values"));
     }
-    let obstacle = match leaf.chunk_interval(candidate.row_group) {
+    let reason = match leaf.chunk_interval(candidate.row_group) {
         _ if zone.values.is_none() => None,
-        Err(doubt) => Some(doubt),
+        Err(untrusted) => Some(untrusted),
         Ok(_) if zone.nan && only_because(Zone { nan: false, ..zone.clone() }) => {
             Some("it may hold NaN (see --assume-no-nan)")
         }
@@ -75,5 +76,5 @@ fn in_the_file(pruner: &Pruner<'_>, bounds: &Bounds<'_>, column: usize, candidat
         }
         Ok(_) => whole.then_some("its bounds span the filter's values"),
     };
-    obstacle.into_iter().chain(chunk.column_index_offset().is_none().then_some("it has no page index")).collect()
+    reason.into_iter().chain(chunk.column_index_offset().is_none().then_some("it has no page index")).collect()
 }

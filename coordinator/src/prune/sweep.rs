@@ -4,7 +4,8 @@
 use pagescan_format::rows::RowRanges;
 use pagescan_format::statistics::{Absent, Zone};
 
-use super::{Candidate, Pruner};
+use super::candidate::Candidate;
+use super::pruner::Pruner;
 
 enum Change {
     Page(Zone),

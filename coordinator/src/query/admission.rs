@@ -14,7 +14,7 @@ pub struct Admission {
 }
 
 /// A query runs for as long as it holds this.
-pub type Turn = [OwnedSemaphorePermit; 2];
+pub type Permit = [OwnedSemaphorePermit; 2];
 
 impl Admission {
     pub fn new(running: usize, queued: usize) -> Self {
@@ -22,8 +22,8 @@ impl Admission {
         Self { running: permits(running), present: permits(running + queued), limits: (running, queued) }
     }
 
-    /// Refuses at once if the queue is full. Turns come in order of arrival.
-    pub async fn enter(&self) -> Result<Turn> {
+    /// Refuses at once if the queue is full. Permits come in order of arrival.
+    pub async fn enter(&self) -> Result<Permit> {
         let (running, queued) = self.limits;
         let full = |_| {
             let message = format!("{running} queries are running and {queued} are waiting, which are the limits");

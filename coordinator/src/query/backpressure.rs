@@ -15,7 +15,7 @@ use super::record::Record;
 use crate::scan::ScanExec;
 
 /// A client that merely is slower than the scan takes a batch sooner.
-const PATIENCE: Duration = Duration::from_millis(250);
+const STALL_TIMEOUT: Duration = Duration::from_millis(250);
 /// What a worker lets a scan read ahead, for each core.
 const AHEAD_BYTES: usize = 64 << 20;
 const VALUE_BYTES: usize = 16;
@@ -33,7 +33,7 @@ pub async fn send(
     pool: &Arc<dyn MemoryPool>,
 ) -> Result<()> {
     let mut sending = pin!(sending);
-    if tokio::time::timeout(PATIENCE, &mut sending).await.is_ok() {
+    if tokio::time::timeout(STALL_TIMEOUT, &mut sending).await.is_ok() {
         return Ok(());
     }
     let mut bytes = (unread(plan)? as f64 * (1.0 - record.report().progress)) as usize;

@@ -9,7 +9,7 @@ use datafusion::scalar::ScalarValue;
 use futures::future::BoxFuture;
 use pagescan_error::Result;
 
-use super::coordinator::Coordinator;
+use super::planner::StatementPlanner;
 use super::source::{Form, Source};
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
@@ -24,16 +24,16 @@ pub struct Description {
     pub is_update: bool,
 }
 
-impl Coordinator {
+impl StatementPlanner {
     /// `source` is SQL with `count` parameters, whose values it may lack.
-    pub(crate) fn describe(&self, source: Source, count: usize) -> BoxFuture<'_, Result<Description>> {
-        let coordinator = self.clone();
-        self.look(Box::pin(async move { coordinator.describe_here(&source, count).await }))
+    pub fn describe(self: &Arc<Self>, source: Source, count: usize) -> BoxFuture<'_, Result<Description>> {
+        let planner = self.clone();
+        self.inspect(Box::pin(async move { planner.describe_here(&source, count).await }))
     }
 
     fn describe_here<'a>(&'a self, source: &'a Source, count: usize) -> BoxFuture<'a, Result<Description>> {
         Box::pin(async move {
-            limits::allow_for_source(source);
+            limits::allow_for_source(source.memory_bytes());
             let state = self.state(source.namespace.as_ref());
             let plan = self.parse(&state, &source.text).await?;
             let types = parameters::types(&plan, count)?;
@@ -58,9 +58,9 @@ impl Coordinator {
         })
     }
 
-    pub(crate) fn describe_job(&self, source: Source) -> BoxFuture<'_, Result<SchemaRef>> {
-        let coordinator = self.clone();
-        self.look(Box::pin(async move { Ok(coordinator.plan_here(&source).await?.plan.schema()) }))
+    pub fn describe_job(self: &Arc<Self>, source: Source) -> BoxFuture<'_, Result<SchemaRef>> {
+        let planner = self.clone();
+        self.inspect(Box::pin(async move { Ok(planner.plan_here(&source).await?.plan.schema()) }))
     }
 
     async fn columns(&self, state: &SessionState, plan: LogicalPlan) -> Result<SchemaRef> {

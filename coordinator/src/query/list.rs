@@ -2,14 +2,16 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::future::join_all;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::query_id::QueryId;
 use parking_lot::Mutex;
 
-use super::progress::Picture;
-use super::record::{QueryReport, Record};
+use super::progress::ScanReport;
+use super::record::{Listener, Record};
+use super::report::QueryReport;
 
 const MAX_RECENT: usize = 200;
 
@@ -55,8 +57,8 @@ impl Queries {
     }
 
     /// One for each of its first scans, as of the last [`Self::report`].
-    pub fn pictures(&self, id: QueryId) -> Result<Vec<Picture>> {
-        Ok(self.find(id)?.pictures())
+    pub fn scans(&self, id: QueryId) -> Result<Vec<ScanReport>> {
+        Ok(self.find(id)?.scans())
     }
 
     pub fn cancel(&self, id: QueryId) -> Result<()> {
@@ -79,11 +81,15 @@ impl Queries {
         found.cloned().ok_or_else(|| Error::new(ErrorKind::NotFound, unknown()))
     }
 
-    pub(super) fn add(&self, record: Arc<Record>) {
-        self.records.lock().under_way.insert(record.id, record);
+    pub(super) fn add(self: &Arc<Self>, sql: &str, timeout: Option<Duration>) -> Arc<Record> {
+        let record = Record::new(Arc::<Self>::downgrade(self), sql, timeout);
+        self.records.lock().under_way.insert(record.id, record.clone());
+        record
     }
+}
 
-    pub(super) fn retire(&self, id: QueryId) {
+impl Listener for Queries {
+    fn ended(&self, id: QueryId) {
         let mut records = self.records.lock();
         if let Some(record) = records.under_way.remove(&id) {
             records.ended.truncate(MAX_RECENT - 1);
@@ -91,7 +97,7 @@ impl Queries {
         }
     }
 
-    pub(super) fn announce(&self, report: &QueryReport) {
+    fn last_report(&self, report: &QueryReport) {
         self.observer.get().into_iter().for_each(|observer| observer(report));
     }
 }

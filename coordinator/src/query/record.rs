@@ -1,71 +1,28 @@
 //! One query's entry in the list, from its arrival to its end, which may be a cancel or its deadline.
 
-use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::query_id::QueryId;
-use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
-use super::list::Queries;
-use super::progress::{Picture, Reading};
+use super::progress::{QueryProgress, ScanReport};
+use super::report::{QueryReport, QueryState};
 
 /// Of a statement and of its error.
 const MAX_TEXT_BYTES: usize = 8 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum QueryState {
-    Planning,
-    /// Its client has not asked for the result yet.
-    Planned,
-    /// For a turn to run.
-    Queued,
-    Running,
-    Finished,
-    Failed,
-    Cancelled,
-}
-
-impl QueryState {
-    pub fn has_ended(self) -> bool {
-        matches!(self, Self::Finished | Self::Failed | Self::Cancelled)
-    }
-}
-
-impl fmt::Display for QueryState {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(out)
-    }
-}
-
-/// A query at one moment. Flight actions send this as JSON.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct QueryReport {
-    pub id: QueryId,
-    pub state: QueryState,
-    pub sql: String,
-    /// Milliseconds since 1970.
-    pub started: u64,
-    /// From its arrival to its end, or to now.
-    pub seconds: f64,
-    /// The part of that spent waiting for a turn to run.
-    pub queued_seconds: f64,
-    /// The part spent waiting for the client to take rows.
-    pub client_seconds: f64,
-    /// The share of the scans' candidate rows that have been dealt with.
-    pub progress: f64,
-    /// Rows of the result so far.
-    pub rows: u64,
-    pub error: Option<String>,
-    pub stats: Stats,
+/// Hears of a query's end.
+pub trait Listener: Send + Sync {
+    /// At once.
+    fn ended(&self, id: QueryId);
+    /// When its figures are final, which for a plan in stages is later.
+    fn last_report(&self, report: &QueryReport);
 }
 
 pub struct Record {
@@ -75,12 +32,12 @@ pub struct Record {
     started: SystemTime,
     sql: String,
     timeout: Option<Duration>,
-    list: Weak<Queries>,
+    listener: Weak<dyn Listener>,
     cancelled: CancellationToken,
-    course: Mutex<Course>,
+    status: Mutex<Status>,
 }
 
-struct Course {
+struct Status {
     state: QueryState,
     since: Instant,
     queued: Duration,
@@ -89,10 +46,10 @@ struct Course {
     offered: Option<Instant>,
     rows: u64,
     error: Option<Error>,
-    reading: Reading,
+    progress: QueryProgress,
 }
 
-impl Course {
+impl Status {
     fn enter(&mut self, state: QueryState) {
         let now = Instant::now();
         if self.state == QueryState::Queued {
@@ -110,7 +67,7 @@ fn shortened(text: &str) -> String {
 }
 
 impl Record {
-    pub fn new(list: &Arc<Queries>, sql: &str, timeout: Option<Duration>) -> Arc<Self> {
+    pub fn new(listener: Weak<dyn Listener>, sql: &str, timeout: Option<Duration>) -> Arc<Self> {
         let (id, arrived) = (QueryId(rand::random()), Instant::now());
         let record = Arc::new(Self {
             id,
@@ -120,9 +77,9 @@ impl Record {
             started: SystemTime::now(),
             sql: shortened(sql.trim()),
             timeout,
-            list: Arc::downgrade(list),
+            listener,
             cancelled: CancellationToken::new(),
-            course: Mutex::new(Course {
+            status: Mutex::new(Status {
                 state: QueryState::Planning,
                 since: arrived,
                 queued: Duration::ZERO,
@@ -130,11 +87,10 @@ impl Record {
                 offered: None,
                 rows: 0,
                 error: None,
-                reading: Reading::default(),
+                progress: QueryProgress::default(),
             }),
         });
         tracing::info!(parent: &record.span, sql = record.sql, "query started");
-        list.add(record.clone());
         record
     }
 
@@ -154,26 +110,26 @@ impl Record {
     }
 
     pub fn enter(&self, state: QueryState) {
-        let mut course = self.course.lock();
-        if !course.state.has_ended() {
-            course.enter(state);
+        let mut status = self.status.lock();
+        if !status.state.has_ended() {
+            status.enter(state);
         }
     }
 
-    pub fn follow(&self, reading: Reading) {
-        let mut course = self.course.lock();
-        if !course.state.has_ended() {
-            course.reading = reading;
+    pub fn follow(&self, progress: QueryProgress) {
+        let mut status = self.status.lock();
+        if !status.state.has_ended() {
+            status.progress = progress;
         }
     }
 
     pub async fn hand_over(&self, rows: usize, sending: impl Future) {
-        let offered = *self.course.lock().offered.insert(Instant::now());
+        let offered = *self.status.lock().offered.insert(Instant::now());
         sending.await;
-        let mut course = self.course.lock();
-        course.rows += if course.state.has_ended() { 0 } else { rows as u64 };
-        course.client += offered.elapsed();
-        course.offered = None;
+        let mut status = self.status.lock();
+        status.rows += if status.state.has_ended() { 0 } else { rows as u64 };
+        status.client += offered.elapsed();
+        status.offered = None;
     }
 
     fn cancellation(&self) -> Error {
@@ -193,40 +149,40 @@ impl Record {
     pub fn conclude(self: &Arc<Self>, outcome: Result<()>) -> Result<()> {
         match self.end(outcome.as_ref().err().cloned()) {
             true => outcome,
-            false => self.course.lock().error.clone().map_or(outcome, Err),
+            false => self.status.lock().error.clone().map_or(outcome, Err),
         }
     }
 
     /// Only the first call counts.
     fn end(self: &Arc<Self>, error: Option<Error>) -> bool {
-        let mut course = self.course.lock();
-        if course.state.has_ended() {
+        let mut status = self.status.lock();
+        if status.state.has_ended() {
             return false;
         }
-        let has_stages = course.state == QueryState::Running && course.reading.staged.is_some();
-        course.enter(match error.as_ref().map(Error::kind) {
+        let has_stages = status.state == QueryState::Running && status.progress.staged.is_some();
+        status.enter(match error.as_ref().map(Error::kind) {
             None => QueryState::Finished,
             Some(ErrorKind::Cancelled) => QueryState::Cancelled,
             Some(_) => QueryState::Failed,
         });
-        course.error = error.map(|error| Error::new(error.kind(), shortened(&error.to_string())));
-        drop(course);
-        self.list.upgrade().inspect(|list| list.retire(self.id));
+        status.error = error.map(|error| Error::new(error.kind(), shortened(&error.to_string())));
+        drop(status);
+        self.listener.upgrade().inspect(|listener| listener.ended(self.id));
         match Handle::try_current().ok().filter(|_| has_stages) {
-            None => self.settle(),
+            None => self.finish(),
             Some(runtime) => {
                 let record = self.clone();
                 runtime.spawn(async move {
                     record.ask_stages().await;
-                    record.settle();
+                    record.finish();
                 });
             }
         }
         true
     }
 
-    fn settle(&self) {
-        self.course.lock().reading.settle();
+    fn finish(&self) {
+        self.status.lock().progress.finish();
         let report = self.report();
         tracing::info!(
             parent: &self.span,
@@ -237,51 +193,51 @@ impl Record {
             error = report.error,
             "query ended"
         );
-        self.list.upgrade().inspect(|list| list.announce(&report));
+        self.listener.upgrade().inspect(|listener| listener.last_report(&report));
     }
 
     /// Stages send the engine's counters only when all has gone well, so their workers are asked.
     pub async fn ask_stages(&self) {
-        let Some(staged) = self.course.lock().reading.staged.clone() else { return };
-        let answers = staged.footprints().await;
-        let reading = &mut self.course.lock().reading;
-        if reading.staged.as_ref().is_some_and(|current| Arc::ptr_eq(current, &staged)) {
-            reading.elsewhere.extend(answers);
+        let Some(staged) = self.status.lock().progress.staged.clone() else { return };
+        let answers = staged.progress().await;
+        let progress = &mut self.status.lock().progress;
+        if progress.staged.as_ref().is_some_and(|current| Arc::ptr_eq(current, &staged)) {
+            progress.elsewhere.extend(answers);
         }
     }
 
     pub fn report(&self) -> QueryReport {
-        let course = self.course.lock();
-        let (stats, progress) = course.reading.so_far();
-        let until = if course.state.has_ended() { course.since } else { Instant::now() };
-        let waiting = if course.state == QueryState::Queued { until - course.since } else { Duration::ZERO };
+        let status = self.status.lock();
+        let (stats, progress) = status.progress.so_far();
+        let until = if status.state.has_ended() { status.since } else { Instant::now() };
+        let waiting = if status.state == QueryState::Queued { until - status.since } else { Duration::ZERO };
         QueryReport {
             id: self.id,
-            state: course.state,
+            state: status.state,
             sql: self.sql.clone(),
             started: self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
             seconds: (until - self.arrived).as_secs_f64(),
-            queued_seconds: (course.queued + waiting).as_secs_f64(),
-            client_seconds: (course.client + course.offered.map_or(Duration::ZERO, |offered| until - offered))
+            queued_seconds: (status.queued + waiting).as_secs_f64(),
+            client_seconds: (status.client + status.offered.map_or(Duration::ZERO, |offered| until - offered))
                 .as_secs_f64(),
-            progress: if course.state == QueryState::Finished { 1.0 } else { progress },
-            rows: course.rows,
-            error: course.error.as_ref().map(Error::to_string),
+            progress: if status.state == QueryState::Finished { 1.0 } else { progress },
+            rows: status.rows,
+            error: status.error.as_ref().map(Error::to_string),
             stats,
         }
     }
 
-    pub fn pictures(&self) -> Vec<Picture> {
-        self.course.lock().reading.pictures()
+    pub fn scans(&self) -> Vec<ScanReport> {
+        self.status.lock().progress.scans()
     }
 }
 
 /// Ends a query, if nothing else has, when whoever was to see it through lets go of it.
-pub struct Interest(pub Arc<Record>);
+pub struct CancelOnDrop(pub Arc<Record>);
 
-impl Drop for Interest {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        let why = match self.0.course.lock().state {
+        let why = match self.0.status.lock().state {
             state if state.has_ended() => return,
             QueryState::Planned => "its result was never fetched",
             _ => "its client stopped it or went away, or the server shut down",

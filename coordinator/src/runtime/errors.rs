@@ -5,8 +5,6 @@ use std::fmt;
 use datafusion::error::DataFusionError;
 use pagescan_error::{Error, ErrorKind};
 
-use crate::datafusion::coercion::means_overflow;
-
 const TAG: &str = "pagescan-error:";
 
 /// Between stages the engine keeps only an error's text, so that must hold all of it.
@@ -46,4 +44,17 @@ pub fn from_engine(error: DataFusionError) -> Error {
         root if means_overflow(&root.message()) => Error::invalid(format!("overflow: {}", root.message())),
         root => Error::invalid(root.strip_backtrace()),
     }
+}
+
+/// Whether one of Arrow's or the engine's messages reports an overflow in other words.
+fn means_overflow(message: &str) -> bool {
+    const WORDS: [&str; 6] = [
+        "Can't cast value",
+        "to store in a Decimal",
+        "Timestamp out of range",
+        "represented as nanoseconds",
+        "representable i64 range",
+        "Overflow",
+    ];
+    !message.contains("overflow") && WORDS.iter().any(|words| message.contains(words))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pagescan_protocol::work::WorkUnit;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Holders, Member, Replica};
+use crate::cluster::{Member, Replica, Workers};
 
 /// What a unit costs besides its bytes, as bytes.
 const OVERHEAD: u64 = 4096;
@@ -17,13 +17,13 @@ pub struct Assignment {
     /// Its file's position in the snapshot.
     pub file: usize,
     pub replicas: Arc<[Replica]>,
-    /// The holder of one of the replicas.
-    pub holder: usize,
+    /// The worker of one of the replicas.
+    pub worker: usize,
 }
 
 impl Assignment {
     pub fn new(unit: WorkUnit, file: usize, replicas: Arc<[Replica]>) -> Self {
-        Self { unit, file, holder: replicas[0].holder, replicas }
+        Self { unit, file, worker: replicas[0].worker, replicas }
     }
 
     pub fn weight(&self) -> f64 {
@@ -31,20 +31,20 @@ impl Assignment {
     }
 }
 
-/// Gives each unit to the holder whose pipelines have the least to do, counting other queries' work. Units with
+/// Gives each unit to the replica whose pipelines have the least to do, counting other queries' work. Units with
 /// the least choice go first, and among those the largest. They keep their order.
-pub fn assign(mut assignments: Vec<Assignment>, holders: &Holders) -> Vec<Assignment> {
+pub fn assign(mut assignments: Vec<Assignment>, workers: &Workers) -> Vec<Assignment> {
     let mut order: Vec<&mut Assignment> = assignments.iter_mut().collect();
     order.sort_by_cached_key(|assignment| (assignment.replicas.len(), Reverse(assignment.unit.bytes)));
     let load = |member: &Arc<Member>| match member.is_lost() {
         true => f64::INFINITY,
         false => member.load.bytes() as f64 / member.pipelines as f64,
     };
-    let mut loads: Vec<f64> = holders.iter().map(load).collect();
+    let mut loads: Vec<f64> = workers.iter().map(load).collect();
     for assignment in order {
-        let choices = assignment.replicas.iter().map(|replica| replica.holder);
-        assignment.holder = choices.min_by(|&one, &other| loads[one].total_cmp(&loads[other])).unwrap_or_default();
-        loads[assignment.holder] += assignment.weight() / holders[assignment.holder].pipelines as f64;
+        let choices = assignment.replicas.iter().map(|replica| replica.worker);
+        assignment.worker = choices.min_by(|&one, &other| loads[one].total_cmp(&loads[other])).unwrap_or_default();
+        loads[assignment.worker] += assignment.weight() / workers[assignment.worker].pipelines as f64;
     }
     assignments
 }

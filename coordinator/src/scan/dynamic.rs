@@ -1,7 +1,7 @@
 //! Prunes a scan again while it runs, by what a join's build side or a sort's limit has ruled out.
 //!
 //! A join's filter is final before the scan starts. A sort's tightens as rows arrive, so the scan goes in
-//! waves that double in size, and takes first the row groups that are likeliest to tighten it further.
+//! rounds that double in size, and takes first the row groups that are likeliest to tighten it further.
 
 use std::sync::Arc;
 
@@ -16,12 +16,11 @@ use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::assign::Assignment;
-use super::fetch;
-use super::fetch::Delivery;
-use super::plan::{Planner, ScanPlan};
+use super::fetch::{self, Committed};
+use super::plan::{ScanPlan, ScanPlanner};
 use super::translate::Translator;
 use crate::prune::steps::row_groups;
-use crate::prune::{Candidate, Pruner};
+use crate::prune::{Candidate, Pruner, pipeline};
 
 type Filter = Arc<dyn PhysicalExpr>;
 
@@ -34,8 +33,8 @@ fn may_still_change(filter: &Filter) -> bool {
     filter.exists(|expr| Ok(expr.downcast_ref().is_some_and(open))).unwrap_or(true)
 }
 
-struct Waves {
-    planner: Planner,
+struct Rounds {
+    planner: ScanPlanner,
     plan: ScanPlan,
     filters: Vec<Filter>,
     waiting: Vec<Candidate>,
@@ -44,26 +43,26 @@ struct Waves {
 
 /// `filters` refer to the plan's output, and the engine applies their meaning in any case.
 pub fn run(
-    planner: Planner,
+    planner: ScanPlanner,
     plan: ScanPlan,
     filters: Vec<Filter>,
     assignments: Vec<Assignment>,
-) -> impl Stream<Item = Result<Delivery>> {
+) -> impl Stream<Item = Result<Committed>> {
     let candidate =
         |assignment: Assignment| Candidate::new(assignment.file, assignment.unit.row_group, assignment.unit.rows);
-    let waves = Waves { planner, plan, filters, waiting: assignments.into_iter().map(candidate).collect(), size: 1 };
-    let next = |mut waves: Waves| async move {
-        if waves.waiting.is_empty() {
+    let rounds = Rounds { planner, plan, filters, waiting: assignments.into_iter().map(candidate).collect(), size: 1 };
+    let next = |mut rounds: Rounds| async move {
+        if rounds.waiting.is_empty() {
             return Ok::<_, Error>(None);
         }
-        let (spec, assignments, stats) = waves.next().await?;
-        let results = fetch::run(waves.planner.snapshot.holders.clone(), &waves.plan, spec, assignments);
-        Ok(Some((stream::iter([Ok(Delivery { stats, ..Delivery::default() })]).chain(results), waves)))
+        let (spec, assignments, stats) = rounds.next().await?;
+        let results = fetch::run(rounds.planner.snapshot.workers.clone(), &rounds.plan, spec, assignments);
+        Ok(Some((stream::iter([Ok(Committed { stats, ..Committed::default() })]).chain(results), rounds)))
     };
-    stream::try_unfold(waves, next).try_flatten()
+    stream::try_unfold(rounds, next).try_flatten()
 }
 
-impl Waves {
+impl Rounds {
     /// What the filters say now, as far as a scan can use it.
     fn current(&self) -> Option<Expr> {
         let (spec, Output::Rows(columns)) = (&self.plan.spec, &self.plan.spec.output) else { return None };
@@ -93,15 +92,15 @@ impl Waves {
             }
         }
         let later = self.waiting.split_off(if last { self.waiting.len() } else { self.size.min(self.waiting.len()) });
-        let mut wave = std::mem::replace(&mut self.waiting, later);
+        let mut round = std::mem::replace(&mut self.waiting, later);
         self.size *= 2;
         if let Some(pruner) = &pruner {
-            self.planner.narrow(pruner, &mut wave, &mut cost).await?;
+            pipeline::narrow(&self.planner.cluster, pruner, &mut round, &mut cost).await?;
         }
-        let assignments = self.planner.assign(&spec, &wave, &mut cost).await?;
+        let assignments = self.planner.assign(&spec, &round, &mut cost).await?;
 
         let mut stats = Stats::default();
-        stats.rows_pruned_by_dynamic_filter = before - rows(&self.waiting) - rows(&wave);
+        stats.rows_pruned_by_dynamic_filter = before - rows(&self.waiting) - rows(&round);
         (stats.bytes_read, stats.metadata_bytes_read) = (cost.bytes_read, cost.metadata_bytes_read);
         stats.read_requests = cost.read_requests;
         Ok((spec.clone(), assignments, stats))

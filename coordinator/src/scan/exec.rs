@@ -1,4 +1,4 @@
-//! The leaf operator. It fetches each unit from a holder wherever it runs itself, so its placement affects
+//! The leaf operator. It fetches each unit from a replica wherever it runs itself, so its placement affects
 //! speed and never the answer.
 
 use std::collections::HashMap;
@@ -24,11 +24,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_protocol::work::Output;
 use parking_lot::Mutex;
 
-use super::fetch::Delivery;
-use super::plan::{Planner, ScanPlan};
-use super::progress::{Footprint, Stretches};
+use super::fetch::Committed;
+use super::plan::{ScanPlan, ScanPlanner};
+use super::progress::{Buckets, ScanProgress};
 use super::{dynamic, fetch};
-use crate::cluster::Holders;
+use crate::cluster::Workers;
 use crate::runtime::errors::to_engine;
 
 /// Other counters appear once they are not zero.
@@ -45,11 +45,11 @@ const ALWAYS_SHOWN: [&str; 7] = [
 #[derive(Debug)]
 pub struct ScanExec {
     pub plan: ScanPlan,
-    pub holders: Holders,
+    pub workers: Workers,
     /// What it has read in this process.
-    pub footprint: Arc<Mutex<Footprint>>,
+    pub progress: Arc<Mutex<ScanProgress>>,
     /// Where the scan runs beside its planner, the engine's dynamic filters can prune it further.
-    planner: Option<Planner>,
+    planner: Option<ScanPlanner>,
     dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -57,7 +57,7 @@ pub struct ScanExec {
 
 impl ScanExec {
     /// Partitions take the units in turn.
-    pub fn new(plan: ScanPlan, partitions: usize, holders: Holders, planner: Option<Planner>) -> Self {
+    pub fn new(plan: ScanPlan, partitions: usize, workers: Workers, planner: Option<ScanPlanner>) -> Self {
         let properties = Arc::new(PlanProperties::new(
             EquivalenceProperties::new(plan.schema.clone()),
             Partitioning::UnknownPartitioning(partitions),
@@ -66,8 +66,8 @@ impl ScanExec {
         ));
         Self {
             plan,
-            holders,
-            footprint: Arc::default(),
+            workers,
+            progress: Arc::default(),
             planner,
             dynamic_filters: Vec::new(),
             properties,
@@ -79,13 +79,13 @@ impl ScanExec {
         self.properties.partitioning.partition_count()
     }
 
-    pub fn stretches(&self) -> Stretches {
-        Stretches { row_groups: self.plan.stats.row_groups_total }
+    pub fn buckets(&self) -> Buckets {
+        Buckets { row_groups: self.plan.stats.row_groups_total }
     }
 
     pub fn with_plan(&self, plan: ScanPlan) -> Arc<dyn ExecutionPlan> {
-        let scan = Self::new(plan, self.partitions(), self.holders.clone(), self.planner.clone());
-        Arc::new(Self { footprint: self.footprint.clone(), ..scan })
+        let scan = Self::new(plan, self.partitions(), self.workers.clone(), self.planner.clone());
+        Arc::new(Self { progress: self.progress.clone(), ..scan })
     }
 }
 
@@ -140,7 +140,7 @@ impl ExecutionPlan for ScanExec {
         if dynamic.is_empty() || !usable {
             return Ok(answer);
         }
-        let scan = Self::new(self.plan.clone(), self.partitions(), self.holders.clone(), self.planner.clone());
+        let scan = Self::new(self.plan.clone(), self.partitions(), self.workers.clone(), self.planner.clone());
         Ok(answer.with_updated_node(Arc::new(Self {
             dynamic_filters: [self.dynamic_filters.clone(), dynamic].concat(),
             ..scan
@@ -156,27 +156,27 @@ impl ExecutionPlan for ScanExec {
         let (metrics, schema) = (self.metrics.clone(), self.plan.schema.clone());
         let output_rows = MetricBuilder::new(&metrics).output_rows(partition);
         let mut counters = HashMap::<String, Count>::new();
-        let (footprint, stretches) = (self.footprint.clone(), self.stretches());
-        let mut record = move |delivery: &Delivery| {
-            footprint.lock().record(stretches, &delivery.stats, &delivery.reads);
+        let (progress, buckets) = (self.progress.clone(), self.buckets());
+        let mut record = move |committed: &Committed| {
+            progress.lock().record(buckets, &committed.stats, &committed.reads);
             let always = ALWAYS_SHOWN.iter().filter(|_| counters.is_empty()).map(|&name| (name.to_owned(), 0));
-            for (name, value) in always.chain(delivery.stats.counters()).collect::<Vec<_>>() {
+            for (name, value) in always.chain(committed.stats.counters()).collect::<Vec<_>>() {
                 let counter = counters
                     .entry(name)
                     .or_insert_with_key(|name| MetricBuilder::new(&metrics).counter(name.clone(), partition));
                 counter.add(value as usize);
             }
-            output_rows.add(delivery.batches.iter().map(RecordBatch::num_rows).sum());
+            output_rows.add(committed.batches.iter().map(RecordBatch::num_rows).sum());
         };
-        record(&Delivery::default());
-        let deliveries = match self.planner.clone().filter(|_| !self.dynamic_filters.is_empty()) {
+        record(&Committed::default());
+        let results = match self.planner.clone().filter(|_| !self.dynamic_filters.is_empty()) {
             Some(planner) => dynamic::run(planner, self.plan.clone(), self.dynamic_filters.clone(), own).boxed(),
-            None => fetch::run(self.holders.clone(), &self.plan, self.plan.spec.clone(), own).boxed(),
+            None => fetch::run(self.workers.clone(), &self.plan, self.plan.spec.clone(), own).boxed(),
         };
-        let batches = deliveries.map_err(to_engine).map_ok(move |delivery| {
-            record(&delivery);
+        let batches = results.map_err(to_engine).map_ok(move |committed| {
+            record(&committed);
             let schema = schema.clone();
-            stream::iter(delivery.batches.into_iter().map(move |batch| -> Result<RecordBatch> {
+            stream::iter(committed.batches.into_iter().map(move |batch| -> Result<RecordBatch> {
                 let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
                 // A key that is computed from text literals comes as views, and the engine may expect plain text.
                 let columns = batch.columns().iter().zip(schema.fields());

@@ -1,7 +1,7 @@
-//! Fetches units from their holders as the schedule says, and delivers every row's result exactly once.
+//! Fetches units from their replicas as the schedule says, and delivers every row's result exactly once.
 //!
-//! Batches are held until their commit marker. Those of a lot that breaks or is taken over are dropped, and what
-//! lies past its last marker is asked for again.
+//! Results are held until their commit marker. When a batch of units breaks off or is reassigned they are dropped, and
+//! what lies past its last marker is asked for again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,14 +19,14 @@ use pagescan_protocol::work::{Commit, ScanEvent, ScanRequest, ScanSpec};
 
 use super::assign::Assignment;
 use super::plan::ScanPlan;
-use super::schedule::{Order, Request, Schedule};
-use crate::cluster::{Holders, report_damage};
+use super::schedule::{Action, Request, Schedule};
+use crate::cluster::{Workers, report_damage};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Results that will not be taken back.
 #[derive(Default)]
-pub struct Delivery {
+pub struct Committed {
     pub batches: Vec<RecordBatch>,
     pub stats: Stats,
     pub reads: Vec<SliceReads>,
@@ -46,14 +46,14 @@ async fn step(events: &mut ScanStream) -> Step {
     }
 }
 
-struct Feed {
+struct Fetcher {
     query: QueryId,
-    holders: Holders,
+    workers: Workers,
     spec: Arc<ScanSpec>,
     slow_start: bool,
     retries: bool,
     schedule: Schedule,
-    /// Each step comes with its lot and its worker.
+    /// Each step comes with the id of its batch of units, and its worker.
     steps: SelectAll<BoxStream<'static, (usize, usize, Step)>>,
     stops: HashMap<usize, AbortHandle>,
     /// The schedule's clock runs only while results are awaited, so that a slow client makes no worker look slow.
@@ -61,38 +61,38 @@ struct Feed {
     review_at: Duration,
 }
 
-impl Feed {
-    fn start(&mut self, Request { lot, worker, units, lots, strikes }: Request) {
-        let (member, bytes) = (&self.holders[worker], units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add));
-        let (holder, request) = (
-            member.holder.clone(),
+impl Fetcher {
+    fn start(&mut self, Request { batch: id, worker, units, requests_left, failures }: Request) {
+        let (member, bytes) = (&self.workers[worker], units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add));
+        let (api, request) = (
+            member.api.clone(),
             ScanRequest {
                 query: self.query,
                 spec: self.spec.clone(),
                 units,
                 slow_start: self.slow_start,
-                requests_left: lots,
+                requests_left,
             },
         );
-        let events = match strikes {
-            0 | 1 => holder.scan(request),
-            _ => tokio::time::sleep(PAUSE).map(move |()| holder.scan(request)).flatten_stream().boxed(),
+        let events = match failures {
+            0 | 1 => api.scan(request),
+            _ => tokio::time::sleep(PAUSE).map(move |()| api.scan(request)).flatten_stream().boxed(),
         };
-        let next = move |mut events| async move { Some(((lot, worker, step(&mut events).await), events)) };
+        let next = move |mut events| async move { Some(((id, worker, step(&mut events).await), events)) };
         let (steps, stop) = stream::abortable(member.load.under(bytes, stream::unfold(events, next)));
         self.steps.push(steps.boxed());
-        self.stops.insert(lot, stop);
+        self.stops.insert(id, stop);
     }
 
-    fn follow_orders(&mut self) {
+    fn take_actions(&mut self) {
         if self.waited >= self.review_at {
             self.schedule.review(self.waited.as_secs_f64());
             self.review_at = Duration::from_secs_f64(Schedule::next_review(self.waited.as_secs_f64()));
         }
-        for order in self.schedule.orders(self.waited.as_secs_f64()) {
-            match order {
-                Order::Start(request) => self.start(request),
-                Order::Stop(lot) => self.stops.remove(&lot).iter().for_each(AbortHandle::abort),
+        for action in self.schedule.actions(self.waited.as_secs_f64()) {
+            match action {
+                Action::Start(request) => self.start(request),
+                Action::Stop(id) => self.stops.remove(&id).iter().for_each(AbortHandle::abort),
             }
         }
     }
@@ -100,7 +100,7 @@ impl Feed {
     /// `None` if it is time for a review.
     async fn wait(&mut self) -> Result<Option<(usize, usize, Step)>> {
         let started = Instant::now();
-        let step = match self.schedule.is_paced() {
+        let step = match self.schedule.is_adaptive() {
             true => tokio::time::timeout(self.review_at.saturating_sub(self.waited), self.steps.next()).await.ok(),
             false => Some(self.steps.next().await),
         };
@@ -108,57 +108,57 @@ impl Feed {
         step.map(|step| step.ok_or_else(|| Error::internal("work units were left without a worker"))).transpose()
     }
 
-    async fn next(&mut self) -> Result<Option<Delivery>> {
-        let (lot, worker, step) = loop {
+    async fn next(&mut self) -> Result<Option<Committed>> {
+        let (id, worker, step) = loop {
             if self.schedule.is_done() {
                 return Ok(None);
             }
-            self.follow_orders();
+            self.take_actions();
             match self.wait().await? {
-                Some((lot, worker, step)) if self.schedule.is_open(lot) => break (lot, worker, step),
+                Some((id, worker, step)) if self.schedule.is_open(id) => break (id, worker, step),
                 _ => {}
             }
         };
         let now = self.waited.as_secs_f64();
-        let mut delivery = match step {
+        let mut committed = match step {
             Ok((batches, Commit { next, mut stats, reads })) => {
-                let begun = self.schedule.commit(lot, next, now)?;
+                let begun = self.schedule.commit(id, next, now)?;
                 stats.row_groups_read += begun.saturating_sub(stats.row_groups_pruned_by_dictionary);
-                Delivery { batches, stats, reads }
+                Committed { batches, stats, reads }
             }
             Err(error) if self.retries => {
-                self.holders[worker].note(&error);
-                self.schedule.fail(lot, error.clone(), now)?;
+                self.workers[worker].note(&error);
+                self.schedule.fail(id, error.clone(), now)?;
                 let mut stats = Stats::default();
                 match error.blames_the_copy() {
-                    true => report_damage(self.holders[worker].name(), &error, &mut stats),
+                    true => report_damage(self.workers[worker].name(), &error, &mut stats),
                     false => tracing::warn!("asking again for {} work units: {error}", self.schedule.retried),
                 }
-                Delivery { stats, ..Delivery::default() }
+                Committed { stats, ..Committed::default() }
             }
             Err(error) => return Err(error),
         };
-        delivery.stats.units_retried = std::mem::take(&mut self.schedule.retried);
-        delivery.stats.units_moved = std::mem::take(&mut self.schedule.moved);
-        Ok(Some(delivery))
+        committed.stats.units_retried = std::mem::take(&mut self.schedule.retried);
+        committed.stats.units_moved = std::mem::take(&mut self.schedule.moved);
+        Ok(Some(committed))
     }
 }
 
 /// With one pipeline, results come in the units' order. Dropping the stream stops all work.
 pub fn run(
-    holders: Holders,
+    workers: Workers,
     plan: &ScanPlan,
     spec: Arc<ScanSpec>,
     assignments: Vec<Assignment>,
-) -> impl Stream<Item = Result<Delivery>> + use<> {
+) -> impl Stream<Item = Result<Committed>> + use<> {
     let schedule = Schedule::new(
         assignments,
-        holders.iter().map(|member| member.pipelines).collect(),
+        workers.iter().map(|member| member.pipelines).collect(),
         plan.staged || !plan.retries,
     );
-    let mut feed = Feed {
+    let mut fetcher = Fetcher {
         query: plan.tag.query,
-        holders,
+        workers,
         spec,
         slow_start: plan.slow_start,
         retries: plan.retries,
@@ -168,6 +168,6 @@ pub fn run(
         waited: Duration::ZERO,
         review_at: Duration::ZERO,
     };
-    feed.follow_orders();
-    stream::try_unfold(feed, |mut feed| async { Ok(feed.next().await?.map(|delivery| (delivery, feed))) })
+    fetcher.take_actions();
+    stream::try_unfold(fetcher, |mut fetcher| async { Ok(fetcher.next().await?.map(|committed| (committed, fetcher))) })
 }

@@ -1,17 +1,17 @@
-//! The scan: one leaf operator, from pruning to the last commit marker.
+//! The scan: one leaf operator, from what pruning left to the last commit marker.
+//!
+//! [`translate`] turns the engine's expressions into the workers'. [`plan`] makes work units, and [`assign`] gives each a
+//! worker. [`exec`] is the operator, which has [`fetch`] ask for the units as the [`schedule`] says.
 
 mod assign;
 mod dynamic;
 mod exec;
-pub mod fetch;
+mod fetch;
 mod plan;
 pub mod progress;
 pub mod schedule;
 pub mod translate;
 
-pub use assign::Assignment;
-pub use exec::ScanExec;
-pub use plan::{Planner, ScanPlan};
-
-pub use crate::datafusion::rules::physical::push_down_aggregates::PushDownAggregates;
-pub use crate::datafusion::rules::physical::push_down_fields::PushDownFields;
+pub use self::assign::Assignment;
+pub use self::exec::ScanExec;
+pub use self::plan::{InStages, ScanPlan, ScanPlanner};

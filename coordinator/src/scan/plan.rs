@@ -13,8 +13,8 @@ use super::assign::{Assignment, assign};
 use super::progress::ScanTag;
 use crate::cluster::Cluster;
 use crate::prune::steps::pages::Indexes;
-use crate::prune::steps::{bloom_filters, pages, row_groups};
-use crate::prune::{Candidate, Pruner, not_pruned};
+use crate::prune::steps::row_groups;
+use crate::prune::{Candidate, Pruner, pipeline};
 use crate::table::{Snapshot, TableFile};
 
 /// Plain data, so that a stage can carry it to a worker.
@@ -35,13 +35,17 @@ pub struct ScanPlan {
     pub stats: Stats,
 }
 
+/// Marks the configuration of a session that plans stages. Its scans have several partitions: over a leaf with one, the
+/// engine would put a global sort or aggregate inside a stage that runs on every worker.
+pub struct InStages;
+
 #[derive(Debug, Clone)]
-pub struct Planner {
+pub struct ScanPlanner {
     pub cluster: Arc<Cluster>,
     pub snapshot: Arc<Snapshot>,
 }
 
-impl Planner {
+impl ScanPlanner {
     pub fn pruner<'a>(&'a self, spec: &'a ScanSpec) -> Option<Pruner<'a>> {
         Pruner::new(&self.snapshot, spec, self.cluster.settings.assume_no_nan)
     }
@@ -52,12 +56,7 @@ impl Planner {
         stats.files_total = self.snapshot.files.len() as u64;
         (stats.bytes_total, stats.row_groups_total) = (self.snapshot.bytes, self.snapshot.row_groups);
         let mut candidates = match self.pruner(&spec) {
-            Some(pruner) => {
-                let mut candidates = row_groups::surviving(&pruner, &mut stats);
-                self.narrow(&pruner, &mut candidates, &mut stats).await?;
-                not_pruned::explain(&pruner, &candidates, &mut stats);
-                candidates
-            }
+            Some(pruner) => pipeline::candidates(&self.cluster, &pruner, &mut stats).await?,
             None => row_groups::all(&self.snapshot),
         };
         if let (Some(mut left), None) = (limit.map(|limit| limit as u64), &spec.filter) {
@@ -82,21 +81,6 @@ impl Planner {
         })
     }
 
-    /// The steps that need more than footers: bloom and membership filters, and then the bounds of pages.
-    pub async fn narrow(&self, pruner: &Pruner<'_>, candidates: &mut Vec<Candidate>, stats: &mut Stats) -> Result<()> {
-        let questions = bloom_filters::questions(pruner, candidates);
-        let probe = |question: &bloom_filters::Question| {
-            (&self.file(&candidates[question.candidate]).listed, question.chunk, question.filter, question.hashes())
-        };
-        let answers = self.cluster.probe(&self.snapshot.holders, questions.iter().map(probe).collect(), stats).await?;
-        bloom_filters::prune(pruner, candidates, questions, answers, stats);
-
-        let wanted = candidates.iter().map(|candidate| pages::useful_indexes(pruner, candidate)).collect();
-        let indexes = self.indexes(candidates, wanted, true, stats).await?;
-        pages::prune(pruner, candidates, &indexes, stats);
-        Ok(())
-    }
-
     pub async fn assign(
         &self,
         spec: &ScanSpec,
@@ -117,34 +101,17 @@ impl Planner {
                 chunks(file, candidate, &spec.paths).into_iter().filter(has_index).collect()
             }
         };
-        let maps = self.indexes(candidates, candidates.iter().map(indexed).collect(), false, stats).await?;
+        let wanted = candidates.iter().map(indexed).collect();
+        let maps = pipeline::page_indexes(&self.cluster, &self.snapshot, candidates, wanted, false, stats).await?;
         let assignment = |(candidate, maps): (&Candidate, Indexes)| {
             let file = self.file(candidate);
             Assignment::new(unit(file, candidate, spec, &maps), candidate.file, file.listed.replicas.clone())
         };
-        Ok(assign(candidates.iter().zip(maps).map(assignment).collect(), &self.snapshot.holders))
+        Ok(assign(candidates.iter().zip(maps).map(assignment).collect(), &self.snapshot.workers))
     }
 
     fn file(&self, candidate: &Candidate) -> &TableFile {
         &self.snapshot.files[candidate.file]
-    }
-
-    /// For each candidate, the indexes of those of its `wanted` chunks that have one.
-    async fn indexes(
-        &self,
-        candidates: &[Candidate],
-        wanted: Vec<Vec<ChunkId>>,
-        bounds: bool,
-        stats: &mut Stats,
-    ) -> Result<Vec<Indexes>> {
-        let mut requests = Vec::new();
-        for (candidate, chunks) in candidates.iter().zip(&wanted) {
-            requests.extend(chunks.iter().map(|&chunk| (&self.file(candidate).listed, chunk)));
-        }
-        let mut indexes = self.cluster.indexes(&self.snapshot.holders, &requests, bounds, stats).await?.into_iter();
-        let found =
-            |chunks: Vec<ChunkId>| chunks.into_iter().filter_map(|chunk| Some((chunk, indexes.next()??))).collect();
-        Ok(wanted.into_iter().map(found).collect())
     }
 }
 

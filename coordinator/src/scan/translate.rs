@@ -3,24 +3,28 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
-use bytes::Bytes;
 use datafusion::logical_expr::Operator as Sql;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
-use datafusion::scalar::ScalarValue;
 use pagescan_format::types::{Class, Widening, table_type};
 use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Aggregate, Comparison, Expr, Function, Operator};
 
-use crate::datafusion::coercion::checked_operator;
+use crate::table::scalar_value;
 
 type Physical = Arc<dyn PhysicalExpr>;
 
 /// Workers walk expressions by recursion. A chain of ANDs or of ORs counts as one level.
 const MAX_DEPTH: usize = 48;
+
+/// The functions that stand for arithmetic which could overflow. A scan checks all of its own, so they translate.
+pub const CHECKED_ADD: &str = "checked_add";
+pub const CHECKED_SUBTRACT: &str = "checked_subtract";
+pub const CHECKED_MULTIPLY: &str = "checked_multiply";
+pub const CHECKED_DIVIDE: &str = "checked_divide";
 
 pub struct Translator<'a> {
     /// The scan's columns.
@@ -282,36 +286,12 @@ fn same(left: Box<Expr>, right: Box<Expr>) -> Option<Expr> {
     }
 }
 
-/// The inner `None` is null.
-pub fn scalar_value(scalar: &ScalarValue) -> Option<Option<Value>> {
-    use ScalarValue::*;
-    fn int(value: &Option<impl Into<i128> + Copy>) -> Option<Value> {
-        value.map(|value| Value::Int(value.into()))
+fn checked_operator(function: &str) -> Option<Sql> {
+    match function {
+        CHECKED_ADD => Some(Sql::Plus),
+        CHECKED_SUBTRACT => Some(Sql::Minus),
+        CHECKED_MULTIPLY => Some(Sql::Multiply),
+        CHECKED_DIVIDE => Some(Sql::Divide),
+        _ => None,
     }
-    Some(match scalar {
-        Boolean(value) => value.map(Value::Bool),
-        Int8(value) => int(value),
-        Int16(value) => int(value),
-        Int32(value) | Date32(value) | Time32Second(value) | Time32Millisecond(value) => int(value),
-        Int64(value) | Date64(value) | Time64Microsecond(value) | Time64Nanosecond(value) => int(value),
-        TimestampSecond(value, _)
-        | TimestampMillisecond(value, _)
-        | TimestampMicrosecond(value, _)
-        | TimestampNanosecond(value, _) => int(value),
-        DurationSecond(value) | DurationMillisecond(value) | DurationMicrosecond(value) | DurationNanosecond(value) => {
-            int(value)
-        }
-        UInt8(value) => int(value),
-        UInt16(value) => int(value),
-        UInt32(value) => int(value),
-        UInt64(value) => int(value),
-        Decimal128(value, ..) => int(value),
-        Float32(value) => value.map(|value| Value::Float(value.into())),
-        Float64(value) => value.map(Value::Float),
-        Utf8(text) | Utf8View(text) => text.clone().map(|text| Value::Bytes(text.into())),
-        Binary(bytes) | BinaryView(bytes) | FixedSizeBinary(_, bytes) => {
-            bytes.clone().map(|bytes| Value::Bytes(Bytes::from(bytes)))
-        }
-        _ => return None,
-    })
 }

@@ -4,8 +4,9 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use pagescan_error::{Error, Result};
 
-use crate::query::coordinator::NO_TRANSACTIONS;
 use crate::runtime::errors::from_engine;
+
+pub const NO_TRANSACTIONS: &str = "there are no transactions; each statement takes effect at once, so use autocommit";
 
 pub fn check_allowed(plan: &LogicalPlan) -> Result<()> {
     let mut refusal = None;

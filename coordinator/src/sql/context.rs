@@ -5,23 +5,30 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::default_table_source::provider_as_source;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ResolvedTableReference, Result, TableReference, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, cast,
+};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::SqlToRel;
 
 use super::length;
-use super::names::FieldNames;
-use crate::datafusion::coercion;
+use super::struct_fields::FieldNames;
+use crate::datafusion::coercion::operands;
+use crate::datafusion::coercion::planner::ValuePlanner;
+use crate::datafusion::coercion::written::Scope;
+use crate::datafusion::rules::analyzer::check_overflow;
 
 pub struct Context<'a> {
     state: &'a SessionState,
@@ -71,7 +78,7 @@ impl ContextProvider for Context<'_> {
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(settings.build());
-        let constant = |arg| simplifier.simplify(coercion::table_argument(arg)?);
+        let constant = |arg| simplifier.simplify(table_argument(arg)?);
         let constants: Vec<Expr> = args.into_iter().map(constant).collect::<Result<_>>()?;
         // The simplifier leaves an expression that fails as it is, and the function would only say that it is no literal.
         for unfolded in constants.iter().filter(|arg| arg.as_literal().is_none()) {
@@ -94,7 +101,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(coercion::type_planner())
+        Some(Arc::new(ValuePlanner))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
@@ -136,4 +143,16 @@ impl ContextProvider for Context<'_> {
     fn udwf_names(&self) -> Vec<String> {
         Vec::from_iter(self.state.window_functions().keys().cloned())
     }
+}
+
+/// An argument of a table function, which no rule sees, ready to be simplified. Those functions take only nanoseconds.
+fn table_argument(argument: Expr) -> Result<Expr> {
+    let schema = DFSchema::empty();
+    let typed = argument.transform_up(|part| operands::coerce(part, Scope { schema: &schema, inputs: &[] }))?;
+    let coerced = typed.data.rewrite(&mut TypeCoercionRewriter::new(&schema))?;
+    let checked = coerced.data.transform_up(|part| (check_overflow::RULE.change)(part, &schema))?.data;
+    Ok(match checked.get_type(&schema)? {
+        DataType::Timestamp(_, zone) => cast(checked, DataType::Timestamp(TimeUnit::Nanosecond, zone)),
+        _ => checked,
+    })
 }

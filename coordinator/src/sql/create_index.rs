@@ -16,12 +16,11 @@ use futures::StreamExt;
 use futures::future::join_all;
 use pagescan_error::{Error, ErrorKind};
 
-use super::dotted_name;
-use crate::catalog::statement;
+use super::struct_fields::dotted_name;
+use crate::catalog::{Catalog, ParquetTable, allow_path, statement};
 use crate::cluster::Cluster;
-use crate::indexing::table::IndexTable;
+use crate::indexing::IndexTable;
 use crate::runtime::errors::to_engine;
-use crate::table::{Catalog, ParquetTable, allow_path};
 
 /// `None` for any other statement. The work is done when the plan runs.
 pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>> {
@@ -60,8 +59,8 @@ async fn remove_sidecars(cluster: &Cluster, location: &str, cause: &Error) {
     if cause.kind() == ErrorKind::NotFound
         && let Ok(view) = statement::view(cluster).await
     {
-        let running = view.holders.iter().filter(|member| !member.is_lost());
-        join_all(running.map(|member| member.holder.index_files(location.to_owned(), Vec::new()).count())).await;
+        let running = view.workers.iter().filter(|member| !member.is_lost());
+        join_all(running.map(|member| member.api.index_files(location.to_owned(), Vec::new()).count())).await;
     }
 }
 

@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use pagescan_error::{Error, Result};
 use pagescan_format::types::{plain_type, table_type};
 
-use crate::datafusion::coercion::in_utc;
+use crate::datafusion::values::zones::in_utc;
 use crate::runtime::errors::from_engine;
 
 pub const MAX_PARAMETERS: usize = 65_535;

@@ -12,49 +12,15 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::length;
 use crate::datafusion::ast::build::{call, null, quoted, select_from};
-use crate::datafusion::ast::walk;
-use crate::datafusion::ast::walk::{Flow, flow};
+use crate::datafusion::ast::walk::{self, Flow, flow};
+use crate::datafusion::workarounds::distinct_from;
 
 pub fn apply(statement: &mut Statement) -> Result<()> {
     if let Statement::CreateExternalTable(table) = statement {
         table.columns.iter_mut().for_each(|column| widen_float(&mut column.data_type));
     }
-    walk::statement(statement, &mut Regroup)?;
+    distinct_from::regroup(statement)?;
     walk::statement(statement, &mut Respell::default())
-}
-
-/// The parser takes all that follows `IS DISTINCT FROM` for its operand, and so reads `a IS DISTINCT FROM b AND c` as
-/// `a IS DISTINCT FROM (b AND c)`. This lifts the `AND` out, and then over any `NOT` or `AND` that binds tighter.
-struct Regroup;
-
-impl VisitorMut for Regroup {
-    type Break = DataFusionError;
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
-        let over_and = !matches!(expr, Expr::BinaryOp { .. });
-        let is_looser = |operand: &Expr| matches!(operand, Expr::BinaryOp { op, .. } if *op == BinaryOperator::Or || (over_and && *op == BinaryOperator::And));
-        let Some(operand) = last_operand(expr).filter(|operand| is_looser(operand)) else { return Flow::Continue(()) };
-        let mut lifted = replace(operand, null());
-        let mut first = &mut lifted;
-        while is_looser(first) {
-            let Expr::BinaryOp { left, .. } = first else { unreachable!("it was just matched") };
-            first = left;
-        }
-        std::mem::swap(operand, first);
-        *first = replace(expr, null());
-        *expr = lifted;
-        Flow::Continue(())
-    }
-}
-
-fn last_operand(expr: &mut Expr) -> Option<&mut Expr> {
-    match expr {
-        Expr::IsDistinctFrom(_, last)
-        | Expr::IsNotDistinctFrom(_, last)
-        | Expr::UnaryOp { op: UnaryOperator::Not, expr: last }
-        | Expr::BinaryOp { op: BinaryOperator::And, right: last, .. } => Some(last),
-        _ => None,
-    }
 }
 
 #[derive(Default)]

@@ -11,8 +11,8 @@ use datafusion::sql::sqlparser::ast::{self, ShowCreateObject, ShowStatementIn, S
 use datafusion::sql::unparser::expr_to_sql;
 
 use super::context::Context;
+use crate::catalog::ParquetTable;
 use crate::datafusion::ast::build::quoted;
-use crate::table::ParquetTable;
 
 /// `None` for any other statement.
 pub fn plan(context: &Context<'_>, statement: &Statement) -> Result<Option<LogicalPlan>> {

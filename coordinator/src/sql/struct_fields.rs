@@ -7,7 +7,7 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAcce
 use datafusion::logical_expr::{ExprSchemable, GetFieldAccess};
 use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Ident, Value};
 
-use super::names::scope::spelling;
+use super::spelling::spelling;
 
 /// A code point that Unicode keeps for a program's own use, and out of any text.
 const UNQUOTED: char = '\u{fdd0}';

@@ -16,7 +16,7 @@ use crate::cluster::Member;
 use crate::runtime::errors::to_engine;
 use crate::scan::{ScanExec, ScanPlan};
 
-/// Holders travel as their URLs. This knows how its own process reaches each.
+/// Workers travel as their URLs. This knows how its own process reaches each.
 #[derive(Debug, Clone)]
 pub struct ScanCodec {
     own: Option<Arc<dyn WorkerApi>>,
@@ -29,12 +29,12 @@ impl ScanCodec {
         Self { own, dialer, decoded }
     }
 
-    fn holder(&self, url: String) -> pagescan_error::Result<Arc<Member>> {
-        let holder = match self.own.clone().filter(|own| own.url() == Some(&url)) {
+    fn worker(&self, url: String) -> pagescan_error::Result<Arc<Member>> {
+        let worker = match self.own.clone().filter(|own| own.url() == Some(&url)) {
             Some(own) => own,
             None => Arc::new(RemoteWorker::new(&url, &self.dialer)?),
         };
-        Ok(Member::new(holder))
+        Ok(Member::new(worker))
     }
 }
 
@@ -47,8 +47,8 @@ impl PhysicalExtensionCodec for ScanCodec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (plan, partitions, urls): (ScanPlan, usize, Vec<String>) = calls::decode(bytes).map_err(to_engine)?;
-        let holders = urls.into_iter().map(|url| self.holder(url)).collect::<pagescan_error::Result<_>>();
-        let scan = ScanExec::new(plan, partitions, holders.map_err(to_engine)?, None);
+        let workers = urls.into_iter().map(|url| self.worker(url)).collect::<pagescan_error::Result<_>>();
+        let scan = ScanExec::new(plan, partitions, workers.map_err(to_engine)?, None);
         self.decoded.add(&scan);
         Ok(Arc::new(scan))
     }
@@ -62,7 +62,7 @@ impl PhysicalExtensionCodec for ScanCodec {
         let Some(scan) = node.downcast_ref::<ScanExec>() else {
             return internal_err!("{} is not a page scan", node.name());
         };
-        let urls: Vec<&str> = scan.holders.iter().map(|member| member.holder.url().unwrap_or_default()).collect();
+        let urls: Vec<&str> = scan.workers.iter().map(|member| member.api.url().unwrap_or_default()).collect();
         bytes.extend(calls::encode(&(&scan.plan, scan.partitions(), urls)).map_err(to_engine)?);
         Ok(())
     }

@@ -12,8 +12,9 @@ use datafusion::logical_expr::{Distinct, LogicalPlan};
 use pagescan_format::ids::ChunkId;
 use pagescan_format::value::Value;
 
+use crate::catalog::ParquetTable;
 use crate::runtime::errors::to_engine;
-use crate::table::{ParquetTable, Snapshot, TableFile};
+use crate::table::{Snapshot, TableFile};
 
 /// The coordinator merges this many groups faster than a shuffle could.
 const FEW_GROUPS: u64 = 10_000;

@@ -2,14 +2,13 @@
 
 mod channels;
 mod codec;
-pub mod cost;
+mod cost;
 mod planner;
 mod progress;
 mod service;
 
 use std::sync::Arc;
 
-pub use cost::is_worth_stages;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -23,12 +22,14 @@ use url::Url;
 
 use self::channels::Channels;
 use self::codec::ScanCodec;
+pub use self::cost::is_worth_stages;
 use self::planner::StagePlanner;
 pub use self::progress::Staged;
 pub use self::service::stage_routes;
-use crate::cluster::{Away, Holders};
+use crate::cluster::{Unreachable, Workers};
 use crate::datafusion::workarounds::SortByEveryKey;
-use crate::scan::{ScanExec, ScanPlan};
+use crate::runtime::query_id;
+use crate::scan::{InStages, ScanExec, ScanPlan};
 
 struct Urls(Vec<Url>);
 
@@ -39,14 +40,20 @@ impl WorkerResolver for Urls {
 }
 
 /// One statement's session with the distributed planner, if several workers have answered and all have URLs.
-pub fn staged_session(local: SessionState, holders: &Holders, away: &Away, dialer: &Dialer) -> Result<SessionState> {
-    let present: Vec<usize> = (0..holders.len()).filter(|at| !away.contains_key(at)).collect();
+pub fn staged_session(
+    local: SessionState,
+    workers: &Workers,
+    unreachable: &Unreachable,
+    dialer: &Dialer,
+) -> Result<SessionState> {
+    let present: Vec<usize> = (0..workers.len()).filter(|at| !unreachable.contains_key(at)).collect();
     let urls: Option<Vec<Url>> =
-        present.iter().map(|&at| http_url(holders[at].holder.url()?).ok()?.parse().ok()).collect();
+        present.iter().map(|&at| http_url(workers[at].api.url()?).ok()?.parse().ok()).collect();
     let Some(urls) = urls.filter(|urls| urls.len() > 1) else { return Ok(local) };
     let partitions = local.config().target_partitions().max(2);
-    let staged = Arc::new(Staged::new(crate::query::being_planned(), urls.clone(), dialer.clone()));
+    let staged = Arc::new(Staged::new(query_id::being_planned(), urls.clone(), dialer.clone()));
     let config = local.config().clone().with_target_partitions(partitions).with_extension(staged.clone());
+    let config = config.with_extension(Arc::new(InStages));
     let (tasks, routes) = (urls.len(), urls.clone());
 
     let task_count = move |event: DesiredTaskCountEvent<'_>| {
@@ -76,9 +83,9 @@ pub fn staged_session(local: SessionState, holders: &Holders, away: &Away, diale
 
 fn split_scan(event: ScaleUpLeafNodeEvent<'_>, present: &[usize]) -> Option<Result<ScaleUpLeafNodeEventResponse>> {
     let scan = event.plan.downcast_ref::<ScanExec>()?;
-    let task_of = |holder: usize| present.partition_point(|&other| other < holder) % event.task_count;
+    let task_of = |worker: usize| present.partition_point(|&other| other < worker) % event.task_count;
     let share = |task: usize| {
-        let own = scan.plan.assignments.iter().filter(|assignment| task_of(assignment.holder) == task);
+        let own = scan.plan.assignments.iter().filter(|assignment| task_of(assignment.worker) == task);
         scan.with_plan(ScanPlan { assignments: own.cloned().collect(), ..scan.plan.clone() })
     };
     let leaf = DistributedLeafExec::try_new(event.plan.clone(), (0..event.task_count).map(share));

@@ -16,13 +16,12 @@ use url::Url;
 
 use super::channels::QUERY_HEADER;
 use crate::scan::ScanExec;
-use crate::scan::progress::Footprint;
+use crate::scan::progress::ScanProgress;
 
-pub const FOOTPRINTS: &str = "/pagescan.Stages/Footprints";
-const ANSWER_WITHIN: Duration = Duration::from_secs(1);
+pub const PROGRESS_CALL: &str = "/pagescan.Stages/Footprints";
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Marks the configuration of a session that plans stages. Its scans have several partitions: over a leaf
-/// with one, the engine would put a global sort or aggregate inside a stage that runs on every worker.
+/// One run of a query in stages. It is kept in its session's configuration.
 pub struct Staged {
     /// The query's id, and after a dot a number that differs each time that it is run.
     pub run: HeaderValue,
@@ -41,13 +40,13 @@ impl Staged {
     }
 
     /// By the position of each worker that answers in time.
-    pub async fn footprints(&self) -> Vec<(usize, Vec<(u64, Footprint)>)> {
-        let answers = join_all(self.urls.iter().map(|url| tokio::time::timeout(ANSWER_WITHIN, self.ask(url)))).await;
+    pub async fn progress(&self) -> Vec<(usize, Vec<(u64, ScanProgress)>)> {
+        let answers = join_all(self.urls.iter().map(|url| tokio::time::timeout(ANSWER_TIMEOUT, self.ask(url)))).await;
         answers.into_iter().enumerate().filter_map(|(at, answer)| Some((at, answer.ok()??))).collect()
     }
 
-    async fn ask(&self, url: &Url) -> Option<Vec<(u64, Footprint)>> {
-        let request = Request::post(FOOTPRINTS).header(QUERY_HEADER, &self.run).body(Body::empty()).ok()?;
+    async fn ask(&self, url: &Url) -> Option<Vec<(u64, ScanProgress)>> {
+        let request = Request::post(PROGRESS_CALL).header(QUERY_HEADER, &self.run).body(Body::empty()).ok()?;
         let response = self.dialer.link(url.as_str()).ok()?.oneshot(request).await.ok()?;
         calls::decode(&response.into_body().collect().await.ok()?.to_bytes()).ok()
     }
@@ -55,14 +54,14 @@ impl Staged {
 
 /// The scans of one query's stages on this worker.
 #[derive(Debug, Default)]
-pub struct Scans(Mutex<Vec<(u64, Arc<Mutex<Footprint>>)>>);
+pub struct Scans(Mutex<Vec<(u64, Arc<Mutex<ScanProgress>>)>>);
 
 impl Scans {
     pub fn add(&self, scan: &ScanExec) {
-        self.0.lock().push((scan.plan.tag.scan, scan.footprint.clone()));
+        self.0.lock().push((scan.plan.tag.scan, scan.progress.clone()));
     }
 
-    pub fn footprints(&self) -> Vec<(u64, Footprint)> {
-        self.0.lock().iter().map(|(id, footprint)| (*id, footprint.lock().clone())).collect()
+    pub fn progress(&self) -> Vec<(u64, ScanProgress)> {
+        self.0.lock().iter().map(|(id, progress)| (*id, progress.lock().clone())).collect()
     }
 }

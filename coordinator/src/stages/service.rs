@@ -29,13 +29,13 @@ use tracing::{Instrument, Span};
 
 use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
-use super::progress::{FOOTPRINTS, Scans, query_of};
+use super::progress::{PROGRESS_CALL, Scans, query_of};
 use crate::datafusion::limits::{memory, threads};
 use crate::datafusion::session;
 use crate::runtime::{Runtime, stop};
 
 /// The call that carries a task's plan. It stays open until its query ends, however that comes about.
-const LIFELINE: &str = "/CoordinatorChannel";
+const PLAN_CALL: &str = "/CoordinatorChannel";
 /// After a query's end, its coordinator has this long to ask what it read.
 const REMEMBERED: Duration = Duration::from_secs(10);
 
@@ -91,26 +91,26 @@ impl Queries {
         Some(query)
     }
 
-    fn footprints(&self, headers: &HeaderMap) -> Body {
+    fn progress(&self, headers: &HeaderMap) -> Body {
         let scans = headers.get(QUERY_HEADER).and_then(|id| Some(self.known.lock().get(id)?.scans.clone()));
-        calls::encode(&scans.unwrap_or_default().footprints()).unwrap_or_default().into()
+        calls::encode(&scans.unwrap_or_default().progress()).unwrap_or_default().into()
     }
 }
 
 async fn within_query(query: Option<Arc<Running>>, request: Request, next: Next) -> Response {
     let Some(query) = query else { return Status::unimplemented("only a coordinator may start stages").into_http() };
-    let lifeline = request.uri().path().ends_with(LIFELINE).then(|| query.stop.clone().drop_guard());
+    let stop_guard = request.uri().path().ends_with(PLAN_CALL).then(|| query.stop.clone().drop_guard());
     let work = stop::scope(query.stop.clone(), query.runtime.memory_pool.clone(), next.run(request));
     let response = threads::spawn(work).instrument(query.span.clone()).await;
     let response = response.unwrap_or_else(|error| Status::from(error).into_http());
-    match lifeline {
+    match stop_guard {
         // The plan was refused. Stopping the query's other tasks now would hide the reason behind their errors.
-        Some(lifeline) if response.headers().contains_key(Status::GRPC_STATUS) => {
+        Some(stop_guard) if response.headers().contains_key(Status::GRPC_STATUS) => {
             tracing::warn!(parent: &query.span, "a stage's plan could not be set up; the query's error says why");
-            lifeline.disarm();
+            stop_guard.disarm();
             response
         }
-        Some(lifeline) => holding(response, (query, lifeline)),
+        Some(stop_guard) => holding(response, (query, stop_guard)),
         None => response.map(|results| unless_stopped(results, query)),
     }
 }
@@ -149,6 +149,6 @@ pub fn stage_routes(worker: Arc<dyn WorkerApi>, runtime: Runtime, dialer: &Diale
     let stages = Routes::new(Worker::from_session_builder(session).with_runtime_env(shared).into_worker_server());
     let scoped =
         from_fn(move |request: Request, next: Next| within_query(queries.of(request.headers()), request, next));
-    let footprints = post(move |headers: HeaderMap| std::future::ready(asked.footprints(&headers)));
-    stages.into_axum_router().layer(scoped).route(FOOTPRINTS, footprints).into()
+    let progress = post(move |headers: HeaderMap| std::future::ready(asked.progress(&headers)));
+    stages.into_axum_router().layer(scoped).route(PROGRESS_CALL, progress).into()
 }

@@ -11,7 +11,7 @@ use pagescan_format::footer::FileColumn;
 use pagescan_format::types::{as_uuid, is_uuid, list_item, plain_type, table_type};
 use pagescan_protocol::names::{alike, counterpart, folded};
 
-use super::TableFile;
+use super::file::TableFile;
 use super::schema::{self, Column, Stored};
 use super::spellings::Gathered;
 use super::unify::map_pair;

@@ -1,17 +1,21 @@
-//! Tables over files and folders.
+//! A table as plain data: the files at a location at one moment, and the schema that they add up to. How DataFusion
+//! finds and scans one is in `catalog`.
 
-pub mod declared;
-pub mod fields;
+mod cache;
+mod declared;
+mod fields;
+mod file;
 mod partition_types;
 mod partitions;
+mod scalar;
 mod schema;
 mod snapshot;
 mod spellings;
 mod unify;
 
-pub use fields::{dotted_path, field_at, field_name, field_named};
-pub use snapshot::{Block, Snapshot, TableFile};
-
-pub use crate::catalog::names::{Catalog, ParquetFactory, open};
-pub use crate::catalog::parquet_table::ParquetTable;
-pub use crate::catalog::paths::{allow_path, note_quoted_paths};
+pub use self::cache::SnapshotCache;
+pub use self::declared::{Declared, partition_names};
+pub use self::fields::{dotted_path, field_at, field_name, field_named};
+pub use self::file::TableFile;
+pub use self::scalar::scalar_value;
+pub use self::snapshot::{Block, Snapshot};

@@ -11,8 +11,8 @@ use pagescan_error::{Error, Result};
 use pagescan_format::types::{Class, plain_type};
 use pagescan_format::value::Value;
 
-use super::schema::SETTLE;
-use crate::scan::translate::scalar_value;
+use super::scalar::scalar_value;
+use super::schema::DECLARE_TYPE;
 
 /// Among text these are text, unless their writer is known to mean a null.
 const NULL_SPELLINGS: [&str; 3] = ["NULL", "null", ""];
@@ -84,7 +84,10 @@ fn looks_like_a_timestamp(text: &str, zones: &[&str]) -> bool {
 
 pub fn values(texts: &[Option<&str>], data_type: &DataType) -> Result<Vec<Option<Value>>> {
     let unfit = |why: &dyn std::fmt::Display| {
-        Error::invalid(format!("a folder's value does not suit the type {} ({why}); {SETTLE}", plain_type(data_type)))
+        Error::invalid(format!(
+            "a folder's value does not suit the type {} ({why}); {DECLARE_TYPE}",
+            plain_type(data_type)
+        ))
     };
     let (texts, to) = match (Class::of(data_type), data_type) {
         (None, _) => return Err(unfit(&"no folder can give one")),

@@ -6,7 +6,7 @@ use pagescan_format::value::Value;
 use pagescan_protocol::names::alike;
 use percent_encoding::percent_decode_str;
 
-use super::TableFile;
+use super::file::TableFile;
 use super::partition_types::{infer, values};
 use super::schema::Column;
 use super::spellings::gather;
@@ -37,8 +37,8 @@ fn is_old_duckdb(writer: &str) -> bool {
     (numbers.next().flatten(), numbers.next().flatten()) < (Some(1), Some(5))
 }
 
-/// Where the table has a column of a key's name, that sets the type, and a file's own values win. With `may_add`, each other
-/// key adds a column.
+/// Where the table has a column of a key's name, that sets the type, and a file's own values win. With `may_add`,
+/// each other key adds a column.
 pub fn apply(
     files: &[TableFile],
     prefix: usize,

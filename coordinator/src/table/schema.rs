@@ -9,11 +9,11 @@ use pagescan_format::footer::{FileColumn, Footer};
 use pagescan_format::ids::{ChunkId, LeafId};
 use pagescan_format::types::{leaf_types, map_leaf_fields, plain_type, table_type};
 
-use super::TableFile;
+use super::file::TableFile;
 use super::spellings::{Gathered, gather};
 use super::unify::unify;
 
-pub const SETTLE: &str = "CREATE EXTERNAL TABLE with a list of columns can settle its type";
+pub const DECLARE_TYPE: &str = "CREATE EXTERNAL TABLE with a list of columns can settle its type";
 
 /// A file's position in the table, and one of its columns.
 pub type Stored<'a> = (usize, &'a FileColumn);
@@ -106,6 +106,6 @@ fn clash(files: &[TableFile], fields: &[(usize, FieldRef)]) -> Error {
     let early = (0..late).rfind(|&at| unify("", &[all[at], all[late]]).is_none()).unwrap_or(late - 1);
     let ([here, there], other) =
         ([late, early].map(|at| plain_type(all[at].data_type())), files[fields[early].0].path());
-    Error::invalid(format!("it is {here} here and {there} in {other}, and no type holds both; {SETTLE}"))
+    Error::invalid(format!("it is {here} here and {there} in {other}, and no type holds both; {DECLARE_TYPE}"))
         .in_file(files[fields[late].0].path())
 }

@@ -6,46 +6,20 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use pagescan_error::{Error, Result};
-use pagescan_format::footer::{Footer, Found};
+use pagescan_format::footer::Footer;
 use pagescan_format::statistics::Zone;
-use pagescan_format::value::Value;
 use pagescan_protocol::names::{Spellings, alike};
 use parking_lot::Mutex;
 
 use super::declared::Declared;
+use super::file::TableFile;
 use super::partitions;
 use super::schema::Column;
-use crate::cluster::{Holders, ListedFile};
+use crate::cluster::{ListedFile, Workers};
 
 const BLOCK_ROW_GROUPS: u32 = 64;
 /// How many tables with lists of columns can share a location without being worked out anew for each query.
 const MAX_DECLARED: usize = 4;
-
-#[derive(Debug)]
-pub struct TableFile {
-    pub listed: ListedFile,
-    pub footer: Arc<Footer>,
-    /// How many row groups the table's earlier files have.
-    pub first_ordinal: u64,
-    partition: Vec<(String, Value)>,
-    pub spellings: Spellings,
-}
-
-impl TableFile {
-    pub fn path(&self) -> &str {
-        &self.listed.version.path
-    }
-
-    /// The value that the file's folders give a column. `None` is null.
-    pub fn partition_value(&self, column: &str) -> Option<&Value> {
-        self.partition.iter().find(|(key, _)| key == column).map(|(_, value)| value)
-    }
-
-    /// What the file has at a path of the table's.
-    pub fn find(&self, path: &[String]) -> Option<Found<'_>> {
-        self.footer.find(&self.spellings.of(path))
-    }
-}
 
 /// Neighbouring row groups of one file.
 #[derive(Debug)]
@@ -56,8 +30,8 @@ pub struct Block {
 
 #[derive(Debug)]
 pub struct Snapshot {
-    /// Replicas name their holders by position in this.
-    pub holders: Holders,
+    /// Replicas name their workers by position in this.
+    pub workers: Workers,
     pub schema: SchemaRef,
     /// Sorted by path.
     pub files: Vec<TableFile>,
@@ -78,11 +52,11 @@ pub struct Snapshot {
 impl Snapshot {
     /// `prefix` is how much of each path the table's location spelt out.
     pub fn new(
-        holders: Holders,
+        workers: Workers,
         prefix: usize,
         files: impl Iterator<Item = (ListedFile, Arc<Footer>)>,
     ) -> Result<Self> {
-        Self::with_columns(holders, prefix, files, &Declared::default())
+        Self::with_columns(workers, prefix, files, &Declared::default())
     }
 
     /// The same files as a table with these columns.
@@ -94,7 +68,7 @@ impl Snapshot {
             return Ok(known.clone());
         }
         let files = self.files.iter().map(|file| (file.listed.clone(), file.footer.clone()));
-        let snapshot = Arc::new(Self::with_columns(self.holders.clone(), self.prefix, files, declared)?);
+        let snapshot = Arc::new(Self::with_columns(self.workers.clone(), self.prefix, files, declared)?);
         let mut known = self.declared.lock();
         known.truncate(MAX_DECLARED - 1);
         known.insert(0, (declared.clone(), snapshot.clone()));
@@ -102,7 +76,7 @@ impl Snapshot {
     }
 
     fn with_columns(
-        holders: Holders,
+        workers: Workers,
         prefix: usize,
         files: impl Iterator<Item = (ListedFile, Arc<Footer>)>,
         declared: &Declared,
@@ -143,7 +117,7 @@ impl Snapshot {
         }
         let schema = Arc::new(Schema::new(fields));
         Ok(Self {
-            holders,
+            workers,
             schema,
             files,
             blocks,

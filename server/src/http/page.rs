@@ -2,7 +2,7 @@
 
 use arrow::temporal_conversions::timestamp_ms_to_datetime;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use pagescan_coordinator::{Picture, QueryReport, QueryState, WorkerReport};
+use pagescan_coordinator::{QueryReport, QueryState, ScanReport, WorkerReport};
 use pagescan_protocol::stats::Stats;
 
 use super::scan_chart;
@@ -141,7 +141,7 @@ fn state(query: &QueryReport) -> Markup {
     }
 }
 
-pub fn query(status: &NodeStatus, query: &QueryReport, pictures: &[Picture]) -> Markup {
+pub fn query(status: &NodeStatus, query: &QueryReport, scans: &[ScanReport]) -> Markup {
     let stats = &query.stats;
     let planning = (stats.listing_microseconds + stats.planning_microseconds) as f64 / 1e6;
     let waits =
@@ -162,11 +162,11 @@ pub fn query(status: &NodeStatus, query: &QueryReport, pictures: &[Picture]) -> 
         dl.figures { @for (name, value, detail) in figures {
             .card { dt { (name) } dd { (value) } dd.faint { (detail) } }
         } }
-        @if !pictures.is_empty() {
+        @if !scans.is_empty() {
             section #pages {
                 h2 { "Pages" }
                 (scan_chart::legend())
-                @for picture in pictures { (scan_chart::draw(picture)) }
+                @for scan in scans { (scan_chart::draw(scan)) }
             }
         }
         (counters(stats))

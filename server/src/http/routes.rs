@@ -59,10 +59,10 @@ async fn query(State(status): State<Arc<NodeStatus>>, Path(id): Path<String>) ->
     };
     let found = async {
         let (queries, id) = (coordinator.queries(), id.parse()?);
-        anyhow::Ok((queries.report(id).await?, queries.pictures(id)?))
+        anyhow::Ok((queries.report(id).await?, queries.scans(id)?))
     };
     match found.await {
-        Ok((report, pictures)) => Html(page::query(&status, &report, &pictures).into_string()).into_response(),
+        Ok((report, scans)) => Html(page::query(&status, &report, &scans).into_string()).into_response(),
         Err(error) => (StatusCode::NOT_FOUND, format!("{error}\n")).into_response(),
     }
 }

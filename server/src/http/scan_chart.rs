@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use maud::{Markup, html};
-use pagescan_coordinator::{CloseUp, PageCounts, Picture};
+use pagescan_coordinator::{PageCounts, RowGroupDetail, ScanReport};
 use pagescan_protocol::reads::{Leaf, Strip};
 
 use crate::display::{counted, escaped, grouped};
@@ -29,33 +29,33 @@ pub fn legend() -> Markup {
     html! { ul.legend { @for (class, meaning) in PAGE_STATES { li { i class=(class) {} (meaning) } } } }
 }
 
-pub fn draw(picture: &Picture) -> Markup {
-    let footprint = &picture.footprint;
-    let leaves = BTreeSet::from_iter(footprint.pages.keys().map(|&(leaf, _)| leaf));
-    let (planned, reached) = (picture.planned.iter().sum::<u64>(), footprint.reached.values().sum::<u64>());
+pub fn draw(scan: &ScanReport) -> Markup {
+    let progress = &scan.progress;
+    let leaves = BTreeSet::from_iter(progress.pages.keys().map(|&(leaf, _)| leaf));
+    let (planned, reached) = (scan.planned.iter().sum::<u64>(), progress.reached.values().sum::<u64>());
     html! { figure.card {
         figcaption {
-            h3 { code { (escaped(&picture.location)) } }
+            h3 { code { (escaped(&scan.location)) } }
             span.faint {
-                (counted(picture.stretches.row_groups, "row group")) " from left to right, of which pruning left "
+                (counted(scan.buckets.row_groups, "row group")) " from left to right, of which pruning left "
                 (grouped(planned))
             }
         }
         .lanes.table {
-            @for &leaf in &leaves { (across_the_table(picture, Some(leaf))) }
-            @if leaves.is_empty() { (across_the_table(picture, None)) }
+            @for &leaf in &leaves { (across_the_table(scan, Some(leaf))) }
+            @if leaves.is_empty() { (across_the_table(scan, None)) }
         }
-        @for close_up in footprint.close_ups.values().filter(|close_up| !close_up.strips.is_empty()) {
-            (page_by_page(picture, close_up))
+        @for detail in progress.details.values().filter(|detail| !detail.strips.is_empty()) {
+            (page_by_page(scan, detail))
         }
-        @if !leaves.is_empty() && reached > footprint.close_ups.len() as u64 {
-            p.faint { "Only the first " (footprint.close_ups.len()) " row groups that were reached are shown page by page." }
+        @if !leaves.is_empty() && reached > progress.details.len() as u64 {
+            p.faint { "Only the first " (progress.details.len()) " row groups that were reached are shown page by page." }
         }
     } }
 }
 
-fn name(picture: &Picture, leaf: Leaf) -> String {
-    let field = picture.columns.field(leaf.column);
+fn name(scan: &ScanReport, leaf: Leaf) -> String {
+    let field = scan.columns.field(leaf.column);
     match field.data_type().is_nested() {
         true => format!("{}, leaf {}", escaped(field.name()), leaf.nth),
         false => escaped(field.name()),
@@ -86,33 +86,33 @@ fn bar(name: &str, cells: &[[f64; 3]], note: &str) -> Markup {
 }
 
 /// Without a leaf, as for a scan that needs no column, it shows only how far the scan has come.
-fn across_the_table(picture: &Picture, leaf: Option<Leaf>) -> Markup {
+fn across_the_table(scan: &ScanReport, leaf: Option<Leaf>) -> Markup {
     let mut total = PageCounts::default();
-    let cell = |(stretch, &planned): (u64, &u64)| {
-        let row_groups = picture.stretches.row_groups_in(stretch);
+    let cell = |(bucket, &planned): (u64, &u64)| {
+        let row_groups = scan.buckets.row_groups_in(bucket);
         let share = |count: u64| count as f64 / (row_groups.end - row_groups.start).max(1) as f64;
         // A unit that is asked for again counts twice.
-        let reached = picture.footprint.reached.get(&stretch).map_or(0, |&reached| reached.min(planned));
-        let counts = leaf.and_then(|leaf| picture.footprint.pages.get(&(leaf, stretch)).copied()).unwrap_or_default();
+        let reached = scan.progress.reached.get(&bucket).map_or(0, |&reached| reached.min(planned));
+        let counts = leaf.and_then(|leaf| scan.progress.pages.get(&(leaf, bucket)).copied()).unwrap_or_default();
         total.add(counts);
         let of_pages = |count: u64| share(reached) * count as f64 / counts.pages.max(counts.wanted).max(1) as f64;
         [of_pages(counts.read), of_pages(counts.wanted.saturating_sub(counts.read)), share(planned - reached)]
     };
-    let cells = Vec::from_iter((0..).zip(&picture.planned).map(cell));
+    let cells = Vec::from_iter((0..).zip(&scan.planned).map(cell));
     let Some(leaf) = leaf else { return bar("row groups", &cells, "no page read") };
     let skipped = Some(total.wanted.saturating_sub(total.read)).filter(|&skipped| skipped > 0);
     let skipped = skipped.map_or(String::new(), |skipped| format!(", {} skipped", grouped(skipped)));
-    bar(&name(picture, leaf), &cells, &format!("{} read{skipped}", counted(total.read, "page")))
+    bar(&name(scan, leaf), &cells, &format!("{} read{skipped}", counted(total.read, "page")))
 }
 
-fn page_by_page(picture: &Picture, close_up: &CloseUp) -> Markup {
+fn page_by_page(scan: &ScanReport, detail: &RowGroupDetail) -> Markup {
     let cells = |strip: &Strip| {
         let cell = |at| [strip.read.has(at), strip.wanted.has(at), false].map(f64::from);
         Vec::from_iter((0..strip.cells()).map(cell))
     };
     html! { .close-up {
-        h4 { code { (escaped(&close_up.file)) } span.faint { " row group " (close_up.row_group) } }
-        .lanes { @for (&leaf, strip) in &close_up.strips { (bar(&name(picture, leaf), &cells(strip), &ids_read(strip))) } }
+        h4 { code { (escaped(&detail.file)) } span.faint { " row group " (detail.row_group) } }
+        .lanes { @for (&leaf, strip) in &detail.strips { (bar(&name(scan, leaf), &cells(strip), &ids_read(strip))) } }
     } }
 }
 
@@ -136,24 +136,24 @@ mod tests {
     use std::sync::Arc;
 
     use arrow::datatypes::{DataType, Field, Schema};
-    use pagescan_coordinator::{Footprint, Stretches};
+    use pagescan_coordinator::{Buckets, ScanProgress};
     use pagescan_format::ids::{PageId, RowGroupId};
     use pagescan_protocol::reads::SliceReads;
 
     use super::*;
 
     #[test]
-    fn one_page_in_a_million_row_groups_shows_in_a_small_picture() {
-        let (stretches, mut footprint) = (Stretches { row_groups: 1_000_000 }, Footprint::default());
+    fn one_page_in_a_million_row_groups_shows_in_a_small_chart() {
+        let (buckets, mut progress) = (Buckets { row_groups: 1_000_000 }, ScanProgress::default());
         let (file, pages) = (Arc::<str>::from("t"), Vec::from_iter((0..4).map(PageId)));
-        for ordinal in 0..stretches.row_groups {
+        for ordinal in 0..buckets.row_groups {
             let strip = Strip::new(4, &pages, &pages[..usize::from(ordinal == 500_000)]);
             let (file, strips) = (file.clone(), vec![(Leaf { column: 0, nth: 0 }, strip)]);
             let slice = SliceReads { ordinal, file, row_group: RowGroupId(0), first: true, rows: 1, strips };
-            footprint.record(stretches, &Default::default(), &[slice]);
+            progress.record(buckets, &Default::default(), &[slice]);
         }
         let columns = Arc::new(Schema::new(vec![Field::new("x", DataType::Int8, true)]));
-        let drawn = draw(&Picture { location: "t".into(), columns, stretches, planned: vec![6250; 160], footprint });
+        let drawn = draw(&ScanReport { location: "t".into(), columns, buckets, planned: vec![6250; 160], progress });
         let drawn = drawn.into_string();
         assert!(drawn.contains(r#"<path class="read" d="M80 24v-4h0.88v4z">"#), "{drawn}");
         assert!(drawn.contains("1 page read, 3,999,999 skipped") && drawn.len() < 16_000);

@@ -62,12 +62,12 @@ pub fn workers(layout: Layout, random: &mut StdRng) -> parquet::errors::Result<V
         let size = (SIZES[kind] as u64 * FILE_ROW_GROUPS as u64 + 1) << 20;
         let version = FileVersion { path: format!("t/{file:06}").into(), size, footer_hash: kind as u64, stamp: 0 };
         let crowded = random.random_bool(layout.skew);
-        let mut holders =
+        let mut replicas =
             vec![random.random_range(0..if crowded { layout.workers.div_ceil(10) } else { layout.workers })];
-        while holders.len() < layout.copies {
-            holders.extend(Some(random.random_range(0..layout.workers)).filter(|other| !holders.contains(other)));
+        while replicas.len() < layout.copies {
+            replicas.extend(Some(random.random_range(0..layout.workers)).filter(|other| !replicas.contains(other)));
         }
-        holders.into_iter().for_each(|holder| held[holder].push(version.clone()));
+        replicas.into_iter().for_each(|worker| held[worker].push(version.clone()));
     }
     Ok(held.into_iter().map(|files| Arc::new(Simulated { files, footers: footers.clone() }) as _).collect())
 }

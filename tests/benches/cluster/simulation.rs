@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use pagescan_coordinator::{Assignment, Order, Schedule};
+use pagescan_coordinator::{Action, Assignment, Schedule};
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::ids::RowGroupId;
 use pagescan_protocol::work::{Position, WorkUnit};
@@ -35,7 +35,7 @@ pub struct Report {
 }
 
 struct Running {
-    lot: usize,
+    batch: usize,
     units: Vec<WorkUnit>,
     ready_at: f64,
     /// Where it is, and where its next marker will be.
@@ -45,7 +45,7 @@ struct Running {
 
 #[derive(Default)]
 struct Pipeline {
-    lots: VecDeque<Running>,
+    batches: VecDeque<Running>,
     /// In nanoseconds.
     due: Option<u64>,
 }
@@ -60,11 +60,11 @@ struct World<'a> {
 }
 
 impl World<'_> {
-    /// Sets when a pipeline's first lot next sends a marker, or breaks.
+    /// Sets when a pipeline's first batch next sends a marker, or breaks.
     fn proceed(&mut self, at: usize) {
         let pipeline = &mut self.pipelines[at];
         pipeline.due.take().inspect(|&due| _ = self.events.remove(&(due, at)));
-        let Some(running) = pipeline.lots.front_mut() else { return };
+        let Some(running) = pipeline.batches.front_mut() else { return };
         let unit = &running.units[running.at.unit];
         let rows = unit.rows.within(running.at.row..u64::MAX);
         let task = rows.first(TASK_BYTES / 8);
@@ -82,31 +82,31 @@ impl World<'_> {
         self.events.insert((*pipeline.due.insert((due * 1e9).ceil() as u64), at));
     }
 
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Start(request) => {
+    fn take(&mut self, action: Action) {
+        match action {
+            Action::Start(request) => {
                 let own = request.worker * self.width..(request.worker + 1) * self.width;
                 let load = |&at: &usize| {
-                    self.pipelines[at].lots.iter().flat_map(|lot| &lot.units).map(|unit| unit.bytes).sum::<u64>()
+                    self.pipelines[at].batches.iter().flat_map(|batch| &batch.units).map(|unit| unit.bytes).sum::<u64>()
                 };
                 let (at, start) = (own.min_by_key(load).unwrap_or_default(), Position::default());
                 let running = Running {
-                    lot: request.lot,
+                    batch: request.batch,
                     units: request.units,
                     ready_at: self.now + LATENCY,
                     at: start,
                     next: start,
                 };
-                self.places.insert(request.lot, at);
-                self.pipelines[at].lots.push_back(running);
-                if self.pipelines[at].lots.len() == 1 {
+                self.places.insert(request.batch, at);
+                self.pipelines[at].batches.push_back(running);
+                if self.pipelines[at].batches.len() == 1 {
                     self.proceed(at);
                 }
             }
-            Order::Stop(lot) => {
-                let at = self.places[&lot];
-                let was_first = self.pipelines[at].lots.front().is_some_and(|running| running.lot == lot);
-                self.pipelines[at].lots.retain(|running| running.lot != lot);
+            Action::Stop(batch) => {
+                let at = self.places[&batch];
+                let was_first = self.pipelines[at].batches.front().is_some_and(|running| running.batch == batch);
+                self.pipelines[at].batches.retain(|running| running.batch != batch);
                 if was_first {
                     self.proceed(at);
                 }
@@ -128,9 +128,9 @@ pub fn run(assignments: Vec<Assignment>, fates: &[Fate], pipelines: usize) -> Re
     let mut scheduling = started.elapsed();
     while !schedule.is_done() {
         let started = Instant::now();
-        let orders = schedule.orders(world.now);
+        let actions = schedule.actions(world.now);
         scheduling += started.elapsed();
-        orders.into_iter().for_each(|order| world.obey(order));
+        actions.into_iter().for_each(|action| world.take(action));
         let &(due, at) = world.events.first().ok_or_else(|| Error::internal("work was left without a worker"))?;
         if review_at < due as f64 / 1e9 {
             world.now = world.now.max(review_at);
@@ -141,9 +141,9 @@ pub fn run(assignments: Vec<Assignment>, fates: &[Fate], pipelines: usize) -> Re
             continue;
         }
         world.now = due as f64 / 1e9;
-        let (worker, running) = (at / pipelines, &mut world.pipelines[at].lots[0]);
+        let (worker, running) = (at / pipelines, &mut world.pipelines[at].batches[0]);
         if matches!(fates[worker], Fate::Killed(time) | Fate::Frozen(time) if world.now >= time) {
-            schedule.fail(running.lot, Error::new(ErrorKind::WorkerLost, "a simulated failure"), world.now)?;
+            schedule.fail(running.batch, Error::new(ErrorKind::WorkerLost, "a simulated failure"), world.now)?;
             continue;
         }
         let unit = &running.units[running.at.unit];
@@ -154,7 +154,7 @@ pub fn run(assignments: Vec<Assignment>, fates: &[Fate], pipelines: usize) -> Re
             _ => return Err(Error::internal("rows were lost or repeated")),
         }
         let started = Instant::now();
-        schedule.commit(running.lot, running.next, world.now)?;
+        schedule.commit(running.batch, running.next, world.now)?;
         scheduling += started.elapsed();
         (running.at, ends[worker]) = (running.next, world.now);
         if running.at.unit < running.units.len() {

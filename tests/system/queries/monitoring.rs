@@ -1,10 +1,10 @@
-//! The coordinator's list of queries: their states, their cancelling, and the pictures of what they read.
+//! The coordinator's list of queries: their states, their cancelling, and the reports of what they read.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use futures::TryStreamExt;
-use pagescan_coordinator::{Picture, Query, QueryReport, QueryState, Settings};
+use pagescan_coordinator::{Query, QueryReport, QueryState, ScanReport, Settings};
 use pagescan_error::ErrorKind;
 use pagescan_kernels::{Device, on_each_device};
 use pagescan_protocol::reads::{Marks, Strip};
@@ -12,7 +12,7 @@ use pagescan_tests::files::pages_of;
 
 use crate::rig::{Engine, RUNTIME, Rig, assert_mentions};
 
-on_each_device!(a_picture_shows_the_pages_that_were_read);
+on_each_device!(a_scans_report_shows_the_pages_that_were_read);
 
 const ENDLESS: &str = "select value from generate_series(1, 1000000000000)";
 
@@ -32,8 +32,8 @@ fn list(engine: &Engine) -> Vec<QueryReport> {
     RUNTIME.block_on(engine.0.queries().list())
 }
 
-fn pictures(engine: &Engine) -> Vec<Picture> {
-    engine.0.queries().pictures(list(engine)[0].id).unwrap()
+fn scans(engine: &Engine) -> Vec<ScanReport> {
+    engine.0.queries().scans(list(engine)[0].id).unwrap()
 }
 
 fn state(engine: &Engine, query: &Query) -> QueryState {
@@ -96,12 +96,12 @@ fn a_cancelled_query_ends_in_an_error_whatever_it_was_waiting_for() {
 }
 
 /// For each row group that was reached and each column, the pages that pruning left and those that were read.
-fn close_ups(picture: &Picture) -> Vec<(u64, &str, Vec<u64>, Vec<u64>)> {
+fn details(scan: &ScanReport) -> Vec<(u64, &str, Vec<u64>, Vec<u64>)> {
     let ids = |strip: &Strip, marks: Marks| Vec::from_iter((0..strip.pages).filter(|&page| marks.has(page)));
     let mut all = Vec::new();
-    for (&ordinal, close_up) in &picture.footprint.close_ups {
-        for (leaf, strip) in &close_up.strips {
-            let name = picture.columns.field(leaf.column).name().as_str();
+    for (&ordinal, detail) in &scan.progress.details {
+        for (leaf, strip) in &detail.strips {
+            let name = scan.columns.field(leaf.column).name().as_str();
             all.push((ordinal, name, ids(strip, strip.wanted), ids(strip, strip.read)));
         }
     }
@@ -109,18 +109,18 @@ fn close_ups(picture: &Picture) -> Vec<(u64, &str, Vec<u64>, Vec<u64>)> {
     all
 }
 
-fn a_picture_shows_the_pages_that_were_read(device: Arc<Device>) {
+fn a_scans_report_shows_the_pages_that_were_read(device: Arc<Device>) {
     let rig = table();
     for engine in [rig.engine(None), rig.engine(Some(&device))] {
         // Row 2750 is on page 7 of the table's third row group.
         let (rows, _) = engine.query("select x from t where id between 2500 and 2899 and mixed = 2027");
-        let [picture] = pictures(&engine).try_into().unwrap();
+        let [scan] = scans(&engine).try_into().unwrap();
         let left = vec![5, 6, 7, 8];
-        assert_eq!((rows.concat(), &picture.planned), (vec!["-2750".to_owned()], &vec![0, 0, 1, 0]));
+        assert_eq!((rows.concat(), &scan.planned), (vec!["-2750".to_owned()], &vec![0, 0, 1, 0]));
         let expected = [("id", &left), ("mixed", &left), ("x", &vec![7])];
-        assert_eq!(close_ups(&picture), expected.map(|(name, read)| (2, name, left.clone(), read.clone())));
-        let close_up = &picture.footprint.close_ups[&2];
-        assert_eq!((&*close_up.file, close_up.row_group.0), ("t/1", 0));
+        assert_eq!(details(&scan), expected.map(|(name, read)| (2, name, left.clone(), read.clone())));
+        let detail = &scan.progress.details[&2];
+        assert_eq!((&*detail.file, detail.row_group.0), ("t/1", 0));
     }
 }
 
@@ -132,8 +132,8 @@ fn stages_report_what_their_scans_read() {
     assert_eq!(rows[0][0], "150");
     let report = list(&engine).remove(0);
     assert_eq!((report.stats.pages_read, report.stats.bytes_read), (stats.pages_read, stats.bytes_read));
-    let read = |picture: &Picture| picture.footprint.pages.values().map(|counts| counts.read).sum::<u64>();
-    let mut pages = Vec::from_iter(pictures(&engine).iter().map(read));
+    let read = |scan: &ScanReport| scan.progress.pages.values().map(|counts| counts.read).sum::<u64>();
+    let mut pages = Vec::from_iter(scans(&engine).iter().map(read));
     pages.sort_unstable();
     assert_eq!((pages.iter().sum::<u64>(), pages[0]), (stats.pages_read, 2));
 }

@@ -9,11 +9,10 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 use pagescan_format::types::{leaf_types, map_leaves};
 
-use super::common_type::{Purpose, meet};
+use super::common_type::{Purpose, to_common_type};
 use super::origins;
 use super::written::{self, Scope};
-use crate::datafusion::values::constant;
-use crate::datafusion::values::constant::{Digits, Scale, unit_for};
+use crate::datafusion::values::constant::{self, Digits, Scale, unit_for};
 
 /// A product with more digits after the point leaves too few before it, so it is a double.
 const MAX_SCALE: i64 = 24;
@@ -164,7 +163,7 @@ fn adapt_times(left: &mut Expr, operator: Operator, right: &mut Expr, scope: Sco
     match right.get_type(scope.schema) {
         Ok(DataType::Interval(_)) => make_room_for(right, left, scope),
         Ok(own) if Scale::of(&own).is_some_and(Scale::is_instant) => match operator {
-            Operator::Minus => meet([(left, scope), (right, scope)], Purpose::Choose),
+            Operator::Minus => to_common_type([(left, scope), (right, scope)], Purpose::Choose),
             _ => matches!(left.get_type(scope.schema), Ok(DataType::Interval(_))) && make_room_for(left, right, scope),
         },
         _ => false,

@@ -1,6 +1,8 @@
 //! The common type of operands, where the engine's choice would change a value: it casts doubles to decimals and wide
 //! integers to floats, cuts text to a date, and takes timestamps to nanoseconds, which end in the year 2262.
 
+use std::ops::Range;
+
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
@@ -9,9 +11,7 @@ use pagescan_format::types::{leaf_types, map_leaves};
 use super::written::{self, Scope};
 use crate::datafusion::functions::times::{NANOSECONDS, WHOLE_MICROSECONDS};
 use crate::datafusion::functions::uuids;
-use crate::datafusion::values::constant;
-use crate::datafusion::values::constant::{DAY, Digits, Scale, nanoseconds_in, unit_for};
-use crate::datafusion::workarounds::unwrap_casts::is_constant;
+use crate::datafusion::values::constant::{self, DAY, Digits, Scale, is_constant, nanoseconds_in, unit_for};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -30,7 +30,7 @@ struct Operand<'a> {
 }
 
 /// Casts the operands that need it, and returns whether any did.
-pub fn meet<'a>(operands: impl IntoIterator<Item = (&'a mut Expr, Scope<'a>)>, purpose: Purpose) -> bool {
+pub fn to_common_type<'a>(operands: impl IntoIterator<Item = (&'a mut Expr, Scope<'a>)>, purpose: Purpose) -> bool {
     let typed = operands.into_iter().map(|(expr, scope)| {
         let whole = expr.get_type(scope.schema).ok()?;
         let own = element_type(&whole).clone();
@@ -217,4 +217,20 @@ fn in_nanoseconds(operands: &mut [Operand<'_>]) -> bool {
             }
             one.wrap(|time| NANOSECONDS.call(vec![time]))
         })
+}
+
+/// Which of a function's arguments, or their elements, share one type.
+pub fn arguments_of_one_type(function: &str) -> Option<(Range<usize>, Purpose)> {
+    Some(match function {
+        "coalesce" | "nvl" | "nullif" | "greatest" | "least" | "make_array" | "array_append" | "array_prepend"
+        | "array_concat" | "array_union" | "array_intersect" | "array_except" | "array_remove" | "array_remove_all"
+        | "array_replace" | "array_replace_all" => (0..usize::MAX, Purpose::Choose),
+        "nvl2" => (1..3, Purpose::Choose),
+        "array_remove_n" => (0..2, Purpose::Choose),
+        "array_replace_n" => (0..3, Purpose::Choose),
+        "array_has" | "array_has_any" | "array_has_all" | "array_position" | "array_positions" => {
+            (0..2, Purpose::Compare)
+        }
+        _ => return None,
+    })
 }

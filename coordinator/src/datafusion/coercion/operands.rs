@@ -1,6 +1,5 @@
 //! Finds the operands that meet in one expression, and gives them their types.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
@@ -11,16 +10,16 @@ use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, TryCast, cast,
 };
 
-use super::common_type::{Purpose, meet};
+use super::common_type::{Purpose, arguments_of_one_type, to_common_type};
 use super::planner::ANY_UNIT;
 use super::written::{self, Scope};
 use super::{arithmetic, lenient, windows, zeros};
 use crate::datafusion::functions::uuids;
+use crate::datafusion::values::constant::is_constant;
 use crate::datafusion::values::grid::Grid;
-use crate::datafusion::workarounds::unwrap_casts::is_constant;
 
 /// Its parts have their types already.
-pub fn settle(mut expr: Expr, scope: Scope<'_>) -> Result<Transformed<Expr>> {
+pub fn coerce(mut expr: Expr, scope: Scope<'_>) -> Result<Transformed<Expr>> {
     let exact = match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if compares(*op) => {
             arithmetic::make_exact(&mut [left, right], scope)
@@ -47,16 +46,16 @@ pub fn settle(mut expr: Expr, scope: Scope<'_>) -> Result<Transformed<Expr>> {
             compare([&mut **expr].into_iter().chain(&mut *list).collect(), scope)
                 | (varies && zeros::drop_signs([&mut **expr].into_iter().chain(list), scope.schema))
         }
-        Expr::Case(case) => settle_case(case, scope),
+        Expr::Case(case) => coerce_case(case, scope),
         Expr::InSubquery(InSubquery { expr, subquery, .. })
         | Expr::SetComparison(SetComparison { expr, subquery, .. }) => against_subquery(expr, subquery, scope)?,
-        Expr::ScalarFunction(call) => settle_call(call, scope),
-        Expr::WindowFunction(call) => windows::settle(call, scope),
+        Expr::ScalarFunction(call) => coerce_call(call, scope),
+        Expr::WindowFunction(call) => windows::coerce(call, scope),
         Expr::AggregateFunction(call) => {
             (call.func.name() == "avg" && arithmetic::adapt_mean(&mut call.params.args, scope))
                 | (call.params.distinct && zeros::drop_signs(&mut call.params.args, scope.schema))
         }
-        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => settle_cast(expr, field, scope),
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => coerce_cast(expr, field, scope),
         _ => false,
     };
     Ok(Transformed::new_transformed(expr, changed | exact))
@@ -123,7 +122,7 @@ fn compare(mut operands: Vec<&mut Expr>, scope: Scope<'_>) -> bool {
         _ => None,
     });
     let Some(mut rows) = rows.collect::<Option<Vec<_>>>() else {
-        return meet(operands.into_iter().map(|operand| (operand, scope)), Purpose::Compare);
+        return to_common_type(operands.into_iter().map(|operand| (operand, scope)), Purpose::Compare);
     };
     let mut changed = false;
     while let Some(fields) = rows.iter_mut().map(Iterator::next).collect() {
@@ -133,10 +132,10 @@ fn compare(mut operands: Vec<&mut Expr>, scope: Scope<'_>) -> bool {
 }
 
 fn choose<'a>(operands: impl IntoIterator<Item = &'a mut Expr>, scope: Scope<'a>) -> bool {
-    meet(operands.into_iter().map(|operand| (operand, scope)), Purpose::Choose)
+    to_common_type(operands.into_iter().map(|operand| (operand, scope)), Purpose::Choose)
 }
 
-fn settle_case(Case { expr, when_then_expr, else_expr }: &mut Case, scope: Scope<'_>) -> bool {
+fn coerce_case(Case { expr, when_then_expr, else_expr }: &mut Case, scope: Scope<'_>) -> bool {
     let tests = expr.as_deref_mut().is_some_and(|tested| {
         let mut whens = Vec::from_iter(when_then_expr.iter_mut().map(|(when, _)| &mut **when));
         compare([&mut *tested].into_iter().chain(whens.iter_mut().map(|when| &mut **when)).collect(), scope)
@@ -149,7 +148,7 @@ fn against_subquery(tested: &mut Expr, Subquery { subquery, .. }: &mut Subquery,
     let mut columns = Vec::from_iter(subquery.schema().iter().map(Expr::from));
     let [column] = &mut columns[..] else { return Ok(false) };
     let inner = Scope { schema: subquery.schema(), inputs: &[subquery] };
-    let changed = meet([(tested, scope), (column, inner)], Purpose::Compare);
+    let changed = to_common_type([(tested, scope), (column, inner)], Purpose::Compare);
     *subquery = with_columns(subquery.clone(), columns)?;
     Ok(changed)
 }
@@ -166,27 +165,11 @@ pub fn with_columns(plan: Arc<LogicalPlan>, columns: Vec<Expr>) -> Result<Arc<Lo
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(named.collect(), plan.clone())?)))
 }
 
-/// Which of a function's arguments, or their elements, share one type.
-pub fn meeting_arguments(function: &str) -> Option<(Range<usize>, Purpose)> {
-    Some(match function {
-        "coalesce" | "nvl" | "nullif" | "greatest" | "least" | "make_array" | "array_append" | "array_prepend"
-        | "array_concat" | "array_union" | "array_intersect" | "array_except" | "array_remove" | "array_remove_all"
-        | "array_replace" | "array_replace_all" => (0..usize::MAX, Purpose::Choose),
-        "nvl2" => (1..3, Purpose::Choose),
-        "array_remove_n" => (0..2, Purpose::Choose),
-        "array_replace_n" => (0..3, Purpose::Choose),
-        "array_has" | "array_has_any" | "array_has_all" | "array_position" | "array_positions" => {
-            (0..2, Purpose::Compare)
-        }
-        _ => return None,
-    })
-}
-
-fn settle_call(ScalarFunction { func, args }: &mut ScalarFunction, scope: Scope<'_>) -> bool {
-    if let Some((range, purpose)) = meeting_arguments(func.name()) {
+fn coerce_call(ScalarFunction { func, args }: &mut ScalarFunction, scope: Scope<'_>) -> bool {
+    if let Some((range, purpose)) = arguments_of_one_type(func.name()) {
         let meeting = args.iter_mut().take(range.end).skip(range.start).map(|argument| (argument, scope));
-        let met = meet(meeting, purpose) | (func.name() == "nullif" && zeros::drop_signs(args, scope.schema));
-        return met | lenient::behind(func).map(|own| *func = own).is_some();
+        let met = to_common_type(meeting, purpose) | (func.name() == "nullif" && zeros::drop_signs(args, scope.schema));
+        return met | lenient::unwrapped(func).map(|own| *func = own).is_some();
     }
     match func.name() {
         // Of a decimal, these give only as many digits as it has.
@@ -206,7 +189,7 @@ fn settle_call(ScalarFunction { func, args }: &mut ScalarFunction, scope: Scope<
     }
 }
 
-fn settle_cast(operand: &mut Expr, target: &mut FieldRef, scope: Scope<'_>) -> bool {
+fn coerce_cast(operand: &mut Expr, target: &mut FieldRef, scope: Scope<'_>) -> bool {
     if let DataType::Timestamp(_, zone) = target.data_type()
         && target.name() == ANY_UNIT
     {

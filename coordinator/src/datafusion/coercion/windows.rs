@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{ExprSchemable, WindowFrameBound, WindowFrameUnits, cast};
 
-use super::common_type::{Purpose, meet};
+use super::common_type::{Purpose, to_common_type};
 use super::written::Scope;
 use super::{arithmetic, zeros};
 use crate::datafusion::values::constant::Digits;
@@ -12,10 +12,10 @@ use crate::datafusion::values::constant::Digits;
 /// It holds every integer with any offset, and offsets such as 0.5.
 const RANGE_KEY: DataType = DataType::Decimal128(38, 18);
 
-pub fn settle(WindowFunction { fun, params }: &mut WindowFunction, scope: Scope<'_>) -> bool {
+pub fn coerce(WindowFunction { fun, params }: &mut WindowFunction, scope: Scope<'_>) -> bool {
     let mut changed = match &mut params.args[..] {
         [value, _, default] if ["lead", "lag"].contains(&fun.name()) => {
-            meet([(value, scope), (default, scope)], Purpose::Choose)
+            to_common_type([(value, scope), (default, scope)], Purpose::Choose)
         }
         arguments => fun.name() == "avg" && arithmetic::adapt_mean(arguments, scope),
     };

@@ -9,8 +9,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, lit};
 
 use super::origins::{self, Origin};
-use crate::datafusion::values::constant;
-use crate::datafusion::values::constant::Digits;
+use crate::datafusion::values::constant::{self, Digits};
 
 pub const WRITTEN: &str = "written";
 /// Functions whose result has only the digits of an argument.

@@ -1,8 +1,23 @@
-//! TODO
+//! SQL functions of our own. A stage's plan calls them by name, so each must be in [`register`].
 
 pub mod checked;
+pub mod fits;
 pub mod mean_duration;
 pub mod strict;
-pub mod sum;
+mod sum;
 pub mod times;
 pub mod uuids;
+
+use datafusion::common::Result;
+use datafusion::execution::{FunctionRegistry, SessionState};
+
+pub fn register(mut state: SessionState) -> Result<SessionState> {
+    let own = [&checked::FUNCTIONS[..], &fits::FUNCTIONS, &times::FUNCTIONS, &uuids::FUNCTIONS];
+    for function in own.concat().into_iter().map(|own| own.udf()).chain([times::now()]) {
+        state.register_udf(function)?;
+    }
+    for aggregate in [sum::sum(), mean_duration::function()] {
+        state.register_udaf(aggregate)?;
+    }
+    Ok(state)
+}

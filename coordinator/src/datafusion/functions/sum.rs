@@ -13,14 +13,13 @@ use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Operator, ReversedUDAF, Signature,
-    cast,
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Operator, ReversedUDAF, cast,
 };
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
 use super::checked::{check_digits, checked};
+use crate::datafusion::delegate::delegate;
 
 pub fn sum() -> Arc<AggregateUDF> {
     Arc::new(Sum(sum_udaf()).into())
@@ -59,6 +58,8 @@ impl Sum {
 }
 
 impl AggregateUDFImpl for Sum {
+    delegate!(0: name, signature, return_type, groups_accumulator_supported, order_sensitivity);
+
     fn accumulator(&self, args: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
         self.checked(&args, self.0.accumulator(args.clone())?)
     }
@@ -96,28 +97,8 @@ impl AggregateUDFImpl for Sum {
         }))
     }
 
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
-    }
-
     fn state_fields(&self, args: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
         self.0.state_fields(args)
-    }
-
-    fn groups_accumulator_supported(&self, args: AccumulatorArgs<'_>) -> bool {
-        self.0.groups_accumulator_supported(args)
-    }
-
-    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        self.0.order_sensitivity()
     }
 
     fn reverse_expr(&self) -> ReversedUDAF {
@@ -204,6 +185,8 @@ impl<T: ArrowNumericType> Accumulator for Total<T> {
 struct DistinctTotal(Box<dyn Accumulator>, DataType);
 
 impl Accumulator for DistinctTotal {
+    delegate!(0: retract_batch, supports_retract_batch, merge_batch, state, size);
+
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let (values, mut total) = (self.0.state()?[0].to_array()?, total(&self.1)?);
         total.update_batch(&[values.as_list::<i32>().value(0)])?;
@@ -212,26 +195,6 @@ impl Accumulator for DistinctTotal {
 
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.0.update_batch(values)
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0.retract_batch(values)
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        self.0.supports_retract_batch()
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.0.merge_batch(states)
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.0.state()
-    }
-
-    fn size(&self) -> usize {
-        self.0.size()
     }
 }
 

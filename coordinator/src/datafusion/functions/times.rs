@@ -15,8 +15,8 @@ use datafusion::logical_expr::{
 
 use super::strict::{Function, map_array, of_type};
 use crate::datafusion::values::constant::{Scale, interval_nanoseconds};
+use crate::datafusion::values::zones::UTC;
 
-pub const UTC: &str = "UTC";
 pub static FUNCTIONS: [&Function; 3] = [&TIMEZONE, &NANOSECONDS, &WHOLE_MICROSECONDS];
 const COUNT: DataType = DataType::Decimal128(38, 0);
 

@@ -11,7 +11,6 @@ use pagescan_error::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::MAX_CHAINED;
-use crate::query::source::Source;
 use crate::runtime::Runtime;
 use crate::runtime::errors::from_engine;
 
@@ -85,8 +84,8 @@ fn allow(milliseconds: usize, parts: usize) {
     });
 }
 
-pub fn allow_for_source(source: &Source) {
-    let bytes = source.memory_bytes();
+/// For a statement's text and values.
+pub fn allow_for_source(bytes: usize) {
     allow(bytes / 16, 2 * bytes);
 }
 
@@ -100,7 +99,7 @@ pub fn allow_for_table(files: usize, columns: usize) {
     allow(10 * (files + columns), 20 * columns);
 }
 
-pub fn most_parts() -> usize {
+pub fn max_parts() -> usize {
     CURRENT.try_with(|budget| budget.parts.load(Relaxed)).unwrap_or(BASE_PARTS)
 }
 

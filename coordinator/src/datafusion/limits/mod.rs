@@ -5,9 +5,11 @@
 //!
 //! ```text
 //! text -> tokens -> syntax tree -> logical plan -> physical plan -> batches
-//!         tokens    dialect        plans           rules            memory
-//!                   syntax         rules
+//!         tokens    dialect        plans           inlined          memory
+//!                   syntax         types
 //! ```
+//!
+//! [`budget`] has a statement's allowance of time and size, and `rules/checkpoints.rs` consults it around each rule.
 
 pub mod budget;
 mod dialect;
@@ -28,7 +30,6 @@ pub use self::budget::{allow_for_chain, allow_for_source, allow_for_table, check
 pub use self::plans::{check_plan, watch_sql_planner};
 pub use self::syntax::parse;
 pub use self::tokens::admit;
-pub use super::rules::checkpoints::watch_rules;
 use crate::runtime::errors::to_engine;
 
 /// The longest statement or job.

@@ -31,7 +31,7 @@ pub struct Size {
     /// The subqueries that the walk is in.
     subqueries: u32,
     parts: usize,
-    most_parts: usize,
+    max_parts: usize,
 }
 
 fn too_deep() -> Result<TreeNodeRecursion> {
@@ -40,16 +40,16 @@ fn too_deep() -> Result<TreeNodeRecursion> {
 
 impl Size {
     pub fn new() -> Self {
-        Self { steps: 0, visits: 0, subqueries: 0, parts: 0, most_parts: budget::most_parts() }
+        Self { steps: 0, visits: 0, subqueries: 0, parts: 0, max_parts: budget::max_parts() }
     }
 
     pub fn add_parts(&mut self, parts: usize) -> Result<()> {
         self.parts = self.parts.saturating_add(parts);
-        match self.parts > self.most_parts {
+        match self.parts > self.max_parts {
             true => Err(refusal(format!(
                 "with its views, aliases and functions spelt out, the statement's expressions have over {} parts, \
                  the limit for a statement of this size",
-                self.most_parts
+                self.max_parts
             ))),
             false => Ok(()),
         }

@@ -14,7 +14,6 @@ use datafusion::sql::sqlparser::ast::{
 use super::dialect::Watched;
 use super::tokens::{self, Tokens};
 use super::{MAX_CHAINED, MAX_NESTED, budget, refusal, too_long_a_chain};
-use crate::catalog::statement;
 
 /// For the parser's own recursion, which is limited, and for each token of a run.
 const STACK_BYTES: usize = 12 << 20;
@@ -25,8 +24,9 @@ const MAX_CASES: usize = 16;
 const MAX_DEPTHS: usize = 200_000_000;
 const MAX_GROUPING_SETS: usize = 4096;
 
-pub fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
-    if statement::with(|statement| statement.expanding.len()) > MAX_NESTED {
+/// The statement lies within this many stored `views`.
+pub fn parse(state: &SessionState, sql: &str, views: usize) -> Result<Statement> {
+    if views > MAX_NESTED {
         return Err(refusal(format!("stored views nest over {MAX_NESTED} levels deep")));
     }
     let Tokens { all, count, longest_run } = tokens::split(sql)?;

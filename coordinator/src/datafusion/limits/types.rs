@@ -20,7 +20,7 @@ fn walk(data_type: &DataType, depth: usize, fields_left: &mut usize) -> Result<u
             *fields_left = left;
             walk(inner, depth + 1, fields_left)
         }
-        None => Err(refusal(format!("the statement's types have over {} fields", budget::most_parts()))),
+        None => Err(refusal(format!("the statement's types have over {} fields", budget::max_parts()))),
     };
     let bytes = match data_type {
         Struct(fields) => fields.iter().map(|field| within(field.data_type())).sum::<Result<_>>()?,
@@ -37,7 +37,7 @@ fn walk(data_type: &DataType, depth: usize, fields_left: &mut usize) -> Result<u
 }
 
 pub fn check_fields(fields: &[FieldRef]) -> Result<()> {
-    let mut fields_left = budget::most_parts();
+    let mut fields_left = budget::max_parts();
     fields.iter().try_for_each(|field| walk(field.data_type(), 0, &mut fields_left).map(drop))
 }
 
@@ -47,7 +47,7 @@ pub fn check_spelling(text: &str) -> Result<()> {
         return Err(refusal(format!("the name of a type may have {MAX_BRACKETS} pairs of brackets at most")));
     }
     let Ok(data_type) = text.parse::<DataType>() else { return Ok(()) };
-    match walk(&data_type, 0, &mut budget::most_parts())? > WIDEST_FIXED_BYTES {
+    match walk(&data_type, 0, &mut budget::max_parts())? > WIDEST_FIXED_BYTES {
         true => Err(refusal(format!("a type of fixed size may take {} KiB at most", WIDEST_FIXED_BYTES >> 10))),
         false => Ok(()),
     }

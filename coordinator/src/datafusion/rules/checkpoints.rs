@@ -3,31 +3,25 @@
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{HashMap, Result, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{HashMap, Result};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::Rules;
 use crate::datafusion::limits::budget::{checkpoint, give_up};
-use crate::datafusion::limits::plans::{Size, check_plan};
-use crate::datafusion::limits::{inlined, refusal};
+use crate::datafusion::limits::inlined;
+use crate::datafusion::limits::plans::Size;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// The engine makes room for as many as it is told to, before it has seen a row.
-const MAX_TOP_GROUPS: usize = 100_000;
-const MAX_CENTROIDS: i64 = 10_000;
 const MAX_JOIN_LOOKUPS: usize = 10_000_000;
 
 /// Call it when all other rules are in place.
 pub fn watch_rules(rules: Rules) -> Rules {
-    let Rules { analyzer, mut optimizer, mut physical } = rules;
-    optimizer.push(Arc::new(CheckPlan));
-    physical.insert(physical.len() - 1, Arc::new(PlainGroups));
+    let Rules { analyzer, optimizer, physical } = rules;
     Rules {
         analyzer: analyzer.into_iter().map(|rule| Arc::new(Watched(rule)) as _).collect(),
         optimizer: optimizer.into_iter().map(|rule| Arc::new(Watched(rule)) as _).collect(),
@@ -142,68 +136,5 @@ fn check_pushed_filter(mut plan: &LogicalPlan) -> Result<()> {
             })
         }
         _ => Ok(()),
-    }
-}
-
-/// Ends each of the optimizer's passes.
-#[derive(Debug)]
-struct CheckPlan;
-
-impl OptimizerRule for CheckPlan {
-    fn name(&self) -> &str {
-        "check_limits"
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        check_plan(&plan).unwrap_or_else(|error| give_up(error));
-        plan.apply_with_subqueries(|node| match node {
-            LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) => {
-                node.apply_expressions(|expr| expr.apply(check_centroids))
-            }
-            _ => Ok(TreeNodeRecursion::Continue),
-        })?;
-        Ok(Transformed::no(plan))
-    }
-}
-
-fn check_centroids(expr: &Expr) -> Result<TreeNodeRecursion> {
-    let (name, args) = match expr {
-        Expr::AggregateFunction(call) => (call.func.name(), &call.params.args),
-        Expr::WindowFunction(call) => (call.fun.name(), &call.params.args),
-        _ => return Ok(TreeNodeRecursion::Continue),
-    };
-    let is_too_many = |part: &Expr| {
-        let count = part.as_literal().and_then(|value| value.cast_to(&arrow::datatypes::DataType::Float64).ok());
-        Ok(matches!(count, Some(ScalarValue::Float64(Some(count))) if count > MAX_CENTROIDS as f64))
-    };
-    match args.last() {
-        Some(last) if name.starts_with("approx_percentile") && last.exists(is_too_many)? => {
-            Err(refusal(format!("{name} takes at most {MAX_CENTROIDS} centroids")))
-        }
-        _ => Ok(TreeNodeRecursion::Continue),
-    }
-}
-
-/// Groups under a large `LIMIT` are kept as any others are, in a table that grows and is counted. The limit stays above.
-#[derive(Debug)]
-struct PlainGroups;
-
-impl PhysicalOptimizerRule for PlainGroups {
-    fn name(&self) -> &str {
-        "plain_groups"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let unlimit = |node: Plan| match node.downcast_ref::<AggregateExec>() {
-            Some(groups) if groups.limit_options().is_some_and(|top| top.limit() > MAX_TOP_GROUPS) => {
-                Ok(Transformed::yes(Arc::new(groups.with_new_limit_options(None)) as Plan))
-            }
-            _ => Ok(Transformed::no(node)),
-        };
-        plan.transform_up(unlimit).data()
     }
 }

@@ -1,8 +1,10 @@
-//! The engine's three lists of rules, to which each part of pagescan adds its own.
+//! Our own analyzer and optimizer rules, one to a file. Each opens with a plan before and after. [`Rules::new`] says
+//! where each stands among the engine's. A rule that only mends a fault of the engine belongs in `workarounds`.
 
 pub mod analyzer;
 pub mod checkpoints;
-pub mod physical;
+mod optimizer;
+mod physical;
 pub mod rewrite;
 
 use std::sync::Arc;
@@ -10,6 +12,13 @@ use std::sync::Arc;
 use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+use self::analyzer::{bound_functions, casts_through_utc, check_overflow, check_saturation, coerce_values};
+use self::optimizer::check_limits::CheckLimits;
+use self::physical::plain_groups::PlainGroups;
+use self::physical::push_down_aggregates::PushDownAggregates;
+use self::physical::push_down_fields::PushDownFields;
+use self::physical::yield_above_joins::YieldAboveJoins;
 
 /// Each list runs in order.
 pub struct Rules {
@@ -19,12 +28,30 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn of_engine() -> Self {
-        Self {
+    /// The engine's and ours.
+    pub fn new() -> Self {
+        let mut rules = Self {
             analyzer: Analyzer::new().rules,
             optimizer: Optimizer::new().rules,
             physical: PhysicalOptimizer::new().rules,
+        };
+
+        // The first chooses types before the engine's coercion does. The others look at the casts that both have made.
+        rules.analyzer.insert(0, Arc::new(coerce_values::CoerceValues));
+        for rule in [casts_through_utc::RULE, check_overflow::RULE, check_saturation::RULE, bound_functions::RULE] {
+            rules.analyzer.push(Arc::new(rule));
         }
+
+        rules.optimizer.push(Arc::new(CheckLimits));
+
+        // Work moves into scans before the engine repartitions the plan, and after it has answered what statistics can.
+        let pushdown = rules.physical_at("aggregate_statistics") + 1;
+        rules.physical.insert(pushdown, Arc::new(PushDownFields));
+        rules.physical.insert(pushdown + 1, Arc::new(PushDownAggregates));
+        rules.physical.insert(rules.physical_at("EnsureCooperative"), Arc::new(YieldAboveJoins));
+        // The engine's last rule checks the finished plan.
+        rules.physical.insert(rules.physical.len() - 1, Arc::new(PlainGroups));
+        rules
     }
 
     /// Where the engine's physical rule of this name stands.

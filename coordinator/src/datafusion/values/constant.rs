@@ -5,12 +5,13 @@ use arrow::datatypes::{DataType, Date32Type, IntervalMonthDayNano, Time64Nanosec
 use bigdecimal::BigDecimal;
 use chrono::Utc;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use pagescan_format::types::decimal_digits;
 use pagescan_format::value::Value;
 
 use super::zones::shifts;
-use crate::scan::translate::scalar_value;
+use crate::table::scalar_value;
 
 pub const DAY: i128 = 86_400_000_000_000;
 /// A longer chain of casts and intervals is left to the engine.
@@ -179,4 +180,14 @@ pub fn unit_for(nanoseconds: i128) -> TimeUnit {
 /// To compare intervals, SQL counts a month as 30 days and a day as 24 hours.
 pub fn interval_nanoseconds(interval: IntervalMonthDayNano) -> i128 {
     (i128::from(interval.months) * 30 + i128::from(interval.days)) * DAY + i128::from(interval.nanoseconds)
+}
+
+pub fn is_constant(expr: &Expr) -> bool {
+    use Expr::*;
+    let varies = |part: &Expr| {
+        let outside = matches!(part, Column(_) | OuterReferenceColumn(..) | Placeholder(_) | LambdaVariable(_));
+        let query = matches!(part, ScalarSubquery(_) | Exists(_) | InSubquery(_) | SetComparison(_));
+        Ok(outside || query || part.is_volatile_node())
+    };
+    matches!(expr.exists(varies), Ok(false))
 }

@@ -20,8 +20,8 @@ use super::constant::{self, Scale};
 /// The values of a type that stores integers.
 pub struct Grid {
     data_type: DataType,
-    least: i128,
-    most: i128,
+    min: i128,
+    max: i128,
 }
 
 /// The nearest stored integers that are at most, and at least, a constant. They may be outside the type's range.
@@ -33,20 +33,20 @@ struct Around {
 
 impl Grid {
     pub fn of(data_type: &DataType) -> Option<Self> {
-        let (least, most) = match (data_type, Class::of(data_type)?) {
+        let (min, max) = match (data_type, Class::of(data_type)?) {
             (DataType::Decimal128(precision, _), _) => {
-                let most = 10_i128.checked_pow((*precision).into())? - 1;
-                (-most, most)
+                let max = 10_i128.checked_pow((*precision).into())? - 1;
+                (-max, max)
             }
             (_, Class::Int { bytes, signed: true }) => (-1 << (8 * bytes - 1), (1 << (8 * bytes - 1)) - 1),
             (_, Class::Int { bytes, signed: false }) => (0, (1 << (8 * bytes)) - 1),
             _ => return None,
         };
-        Some(Self { data_type: data_type.clone(), least, most })
+        Some(Self { data_type: data_type.clone(), min, max })
     }
 
     pub fn range(&self) -> RangeInclusive<i128> {
-        self.least..=self.most
+        self.min..=self.max
     }
 
     /// Whether the engine can be left to compare with this, as with a literal of the same type.
@@ -82,7 +82,7 @@ impl Grid {
 
     /// A test with the same verdict for every value, which is still null for a null.
     fn always(&self, tested: &Expr, verdict: bool) -> Option<Expr> {
-        Some(binary_expr(tested.clone(), if verdict { Operator::LtEq } else { Operator::Gt }, self.literal(self.most)?))
+        Some(binary_expr(tested.clone(), if verdict { Operator::LtEq } else { Operator::Gt }, self.literal(self.max)?))
     }
 
     pub fn compare(&self, tested: &Expr, operator: Operator, constant: &Expr) -> Option<Expr> {
@@ -98,13 +98,13 @@ impl Grid {
         };
         match self.range().contains(&bound) {
             true => Some(binary_expr(tested.clone(), operator, self.literal(bound)?)),
-            false => self.always(tested, (bound > self.most) == matches!(operator, Lt | LtEq)),
+            false => self.always(tested, (bound > self.max) == matches!(operator, Lt | LtEq)),
         }
     }
 
     pub fn between(&self, Between { expr, negated, low, high }: &Between) -> Option<Expr> {
-        let low = self.around(&constant::evaluate(low)?)?.above.max(self.least);
-        let high = self.around(&constant::evaluate(high)?)?.below.min(self.most);
+        let low = self.around(&constant::evaluate(low)?)?.above.max(self.min);
+        let high = self.around(&constant::evaluate(high)?)?.below.min(self.max);
         if low > high {
             return self.always(expr, *negated);
         }

@@ -9,11 +9,12 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::function::AccumulatorArgs;
-use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature, StatisticsArgs,
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, StatisticsArgs,
 };
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
+
+use crate::datafusion::delegate::delegate;
 
 pub fn register(mut state: SessionState) -> Result<SessionState> {
     for own in [min_udaf(), max_udaf()] {
@@ -39,6 +40,8 @@ impl Extreme {
 }
 
 impl AggregateUDFImpl for Extreme {
+    delegate!(0: name, signature, coerce_types, return_type, groups_accumulator_supported, order_sensitivity);
+
     fn create_groups_accumulator(&self, args: AccumulatorArgs<'_>) -> Result<Box<dyn GroupsAccumulator>> {
         match args.return_type() {
             DataType::Float16 => Ok(self.of_floats::<Float16Type>()),
@@ -48,28 +51,8 @@ impl AggregateUDFImpl for Extreme {
         }
     }
 
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
-    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.0.coerce_types(types)
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
-    }
-
     fn accumulator(&self, args: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
         self.0.accumulator(args)
-    }
-
-    fn groups_accumulator_supported(&self, args: AccumulatorArgs<'_>) -> bool {
-        self.0.groups_accumulator_supported(args)
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
@@ -78,10 +61,6 @@ impl AggregateUDFImpl for Extreme {
 
     fn is_descending(&self) -> Option<bool> {
         self.0.is_descending()
-    }
-
-    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        self.0.order_sensitivity()
     }
 
     fn reverse_expr(&self) -> ReversedUDAF {

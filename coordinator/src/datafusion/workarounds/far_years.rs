@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, FieldRef, Int64Type};
+use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions::datetime::{date_bin, date_trunc};
-use datafusion::logical_expr::sort_properties::{ExprProperties, SortProperties};
-use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl};
 
+use crate::datafusion::delegate::delegate;
 use crate::datafusion::functions::strict::map_array;
 use crate::datafusion::functions::times::strict_cast;
 use crate::datafusion::values::constant::{DAY, interval_nanoseconds, nanoseconds_in};
@@ -24,8 +23,11 @@ const CYCLE: i128 = 146_097 * DAY;
 /// Times within 270 years of 1970 stay where they are.
 const NEAR: i128 = 270 * 365 * DAY;
 
-pub fn functions() -> [Arc<ScalarUDF>; 2] {
-    [date_trunc(), date_bin()].map(|own| Arc::new(AnyYear(own).into()))
+pub fn register(mut state: SessionState) -> Result<SessionState> {
+    for own in [date_trunc(), date_bin()] {
+        state.register_udf(Arc::new(AnyYear(own).into()))?;
+    }
+    Ok(state)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -65,6 +67,8 @@ impl AnyYear {
 }
 
 impl ScalarUDFImpl for AnyYear {
+    delegate!(0: name, aliases, signature, return_type, return_field_from_args, output_ordering);
+
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let Some(DataType::Timestamp(unit, _)) = call.args.get(1).map(ColumnarValue::data_type) else {
             return self.0.invoke_with_args(call);
@@ -76,29 +80,5 @@ impl ScalarUDFImpl for AnyYear {
             return self.0.invoke_with_args(call);
         }
         map_array(&call.args[1], |times| self.of_far(&call, times, ticks, step))
-    }
-
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn aliases(&self) -> &[String] {
-        self.0.aliases()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
-    }
-
-    fn return_field_from_args(&self, arguments: ReturnFieldArgs<'_>) -> Result<FieldRef> {
-        self.0.return_field_from_args(arguments)
-    }
-
-    fn output_ordering(&self, arguments: &[ExprProperties]) -> Result<SortProperties> {
-        self.0.output_ordering(arguments)
     }
 }

@@ -1,13 +1,16 @@
 //! Mends the engine's operators and functions where they answer wrongly.
 
+mod both_zeros;
 mod changes;
 mod correlation;
+pub mod distinct_from;
 mod exists;
 mod extremes;
-pub mod far_years;
+mod far_years;
 mod join_keys;
 pub mod named_windows;
 mod namesakes;
+mod needs;
 mod one_row;
 mod quantified;
 mod round;
@@ -18,7 +21,7 @@ mod sorts;
 mod staged_windows;
 mod to_char;
 mod unknown;
-pub mod unwrap_casts;
+mod unwrap_casts;
 
 use std::sync::Arc;
 
@@ -41,7 +44,7 @@ pub fn configure(options: &mut ConfigOptions) {
 }
 
 pub fn register(state: SessionState) -> Result<SessionState> {
-    to_char::register(extremes::register(state)?)
+    to_char::register(extremes::register(far_years::register(state)?)?)
 }
 
 /// The rules that rewrite a plan go first, so that the comparisons they make get their types like any others.
@@ -59,6 +62,8 @@ pub fn add_rules(rules: &mut Rules) {
     insert_before(rules, "decorrelate_predicate_subquery", Arc::new(exists::JoinAnywhere));
     insert_before(rules, "extract_equijoin_predicate", Arc::new(join_keys::UnmatchNulls));
     insert_before(rules, "eliminate_cross_join", Arc::new(join_keys::KeepApart));
+    insert_before(rules, "check_limits", Arc::new(both_zeros::BothZeros));
+    unwrap_casts::guard_simplifier(&mut rules.optimizer);
     namesakes::guard_pushdown(rules);
 }
 

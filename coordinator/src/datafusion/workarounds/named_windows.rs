@@ -10,8 +10,7 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Ident, NamedWindowDefinition, NamedWindowExpr, Query, Select, VisitorMut, WindowSpec, WindowType,
 };
 
-use crate::datafusion::ast::walk;
-use crate::datafusion::ast::walk::{Flow, flow};
+use crate::datafusion::ast::walk::{self, Flow, flow};
 
 pub fn inline(statement: &mut Statement) -> Result<()> {
     walk::statement(statement, &mut Windows(Vec::new()))

@@ -23,8 +23,8 @@ use datafusion::logical_expr::{
     not, scalar_subquery, when,
 };
 
+use super::needs::Needs;
 use super::one_row::OneRow;
-use super::unknown::Needs;
 use super::{correlation, rows};
 
 pub fn in_subquery(within: InSubquery, needs: Needs, outer: &DFSchema) -> Result<Expr> {

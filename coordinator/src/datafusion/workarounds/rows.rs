@@ -5,7 +5,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit, not};
 
-use super::unknown::Needs;
+use super::needs::Needs;
 
 /// A longer list stays one set of structs where that gives the right rows, since it is planned and searched faster.
 const SHORT_LIST: usize = 32;

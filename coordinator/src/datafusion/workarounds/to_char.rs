@@ -8,7 +8,9 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl};
+
+use crate::datafusion::delegate::delegate;
 
 pub fn register(mut state: SessionState) -> Result<SessionState> {
     state.register_udf(Arc::new(ToChar(state.udf("to_char")?).into()))?;
@@ -19,6 +21,8 @@ pub fn register(mut state: SessionState) -> Result<SessionState> {
 struct ToChar(Arc<ScalarUDF>);
 
 impl ScalarUDFImpl for ToChar {
+    delegate!(0: name, aliases, signature, return_type, documentation);
+
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         // A duration's formats are the words `pretty` and `ISO8601`.
         if let [value, formats] = &args.args[..]
@@ -31,25 +35,5 @@ impl ScalarUDFImpl for ToChar {
             }
         }
         self.0.invoke_with_args(args)
-    }
-
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn aliases(&self) -> &[String] {
-        self.0.aliases()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
-    }
-
-    fn documentation(&self) -> Option<&Documentation> {
-        self.0.documentation()
     }
 }

@@ -8,28 +8,9 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
+use super::needs::Needs;
 use super::{one_row, quantified, rows};
 use crate::datafusion::limits;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Needs {
-    /// Whether it is true. A filter treats unknown as false.
-    True,
-    /// Whether it is false, under a `NOT` in a filter.
-    False,
-    /// True, false or unknown.
-    All,
-}
-
-impl Needs {
-    pub fn under_not(self, negated: bool) -> Self {
-        match (self, negated) {
-            (Self::True, true) => Self::False,
-            (Self::False, true) => Self::True,
-            _ => self,
-        }
-    }
-}
 
 pub fn keep(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan.transform_up_with_subqueries(in_node)?.data)

@@ -23,7 +23,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use pagescan_format::types::Widening;
 
 use crate::datafusion::rules::rewrite::rewrite_holding;
-use crate::datafusion::values::constant::Scale;
+use crate::datafusion::values::constant::{Scale, is_constant};
 use crate::datafusion::values::grid::Grid;
 use crate::datafusion::values::zones::shifts;
 
@@ -102,16 +102,6 @@ fn hide(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     // Their text would double with each level of nesting.
     let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(&expr).to_string();
     Transformed::yes(expr.alias_qualified(Some(TableReference::bare(HIDDEN)), name))
-}
-
-pub fn is_constant(expr: &Expr) -> bool {
-    use Expr::*;
-    let varies = |part: &Expr| {
-        let outside = matches!(part, Column(_) | OuterReferenceColumn(..) | Placeholder(_) | LambdaVariable(_));
-        let query = matches!(part, ScalarSubquery(_) | Exists(_) | InSubquery(_) | SetComparison(_));
-        Ok(outside || query || part.is_volatile_node())
-    };
-    matches!(expr.exists(varies), Ok(false))
 }
 
 /// Whether the engine is right about this cast. It leaves floats alone, and an integer that does not fit is an error.

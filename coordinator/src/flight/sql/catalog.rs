@@ -10,10 +10,11 @@ use datafusion::logical_expr::TableType;
 use futures::future::BoxFuture;
 use pagescan_error::{Error, Result};
 
-use super::{info, types, unsupported};
-use crate::query::coordinator::Coordinator;
+use super::messages::unsupported;
+use super::{info, types};
+use crate::catalog;
+use crate::query::Coordinator;
 use crate::runtime::errors::from_engine;
-use crate::table;
 
 const TABLE: &str = "TABLE";
 const VIEW: &str = "VIEW";
@@ -29,7 +30,7 @@ pub fn schema(command: Command) -> Result<SchemaRef> {
 
 pub fn answer(coordinator: &Coordinator, command: Command) -> BoxFuture<'_, Result<RecordBatch>> {
     Box::pin(async move {
-        let catalogs = coordinator.catalogs();
+        let catalogs = coordinator.planner.catalogs();
         match command {
             Command::CommandGetCatalogs(command) => {
                 let mut builder = command.into_builder();
@@ -41,7 +42,9 @@ pub fn answer(coordinator: &Coordinator, command: Command) -> BoxFuture<'_, Resu
                 schemas(&*catalogs).into_iter().for_each(|(catalog, schema, _)| builder.append(catalog, schema));
                 builder.build().map_err(Error::invalid)
             }
-            Command::CommandGetTables(command) => coordinator.look(Box::pin(tables(catalogs, command))).await,
+            Command::CommandGetTables(command) => {
+                coordinator.planner.inspect(Box::pin(tables(catalogs, command))).await
+            }
             other => fixed(other),
         }
     })
@@ -106,7 +109,7 @@ async fn tables(catalogs: Arc<dyn CatalogProviderList>, command: CommandGetTable
     for row in 0..matching.num_rows() {
         let [catalog, schema, name, kind] = [0, 1, 2, 3].map(|at| matching.column(at).as_string::<i32>().value(row));
         let Some(tables) = catalogs.catalog(catalog).and_then(|catalog| catalog.schema(schema)) else { continue };
-        let columns = match table::open(&*tables, name).await {
+        let columns = match catalog::open(&*tables, name).await {
             Ok(table) => types::described(&table.schema()),
             Err(error) if matching.num_rows() == 1 => return Err(error),
             // One table whose files are gone must not hide all the others from a tool that lists them.

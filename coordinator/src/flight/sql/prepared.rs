@@ -15,10 +15,9 @@ use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::calls;
 use serde::{Deserialize, Serialize};
 
-use super::Asked;
-use crate::datafusion::limits;
-use crate::datafusion::limits::REQUEST_BYTES;
-use crate::query::coordinator::Coordinator;
+use super::messages::Asked;
+use crate::datafusion::limits::{self, REQUEST_BYTES};
+use crate::query::Coordinator;
 use crate::query::source::{Form, Namespace, Source};
 use crate::runtime::errors::from_engine;
 use crate::sql::parameters;
@@ -42,14 +41,14 @@ pub struct Handle {
 pub async fn prepare(coordinator: &Coordinator, source: Source) -> Result<ActionCreatePreparedStatementResult> {
     let number =
         async move { limits::admit(&source.text).map_err(from_engine).and_then(|()| parameters::number(&source.text)) };
-    let (sql, parameters) = coordinator.apart(Box::pin(number)).await?;
+    let (sql, parameters) = coordinator.planner.on_planning_thread(Box::pin(number)).await?;
     let handle = Handle { sql, namespace: source.namespace, parameters, values: None };
     let prepared_statement_handle = handle.encode()?;
     // ADBC takes "unsupported" to be about preparing. It would hide the error, and go on to one of its own.
     let visible = |error: Error| {
         if error.kind() == ErrorKind::Unsupported { Error::invalid(error) } else { error }
     };
-    let description = coordinator.describe(handle.source(Form::Sql), parameters).await.map_err(visible)?;
+    let description = coordinator.planner.describe(handle.source(Form::Sql), parameters).await.map_err(visible)?;
     let encode = |schema: &Schema| -> Result<Bytes> {
         Ok(IpcMessage::try_from(SchemaAsIpc::new(&plain_schema(schema), &Default::default()))?.0)
     };

@@ -12,8 +12,8 @@ use prost::Message;
 use tonic::Response;
 use tonic::metadata::MetadataMap;
 
-use super::decode;
-use crate::query::coordinator::Coordinator;
+use super::messages::decode;
+use crate::query::Coordinator;
 use crate::query::source::Namespace;
 
 pub const SET: &str = "SetSessionOptions";
@@ -71,7 +71,7 @@ pub fn namespace(headers: &MetadataMap) -> Option<Namespace> {
 
 /// `None` if the action is not one of a session's.
 pub fn answer(coordinator: &Coordinator, action: &Action, headers: &MetadataMap) -> Result<Option<Response<Bytes>>> {
-    let current = || namespace(headers).unwrap_or_else(|| coordinator.default_namespace());
+    let current = || namespace(headers).unwrap_or_else(|| coordinator.planner.default_namespace());
     let (body, cookie) = match action.r#type.as_str() {
         GET => {
             let Namespace { catalog, schema } = current();
@@ -96,7 +96,7 @@ pub fn answer(coordinator: &Coordinator, action: &Action, headers: &MetadataMap)
 }
 
 fn set(coordinator: &Coordinator, names: &mut Namespace, Options { mut options }: Options) -> Refusals {
-    let (defaults, catalogs) = (coordinator.default_namespace(), coordinator.catalogs());
+    let (defaults, catalogs) = (coordinator.planner.default_namespace(), coordinator.planner.catalogs());
     let mut by_option = HashMap::new();
     let mut change = |option: &str, current: &mut String, default: String, exists: &dyn Fn(&str) -> bool| {
         let Some(value) = options.remove(option) else { return };

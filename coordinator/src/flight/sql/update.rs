@@ -13,9 +13,10 @@ use prost::Message;
 use tonic::Streaming;
 use tonic::metadata::MetadataMap;
 
+use super::messages::{command, unbound, unsupported};
 use super::prepared::Handle;
-use super::{command, plain, unbound, unsupported};
-use crate::query::coordinator::Coordinator;
+use super::statements::plain;
+use crate::query::Coordinator;
 use crate::query::source::{Form, Source};
 use crate::sql::parameters;
 

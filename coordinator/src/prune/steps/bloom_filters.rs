@@ -1,4 +1,4 @@
-//! Prunes by files' bloom filters and sidecars' membership filters, which their holders probe.
+//! Prunes by files' bloom filters and sidecars' membership filters, which the workers probe.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,13 +12,15 @@ use pagescan_protocol::api::FilterKind;
 use pagescan_protocol::expr::{Comparison, Expr};
 use pagescan_protocol::stats::Stats;
 
-use crate::prune::{Absence, Bounds, Candidate, Pruner, sweep};
+use crate::prune::candidate::{Absence, Candidate};
+use crate::prune::pruner::{Bounds, Pruner};
+use crate::prune::sweep;
 
 /// With more values, false positives alone leave a fifth of the pages, and the probes read most of the filter.
 const MAX_LOOKUPS: usize = 1024;
 
 /// What to ask of one chunk's filter.
-pub struct Question {
+pub struct Probe {
     pub candidate: usize,
     pub chunk: ChunkId,
     pub filter: FilterKind,
@@ -28,7 +30,7 @@ pub struct Question {
     values: Vec<(Value, Vec<u64>)>,
 }
 
-impl Question {
+impl Probe {
     pub fn hashes(&self) -> Vec<u64> {
         self.values.iter().flat_map(|(_, hashes)| hashes).copied().collect()
     }
@@ -50,12 +52,12 @@ fn sought(filter: &Expr, column: usize) -> Vec<Value> {
 }
 
 /// Only values within a chunk's bounds are asked about.
-pub fn questions(pruner: &Pruner<'_>, candidates: &[Candidate]) -> Vec<Question> {
-    let mut questions = Vec::new();
+pub fn probes(pruner: &Pruner<'_>, candidates: &[Candidate]) -> Vec<Probe> {
+    let mut probes = Vec::new();
     for (column, &in_scan) in pruner.predicate.columns.iter().enumerate() {
         let sought = pruner.spec.filter.as_ref().map(|filter| sought(filter, in_scan)).unwrap_or_default();
         for (at, candidate) in
-            candidates.iter().enumerate().filter(|(_, candidate)| !sought.is_empty() && !candidate.settled)
+            candidates.iter().enumerate().filter(|(_, candidate)| !sought.is_empty() && !candidate.fully_matched)
         {
             let file = &pruner.snapshot.files[candidate.file];
             let Bounds::Leaf(leaf) = pruner.bounds_of(file, in_scan) else { continue };
@@ -78,26 +80,26 @@ pub fn questions(pruner: &Pruner<'_>, candidates: &[Candidate]) -> Vec<Question>
             let values: Vec<_> =
                 interval.possible(&sought).filter_map(|value| Some((value.clone(), hashes(value)?))).collect();
             if !values.is_empty() {
-                questions.push(Question { candidate: at, chunk, filter, column, values });
+                probes.push(Probe { candidate: at, chunk, filter, column, values });
             }
         }
     }
-    questions
+    probes
 }
 
-/// `answers` has, for each hash of each question, the rows that may hold it.
+/// `answers` has, for each hash of each probe, the rows that may hold it.
 pub fn prune(
     pruner: &Pruner<'_>,
     candidates: &mut Vec<Candidate>,
-    questions: Vec<Question>,
+    probes: Vec<Probe>,
     answers: Vec<Vec<RowRanges>>,
     stats: &mut Stats,
 ) {
     let mut looked_up = vec![false; candidates.len()];
-    for (question, answer) in questions.into_iter().zip(answers) {
-        let candidate = &mut candidates[question.candidate];
-        looked_up[question.candidate] |= question.filter == FilterKind::Membership;
-        candidate.absences.push(absence(question, &answer));
+    for (probe, answer) in probes.into_iter().zip(answers) {
+        let candidate = &mut candidates[probe.candidate];
+        looked_up[probe.candidate] |= probe.filter == FilterKind::Membership;
+        candidate.absences.push(absence(probe, &answer));
     }
     for (candidate, looked_up) in candidates.iter_mut().zip(looked_up).filter(|(one, _)| !one.absences.is_empty()) {
         let before = candidate.rows.count();
@@ -113,19 +115,19 @@ pub fn prune(
     candidates.retain(|candidate| !candidate.rows.is_empty());
 }
 
-fn absence(question: Question, mut answer: &[RowRanges]) -> Absence {
+fn absence(probe: Probe, mut answer: &[RowRanges]) -> Absence {
     // The rows at which each value's possible places start and end.
     let (mut edges, mut somewhere) = (Vec::new(), Vec::new());
-    for (at, (_, hashes)) in question.values.iter().enumerate() {
+    for (at, (_, hashes)) in probe.values.iter().enumerate() {
         let own = answer.split_off(..hashes.len()).map(|own| own.iter().flat_map(RowRanges::ranges).cloned());
         let rows = own.map_or_else(|| RowRanges::from(0..u64::MAX), |ranges| Vec::from_iter(ranges).into());
         somewhere.extend((!rows.is_empty()).then_some(at));
         edges.extend(rows.ranges().iter().flat_map(|range| [(range.start, at), (range.end, at)]));
     }
-    let asked: Arc<[Value]> = question.values.into_iter().map(|(value, _)| value).collect();
+    let asked: Arc<[Value]> = probe.values.into_iter().map(|(value, _)| value).collect();
     let absent = |except: Arc<[usize]>| Absent { asked: asked.clone(), except };
     let (mut by_row, mut here) = (Vec::new(), BTreeSet::new());
-    if question.filter == FilterKind::Membership {
+    if probe.filter == FilterKind::Membership {
         edges.sort_unstable();
         by_row.push((0, absent(Arc::default())));
         for at_row in edges.chunk_by(|left, right| left.0 == right.0) {
@@ -137,5 +139,5 @@ fn absence(question: Question, mut answer: &[RowRanges]) -> Absence {
             by_row.push((at_row[0].0, absent(here.iter().copied().collect())));
         }
     }
-    Absence { column: question.column, everywhere: absent(somewhere.into()), by_row }
+    Absence { column: probe.column, everywhere: absent(somewhere.into()), by_row }
 }

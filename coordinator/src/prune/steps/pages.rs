@@ -7,7 +7,9 @@ use pagescan_format::page::chunk::{ChunkBounds, ChunkIndex};
 use pagescan_format::statistics::{Interval, Zone};
 use pagescan_protocol::stats::Stats;
 
-use crate::prune::{Bounds, Candidate, Pruner, sweep};
+use crate::prune::candidate::Candidate;
+use crate::prune::pruner::{Bounds, Pruner};
+use crate::prune::sweep;
 
 pub type Indexes = Vec<(ChunkId, Arc<ChunkIndex>)>;
 
@@ -15,7 +17,7 @@ pub type Indexes = Vec<(ChunkId, Arc<ChunkIndex>)>;
 pub fn useful_indexes(pruner: &Pruner<'_>, candidate: &Candidate) -> Vec<ChunkId> {
     let has_sidecar = pruner.snapshot.files[candidate.file].listed.sidecar.is_some();
     let chunk = |bounds: &Bounds<'_>| match bounds {
-        Bounds::Leaf(leaf) if !candidate.settled => Some(leaf.chunk(candidate.row_group))
+        Bounds::Leaf(leaf) if !candidate.fully_matched => Some(leaf.chunk(candidate.row_group))
             .filter(|&chunk| has_sidecar || leaf.footer.chunk(chunk).column_index_offset().is_some()),
         _ => None,
     };

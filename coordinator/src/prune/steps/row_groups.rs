@@ -6,7 +6,8 @@ use pagescan_format::ids::RowGroupId;
 use pagescan_format::statistics::Zone;
 use pagescan_protocol::stats::Stats;
 
-use crate::prune::{Bounds, Candidate, Pruner};
+use crate::prune::candidate::Candidate;
+use crate::prune::pruner::{Bounds, Pruner};
 use crate::table::{Block, Snapshot};
 
 fn whole<'a>(snapshot: &'a Snapshot, block: &'a Block) -> impl Iterator<Item = Candidate> + 'a {
@@ -58,7 +59,7 @@ pub fn prune(pruner: &Pruner<'_>, candidates: &mut Vec<Candidate>, stats: &mut S
         }
         let zones = pruner.zones(&bounds, candidate);
         let outcomes = pruner.predicate.judge(|column| &zones[column]);
-        candidate.settled = outcomes.is_always_true();
+        candidate.fully_matched = outcomes.is_always_true();
         stats.row_groups_pruned_by_statistics += u64::from(!outcomes.can_be_true);
         outcomes.can_be_true
     });

@@ -1,7 +1,7 @@
 //! How fast each worker has been in this scan. Times are seconds, and weights are about stored bytes.
 
 /// Until a worker has shown otherwise it is taken to be average, for this share of its time.
-const BENEFIT_OF_DOUBT: f64 = 0.02;
+const PRIOR_SHARE: f64 = 0.02;
 
 #[derive(Clone, Default)]
 struct Record {
@@ -19,12 +19,12 @@ impl Record {
     }
 }
 
-pub struct Pace {
+pub struct Rates {
     pub pipelines: Vec<usize>,
     records: Vec<Record>,
 }
 
-impl Pace {
+impl Rates {
     pub fn new(pipelines: Vec<usize>) -> Self {
         Self { records: vec![Record::default(); pipelines.len()], pipelines }
     }
@@ -62,11 +62,11 @@ impl Pace {
     }
 
     /// Each worker's weight per second. While nothing is known, only their ratios mean anything.
-    pub fn rates(&self, now: f64) -> Vec<f64> {
+    pub fn by_worker(&self, now: f64) -> Vec<f64> {
         let Some(usual) = self.usual_rate(now) else { return self.all().map(|(_, pipelines)| pipelines).collect() };
-        let doubt = BENEFIT_OF_DOUBT * now.max(1e-6);
+        let prior = PRIOR_SHARE * now.max(1e-6);
         self.all()
-            .map(|(record, pipelines)| (record.done + usual * pipelines * doubt) / (record.busy(now) + doubt))
+            .map(|(record, pipelines)| (record.done + usual * pipelines * prior) / (record.busy(now) + prior))
             .collect()
     }
 }

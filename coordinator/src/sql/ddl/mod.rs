@@ -1,4 +1,4 @@
-//! TODO
+//! Carries out the statements that create and drop tables: in this process's memory, or in a cluster's etcd.
 
 pub mod in_memory;
 pub mod stored;

@@ -10,34 +10,41 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use futures::future::BoxFuture;
 use pagescan_cluster::registry::{Definition, Registry};
 use pagescan_error::{Error, ErrorKind, Result};
 
-use crate::catalog::statement;
-use crate::cluster::Cluster;
+use crate::catalog::{ParquetTable, statement};
 use crate::datafusion::limits::threads;
 use crate::runtime::errors::from_engine;
-use crate::sql;
-use crate::table::ParquetTable;
+use crate::sql::plan::plan;
+use crate::table::SnapshotCache;
 
 /// Plans a view over its tables as they are now. Meanwhile its own name stands for nothing.
-pub async fn expand(state: &SessionState, name: &str, sql: &str, bare_paths: bool) -> Result<Arc<dyn TableProvider>> {
-    let outer = statement::with(|statement| {
-        statement.expanding.push(name.to_owned());
-        (replace(&mut statement.resolving, true), replace(&mut statement.bare_paths, bare_paths))
-    });
-    let plan = threads::with_stack_for(sql, sql::plan(state, sql)).await;
-    statement::with(|statement| {
-        statement.expanding.pop();
-        (statement.resolving, statement.bare_paths) = outer;
-    });
-    match plan.map_err(|error| statement::explain(error).noting(format!("the view {name} needs it")))? {
-        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
-            let plan = TypeCoercion::new().analyze(Arc::unwrap_or_clone(view.input), state.config_options());
-            Ok(Arc::new(ViewTable::new(plan.map_err(from_engine)?, Some(sql.to_owned()))))
+pub fn plan_view<'a>(
+    state: &'a SessionState,
+    name: &'a str,
+    sql: &'a str,
+    bare_paths: bool,
+) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
+    Box::pin(async move {
+        let outer = statement::with(|statement| {
+            statement.expanding.push(name.to_owned());
+            (replace(&mut statement.resolving, true), replace(&mut statement.bare_paths, bare_paths))
+        });
+        let plan = threads::with_stack_for(sql, plan(state, sql)).await;
+        statement::with(|statement| {
+            statement.expanding.pop();
+            (statement.resolving, statement.bare_paths) = outer;
+        });
+        match plan.map_err(|error| statement::explain(error).noting(format!("the view {name} needs it")))? {
+            LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
+                let plan = TypeCoercion::new().analyze(Arc::unwrap_or_clone(view.input), state.config_options());
+                Ok(Arc::new(ViewTable::new(plan.map_err(from_engine)?, Some(sql.to_owned()))) as _)
+            }
+            _ => Err(Error::unsupported(format!("the definition of the view {name} is not a CREATE VIEW statement"))),
         }
-        _ => Err(Error::unsupported(format!("the definition of the view {name} is not a CREATE VIEW statement"))),
-    }
+    })
 }
 
 fn own_name<'a>(state: &SessionState, name: &'a TableReference) -> Result<&'a str> {
@@ -70,7 +77,7 @@ async fn drop_one(registry: &Registry, name: &str, view: bool, may_lack: bool) -
 
 /// Anything that would live in one coordinator's memory is refused.
 pub async fn execute(
-    cluster: &Arc<Cluster>,
+    snapshots: &Arc<SnapshotCache>,
     registry: &Registry,
     state: &SessionState,
     ddl: DdlStatement,
@@ -82,14 +89,14 @@ pub async fn execute(
             if table.if_not_exists && registry.read(|stored| stored.table(name))?.is_some() {
                 return Ok(());
             }
-            let opened = ParquetTable::create(cluster.clone(), &table).await?;
+            let opened = ParquetTable::create(snapshots.clone(), &table).await?;
             create(registry, name, opened.definition()?, table.or_replace, table.if_not_exists).await?;
-            cluster.record(opened.location()).await?;
+            snapshots.cluster.record(opened.location()).await?;
             registry.save_lists().await
         }
         DdlStatement::CreateView(view) if !view.temporary => {
             let name = own_name(state, &view.name)?;
-            expand(state, name, sql, false).await?;
+            plan_view(state, name, sql, false).await?;
             create(registry, name, Definition::View { sql: sql.to_owned(), quoted_paths: true }, view.or_replace, false)
                 .await
         }

@@ -6,7 +6,7 @@
 
 mod from;
 mod queries;
-pub mod scope;
+mod scope;
 mod using;
 
 use std::collections::HashSet;
@@ -21,9 +21,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use self::scope::{Role, Scope};
 use super::context::Context;
-pub use super::struct_fields::{FieldNames, dotted_name};
-use crate::datafusion::ast::walk;
-use crate::datafusion::ast::walk::{Flow, flow};
+use crate::datafusion::ast::walk::{self, Flow, flow};
 
 pub fn resolve(context: &Context<'_>, statement: &mut Statement) -> Result<()> {
     let mut names = Names { context, ctes: Vec::new(), scopes: Vec::new(), made_aliases: 0 };

@@ -12,8 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::from::{aliased, has_keys};
 use super::scope::{Column, Role, Scope, name_parts};
 use super::{Names, using};
-use crate::datafusion::ast::build;
-use crate::datafusion::ast::build::quoted;
+use crate::datafusion::ast::build::{self, quoted};
 
 /// Each `*` can double a result's columns.
 const MAX_COLUMNS: usize = 1 << 20;

@@ -1,28 +1,12 @@
-//! The columns that a name may mean, and the rule that picks one.
+//! The columns that a name may mean.
 
-use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::common::{Result, TableReference};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Expr, Ident};
-use pagescan_protocol::names::alike;
 
-use crate::datafusion::ast::build::quoted;
+use crate::datafusion::ast::build::{call, quoted};
+use crate::sql::spelling::spelling;
 use crate::sql::struct_fields;
-
-/// The one of `names` that `ident` means, if any.
-pub fn spelling<'a>(ident: &Ident, names: impl Iterator<Item = &'a str> + Clone) -> Result<Option<&'a str>> {
-    let exact = names.clone().find(|name| *name == ident.value);
-    if exact.is_some() || ident.quote_style.is_some() {
-        return Ok(exact);
-    }
-    let mut similar = names.filter(|name| alike(name, &ident.value));
-    let first = similar.next();
-    match (first, similar.find(|name| Some(*name) != first)) {
-        (Some(one), Some(other)) => {
-            plan_err!("the name {ident} is ambiguous: it could mean \"{one}\" or \"{other}\"; spell it as one of them")
-        }
-        _ => Ok(first),
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Column {
@@ -106,7 +90,7 @@ impl Scope {
         // A table that was joined with ON may have a key's name too, and the planner then calls it ambiguous.
         let namesakes = || self.visible(None).filter(|(_, other)| other.name == column.name && other.table.is_some());
         let root = match (&column.role, &parts[..=at]) {
-            (Role::Key(sides), [_]) if namesakes().count() == 1 => super::using::first_of(sides),
+            (Role::Key(sides), [_]) if namesakes().count() == 1 => first_of(sides),
             (_, [alone]) => Expr::Identifier(alone.clone()),
             (_, dotted) => Expr::CompoundIdentifier(dotted.to_vec()),
         };
@@ -124,5 +108,13 @@ pub fn name_parts(expr: &mut Expr) -> Option<&mut [Ident]> {
         Expr::Identifier(ident) => Some(std::slice::from_mut(ident)),
         Expr::CompoundIdentifier(parts) => Some(parts),
         _ => None,
+    }
+}
+
+/// The first that is not null.
+pub fn first_of(sides: &[Expr]) -> Expr {
+    match sides {
+        [only] => only.clone(),
+        _ => call("coalesce", sides.iter().cloned()),
     }
 }

@@ -12,8 +12,8 @@ use datafusion::sql::sqlparser::ast::{
     ReplaceSelectItem, SelectItem, SelectItemQualifiedWildcardKind, Value, WildcardAdditionalOptions,
 };
 
-use super::scope::{Column, Role, Scope};
-use crate::datafusion::ast::build::{call, quoted};
+use super::scope::{Column, Role, Scope, first_of};
+use crate::datafusion::ast::build::quoted;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -24,13 +24,6 @@ pub enum Kind {
     /// Semi and anti joins.
     OnlyLeft,
     OnlyRight,
-}
-
-pub fn first_of(sides: &[Expr]) -> Expr {
-    match sides {
-        [only] => only.clone(),
-        _ => call("coalesce", sides.iter().cloned()),
-    }
 }
 
 fn sides(column: &Column) -> Vec<Expr> {

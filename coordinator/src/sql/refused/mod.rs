@@ -12,8 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Expr, Query, Select, TableFactor, VisitorMut};
 
-use crate::datafusion::ast::walk;
-use crate::datafusion::ast::walk::{Flow, flow};
+use crate::datafusion::ast::walk::{self, Flow, flow};
 
 pub fn check(state: &SessionState, statement: &mut Statement) -> Result<()> {
     statements::engine_statement(statement)?;

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
 use super::bytes;
 use super::growth::{self, Growth};
-use super::reservations::{SLIGHT_BYTES, reserve, resize, tether};
+use super::reservations::{SLIGHT_BYTES, reserve, resize, with_reservation};
 use crate::datafusion::limits::{budget, refusal};
 use crate::runtime::stop;
 
@@ -45,7 +45,7 @@ pub fn call(function: &ScalarUDF, args: ScalarFunctionArgs) -> Result<ColumnarVa
     let growth = match growth::of(name, &args.args, rows)? {
         Some(growth) => growth,
         None if name == "levenshtein" => {
-            let pairs = growth::most_pairs(&args.args, rows)?;
+            let pairs = growth::max_pairs(&args.args, rows)?;
             if pairs > MAX_PAIRS {
                 return Err(refusal("levenshtein compares texts whose lengths multiply to 10^9 at most"));
             }
@@ -116,5 +116,5 @@ fn keep(name: &str, result: ColumnarValue, rows: usize) -> Result<ColumnarValue>
     }
     // A large constant becomes a column here, since no count would see that happen later.
     let reservation = reserve(name, bytes)?;
-    Ok(ColumnarValue::Array(tether(&result.into_array(rows)?, reservation)))
+    Ok(ColumnarValue::Array(with_reservation(&result.into_array(rows)?, reservation)))
 }

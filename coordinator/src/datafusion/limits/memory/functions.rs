@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::FieldRef;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue};
@@ -11,18 +11,18 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::interval_arithmetic::Interval;
 use datafusion::logical_expr::preimage::PreimageResult;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::sort_properties::{ExprProperties, SortProperties};
+use datafusion::logical_expr::sort_properties::ExprProperties;
 use datafusion::logical_expr::{
-    ColumnarValue, Documentation, Expr, ExpressionPlacement, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, StructFieldMapping,
+    ColumnarValue, Expr, ExpressionPlacement, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    StructFieldMapping,
 };
 
 use super::call::call;
 use super::{concat, window_aggregates};
+use crate::datafusion::delegate::delegate;
 use crate::datafusion::limits::budget::{checkpoint, give_up, is_planning};
 use crate::datafusion::limits::plans::Size;
 use crate::datafusion::limits::types;
-use crate::datafusion::rules::rewrite::Rewrite;
 
 /// It builds nothing, and the engine's simplifier knows it by its type.
 const UNWRAPPED: &str = "get_field";
@@ -35,9 +35,6 @@ pub fn register(mut state: SessionState) -> Result<SessionState> {
     Ok(state)
 }
 
-/// For what does not come from the session's list of functions, such as `[a, b]` and `a || b`.
-pub const RULE: Rewrite = Rewrite { name: "bound_functions", wanted: is_unbounded, change: bind };
-
 fn is_bare(function: &ScalarUDF) -> bool {
     !function.inner().is::<Bounded>() && function.name() != UNWRAPPED
 }
@@ -46,7 +43,7 @@ fn bounded(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
     if is_bare(&function) { Arc::new(Bounded(function).into()) } else { function }
 }
 
-fn is_unbounded(expr: &Expr) -> bool {
+pub fn is_unbounded(expr: &Expr) -> bool {
     match expr {
         Expr::ScalarFunction(call) => is_bare(&call.func),
         Expr::BinaryExpr(pair) => pair.op == Operator::StringConcat,
@@ -55,7 +52,7 @@ fn is_unbounded(expr: &Expr) -> bool {
     }
 }
 
-fn bind(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub fn bind(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if !is_unbounded(&expr) || window_aggregates::is_slight(&expr, schema)? {
         return Ok(Transformed::no(expr));
     }
@@ -74,6 +71,8 @@ fn bind(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 struct Bounded(Arc<ScalarUDF>);
 
 impl ScalarUDFImpl for Bounded {
+    delegate!(0: name, aliases, signature, coerce_types, return_type, output_ordering, documentation);
+
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         checkpoint();
         match call(&self.0, args) {
@@ -108,29 +107,9 @@ impl ScalarUDFImpl for Bounded {
         self.0.inner().with_updated_config(options).map(|function| Self(Arc::new(function)).into())
     }
 
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn aliases(&self) -> &[String] {
-        self.0.aliases()
-    }
-
     #[recursive::recursive]
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
         self.0.schema_name(args)
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
-    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.0.coerce_types(types)
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
     }
 
     fn is_strict(&self) -> bool {
@@ -157,10 +136,6 @@ impl ScalarUDFImpl for Bounded {
         self.0.propagate_constraints(interval, inputs)
     }
 
-    fn output_ordering(&self, inputs: &[ExprProperties]) -> Result<SortProperties> {
-        self.0.output_ordering(inputs)
-    }
-
     fn preserves_lex_ordering(&self, inputs: &[ExprProperties]) -> Result<bool> {
         self.0.preserves_lex_ordering(inputs)
     }
@@ -175,9 +150,5 @@ impl ScalarUDFImpl for Bounded {
 
     fn placement(&self, args: &[ExpressionPlacement]) -> ExpressionPlacement {
         self.0.inner().placement(args)
-    }
-
-    fn documentation(&self) -> Option<&Documentation> {
-        self.0.documentation()
     }
 }

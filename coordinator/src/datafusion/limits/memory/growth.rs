@@ -131,7 +131,7 @@ pub fn of(function: &str, args: &[ColumnarValue], rows: usize) -> Result<Option<
 }
 
 /// The most pairs of bytes that `levenshtein` compares for one row, during which it cannot be stopped.
-pub fn most_pairs(args: &[ColumnarValue], rows: usize) -> Result<f64> {
+pub fn max_pairs(args: &[ColumnarValue], rows: usize) -> Result<f64> {
     let (one, other) = (figures(args.first(), lengths)?, figures(args.get(1), lengths)?);
     Ok((0..rows).map(|row| one.at(row) * other.at(row)).fold(0.0, f64::max))
 }

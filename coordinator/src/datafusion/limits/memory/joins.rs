@@ -15,9 +15,8 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder};
 
 use super::bytes;
-use super::operators::BATCH_ROWS;
 use super::reservations::resize;
-use super::tap::{Plan, counted, over};
+use super::tap::{BATCH_ROWS, Plan, counted, over};
 use crate::runtime::stop;
 
 /// How often a row matches is not known beforehand. For a longer one, there must be room if it always does.

@@ -20,12 +20,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::call::{bytes_within, is_fixed};
 use super::reservations::{SLIGHT_BYTES, reserve, resize};
-use super::tap::{Plan, counted, over, tapped};
+use super::tap::{BATCH_ROWS, Plan, counted, over, tapped};
 use super::{bytes, joins, tables, windows};
 use crate::runtime::stop;
 
-/// The rows that the engine gives at once.
-pub const BATCH_ROWS: usize = 8192;
 const MAX_NEW_GROUPS: usize = 1 << 17;
 /// A constant that is narrower takes little, even for each row of a batch.
 const WIDE_BYTES: usize = 100;

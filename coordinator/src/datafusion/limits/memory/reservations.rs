@@ -27,14 +27,14 @@ pub fn reserve(what: &str, bytes: usize) -> Result<MemoryReservation> {
 }
 
 /// The same array. The reservation lasts until it, and every slice of it, has been dropped.
-pub fn tether(array: &ArrayRef, reservation: MemoryReservation) -> ArrayRef {
-    make_array(tie(array.to_data(), reservation))
+pub fn with_reservation(array: &ArrayRef, reservation: MemoryReservation) -> ArrayRef {
+    make_array(attach(array.to_data(), reservation))
 }
 
-fn tie(data: ArrayData, reservation: MemoryReservation) -> ArrayData {
+fn attach(data: ArrayData, reservation: MemoryReservation) -> ArrayData {
     let (mut buffers, mut children) = (data.buffers().to_vec(), data.child_data().to_vec());
     if let Some(child) = children.pop() {
-        children.push(tie(child, reservation));
+        children.push(attach(child, reservation));
     } else if let Some(buffer) = buffers.pop() {
         let (start, length) = (NonNull::from(buffer.as_slice()).cast(), buffer.len());
         let owner = Arc::new(AssertUnwindSafe((buffer, reservation)));

@@ -21,6 +21,9 @@ use futures::StreamExt;
 
 use crate::datafusion::arrange::Batches;
 
+/// The rows that the engine gives at once.
+pub const BATCH_ROWS: usize = 8192;
+
 pub type Plan = Arc<dyn ExecutionPlan>;
 /// From a partition's number and batches, to what leaves.
 type Tap = Arc<dyn Fn(usize, Batches, &TaskContext) -> Batches + Send + Sync>;

@@ -4,17 +4,18 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::FieldRef;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, Signature, WindowFunctionDefinition,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, WindowFunctionDefinition,
 };
 
 use super::call::{bytes_within, is_fixed};
 use super::windows;
+use crate::datafusion::delegate::delegate;
 use crate::runtime::stop;
 
 /// Each with the name by which a stage's plan calls its counted form.
@@ -29,7 +30,7 @@ const NAMES: [(&str, &str); 6] = [
 
 fn count(function: &Arc<AggregateUDF>) -> Option<Arc<AggregateUDF>> {
     let (_, name) = NAMES.into_iter().find(|(plain, _)| *plain == function.name())?;
-    Some(Arc::new(Collected { name, plain: function.clone() }.into()))
+    Some(Arc::new(CountedAggregate { name, plain: function.clone() }.into()))
 }
 
 pub fn register(mut state: SessionState) -> Result<SessionState> {
@@ -51,12 +52,14 @@ pub fn is_slight(expr: &Expr, schema: &DFSchema) -> Result<bool> {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Collected {
+struct CountedAggregate {
     name: &'static str,
     plain: Arc<AggregateUDF>,
 }
 
-impl AggregateUDFImpl for Collected {
+impl AggregateUDFImpl for CountedAggregate {
+    delegate!(plain: signature, coerce_types, return_type);
+
     fn name(&self) -> &str {
         self.name
     }
@@ -77,18 +80,6 @@ impl AggregateUDFImpl for Collected {
         self.plain.window_function_display_name(params)
     }
 
-    fn signature(&self) -> &Signature {
-        self.plain.signature()
-    }
-
-    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.plain.coerce_types(types)
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.plain.return_type(types)
-    }
-
     fn return_field(&self, fields: &[FieldRef]) -> Result<FieldRef> {
         self.plain.return_field(fields)
     }
@@ -106,6 +97,8 @@ struct Counted {
 }
 
 impl Accumulator for Counted {
+    delegate!(plain: size, state, merge_batch, retract_batch, supports_retract_batch);
+
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.first_rows = self.first_rows.map(|rows| rows + values[0].len());
         self.plain.update_batch(values)
@@ -116,25 +109,5 @@ impl Accumulator for Counted {
         let (value, copies) = (self.plain.evaluate()?, self.first_rows.take().unwrap_or(1));
         // The rows' values are then copied into one array.
         windows::count_results(bytes_within(&value).saturating_mul(2 * copies)).map(|()| value)
-    }
-
-    fn size(&self) -> usize {
-        self.plain.size()
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.plain.state()
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.plain.merge_batch(states)
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.plain.retract_batch(values)
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        self.plain.supports_retract_batch()
     }
 }

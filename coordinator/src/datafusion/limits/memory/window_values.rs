@@ -9,26 +9,27 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::function::{ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::window_state::WindowAggState;
-use datafusion::logical_expr::{
-    Documentation, LimitEffect, PartitionEvaluator, ReversedUDWF, Signature, WindowUDF, WindowUDFImpl,
-};
+use datafusion::logical_expr::{LimitEffect, PartitionEvaluator, ReversedUDWF, WindowUDF, WindowUDFImpl};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Literal;
 
 use super::call::{bytes_within, is_fixed};
 use super::{bytes, windows};
+use crate::datafusion::delegate::delegate;
 
 pub fn register(mut state: SessionState) -> Result<SessionState> {
     for name in ["first_value", "last_value", "nth_value", "lag", "lead"] {
-        state.register_udwf(Arc::new(Picked(state.udwf(name)?).into()))?;
+        state.register_udwf(Arc::new(CountedValue(state.udwf(name)?).into()))?;
     }
     Ok(state)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Picked(Arc<WindowUDF>);
+struct CountedValue(Arc<WindowUDF>);
 
-impl WindowUDFImpl for Picked {
+impl WindowUDFImpl for CountedValue {
+    delegate!(0: name, signature, documentation);
+
     fn partition_evaluator(&self, args: PartitionEvaluatorArgs<'_>) -> Result<Box<dyn PartitionEvaluator>> {
         let is_small = args.input_fields().iter().all(|field| is_fixed(field.data_type()));
         let default = args.input_exprs().get(2).and_then(|default| default.downcast_ref::<Literal>());
@@ -49,24 +50,12 @@ impl WindowUDFImpl for Picked {
         }
     }
 
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
     fn field(&self, args: WindowUDFFieldArgs<'_>) -> Result<FieldRef> {
         self.0.field(args)
     }
 
     fn limit_effect(&self, args: &[Arc<dyn PhysicalExpr>]) -> LimitEffect {
         self.0.inner().limit_effect(args)
-    }
-
-    fn documentation(&self) -> Option<&Documentation> {
-        self.0.documentation()
     }
 }
 

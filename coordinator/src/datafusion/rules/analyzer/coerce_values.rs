@@ -18,16 +18,16 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinConstraint, Logica
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
-use crate::datafusion::coercion::common_type::{Purpose, meet};
+use crate::datafusion::coercion::common_type::{Purpose, to_common_type};
 use crate::datafusion::coercion::operands::with_columns;
 use crate::datafusion::coercion::written::Scope;
 use crate::datafusion::coercion::{operands, zeros};
 use crate::datafusion::rules::rewrite::{input_schema, rewrite_named};
 
 #[derive(Debug)]
-pub struct Settle;
+pub struct CoerceValues;
 
-impl AnalyzerRule for Settle {
+impl AnalyzerRule for CoerceValues {
     fn name(&self) -> &str {
         "settle_values"
     }
@@ -67,11 +67,11 @@ fn expressions(node: LogicalPlan, outer: &[&DFSchema]) -> Result<Transformed<Log
     rewrite_named(
         node,
         |expr| Ok(!matches!(expr, Expr::Column(_))),
-        |part| correlations(part, outer, &around)?.transform_data(|part| operands::settle(part, scope)),
+        |part| correlations(part, outer, &around)?.transform_data(|part| operands::coerce(part, scope)),
     )
 }
 
-/// Settles a subquery, or tells a reference to an outer column what type that now has.
+/// Coerces a subquery, or tells a reference to an outer column what type that now has.
 fn correlations(mut part: Expr, outer: &[&DFSchema], around: &[&DFSchema]) -> Result<Transformed<Expr>> {
     let changed = match &mut part {
         Expr::OuterReferenceColumn(field, column) => {
@@ -82,9 +82,9 @@ fn correlations(mut part: Expr, outer: &[&DFSchema], around: &[&DFSchema]) -> Re
         | Expr::Exists(Exists { subquery: Subquery { subquery, .. }, .. })
         | Expr::InSubquery(InSubquery { subquery: Subquery { subquery, .. }, .. })
         | Expr::SetComparison(SetComparison { subquery: Subquery { subquery, .. }, .. }) => {
-            let settled = within(Arc::unwrap_or_clone(std::mem::take(subquery)), around)?;
-            *subquery = Arc::new(settled.data);
-            settled.transformed
+            let coerced = within(Arc::unwrap_or_clone(std::mem::take(subquery)), around)?;
+            *subquery = Arc::new(coerced.data);
+            coerced.transformed
         }
         _ => false,
     };
@@ -109,7 +109,8 @@ fn relations(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 fn keys(mut join: Join) -> Transformed<Join> {
     let inputs = [&*join.left, &*join.right];
     let sides = [&inputs[..1], &inputs[1..]].map(|side| Scope { schema: side[0].schema(), inputs: side });
-    let pairs = join.on.iter_mut().map(|(left, right)| meet([(left, sides[0]), (right, sides[1])], Purpose::Compare));
+    let pairs =
+        join.on.iter_mut().map(|(left, right)| to_common_type([(left, sides[0]), (right, sides[1])], Purpose::Compare));
     let changed = pairs.fold(false, |changed, pair| changed | pair);
     // The engine expects the keys of USING to be columns. They have served to resolve names by now.
     if changed {
@@ -134,7 +135,7 @@ fn branches(union: Union) -> Result<Transformed<LogicalPlan>> {
     let mut columns = Vec::from_iter(inputs.iter().map(|input| Vec::from_iter(input.schema().iter().map(Expr::from))));
     for at in 0..union.schema.fields().len() {
         let scopes = inputs.chunks(1).map(|input| Scope { schema: input[0].schema(), inputs: input });
-        meet(columns.iter_mut().filter_map(|branch| branch.get_mut(at)).zip(scopes), Purpose::Choose);
+        to_common_type(columns.iter_mut().filter_map(|branch| branch.get_mut(at)).zip(scopes), Purpose::Choose);
     }
     let inputs = union.inputs.iter().zip(columns).map(|(input, columns)| with_columns(input.clone(), columns));
     // Until it is coerced, a union claims the types of its first input, which would mislead the nodes above.

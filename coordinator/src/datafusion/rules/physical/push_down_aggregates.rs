@@ -1,4 +1,10 @@
 //! Replaces a partial aggregate and its scan by one scan that returns the partial states.
+//!
+//! ```text
+//! AggregateExec: mode=Final, gby=[k]                  AggregateExec: mode=Final, gby=[k]
+//!   AggregateExec: mode=Partial, aggr=[sum(x)]    ->    PageScan: aggregates=[k, sum(x)[sum]]
+//!     PageScan: columns=[k, x]
+//! ```
 
 use std::sync::Arc;
 

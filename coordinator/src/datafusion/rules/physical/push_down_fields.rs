@@ -1,4 +1,9 @@
 //! Lets a scan read just those fields of a struct that the projection above it takes.
+//!
+//! ```text
+//! ProjectionExec: get_field(user, id)    ->    ProjectionExec: user["id"]
+//!   PageScan: columns=[user]                     PageScan: columns=[user["id"]]
+//! ```
 
 use std::sync::Arc;
 

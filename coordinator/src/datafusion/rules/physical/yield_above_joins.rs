@@ -1,4 +1,10 @@
 //! Makes operators that can multiply their input yield now and then. A task that never yields cannot be stopped.
+//!
+//! ```text
+//! AggregateExec          AggregateExec
+//!   CrossJoinExec   ->     CooperativeExec
+//!                            CrossJoinExec
+//! ```
 
 use std::sync::Arc;
 

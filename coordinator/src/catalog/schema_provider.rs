@@ -1,29 +1,40 @@
 //! Names of tables. A name that was never created may be a path.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, Session, TableProvider, TableProviderFactory};
+use datafusion::catalog::{
+    CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, Session, TableProvider,
+    TableProviderFactory,
+};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, TableType};
+use datafusion::prelude::SessionContext;
 use futures::future::BoxFuture;
 use pagescan_cluster::registry::Definition;
 use pagescan_error::{Error, ErrorKind, choices};
-use parking_lot::RwLock;
 
+use super::parquet_table::ParquetTable;
 use super::{paths, statement};
 use crate::cluster::Cluster;
 use crate::runtime::errors::{from_engine, to_engine};
-use crate::sql::ddl::stored;
-use crate::table::ParquetTable;
-use crate::table::declared::Declared;
+use crate::table::{Declared, SnapshotCache};
+
+/// From a stored view's name, its SQL, and whether any name in that may be a path, to the view as a table.
+pub type PlanView = for<'a> fn(
+    &'a SessionState,
+    &'a str,
+    &'a str,
+    bool,
+) -> BoxFuture<'a, pagescan_error::Result<Arc<dyn TableProvider>>>;
 
 pub struct Catalog {
-    cluster: Arc<Cluster>,
+    snapshots: Arc<SnapshotCache>,
     /// Without etcd, tables are kept here.
     created: MemorySchemaProvider,
     session: Box<dyn Fn() -> Option<SessionState> + Send + Sync>,
+    plan_view: PlanView,
 }
 
 impl std::fmt::Debug for Catalog {
@@ -33,20 +44,23 @@ impl std::fmt::Debug for Catalog {
 }
 
 impl Catalog {
-    pub fn new(cluster: Arc<Cluster>, session: Weak<RwLock<SessionState>>) -> Self {
-        Self {
-            cluster,
-            created: MemorySchemaProvider::new(),
-            session: Box::new(move || Some(session.upgrade()?.read().clone())),
-        }
+    /// Makes one the default schema of `context`.
+    pub fn register(context: &SessionContext, snapshots: Arc<SnapshotCache>, plan_view: PlanView) -> Result<()> {
+        let (names, state) = (context.copied_config().options().catalog.clone(), context.state_weak_ref());
+        let session = Box::new(move || Some(state.upgrade()?.read().clone()));
+        let tables = Self { snapshots, created: MemorySchemaProvider::new(), session, plan_view };
+        let catalog = MemoryCatalogProvider::new();
+        catalog.register_schema(&names.default_schema, Arc::new(tables))?;
+        context.register_catalog(names.default_catalog, Arc::new(catalog));
+        Ok(())
     }
 
     pub fn cluster(&self) -> &Cluster {
-        &self.cluster
+        &self.snapshots.cluster
     }
 
     fn definition(&self, name: &str) -> Result<Option<Definition>> {
-        let Some(registry) = self.cluster.registry() else { return Ok(None) };
+        let Some(registry) = self.cluster().registry() else { return Ok(None) };
         registry.read(|state| state.table(name)).map_err(to_engine)
     }
 
@@ -58,15 +72,15 @@ impl Catalog {
         Box::pin(statement::within(async move {
             match definition {
                 Definition::Parquet { location } => {
-                    Ok(Arc::new(ParquetTable::open(self.cluster.clone(), &location).await?) as _)
+                    Ok(Arc::new(ParquetTable::open(self.snapshots.clone(), &location).await?) as _)
                 }
                 Definition::TypedParquet { location, columns, whole } => {
                     let declared = Declared::from_stored(&columns, whole)?;
-                    Ok(Arc::new(ParquetTable::declared(self.cluster.clone(), &location, declared).await?) as _)
+                    Ok(Arc::new(ParquetTable::declared(self.snapshots.clone(), &location, declared).await?) as _)
                 }
                 Definition::View { sql, quoted_paths } => {
                     let state = (self.session)().ok_or_else(|| Error::internal("the session has ended"))?;
-                    stored::expand(&state, name, &sql, !quoted_paths).await
+                    (self.plan_view)(&state, name, &sql, !quoted_paths).await
                 }
             }
         }))
@@ -78,10 +92,10 @@ impl Catalog {
             tables.sort();
             Error::new(ErrorKind::NotFound, format!("{what}; the tables are: {}", choices(tables)))
         };
-        if !(self.cluster.settings.bare_paths && self.cluster.registry().is_none() || paths::is_path(name)) {
+        if !(self.cluster().settings.bare_paths && self.cluster().registry().is_none() || paths::is_path(name)) {
             return Err(missing(format!("no table {name}, and a path goes in single quotes, as '{name}/' would")));
         }
-        ParquetTable::open(self.cluster.clone(), name).await.map_err(|error| match error.kind() {
+        ParquetTable::open(self.snapshots.clone(), name).await.map_err(|error| match error.kind() {
             ErrorKind::NotFound if !paths::looks_like_a_path(name) => {
                 missing(format!("no table, file or folder {name}"))
             }
@@ -93,7 +107,7 @@ impl Catalog {
 #[async_trait]
 impl SchemaProvider for Catalog {
     fn table_names(&self) -> Vec<String> {
-        self.cluster
+        self.cluster()
             .registry()
             .map_or_else(|| self.created.table_names(), |stored| stored.read(|state| state.table_names()))
     }
@@ -170,7 +184,7 @@ pub fn open<'a>(
 
 /// Serves `CREATE EXTERNAL TABLE ... STORED AS PARQUET`.
 #[derive(Debug)]
-pub struct ParquetFactory(pub Arc<Cluster>);
+pub struct ParquetFactory(pub Arc<SnapshotCache>);
 
 #[async_trait]
 impl TableProviderFactory for ParquetFactory {

@@ -1,0 +1,3 @@
+//! Rules of the logical optimizer, which runs each in several passes.
+
+pub mod check_limits;

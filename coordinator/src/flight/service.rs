@@ -1,0 +1,190 @@
+//! Flight's calls. They tell Flight SQL from the JSON of jobs and page requests, and send results.
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
+use arrow_flight::sql::{Command, ProstMessageExt, TicketStatementQuery};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest,
+    HandshakeResponse, PollInfo, PutResult, SchemaAsIpc, SchemaResult, Ticket,
+};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_format::types::plain_schema;
+use pagescan_protocol::flight::calls::{self, STATS_HEADER};
+use pagescan_protocol::flight::ipc::{self, FlightStream};
+use prost::Message;
+use tonic::metadata::MetadataMap;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::admin;
+use super::sql::{self, Asked, catalog, session};
+use super::tickets::Pending;
+use crate::datafusion::limits::REQUEST_BYTES;
+use crate::job;
+use crate::query::source::{Form, Source};
+use crate::query::{Coordinator, Query};
+
+/// A longer command is not repeated in its `FlightInfo`, which must stay a small message.
+const MAX_ECHOED_BYTES: usize = 64 << 10;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub struct CoordinatorService {
+    coordinator: Arc<Coordinator>,
+    pending: Pending,
+}
+
+impl CoordinatorService {
+    pub fn server(coordinator: Arc<Coordinator>) -> FlightServiceServer<Self> {
+        let service = Self { coordinator, pending: Pending::default() };
+        FlightServiceServer::new(service).max_decoding_message_size(REQUEST_BYTES)
+    }
+}
+
+fn job_source(json: &[u8], headers: &MetadataMap) -> Result<Source> {
+    let unknown =
+        || Error::invalid(format!("a command is one of Flight SQL's, or a job in JSON such as {}", job::EXAMPLE));
+    let text = std::str::from_utf8(json).ok().filter(|text| !text.is_empty()).ok_or_else(unknown)?;
+    Ok(Source { text: text.to_owned(), form: Form::Job, namespace: session::namespace(headers) })
+}
+
+/// `held` is kept until the result has been sent.
+fn result(query: Query, headers: &MetadataMap, held: impl Send + 'static) -> FlightStream {
+    let messages = ipc::encode_batches(Arc::new(plain_schema(&query.schema())), query.run());
+    let stats = async move {
+        let json = serde_json::to_vec(&query.stats().await?).map_err(Error::internal)?;
+        Ok(FlightData::new().with_app_metadata(json))
+    };
+    let stats = stream::once(stats).take(headers.contains_key(STATS_HEADER).into());
+    messages.chain(stats).inspect(move |_| _ = &held).boxed()
+}
+
+fn bodies(bodies: Option<Bytes>) -> Replies<arrow_flight::Result> {
+    stream::iter(bodies.map(|body| Ok(arrow_flight::Result::new(body)))).boxed()
+}
+
+#[async_trait]
+impl FlightService for CoordinatorService {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = FlightStream;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = FlightStream;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    /// A result has one endpoint, since drivers open all at once and some ignore their order.
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let (headers, _, descriptor) = request.into_parts();
+        let asked = match sql::command(&descriptor.cmd)? {
+            Some(command) => sql::asked(command, &headers)?,
+            None => Asked::Query(job_source(&descriptor.cmd, &headers)?),
+        };
+        let (schema, ticket, id) = match asked {
+            Asked::Query(source) => {
+                let bytes = source.memory_bytes();
+                let query = self.coordinator.submit(source).await?;
+                // A client that wants the statistics is sure to fetch, and may show progress meanwhile.
+                if !headers.contains_key(STATS_HEADER) {
+                    query.take_effect().await?;
+                }
+                let (schema, id) = (query.schema(), query.id().to_string());
+                let handle = TicketStatementQuery { statement_handle: calls::encode(&self.pending.put(query, bytes))? };
+                (schema, handle.as_any().encode_to_vec().into(), id)
+            }
+            Asked::Unbound(_, count) => return Err(sql::unbound(count).into()),
+            Asked::Catalog(command) => (catalog::schema(command)?, descriptor.cmd.clone(), String::new()),
+        };
+        let info = FlightInfo::new().try_with_schema(&plain_schema(&schema)).map_err(Error::from)?;
+        let cmd = Some(descriptor.cmd).filter(|cmd| cmd.len() <= MAX_ECHOED_BYTES).unwrap_or_default();
+        let info = info.with_descriptor(FlightDescriptor::new_cmd(cmd));
+        let endpoint = FlightEndpoint::new().with_ticket(Ticket { ticket });
+        // `pagescan query` follows a query's progress by its id.
+        Ok(Response::new(info.with_app_metadata(id).with_endpoint(endpoint)))
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let (command, headers) = (&request.get_ref().cmd, request.metadata());
+        let schema = match sql::command(command)?.map(|command| sql::asked(command, headers)).transpose()? {
+            Some(Asked::Query(source)) => self.coordinator.planner.describe(source, 0).await?.columns,
+            Some(Asked::Unbound(source, count)) => self.coordinator.planner.describe(source, count).await?.columns,
+            Some(Asked::Catalog(command)) => catalog::schema(command)?,
+            None => self.coordinator.planner.describe_job(job_source(command, headers)?).await?,
+        };
+        let encoded = SchemaAsIpc::new(&plain_schema(&schema), &Default::default()).try_into();
+        Ok(Response::new(encoded.map_err(|error: arrow::error::ArrowError| Error::from(error))?))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let (ticket, headers) = (&request.get_ref().ticket, request.metadata());
+        Ok(Response::new(match sql::command(ticket)? {
+            Some(Command::TicketStatementQuery(ticket)) => {
+                let message = "the ticket was used already, or has expired; run the statement again";
+                let taken = calls::decode(&ticket.statement_handle).ok().and_then(|handle| self.pending.take(handle));
+                let (query, fetch) = taken.ok_or_else(|| Error::new(ErrorKind::NotFound, message))?;
+                result(query, headers, fetch)
+            }
+            Some(command) => {
+                let answer = catalog::answer(&self.coordinator, command).await?;
+                ipc::encode_batches(answer.schema(), stream::iter([Ok(answer)]))
+            }
+            None if job::is_job(ticket) => {
+                result(self.coordinator.submit(job_source(ticket, headers)?).await?, headers, ())
+            }
+            None => {
+                let or_job = |error: Error| error.noting(format!("a job looks like {}", job::EXAMPLE));
+                let pages = calls::page_ticket(ticket).map_err(or_job)?;
+                let (schema, events) = self.coordinator.replica_of(&pages.file).await?.read_pages(pages).await?;
+                ipc::encode_pages(&schema, events)
+            }
+        }))
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let (headers, _, messages) = request.into_parts();
+        let app_metadata = sql::put(&self.coordinator, &headers, messages).await?.into();
+        Ok(Response::new(stream::iter([Ok(PutResult { app_metadata })]).boxed()))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let (action, headers) = (request.get_ref(), request.metadata());
+        if let Some(answer) = session::answer(&self.coordinator, action, headers)? {
+            return Ok(answer.map(|body| bodies(Some(body))));
+        }
+        let body = match admin::answer(&self.coordinator, action).await? {
+            Some(answer) => Some(answer),
+            None if action.r#type == calls::PAGE_MAP => {
+                let map = calls::map_request(&action.body)?;
+                Some(self.coordinator.replica_of(&map.file).await?.page_map(map).await?)
+            }
+            None => sql::act(&self.coordinator, &self.pending, action, headers).await?.map(Bytes::from),
+        };
+        Ok(Response::new(bodies(body)))
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        let all = sql::action_types().chain(admin::types()).chain([calls::page_map_action()]);
+        Ok(Response::new(stream::iter(all.map(Ok)).boxed()))
+    }
+
+    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+        Ok(Response::new(calls::handshake()))
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        Err(Error::unsupported("ListFlights is not supported; Flight SQL's GetTables lists the tables").into())
+    }
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        Err(Error::unsupported("PollFlightInfo is not supported; a result streams from its one endpoint").into())
+    }
+
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        Err(Error::unsupported("DoExchange is not supported").into())
+    }
+}

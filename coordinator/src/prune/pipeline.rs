@@ -1,0 +1,60 @@
+//! Runs the pruning steps in order, cheapest first, and fetches from the workers the metadata that each asks for.
+
+use pagescan_error::Result;
+use pagescan_format::ids::ChunkId;
+use pagescan_protocol::stats::Stats;
+
+use super::candidate::Candidate;
+use super::not_pruned;
+use super::pruner::Pruner;
+use super::steps::pages::{self, Indexes};
+use super::steps::{bloom_filters, row_groups};
+use crate::cluster::Cluster;
+use crate::table::Snapshot;
+
+/// The rows of the table that may pass the filter.
+pub async fn candidates(cluster: &Cluster, pruner: &Pruner<'_>, stats: &mut Stats) -> Result<Vec<Candidate>> {
+    let mut candidates = row_groups::surviving(pruner, stats);
+    narrow(cluster, pruner, &mut candidates, stats).await?;
+    not_pruned::explain(pruner, &candidates, stats);
+    Ok(candidates)
+}
+
+/// The steps that need more than footers. Under a dynamic filter they run again while the scan does.
+pub async fn narrow(
+    cluster: &Cluster,
+    pruner: &Pruner<'_>,
+    candidates: &mut Vec<Candidate>,
+    stats: &mut Stats,
+) -> Result<()> {
+    let snapshot = pruner.snapshot;
+    let probes = bloom_filters::probes(pruner, candidates);
+    let request = |probe: &bloom_filters::Probe| {
+        (&snapshot.files[candidates[probe.candidate].file].listed, probe.chunk, probe.filter, probe.hashes())
+    };
+    let answers = cluster.probe(&snapshot.workers, probes.iter().map(request).collect(), stats).await?;
+    bloom_filters::prune(pruner, candidates, probes, answers, stats);
+
+    let wanted = candidates.iter().map(|candidate| pages::useful_indexes(pruner, candidate)).collect();
+    let indexes = page_indexes(cluster, snapshot, candidates, wanted, true, stats).await?;
+    pages::prune(pruner, candidates, &indexes, stats);
+    Ok(())
+}
+
+/// For each candidate, the indexes of those of its `wanted` chunks that have one. Bounds come only with `bounds`.
+pub async fn page_indexes(
+    cluster: &Cluster,
+    snapshot: &Snapshot,
+    candidates: &[Candidate],
+    wanted: Vec<Vec<ChunkId>>,
+    bounds: bool,
+    stats: &mut Stats,
+) -> Result<Vec<Indexes>> {
+    let mut requests = Vec::new();
+    for (candidate, chunks) in candidates.iter().zip(&wanted) {
+        requests.extend(chunks.iter().map(|&chunk| (&snapshot.files[candidate.file].listed, chunk)));
+    }
+    let mut indexes = cluster.indexes(&snapshot.workers, &requests, bounds, stats).await?.into_iter();
+    let found = |chunks: Vec<ChunkId>| chunks.into_iter().filter_map(|chunk| Some((chunk, indexes.next()??))).collect();
+    Ok(wanted.into_iter().map(found).collect())
+}

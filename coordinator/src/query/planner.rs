@@ -1,0 +1,254 @@
+//! From SQL or a job to a physical plan, on a thread apart from those that serve.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::datatypes::Schema;
+use datafusion::catalog::CatalogProviderList;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::{ExecutionPlan, collect};
+use datafusion::prelude::SessionContext;
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
+use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::stats::Stats;
+
+use super::admission::Admission;
+use super::source::{Form, Namespace, Source};
+use crate::catalog::{Catalog, ParquetFactory, statement};
+use crate::cluster::{Cluster, Membership, Workers};
+use crate::datafusion::arrange::ArrangeExec;
+use crate::datafusion::limits::memory::Tables;
+use crate::datafusion::limits::{self, threads};
+use crate::datafusion::session;
+use crate::job::{self, JobPlan};
+use crate::runtime::errors::from_engine;
+use crate::runtime::{Runtime, query_id};
+use crate::settings::Settings;
+use crate::sql::ddl::{in_memory, stored};
+use crate::sql::{self, parameters};
+use crate::stages;
+use crate::table::SnapshotCache;
+
+type Runnable = (Arc<dyn ExecutionPlan>, Arc<TaskContext>);
+
+/// A plan that is ready to run within the limits.
+fn physical<'a>(state: &'a SessionState, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+    Box::pin(async {
+        let guarded = state.create_physical_plan(plan).await.and_then(limits::memory::guard);
+        limits::checkpoint();
+        guarded.map_err(from_engine)
+    })
+}
+
+#[derive(Clone)]
+pub struct Planned {
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub context: Arc<TaskContext>,
+    pub stats: Stats,
+}
+
+pub struct StatementPlanner {
+    pub cluster: Arc<Cluster>,
+    pub runtime: Runtime,
+    snapshots: Arc<SnapshotCache>,
+    session: Box<dyn Fn() -> SessionContext + Send + Sync>,
+    /// Holds the plans of `PREPARE`.
+    prepared: Box<dyn Fn() -> SessionContext + Send + Sync>,
+    tables: Arc<Tables>,
+    /// Planning has permits of its own. A planned query holds none, since its client may never fetch it.
+    planning: Admission,
+}
+
+impl StatementPlanner {
+    pub fn new(membership: Membership, settings: Settings) -> Result<Arc<Self>> {
+        let (runtime, planning) = (Runtime::new(&settings)?, Admission::new(settings.max_queries, settings.max_queued));
+        let snapshots = SnapshotCache::new(Cluster::new(membership, settings));
+        let session = session::new(&runtime, Arc::new(ParquetFactory(snapshots.clone()))).map_err(from_engine)?;
+        Catalog::register(&session, snapshots.clone(), stored::plan_view).map_err(from_engine)?;
+        let prepared = session::for_prepared();
+        Ok(Arc::new(Self {
+            cluster: snapshots.cluster.clone(),
+            snapshots,
+            session: Box::new(move || session.clone()),
+            prepared: Box::new(move || prepared.clone()),
+            tables: Arc::new(Tables::new(runtime.shared.memory_pool.clone())),
+            runtime,
+            planning,
+        }))
+    }
+
+    /// Runs `work`, which looks at tables and is no query, under the limits of a query's planning.
+    pub fn inspect<T: Send + 'static>(&self, work: BoxFuture<'static, Result<T>>) -> BoxFuture<'_, Result<T>> {
+        let cluster = self.cluster.clone();
+        let with_workers = async move {
+            statement::view(&cluster).await?;
+            work.await
+        };
+        let looking = self.on_planning_thread(Box::pin(async { statement::scope(with_workers).await.0 }));
+        Box::pin(async {
+            let allowed = self.cluster.settings.query_timeout.unwrap_or(Duration::MAX);
+            let late = |_| Error::new(ErrorKind::TimedOut, format!("stopped after {allowed:?}, the --query-timeout"));
+            tokio::time::timeout(allowed, looking).await.map_err(late)?
+        })
+    }
+
+    /// Planning that was abandoned keeps its permit until it has really stopped.
+    pub fn on_planning_thread<T: Send + 'static>(
+        &self,
+        work: BoxFuture<'static, Result<T>>,
+    ) -> BoxFuture<'_, Result<T>> {
+        Box::pin(async {
+            let permit = self.planning.enter().await?;
+            let admitted = async move {
+                let _permit = permit;
+                work.await
+            };
+            threads::plan(&self.runtime, Box::pin(query_id::scope(query_id::being_planned(), admitted))).await
+        })
+    }
+
+    pub fn plan_once(self: &Arc<Self>, source: Arc<Source>) -> BoxFuture<'_, Result<Planned>> {
+        let planner = self.clone();
+        self.on_planning_thread(Box::pin(async move { planner.plan_here(&source).await }))
+    }
+
+    /// Only for work that is apart from the threads that serve already.
+    pub fn plan_here<'a>(&'a self, source: &'a Source) -> BoxFuture<'a, Result<Planned>> {
+        Box::pin(async move {
+            limits::allow_for_source(source.memory_bytes());
+            let started = Instant::now();
+            let planning = self.plan_in_scope(source).map_err(|error| statement::with_fault(error, &source.text));
+            let (planned, mut stats) = statement::scope(planning).await;
+            let spent = started.elapsed().as_micros() as u64;
+            stats.planning_microseconds = spent.saturating_sub(stats.listing_microseconds);
+            planned.map(|(plan, context)| Planned { plan, context, stats })
+        })
+    }
+
+    async fn plan_in_scope(&self, source: &Source) -> Result<Runnable> {
+        let (view, state) = (statement::view(&self.cluster).await?, self.state(source.namespace.as_ref()));
+        let sql = &source.text;
+        let plan = match &source.form {
+            Form::Sql => self.parse(&state, sql).await?,
+            Form::Bound(rows) if rows.len() == 1 => parameters::bind(self.parse(&state, sql).await?, &rows[0])?,
+            Form::Bound(rows) => {
+                let (plan, mut plans) = (self.parse(&state, sql).await?, Vec::new());
+                for row in rows {
+                    plans.push(self.finish(state.clone(), parameters::bind(plan.clone(), row)?, sql, None).await?.0);
+                }
+                return Ok((ArrangeExec::in_turn(plans)?, self.context(&state)));
+            }
+            Form::Job => match job::plan(&self.snapshots, &state, &source.text).await? {
+                JobPlan::Scan(plan) => *plan,
+                JobPlan::Fetch(plan) => return Ok((plan, self.context(&state))),
+            },
+        };
+        self.finish(state, plan, sql, Some(&view.workers).filter(|workers| workers.len() > 1)).await
+    }
+
+    pub fn state(&self, namespace: Option<&Namespace>) -> SessionState {
+        let mut state = (self.session)().state();
+        if let Some(Namespace { catalog, schema }) = namespace.cloned() {
+            let names = &mut state.config_mut().options_mut().catalog;
+            (names.default_catalog, names.default_schema) = (catalog, schema);
+        }
+        state
+    }
+
+    pub fn default_namespace(&self) -> Namespace {
+        let names = (self.session)().copied_config().options().catalog.clone();
+        Namespace { catalog: names.default_catalog, schema: names.default_schema }
+    }
+
+    pub fn catalogs(&self) -> Arc<dyn CatalogProviderList> {
+        (self.session)().state_ref().read().catalog_list().clone()
+    }
+
+    fn context(&self, state: &SessionState) -> Arc<TaskContext> {
+        Arc::new(TaskContext::from(state).with_runtime(self.runtime.for_query()))
+    }
+
+    /// It changes nothing.
+    pub async fn parse(&self, state: &SessionState, sql: &str) -> Result<LogicalPlan> {
+        limits::admit(sql).map_err(from_engine)?;
+        // The engine makes no plan of BEGIN that could be refused below.
+        if sql.trim_start().get(..5).is_some_and(|word| word.eq_ignore_ascii_case("begin")) {
+            return Err(Error::unsupported(sql::NO_TRANSACTIONS));
+        }
+        statement::with(|statement| statement.resolving = true);
+        let plan = threads::with_stack_for(sql, sql::plan(state, sql)).await.map_err(statement::explain)?;
+        statement::with(|statement| statement.resolving = false);
+        limits::check_plan(&plan).map_err(from_engine)?;
+        sql::check_allowed(&plan).map(|()| plan)
+    }
+
+    /// For `EXECUTE`, the plan that it names.
+    pub async fn unwrap_execute(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        match plan {
+            LogicalPlan::Statement(Statement::Execute(_)) => {
+                Ok((self.prepared)().execute_logical_plan(plan).await.map_err(from_engine)?.into_unoptimized_plan())
+            }
+            plan => Ok(plan),
+        }
+    }
+
+    /// What changes tables does so here, since drivers need not fetch a result. Stages may run on `workers`.
+    async fn finish(
+        &self,
+        state: SessionState,
+        plan: LogicalPlan,
+        sql: &str,
+        workers: Option<&Workers>,
+    ) -> Result<Runnable> {
+        let plan = self.unwrap_execute(plan).await?;
+        if matches!(plan, LogicalPlan::Analyze(_)) {
+            // An earlier one may have changed a table while it ran.
+            self.tables.recount();
+        }
+        let state = match (&plan, workers) {
+            (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_), _) => {
+                self.define(&state, plan, sql).await?;
+                self.tables.recount();
+                return Ok((Arc::new(EmptyExec::new(Arc::new(Schema::empty()))), self.context(&state)));
+            }
+            (LogicalPlan::Dml(_), _) => {
+                let (change, context) = (physical(&state, &plan).await?, self.context(&state));
+                let (schema, tables) = (change.schema(), self.tables.clone());
+                let pool = context.memory_pool().clone();
+                let done =
+                    async move { collect(change, context).await.inspect(|_| tables.recount()).map_err(from_engine) };
+                let count =
+                    MemorySourceConfig::try_new_exec(&[threads::run(pool, Box::pin(done)).await?], schema, None);
+                return Ok((count.map_err(from_engine)?, self.context(&state)));
+            }
+            (_, Some(workers)) if stages::is_worth_stages(&plan).await.map_err(from_engine)? => {
+                let unreachable = statement::with(|statement| statement.unreachable.clone());
+                stages::staged_session(state, workers, &unreachable, &self.cluster.settings.dialer)
+                    .map_err(from_engine)?
+            }
+            _ => state,
+        };
+        let context = self.context(&state);
+        Ok((physical(&state, &plan).await?, context))
+    }
+
+    async fn define(&self, state: &SessionState, plan: LogicalPlan, sql: &str) -> Result<()> {
+        let session = match (&plan, self.cluster.registry()) {
+            (LogicalPlan::Ddl(ddl), Some(registry)) => {
+                return stored::execute(&self.snapshots, registry, state, ddl.clone(), sql).await;
+            }
+            (LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)), None) => {
+                return in_memory::create(state, self.context(state), &self.tables, table.clone()).await;
+            }
+            // It shares the catalogs, and looks names up where the client's session does.
+            (LogicalPlan::Ddl(_), None) => SessionContext::new_with_state(state.clone()),
+            _ => (self.prepared)(),
+        };
+        let done = async { session.execute_logical_plan(plan).await?.collect().await };
+        done.await.map(drop).map_err(from_engine)
+    }
+}

@@ -1,0 +1,197 @@
+//! A planned statement's run: its admission, its batches, and another try if a stage loses its worker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::metrics::MetricValue;
+use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_distributed_plan_with_metrics};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use pagescan_error::{ErrorKind, Result};
+use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::stats::Stats;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::admission::Admission;
+use super::backpressure;
+use super::list::Queries;
+use super::planner::{Planned, StatementPlanner};
+use super::progress::QueryProgress;
+use super::record::{CancelOnDrop, Record};
+use super::report::QueryState;
+use super::source::Source;
+use crate::datafusion::limits::{memory, threads};
+use crate::indexing::IndexExec;
+use crate::runtime::errors::from_engine;
+use crate::runtime::query_id;
+use crate::scan::{Assignment, ScanExec};
+
+const MAX_RERUNS: u64 = 2;
+/// Small batches queue up for the client, since waking its thread for each one would slow a lookup.
+const QUEUED_BATCHES: usize = 16;
+const SMALL_BATCH_BYTES: usize = 128 << 10;
+const METRICS_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A planned statement. DDL has already taken effect, and has no columns.
+#[derive(Clone)]
+pub struct Query {
+    planner: Arc<StatementPlanner>,
+    admission: Admission,
+    source: Arc<Source>,
+    record: Arc<Record>,
+    planned: Arc<Mutex<Planned>>,
+    _guard: Arc<CancelOnDrop>,
+}
+
+impl Query {
+    /// Lists a query under its text, and plans it. Its deadline counts from now.
+    pub(super) async fn plan(
+        planner: &Arc<StatementPlanner>,
+        admission: &Admission,
+        queries: &Arc<Queries>,
+        source: Arc<Source>,
+    ) -> Result<Self> {
+        let record = queries.add(&source.text, planner.cluster.settings.query_timeout);
+        let _guard = Arc::new(CancelOnDrop(record.clone()));
+        let planned = record.watch(query_id::scope(record.id, planner.plan_once(source.clone()))).await;
+        let planned = planned.inspect_err(|error| _ = record.conclude(Err(error.clone())))?;
+        record.follow(QueryProgress::of(&planned));
+        match planned.plan.is::<EmptyExec>() && planned.plan.schema().fields().is_empty() {
+            true => record.conclude(Ok(()))?,
+            false => record.enter(QueryState::Planned),
+        }
+        let planned = Arc::new(Mutex::new(planned));
+        Ok(Self { planner: planner.clone(), admission: admission.clone(), source, record, planned, _guard })
+    }
+
+    pub fn id(&self) -> QueryId {
+        self.record.id
+    }
+
+    /// Stops it on every node, and its stream ends in an error, also if it is yet to be run. False if it had
+    /// ended already.
+    pub fn cancel(&self) -> bool {
+        self.record.cancel()
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.planned.lock().plan.schema()
+    }
+
+    /// Call it once. Dropping the stream stops the query on every node.
+    pub fn run(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        let (query, (sender, receiver)) = (self.clone(), mpsc::channel(QUEUED_BATCHES));
+        self.record.enter(QueryState::Queued);
+        let guard = CancelOnDrop(self.record.clone());
+        // A task of its own meets a cancel or the deadline even if the client has stopped reading.
+        let task = SpawnedTask::spawn(async move {
+            let _guard = guard;
+            query.record.conclude(query.record.watch(query.produce(sender)).await)
+        });
+        let ending = stream::once(async { task.join().await? }).try_filter_map(|()| async { Ok(None) });
+        ReceiverStream::new(receiver).map(Ok).chain(ending).boxed()
+    }
+
+    /// If it is a `CREATE INDEX`, runs it now and keeps its rows for [`Self::run`]. Drivers do not fetch from DDL.
+    pub(crate) async fn take_effect(&self) -> Result<()> {
+        let plan = self.planned.lock().plan.clone();
+        if plan.exists(|node| Ok(node.is::<IndexExec>())).map_err(from_engine)? {
+            let batches = self.run().try_collect().await?;
+            let kept = MemorySourceConfig::try_new_exec(&[batches], plan.schema(), None).map_err(from_engine)?;
+            self.planned.lock().plan = kept;
+        }
+        Ok(())
+    }
+
+    async fn produce(&self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {
+        let _permit = self.admission.enter().await?;
+        self.record.enter(QueryState::Running);
+        loop {
+            let Planned { plan, context, stats } = self.planned.lock().clone();
+            let staged = plan.exists(|node| Ok(node.is::<DistributedExec>())).map_err(from_engine)?;
+            let (pool, record, sender) = (context.memory_pool().clone(), self.record.clone(), sender.clone());
+            let attempt = async move {
+                let mut sent = false;
+                let all = async {
+                    let mut batches = execute_stream(plan.clone(), context.clone())?;
+                    while let Some(batch) = batches.try_next().await? {
+                        if batch.num_rows() > 0 {
+                            let _room = memory::reserve_for_sending(&batch)?;
+                            sent = true;
+                            // If the receiver has gone, this task is being aborted.
+                            let sending = record.hand_over(batch.num_rows(), queue(&sender, batch));
+                            backpressure::send(sending, &plan, &record, context.memory_pool()).await?;
+                        }
+                    }
+                    Ok(())
+                };
+                Ok((all.await.map_err(from_engine), sent))
+            };
+            let (error, sent) = match threads::run(pool, Box::pin(attempt)).await? {
+                (Err(error), sent) if staged && error.kind() == ErrorKind::WorkerLost => (error, sent),
+                (outcome, _) => return outcome,
+            };
+            if sent {
+                return Err(error.noting("rows of a plan in stages had been sent already, so run the query again"));
+            }
+            if !self.planner.cluster.settings.retries || stats.plans_rerun == MAX_RERUNS {
+                return Err(error);
+            }
+            tracing::warn!("running a plan in stages again: {error}");
+            let mut again = query_id::scope(self.id(), self.planner.plan_once(self.source.clone())).await?;
+            if again.plan.schema().fields() != self.schema().fields() {
+                return Err(error.noting("the result's columns have changed since, so run the query again"));
+            }
+            again.stats.plans_rerun = stats.plans_rerun + 1;
+            self.record.follow(QueryProgress::of(&again));
+            *self.planned.lock() = again;
+        }
+    }
+
+    /// What the query cost. Call it after the stream from [`Self::run`] has been dropped.
+    pub async fn stats(&self) -> Result<Stats> {
+        let Planned { plan, mut stats, .. } = self.planned.lock().clone();
+        let plan = rewrite_distributed_plan_with_metrics(plan, DistributedMetricsFormat::Aggregated);
+        let Ok(plan) = tokio::time::timeout(METRICS_TIMEOUT, plan).await else {
+            tracing::warn!("a stage sent no counters, so the statistics cover planning alone");
+            return Ok(stats);
+        };
+        let visited = plan.map_err(from_engine)?.apply(|node| {
+            for metric in node.metrics().unwrap_or_default().iter() {
+                if let MetricValue::Count { name, count } = metric.value() {
+                    stats.add_counter(name, count.value() as u64);
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+        visited.map_err(from_engine)?;
+        Ok(stats)
+    }
+
+    /// The work units of its scans, as first assigned.
+    pub fn assignments(&self) -> Result<Vec<Assignment>> {
+        let (plan, mut all) = (self.planned.lock().plan.clone(), Vec::new());
+        let visited = plan.apply(|node| {
+            all.extend(node.downcast_ref::<ScanExec>().iter().flat_map(|scan| scan.plan.assignments.iter().cloned()));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        visited.map(|_| all).map_err(from_engine)
+    }
+}
+
+/// A larger batch waits for more of the queue to be free, and one of 2 MiB for all of it.
+async fn queue(sender: &mpsc::Sender<RecordBatch>, batch: RecordBatch) {
+    let places = batch.get_array_memory_size().div_ceil(SMALL_BATCH_BYTES).clamp(1, QUEUED_BATCHES);
+    if let Some(place) = sender.reserve_many(places).await.ok().and_then(|mut places| places.next()) {
+        place.send(batch);
+    }
+}

@@ -1,0 +1,56 @@
+//! The steps from a statement's text to its logical plan, in order.
+
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{self, DdlStatement, LogicalPlan};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+
+use super::context::Context;
+use super::{create_index, literals, names, refused, respell, show, wildcard};
+use crate::catalog::{self, statement};
+use crate::datafusion::limits;
+use crate::datafusion::rules::analyzer::coerce_values;
+use crate::datafusion::workarounds::{self, named_windows};
+
+pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
+    if let Some(plan) = create_index::plan(state, sql).await? {
+        return Ok(plan);
+    }
+    let mut statement = limits::parse(state, sql, statement::with(|statement| statement.expanding.len()))?;
+    let written = view_definition(&statement);
+    named_windows::inline(&mut statement)?;
+    refused::check(state, &mut statement)?;
+    respell::apply(&mut statement)?;
+    catalog::note_quoted_paths(&statement);
+    let context = Context::open(state, &statement).await?;
+    if let Some(plan) = show::plan(&context, &statement)? {
+        return Ok(plan);
+    }
+    names::resolve(&context, &mut statement)?;
+    literals::rewrite(&mut statement)?;
+    let untyped = prepares_without_types(&statement);
+    let mut plan = workarounds::in_view(wildcard::plan(&context, statement)?)?;
+    // A view's types are coerced when it is created, which is before any rule sees it.
+    if matches!(plan, LogicalPlan::Ddl(DdlStatement::CreateView(_))) {
+        plan = coerce_values::plan(plan)?;
+    }
+    match &mut plan {
+        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.definition = written,
+        // The engine would cast each argument to the type of what it is compared with, so that 4.5 became 4.
+        LogicalPlan::Statement(logical_expr::Statement::Prepare(prepare)) if untyped => prepare.fields.clear(),
+        _ => {}
+    }
+    Ok(plan)
+}
+
+/// The engine would keep the statement as it is after the changes above.
+fn view_definition(statement: &Statement) -> Option<String> {
+    let is_view = matches!(statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::CreateView(_)));
+    is_view.then(|| statement.to_string())
+}
+
+fn prepares_without_types(statement: &Statement) -> bool {
+    let Statement::Statement(statement) = statement else { return false };
+    matches!(&**statement, ast::Statement::Prepare { data_types, .. } if data_types.is_empty())
+}
