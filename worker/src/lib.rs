@@ -21,6 +21,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Each layer uses only those before it, and a request goes through them from the last to the first:
+//
+//     settings, runtime, storage, metadata, pages, task, cpu, gpu, scan, index, api
 mod api;
 mod cpu;
 mod gpu;
@@ -44,8 +47,7 @@ pub use settings::{DeviceChoice, Io, Settings};
 /// What the rest of pagescan uses. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::api::inspect::describe::{ChunkReport, FileReport, PageReport, inspect};
-    pub use crate::api::inspect::fit::Fit;
+    pub use crate::api::inspect::{ChunkReport, FileReport, Fit, PageReport, inspect};
     pub use crate::api::inventory::Inventory;
     pub use crate::api::service::WorkerService;
     pub use crate::api::worker::Worker;
@@ -53,6 +55,5 @@ pub mod internal {
     pub use crate::runtime::pool::panic_is_caught;
     pub use crate::runtime::timeline::{span as timeline_span, start as start_timeline, to_json as timeline_json};
     pub use crate::runtime::window::limit_read_ahead;
-    pub use crate::storage::local::access::copy_access;
-    pub use crate::storage::local::folder::DataFolder;
+    pub use crate::storage::local::{DataFolder, copy_access};
 }

@@ -2,13 +2,11 @@
 //! next start what is missing, and a file that has just arrived is not lost with it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pagescan_cluster::registry::{Found, OUTLINE, Paths, Registry, TOP_FILES};
 use pagescan_protocol::api::WorkerApi;
-use walkdir::{DirEntry, WalkDir};
 
 use super::worker::Worker;
 use crate::{Error, ErrorKind, Result};
@@ -26,29 +24,16 @@ pub struct Inventory {
     warnings: BTreeSet<String>,
 }
 
-/// The folders that have files. Any of them may be on a drive of its own, or be reached by a link to one.
-fn outline(root: &Path) -> Result<Paths> {
-    let is_served = |entry: &DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        let is_hidden = name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
-        !is_hidden && (!entry.path_is_symlink() || entry.path().canonicalize().is_ok_and(|to| to.starts_with(root)))
-    };
-    // Below the top, what cannot be listed is left out. A query that goes there meets the error itself.
-    root.read_dir()?;
-    let walk = WalkDir::new(root).min_depth(1).follow_links(true).into_iter().filter_entry(is_served);
-    let entry_for = |file: DirEntry| -> Option<Arc<str>> {
-        let folder = file.path().strip_prefix(root).ok()?.parent()?.to_str()?;
-        Some(if folder.is_empty() { TOP_FILES.into() } else { format!("{folder}/").into() })
-    };
-    let mut entries = BTreeSet::new();
-    entries.extend(walk.flatten().filter(|entry| entry.file_type().is_file()).filter_map(entry_for));
-    Ok(entries.into_iter().collect())
+/// Folders in the form of the registry's list of them.
+fn outline(folders: BTreeSet<String>) -> Paths {
+    let entry = |folder: String| if folder.is_empty() { TOP_FILES.into() } else { format!("{folder}/").into() };
+    BTreeSet::<Arc<str>>::from_iter(folders.into_iter().map(entry)).into_iter().collect()
 }
 
 impl Inventory {
     /// Gives the worker the digests that its earlier runs have saved.
     pub fn new(registry: Registry, id: String, worker: &Worker) -> Result<Self> {
-        registry.digests(&id)?.into_iter().for_each(|(stamp, digest)| worker.copies.remember(stamp, digest));
+        registry.digests(&id)?.into_iter().for_each(|(stamp, digest)| worker.digests.remember(stamp, digest));
         Ok(Self { registry, id, pause: SHORTEST_PAUSE, warnings: BTreeSet::new() })
     }
 
@@ -89,8 +74,11 @@ impl Inventory {
     async fn list(&self, worker: &Worker, location: &str, spent: &mut Duration) -> Result<()> {
         let (began, started) = (self.registry.now(), Instant::now());
         let (paths, digests) = if location == OUTLINE {
-            let store = worker.engine.store.clone();
-            (worker.engine.metadata_pool.run(move || store.while_in_place(outline)).await?, Vec::new())
+            let metadata = worker.pipeline.metadata.clone();
+            (
+                worker.pipeline.metadata_pool.run(move || metadata.storage().list_folders().map(outline)).await?,
+                Vec::new(),
+            )
         } else {
             let (listing, _) = worker.list(location).await?;
             (listing.paths(), listing.digests.iter().map(|&(at, digest)| (listing.files[at].stamp, digest)).collect())

@@ -1,9 +1,11 @@
 //! The ways into the crate: the worker that coordinators call, its Flight service, and the library's page reader.
+//!
+//! This is where a storage is chosen for the layers below.
 
 pub mod inspect;
 pub mod inventory;
-pub mod metrics;
+mod metrics;
 pub mod reader;
-pub mod replicas;
+mod replicas;
 pub mod service;
 pub mod worker;

@@ -1,32 +1,25 @@
 //! The primitive: read and decode chosen pages of one column chunk.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::FieldRef;
 use futures::executor::{block_on, block_on_stream};
-use futures::{StreamExt, stream};
-use pagescan_format::ids::{ChunkId, PageId, RowGroupId};
-use pagescan_format::rows::RowRanges;
-use pagescan_format::types::{as_uuid, is_uuid, plain_schema};
-use pagescan_protocol::api::ScanStream;
+use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::ipc::with_layouts;
-use pagescan_protocol::work::{Output, ScanEvent, ScanSpec};
+use pagescan_protocol::work::ScanEvent;
 
-use crate::gpu::{self, DeviceArray, Gpu, Route};
-use crate::metadata::leaf;
-use crate::pages::numbering;
-use crate::scan::pipeline::Engine;
-use crate::scan::run::Scan;
-use crate::storage::local::folder::DataFolder;
-use crate::task::slice;
-use crate::task::unit::{Source, StoredColumn, Unit};
+use super::worker::Worker;
+use crate::gpu::{DeviceArray, Gpu};
+use crate::scan::{PageRead, Pipeline};
+use crate::storage::local::{DataFolder, LocalStorage};
+use crate::task::CpuReason;
 use crate::{Error, ErrorKind, PageRequest, Result, Settings, Stats};
 
 /// Reads pages of local Parquet files. Keep one and share it: it holds threads, GPU memory, and the footers
 /// and page locations of the files that it has read.
-pub struct PageReader(Arc<Engine>);
+pub struct PageReader(Arc<Pipeline>);
 
 /// Decoded pages.
 #[derive(Debug)]
@@ -43,13 +36,13 @@ pub struct Pages<Array> {
 impl PageReader {
     /// Fails if the settings are out of range, or demand a GPU and there is none.
     pub fn new(settings: Settings) -> Result<Self> {
-        let folder = DataFolder::unconfined(Path::new("."))?;
-        Ok(Self(Arc::new(Engine::new(folder, settings, |settings| Gpu::find(settings, 1))?)))
+        let storage = Arc::new(LocalStorage::new(DataFolder::unconfined(Path::new("."))?, &settings));
+        Ok(Self(Arc::new(Pipeline::new(storage, settings, |settings| Gpu::find(settings, 1))?)))
     }
 
     #[doc(hidden)]
-    pub fn of(worker: &super::worker::Worker) -> Self {
-        Self(worker.engine.clone())
+    pub fn of(worker: &Worker) -> Self {
+        Self(worker.pipeline.clone())
     }
 
     /// Reads and decodes the pages, and returns them in host memory. It blocks until then.
@@ -60,7 +53,7 @@ impl PageReader {
     /// A leaf of a nested column comes without the structs around it, as a list for each repeated level. Its
     /// rows are those that start in the pages.
     pub fn read(&self, request: &PageRequest) -> Result<Pages<ArrayRef>> {
-        let (schema, events) = Selected::new(&self.0, request)?.stream(self.0.clone());
+        let (schema, events) = PageRead::new(&self.0, request)?.stream(self.0.clone());
         let schema = Arc::new(plain_schema(&schema));
         let mut pages = Pages { field: schema.fields()[0].clone(), arrays: Vec::new(), stats: Stats::default() };
         for event in block_on_stream(events) {
@@ -78,108 +71,45 @@ impl PageReader {
     /// Fails with [`ErrorKind::Device`] without a GPU, and with [`ErrorKind::Unsupported`] for pages that
     /// only the CPU can decode.
     pub fn read_to_device(&self, request: &PageRequest) -> Result<Pages<DeviceArray>> {
-        let no_gpu = |reason| Error::new(ErrorKind::Device, format!("the result cannot stay on a GPU: {reason}"));
-        let selected = Selected::new(&self.0, request)?;
-        let engine = self.0.clone();
+        let no_gpu =
+            |reason: CpuReason| Error::new(ErrorKind::Device, format!("the result cannot stay on a GPU: {reason}"));
+        let read = PageRead::new(&self.0, request)?;
+        let (field, pipeline) = (read.field(), self.0.clone());
         let gpu = self.0.gpu().map_err(no_gpu)?;
-        let decoded = gpu.pool.run(move || selected.on_device(&engine, engine.gpu().map_err(no_gpu)?));
-        block_on(gpu.health.unless_lost(decoded)).map_err(no_gpu)?
+        let decoded = gpu.pool.run(move || read.on_device(&pipeline, pipeline.gpu().map_err(no_gpu)?));
+        let (arrays, stats) = block_on(gpu.watchdog.unless_lost(decoded)).map_err(no_gpu)??;
+        Ok(Pages { field, arrays, stats })
     }
 }
 
-/// A request that has been checked against its file.
-pub struct Selected {
-    unit: Unit,
-    spec: Arc<ScanSpec>,
-    rows: RowRanges,
-    /// The pages' stored size.
-    bytes: u64,
-    stats: Stats,
-}
+#[cfg(test)]
+mod tests {
+    use arrow::array::{AsArray, Int64Array, RecordBatch};
+    use arrow::datatypes::Int64Type;
+    use parquet::arrow::ArrowWriter;
+    use parquet::file::properties::WriterProperties;
 
-impl Selected {
-    pub fn new(engine: &Engine, request: &PageRequest) -> Result<Self> {
-        let mut stats = Stats::default();
-        let file = engine.store.load(&request.file, &mut stats)?;
-        let named = |error: Error| error.in_file(&request.file);
-        let leaf = file.footer.find_leaf(&request.column).map_err(named)?;
-        file.footer.column_of(leaf).check_readable().map_err(named)?;
-        let id = ChunkId { row_group: RowGroupId(request.row_group), leaf };
-        file.footer.check_row_group(id.row_group).map_err(named)?;
-        let chunk = engine.store.chunks(&file, &[id], &mut stats)?.remove(0);
-        let mut pages: Vec<PageId> = request.page_ids.iter().copied().map(PageId).collect();
-        pages.sort_unstable();
-        pages.dedup();
-        chunk.check_ids(&pages).map_err(|error| file.locate(error, id))?;
-        let (chunk, rows) = if chunk.map.numbered {
-            let starting_in = |&page: &PageId| chunk.map.pages[page.index()].first_row..chunk.map.rows_of(page).end;
-            let rows = Vec::from_iter(pages.iter().map(starting_in)).into();
-            (chunk, rows)
-        } else {
-            numbering::rows_starting_in(&file, &chunk, &pages, &engine.settings, &mut stats)?
-        };
+    use super::*;
+    use crate::DeviceChoice;
+    use crate::storage::ReadLimits;
+    use crate::storage::memory::MemoryStorage;
 
-        let (node, stored) = leaf::isolate(&file.footer, leaf).map_err(|error| file.locate(error, id))?;
-        let field = Field::new(
-            &request.column,
-            leaf::unwrapped_type(stored.data_type())?,
-            file.footer.leaf(leaf).max_def_level() > 0,
-        );
-        let field = if is_uuid(&stored) { as_uuid(field) } else { field };
-        let spec = ScanSpec {
-            columns: Arc::new(Schema::new(vec![field])),
-            paths: vec![vec![stored.name().clone()]],
-            pruning: false,
-            filter: None,
-            output: Output::Rows(vec![0]),
-        };
-        stats.files_total = 1;
-        stats.bytes_total = file.version.size;
-        stats.row_groups_total = file.footer.metadata.num_row_groups() as u64;
-        stats.row_groups_read = 1;
-        let bytes = chunk.map.stored_bytes(&pages);
-        let column = StoredColumn { field: stored, node, chunks: vec![chunk], unwrap: leaf::ALL_STRUCTS };
-        let unit = Unit {
-            file,
-            sources: vec![Source::Stored(column)],
-            candidates: 0,
-            may_match: OnceLock::new(),
-            origin: None,
-        };
-        Ok(Self { unit, spec: Arc::new(spec), rows, bytes, stats })
-    }
+    #[test]
+    fn pages_come_from_any_storage_in_reads_that_suit_it() {
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..10_000));
+        let batch = RecordBatch::try_from_iter([("id", ids)]).unwrap();
+        let layout = WriterProperties::builder().set_data_page_row_count_limit(1000).set_write_batch_size(1000);
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(layout.build())).unwrap();
+        writer.write(&batch).unwrap();
+        let limits = ReadLimits { alignment: 512, max_gap: 0, max_bytes: 2048 };
+        let storage = Arc::new(MemoryStorage { content: writer.into_inner().unwrap().into(), limits });
 
-    pub fn stream(self, engine: Arc<Engine>) -> (SchemaRef, ScanStream) {
-        let (schema, scan) = (self.spec.output_schema(), Scan::new(engine, self.spec, self.bytes, 0, false, false));
-        let tasks = scan.tasks(0, self.unit, &self.rows, self.bytes, self.stats);
-        (schema, scan.events(stream::iter(tasks).map(Ok).boxed()))
-    }
-
-    fn on_device(self, engine: &Engine, gpu: &Gpu) -> Result<Pages<DeviceArray>> {
-        let Self { unit, spec, rows, bytes, stats } = self;
-        let (file, id) = (unit.file.clone(), unit.chunks().next().expect("the only column is stored").id);
-        let unsupported =
-            |reason| file.locate(Error::unsupported(format!("only the CPU decodes these pages: {reason}")), id);
-        if let Route::Cpu(reason) = gpu::route(&spec, &unit) {
-            return Err(unsupported(reason));
-        }
-        let mut pages = Pages { field: plain_schema(&spec.columns).fields()[0].clone(), arrays: Vec::new(), stats };
-        let slices = slice::cut(Arc::new(unit), &rows, engine.target(Some(gpu), &spec, bytes));
-        for slice in slices.chunks(1).filter(|_| !rows.is_empty()) {
-            let decode = |seat: &mut gpu::Seat<'_>| match gpu::run_to_device(
-                seat,
-                &spec,
-                slice,
-                &engine.settings,
-                &mut pages.stats,
-            ) {
-                Ok(arrays) => Ok(arrays),
-                Err(stop) => Err(unsupported(stop.into_cpu_reason()?)),
-            };
-            pages.arrays.extend(gpu.with_lane(decode)??);
-        }
-        file.check_unchanged()?;
-        pages.stats.rows_returned = rows.count();
-        Ok(pages)
+        let settings = Settings { device: DeviceChoice::Cpu, ..Settings::default() };
+        let reader = PageReader(Arc::new(Pipeline::new(storage, settings, |settings| Gpu::find(settings, 1)).unwrap()));
+        let request =
+            PageRequest { file: "on no drive".into(), column: "id".into(), row_group: 0, page_ids: vec![2, 9] };
+        let pages = reader.read(&request).unwrap();
+        let values = pages.arrays.iter().flat_map(|array| array.as_primitive::<Int64Type>().values().to_vec());
+        assert_eq!(Vec::from_iter(values), Vec::from_iter((2000..3000).chain(9000..10_000)));
     }
 }

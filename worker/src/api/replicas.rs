@@ -1,4 +1,4 @@
-//! Whether two workers' files are copies of each other. Equal sizes and footers do not prove it, so each version
+//! Whether two workers' files are replicas of one file. Equal sizes and footers do not prove it, so each version
 //! of a file that several workers have is read whole, once, for a digest.
 
 use std::sync::Arc;
@@ -10,9 +10,8 @@ use pagescan_protocol::work::FileVersion;
 use tokio::sync::Mutex;
 use twox_hash::XxHash64;
 
-use super::reader::Selected;
-use crate::metadata::cache::CLOCK_TICK;
-use crate::scan::pipeline::Engine;
+use crate::scan::{PageRead, Pipeline};
+use crate::storage::CLOCK_TICK;
 use crate::{Error, ErrorKind, PageRequest, Result, Stats};
 
 /// A digest depends on this, and digests are stored.
@@ -23,51 +22,51 @@ const DIGEST_MEMORY: usize = 64 << 20;
 const VERDICT_MEMORY: usize = 4 << 20;
 
 /// Everything here is by a file's stamp.
-pub struct Copies {
+pub struct Digests {
     digests: Cache<u64, u64>,
     /// Whether all of a file's pages decode.
     verdicts: Cache<u64, Result<()>>,
     /// A file is read under one of these, so queries that ask at the same time share the work.
-    turns: [Mutex<()>; FILES_AT_ONCE],
+    locks: [Mutex<()>; FILES_AT_ONCE],
 }
 
-impl Default for Copies {
+impl Default for Digests {
     fn default() -> Self {
-        Self { digests: Cache::new(DIGEST_MEMORY), verdicts: Cache::new(VERDICT_MEMORY), turns: Default::default() }
+        Self { digests: Cache::new(DIGEST_MEMORY), verdicts: Cache::new(VERDICT_MEMORY), locks: Default::default() }
     }
 }
 
-fn read_whole(engine: &Engine, version: &FileVersion) -> Result<u64> {
+fn read_whole(pipeline: &Pipeline, version: &FileVersion) -> Result<u64> {
     let mut stats = Stats::default();
-    let file = engine.store.get(version, &mut stats)?;
-    let (open, mut digest) = (file.open(&engine.settings)?, 0);
+    let file = pipeline.metadata.get(version, &mut stats)?;
+    let (open, mut digest) = (file.open(pipeline.storage())?, 0);
     for offset in (0..version.size).step_by(BLOCK_BYTES as usize) {
         let block = ByteRange { offset, length: BLOCK_BYTES.min(version.size - offset) };
         digest = XxHash64::oneshot(digest, &open.read_metadata(block, &mut stats)?);
     }
-    file.check_unchanged().map(|()| digest)
+    file.check_unchanged(pipeline.storage()).map(|()| digest)
 }
 
-async fn decode_chunk(engine: &Arc<Engine>, version: &FileVersion, chunk: ChunkId) -> Result<()> {
-    let (own, version) = (engine.clone(), version.clone());
+async fn decode_chunk(pipeline: &Arc<Pipeline>, version: &FileVersion, chunk: ChunkId) -> Result<()> {
+    let (own, version) = (pipeline.clone(), version.clone());
     let select = move || {
         let mut stats = Stats::default();
-        let file = own.store.get(&version, &mut stats)?;
-        let pages = own.store.chunks(&file, &[chunk], &mut stats)?[0].map.pages.len() as u32;
+        let file = own.metadata.get(&version, &mut stats)?;
+        let pages = own.metadata.locate(&file, &[chunk], &mut stats)?[0].map.pages.len() as u32;
         let (column, row_group) = (file.footer.leaf(chunk.leaf).path().string(), chunk.row_group.0);
         let file = version.path.to_string();
-        Selected::new(&own, &PageRequest { file, column, row_group, page_ids: (0..pages).collect() })
+        PageRead::new(&own, &PageRequest { file, column, row_group, page_ids: (0..pages).collect() })
     };
-    let (_, events) = engine.metadata_pool.run(select).await?.stream(engine.clone());
+    let (_, events) = pipeline.metadata_pool.run(select).await?.stream(pipeline.clone());
     events.try_for_each(|_| async { Ok(()) }).await
 }
 
-async fn decode_whole(engine: &Arc<Engine>, version: &FileVersion) -> Result<()> {
-    let (own, wanted) = (engine.clone(), version.clone());
-    let file = engine.metadata_pool.run(move || own.store.get(&wanted, &mut Stats::default())).await?;
+async fn decode_whole(pipeline: &Arc<Pipeline>, version: &FileVersion) -> Result<()> {
+    let (own, wanted) = (pipeline.clone(), version.clone());
+    let file = pipeline.metadata_pool.run(move || own.metadata.get(&wanted, &mut Stats::default())).await?;
     let in_group = |row_group| file.footer.leaves().map(move |leaf| ChunkId { row_group, leaf });
     for chunk in Vec::from_iter(file.footer.row_groups().flat_map(in_group)) {
-        match decode_chunk(engine, version, chunk).await {
+        match decode_chunk(pipeline, version, chunk).await {
             Err(error) if error.blames_the_copy() || error.kind() == ErrorKind::FileChanged => return Err(error),
             // A column that cannot be read in any copy says nothing against this one.
             _ => {}
@@ -76,7 +75,7 @@ async fn decode_whole(engine: &Arc<Engine>, version: &FileVersion) -> Result<()>
     Ok(())
 }
 
-impl Copies {
+impl Digests {
     /// By position, for those that have been read.
     pub fn known(&self, files: &[FileVersion]) -> Vec<(usize, u64)> {
         files.iter().enumerate().filter_map(|(at, file)| Some((at, self.digest(file.stamp)?))).collect()
@@ -93,7 +92,7 @@ impl Copies {
     /// See [`pagescan_protocol::api::WorkerApi::examine`].
     pub async fn examine(
         self: Arc<Self>,
-        engine: Arc<Engine>,
+        pipeline: Arc<Pipeline>,
         files: Vec<FileVersion>,
         decode: bool,
     ) -> Vec<Result<u64>> {
@@ -104,13 +103,13 @@ impl Copies {
         }
         // A task of its own finishes a file even if the query has gone, so that the next one starts further on.
         let one = |file| {
-            let task = tokio::spawn(self.clone().examine_one(engine.clone(), file, decode));
+            let task = tokio::spawn(self.clone().examine_one(pipeline.clone(), file, decode));
             async { task.await? }
         };
         stream::iter(files).map(one).buffered(2 * FILES_AT_ONCE).collect().await
     }
 
-    async fn examine_one(self: Arc<Self>, engine: Arc<Engine>, file: FileVersion, decode: bool) -> Result<u64> {
+    async fn examine_one(self: Arc<Self>, pipeline: Arc<Pipeline>, file: FileVersion, decode: bool) -> Result<u64> {
         let (stamp, path) = (file.stamp, file.path.clone());
         let named = |error: Error| error.in_file(&path);
         let known = || {
@@ -120,16 +119,16 @@ impl Copies {
         if let Some(known) = known() {
             return known;
         }
-        let _turn = self.turns[stamp as usize % FILES_AT_ONCE].lock().await;
+        let _lock = self.locks[stamp as usize % FILES_AT_ONCE].lock().await;
         if self.digest(stamp).is_none() {
-            let (engine, file) = (engine.clone(), file.clone());
+            let (pipeline, file) = (pipeline.clone(), file.clone());
             self.remember(
                 stamp,
-                tokio::task::spawn_blocking(move || read_whole(&engine, &file)).await?.map_err(named)?,
+                tokio::task::spawn_blocking(move || read_whole(&pipeline, &file)).await?.map_err(named)?,
             );
         }
         if decode && self.verdicts.get(&stamp).is_none() {
-            match decode_whole(&engine, &file).await.map_err(named) {
+            match decode_whole(&pipeline, &file).await.map_err(named) {
                 Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
                 verdict => self.verdicts.insert(stamp, verdict, path.len() + 256),
             }

@@ -1,4 +1,5 @@
-//! A worker, as the coordinator and other workers call it.
+//! A worker, as the coordinator and other workers call it. It has one pipeline for each of its GPUs, and gives a scan to
+//! the one with the least work.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -16,27 +17,25 @@ use pagescan_protocol::indexing::{FileToIndex, IndexStream};
 use pagescan_protocol::load::Load;
 use pagescan_protocol::work::{FileVersion, MapRequest, ScanRequest};
 
-use super::inspect::describe;
-use super::metrics::Ledger;
-use super::reader::Selected;
-use super::replicas::Copies;
+use super::inspect;
+use super::metrics::ScanMetrics;
+use super::replicas::Digests;
 use crate::gpu::Gpu;
 use crate::runtime::pool::in_parallel;
-use crate::scan::pipeline::Engine;
-use crate::scan::run;
-use crate::storage::local::folder::DataFolder;
+use crate::scan::{self, PageRead, Pipeline};
+use crate::storage::local::{DataFolder, LocalStorage};
 use crate::{DeviceChoice, Error, PageRequest, Result, Settings, index};
 
 pub struct Worker {
-    /// The first pipeline's, which also serves metadata and page tickets.
-    pub(crate) engine: Arc<Engine>,
+    /// The first pipeline, which also serves metadata and page tickets.
+    pub(crate) pipeline: Arc<Pipeline>,
     /// Each with the stored bytes of the requests that it is running.
-    pipelines: Vec<(Arc<Engine>, Load)>,
+    pipelines: Vec<(Arc<Pipeline>, Load)>,
     url: Option<String>,
     node: Option<String>,
     pub(crate) run: u64,
-    pub(crate) copies: Arc<Copies>,
-    ledger: Ledger,
+    pub(crate) digests: Arc<Digests>,
+    metrics: ScanMetrics,
 }
 
 impl Worker {
@@ -47,21 +46,22 @@ impl Worker {
         url: Option<String>,
         gpu: impl FnOnce(&Settings) -> Result<Gpu>,
     ) -> Result<Self> {
-        let engine = Arc::new(Engine::new(folder, settings, gpu)?);
+        let storage = Arc::new(LocalStorage::new(folder, &settings));
+        let pipeline = Arc::new(Pipeline::new(storage, settings, gpu)?);
         Ok(Self {
-            pipelines: vec![(engine.clone(), Load::default())],
-            engine,
+            pipelines: vec![(pipeline.clone(), Load::default())],
+            pipeline,
             url,
             node: None,
             run: RandomState::new().hash_one(0),
-            copies: Arc::default(),
-            ledger: Ledger::default(),
+            digests: Arc::default(),
+            metrics: ScanMetrics::default(),
         })
     }
 
     /// Adds a pipeline on the GPU with this ordinal.
     pub fn with_pipeline(mut self, ordinal: usize, gpu: impl FnOnce(&Settings) -> Result<Gpu>) -> Result<Self> {
-        self.pipelines.push((Arc::new(self.engine.beside(ordinal, gpu)?), Load::default()));
+        self.pipelines.push((Arc::new(self.pipeline.beside(ordinal, gpu)?), Load::default()));
         Ok(self)
     }
 
@@ -72,14 +72,14 @@ impl Worker {
 
     /// The ordinal of each pipeline's GPU, for those that have one.
     pub fn gpus(&self) -> Vec<usize> {
-        let working = self.pipelines.iter().filter(|(engine, _)| engine.gpu().is_ok());
-        working.map(|(engine, _)| engine.settings.gpu).collect()
+        let working = self.pipelines.iter().filter(|(pipeline, _)| pipeline.gpu().is_ok());
+        working.map(|(pipeline, _)| pipeline.settings.gpu).collect()
     }
 
     /// Compiles the kernels and allocates the pools, so that no query waits for them.
     pub fn warm_up(&self) -> Result<()> {
-        self.pipelines.iter().try_for_each(|(engine, _)| match engine.gpu().map_or(Ok(()), Gpu::warm_up) {
-            Err(error) if self.engine.settings.device == DeviceChoice::Auto => {
+        self.pipelines.iter().try_for_each(|(pipeline, _)| match pipeline.gpu().map_or(Ok(()), Gpu::warm_up) {
+            Err(error) if self.pipeline.settings.device == DeviceChoice::Auto => {
                 tracing::warn!("the GPU did not start, so the CPU will take its work: {error}");
                 Ok(())
             }
@@ -89,10 +89,10 @@ impl Worker {
 
     async fn on_metadata_pool<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Pipeline) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let engine = self.engine.clone();
-        self.engine.metadata_pool.run(move || job(&engine)).await
+        let pipeline = self.pipeline.clone();
+        self.pipeline.metadata_pool.run(move || work(&pipeline)).await
     }
 }
 
@@ -113,58 +113,62 @@ impl WorkerApi for Worker {
     }
 
     async fn health(&self) -> Result<Health> {
-        Ok(self.ledger.health(self.pipelines.iter().filter_map(|(engine, _)| engine.gpu_health()).collect()))
+        Ok(self.metrics.health(self.pipelines.iter().filter_map(|(pipeline, _)| pipeline.gpu_health()).collect()))
     }
 
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {
         let location = location.to_owned();
-        let (listing, stats) = self.on_metadata_pool(move |engine| engine.store.list(&location)).await?;
-        let digests = self.copies.known(&listing.files);
+        let (listing, stats) = self.on_metadata_pool(move |pipeline| pipeline.metadata.list(&location)).await?;
+        let digests = self.digests.known(&listing.files);
         Ok((Listing { digests, node: self.node.clone(), run: self.run, ..listing }, stats))
     }
 
     async fn examine(&self, files: Vec<FileVersion>, decode: bool) -> Result<Vec<Result<u64>>> {
-        Ok(self.copies.clone().examine(self.engine.clone(), files, decode).await)
+        Ok(self.digests.clone().examine(self.pipeline.clone(), files, decode).await)
     }
 
     async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {
-        let footers = |engine: &Engine| {
-            in_parallel(files, |file, stats| Ok(engine.store.get(&file, stats)?.footer_bytes.clone()))
+        let footers = |pipeline: &Pipeline| {
+            in_parallel(files, |file, stats| Ok(pipeline.metadata.get(&file, stats)?.footer_bytes.clone()))
         };
         self.on_metadata_pool(footers).await
     }
 
     async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>> {
-        self.on_metadata_pool(|engine| in_parallel(requests, |request, stats| engine.store.index(&request, stats)))
-            .await
+        self.on_metadata_pool(|pipeline| {
+            in_parallel(requests, |request, stats| index::chunk_index(&pipeline.metadata, &request, stats))
+        })
+        .await
     }
 
     async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>> {
-        self.on_metadata_pool(|engine| in_parallel(probes, |probe, stats| engine.store.probe(&probe, stats))).await
+        self.on_metadata_pool(|pipeline| {
+            in_parallel(probes, |probe, stats| index::probe(&pipeline.metadata, &probe, stats))
+        })
+        .await
     }
 
     fn index_files(&self, location: String, files: Vec<FileToIndex>) -> IndexStream {
-        index::index_files(self.pipelines.iter().map(|(engine, _)| engine.clone()).collect(), location, files)
+        index::index_files(self.pipelines.iter().map(|(pipeline, _)| pipeline.clone()).collect(), location, files)
     }
 
     async fn page_map(&self, MapRequest { file, column, row_group }: MapRequest) -> Result<Bytes> {
-        let report = move |engine: &Engine| {
-            describe::report(&engine.store, &engine.settings, &file, column.as_deref(), row_group)
-        };
+        let report =
+            move |pipeline: &Pipeline| inspect::report(&pipeline.metadata, &file, column.as_deref(), row_group);
         Ok(serde_json::to_vec(&self.on_metadata_pool(report).await?).map_err(Error::internal)?.into())
     }
 
     fn scan(&self, request: ScanRequest) -> ScanStream {
-        let lightest = self.pipelines.iter().min_by_key(|(engine, load)| (engine.gpu().is_err(), load.bytes()));
-        let (engine, load) = lightest.unwrap_or(&self.pipelines[0]);
+        let lightest = self.pipelines.iter().min_by_key(|(pipeline, load)| (pipeline.gpu().is_err(), load.bytes()));
+        let (pipeline, load) = lightest.unwrap_or(&self.pipelines[0]);
         let bytes = request.units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add);
-        let counted = self.ledger.open(Some(request.query), &request.units);
-        counted(load.under(bytes, run::run(engine.clone(), request)).boxed())
+        let counted = self.metrics.meter(Some(request.query), &request.units);
+        counted(load.under(bytes, scan::run(pipeline.clone(), request)).boxed())
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
-        let selected = self.on_metadata_pool(move |engine| Selected::new(engine, &request)).await?;
-        let (schema, events) = selected.stream(self.engine.clone());
-        Ok((schema, self.ledger.open(None, &[])(events)))
+        let read = self.on_metadata_pool(move |pipeline| PageRead::new(pipeline, &request)).await?;
+        let (schema, events) = read.stream(self.pipeline.clone());
+        Ok((schema, self.metrics.meter(None, &[])(events)))
     }
 }

@@ -15,7 +15,7 @@ use pagescan_protocol::names::counterpart;
 use super::convert::{convert, strict_cast};
 
 /// Structs are matched by name, and a field that the file lacks is null. So is every field of a null struct,
-/// since the engine takes a field without a look at its struct.
+/// since DataFusion takes a field without a look at its struct.
 pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     use DataType::*;
     match (array.data_type(), to) {

@@ -1,4 +1,4 @@
-//! Reads and decodes chosen rows of a unit's columns on the CPU.
+//! Decodes chosen rows of a unit's columns on the CPU, from the pages that hold them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,24 +11,23 @@ use pagescan_format::rows::RowRanges;
 use pagescan_format::types::leaf_types;
 use pagescan_format::value::repeated;
 use pagescan_protocol::work::ScanSpec;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection, RowSelectionPolicy};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection, RowSelectionPolicy};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type as Physical;
-use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::Type;
 
 use super::adapt::adapt;
 use super::calendar::rebase;
-use super::sparse_chunk::{LAST_PAGE, REFUSAL, SparseChunk};
+use super::sparse_chunk::{LAST_PAGE, REFUSAL};
+use super::sparse_group::SparseGroup;
 use crate::metadata::leaf;
 use crate::metadata::parquet_file::ParquetFile;
-use crate::pages::{Host, LoadedChunk, LoadedPage, Loader, numbering};
+use crate::pages::{Chunk, Host, LoadedChunk, PageLoader, PageSource, numbering};
 use crate::runtime::pool::{in_parallel, without_panic};
 use crate::task::columns::BATCH_ROWS;
-use crate::task::unit::{Chunk, Source, StoredColumn, Unit};
-use crate::{Error, Result, Settings, Stats};
+use crate::task::unit::{ColumnSource, StoredColumn, Unit};
+use crate::{Error, Result, Stats};
 
 /// The `parquet` crate has no other sign of this than its words.
 const TEXT_OVERFLOW: &str = "index overflow decoding byte array";
@@ -42,7 +41,7 @@ pub fn columns(
     wanted: &[usize],
     rows: &RowRanges,
     spread: bool,
-    settings: &Settings,
+    source: PageSource<'_>,
     stats: &mut Stats,
 ) -> Result<Vec<(usize, ArrayRef)>> {
     if rows.is_empty() || wanted.is_empty() {
@@ -50,13 +49,13 @@ pub fn columns(
     }
     let mut stored = BTreeMap::new();
     for (column, own) in wanted.iter().filter_map(|&column| Some((column, unit.stored(column)?))) {
-        let chunks = own.chunks.iter().map(|chunk| numbering::ready(&unit.file, chunk, settings, stats));
+        let chunks = own.chunks.iter().map(|chunk| numbering::with_best_map(&unit.file, chunk, source, stats));
         stored.insert(column, StoredColumn { chunks: chunks.collect::<Result<_>>()?, ..own.clone() });
     }
     let chunks_of = |column: &usize| stored.get(column).map_or(&[][..], |stored| &stored.chunks);
     let request: Vec<_> =
         wanted.iter().flat_map(chunks_of).map(|chunk| (chunk, chunk.map.pages_holding(rows))).collect();
-    let loader = Loader::new(&unit.file, settings)?;
+    let loader = source.loader(&unit.file)?;
     let mut loaded = loader.load(&request, &mut Host, stats)?.into_iter();
     let inputs: Vec<_> =
         wanted.iter().map(|column| (*column, loaded.by_ref().take(chunks_of(column).len()).collect())).collect();
@@ -64,8 +63,8 @@ pub fn columns(
     let decode = |(column, chunks): (usize, Vec<_>), stats: &mut Stats| -> Result<Vec<(usize, ArrayRef)>> {
         let data_type = spec.columns.field(column).data_type();
         let stored = match &unit.sources[column] {
-            Source::Stored(_) => &stored[&column],
-            Source::Constant(value) => {
+            ColumnSource::Stored(_) => &stored[&column],
+            ColumnSource::Constant(value) => {
                 let count = rows.count() as usize;
                 let full = repeated(value.as_ref(), data_type, count.min(BATCH_ROWS))?;
                 let piece = |start: usize| (column, full.slice(0, BATCH_ROWS.min(count - start)));
@@ -84,7 +83,7 @@ pub fn columns(
                 unit.file.locate(Error::invalid(message), stored.chunks[0].id)
             })
         };
-        decode_or_distrust(&loader, &unit.file, stored, chunks, rows, stats)?.into_iter().map(widen).collect()
+        decode_or_ignore_index(&loader, &unit.file, stored, chunks, rows, stats)?.into_iter().map(widen).collect()
     };
     let decoded: Vec<_> = if spread {
         let (decoded, cost) = in_parallel(inputs, decode)?;
@@ -98,8 +97,8 @@ pub fn columns(
 
 /// An offset index promises that a list's pages start on rows, and some break the promise. They are then
 /// read whole, as though there were no index.
-fn decode_or_distrust(
-    loader: &Loader<'_>,
+fn decode_or_ignore_index(
+    loader: &PageLoader<'_>,
     file: &ParquetFile,
     column: &StoredColumn,
     loaded: Vec<LoadedChunk<Bytes>>,
@@ -108,17 +107,20 @@ fn decode_or_distrust(
 ) -> Result<Vec<ArrayRef>> {
     let is_list = |chunk: &Chunk| file.footer.leaf(chunk.id.leaf).max_rep_level() > 0;
     match decode(file, column, &loaded, rows) {
-        Err(_) if column.chunks.iter().any(|chunk| is_list(chunk) && chunk.map.numbered && chunk.held.is_none()) => {
+        Err(_)
+            if column.chunks.iter().any(|chunk| is_list(chunk) && chunk.map.numbered && chunk.preloaded.is_none()) =>
+        {
             let chunks = column.chunks.iter().map(Chunk::unnumbered).collect();
             let column = StoredColumn { chunks, ..column.clone() };
             let request: Vec<_> = column.chunks.iter().map(|chunk| (chunk, chunk.map.ids().collect())).collect();
-            decode_or_distrust(loader, file, &column, loader.load(&request, &mut Host, stats)?, rows, stats)
+            decode_or_ignore_index(loader, file, &column, loader.load(&request, &mut Host, stats)?, rows, stats)
         }
         Ok(arrays) => {
-            let worth_learning = |chunk: &Chunk| !chunk.map.numbered && is_list(chunk) && rows.count() < chunk.map.rows;
-            for (chunk, loaded) in column.chunks.iter().zip(&loaded).filter(|(chunk, _)| worth_learning(chunk)) {
-                // The decoder has reported any damage. Here it only means that nothing is learnt.
-                _ = numbering::starts_of(file, chunk, &loaded.pages).map(|starts| numbering::learn(chunk, &starts));
+            let worth_numbering =
+                |chunk: &Chunk| !chunk.map.numbered && is_list(chunk) && rows.count() < chunk.map.rows;
+            for (chunk, loaded) in column.chunks.iter().zip(&loaded).filter(|(chunk, _)| worth_numbering(chunk)) {
+                // The decoder has reported any damage. Here it only means that the pages stay unnumbered.
+                _ = numbering::starts_of(file, chunk, &loaded.pages).map(|starts| numbering::record(chunk, &starts));
             }
             Ok(arrays)
         }
@@ -152,7 +154,7 @@ fn decode_in_batches(
     rows: &RowRanges,
     batch_rows: usize,
 ) -> Result<Vec<ArrayRef>> {
-    blame_last_page(file, column, || {
+    naming_last_page(file, column, || {
         let levels = match column.field.data_type() {
             // The decoder would drop an interval's months, so it is told that the column is plain bytes.
             DataType::Interval(IntervalUnit::MonthDayNano) => {
@@ -190,14 +192,14 @@ fn levels_of(column: &StoredColumn) -> Result<FieldLevels, ParquetError> {
 }
 
 /// Turns a failure of the `parquet` crate, which may be a panic, into an error that names the page.
-fn blame_last_page<T>(
+fn naming_last_page<T>(
     file: &ParquetFile,
     column: &StoredColumn,
-    job: impl FnOnce() -> Result<T, ParquetError>,
+    decode: impl FnOnce() -> Result<T, ParquetError>,
 ) -> Result<T> {
     LAST_PAGE.set(None);
     REFUSAL.set(None);
-    let error = match without_panic(job) {
+    let error = match without_panic(decode) {
         Ok(Ok(result)) => return Ok(result),
         Ok(Err(ParquetError::NYI(what))) => Error::unsupported(what),
         Ok(Err(error)) => Error::damaged(format!("decoding failed ({})", last_cause(&error.to_string()))),
@@ -232,48 +234,3 @@ fn runs(column: &StoredColumn, loaded: &[LoadedChunk<Bytes>], rows: &RowRanges) 
     cuts.sort_unstable();
     cuts.windows(2).map(|pair| rows.within(pair[0]..pair[1])).filter(|run| !run.is_empty()).collect()
 }
-
-/// One column of one row group, as the decoder asks for it.
-struct SparseGroup<'a> {
-    file: &'a ParquetFile,
-    column: &'a StoredColumn,
-    loaded: &'a [LoadedChunk<Bytes>],
-    leaf_types: &'a [&'a DataType],
-    rows: &'a RowRanges,
-}
-
-impl RowGroups for SparseGroup<'_> {
-    fn num_rows(&self) -> usize {
-        self.column.chunks[0].map.rows as usize
-    }
-
-    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
-        let (chunk, loaded, span) = (&self.column.chunks[leaf], &self.loaded[leaf], self.rows.span());
-        let held = |page: &LoadedPage<Bytes>| page.id.map_or(0..0, |id| chunk.map.rows_of(id));
-        let first = loaded.pages.partition_point(|page| held(page).end <= span.start);
-        let pages = loaded.pages[first..].iter().take_while(|page| held(page).start < span.end);
-        let chunk =
-            SparseChunk::new(&self.file.footer, chunk, self.leaf_types[leaf], loaded.dictionary.iter().chain(pages));
-        Ok(Box::new(OneChunk(Some(Box::new(chunk)))))
-    }
-
-    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.metadata().row_group(self.column.chunks[0].id.row_group.index())))
-    }
-
-    fn metadata(&self) -> &ParquetMetaData {
-        &self.file.footer.metadata
-    }
-}
-
-struct OneChunk(Option<Box<dyn PageReader>>);
-
-impl Iterator for OneChunk {
-    type Item = Result<Box<dyn PageReader>, ParquetError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.0.take().map(Ok)
-    }
-}
-
-impl PageIterator for OneChunk {}

@@ -6,7 +6,8 @@ mod calendar;
 mod convert;
 pub mod decode;
 pub mod evaluate;
-pub mod sparse_chunk;
+mod sparse_chunk;
+mod sparse_group;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::FilterBuilder;
@@ -14,17 +15,19 @@ use pagescan_format::rows::RowRanges;
 use pagescan_protocol::expr::Expr;
 use pagescan_protocol::work::{Output, ScanSpec};
 
+use crate::pages::PageSource;
+use crate::task::CpuReason;
 use crate::task::columns::{BATCH_ROWS, Columns};
 use crate::task::slice::Slice;
-use crate::{Result, Settings, Stats};
+use crate::{Result, Stats};
 
 /// Runs slices. `reason` says why they are not on a GPU. Only with `in_own_pool` may other threads of the
 /// caller's pool be asked to help: a GPU's thread that waited for them could start a second task on one lane.
 pub fn run(
     spec: &ScanSpec,
     slices: &[Slice],
-    settings: &Settings,
-    reason: &str,
+    source: PageSource<'_>,
+    reason: &CpuReason,
     in_own_pool: bool,
     stats: &mut Stats,
 ) -> Result<Vec<RecordBatch>> {
@@ -33,13 +36,13 @@ pub fn run(
     for slice in slices {
         let before = stats.pages_read;
         let (rows, mut columns) = match &spec.filter {
-            Some(filter) => survivors(spec, filter, slice, settings, stats)?,
+            Some(filter) => survivors(spec, filter, slice, source, stats)?,
             None => (slice.rows.clone(), Columns::new(slice.rows.count())),
         };
         let rest: Vec<usize> = wanted.iter().copied().filter(|&column| !columns.has(column)).collect();
         // For a few rows, the time goes on a page of each column, and no other slice shares it.
         let spread = in_own_pool && rows.count() <= BATCH_ROWS as u64;
-        columns.append(decode::columns(spec, &slice.unit, &rest, &rows, spread, settings, stats)?);
+        columns.append(decode::columns(spec, &slice.unit, &rest, &rows, spread, source, stats)?);
         stats.decoded_on_cpu(stats.pages_read - before, reason);
 
         match &spec.output {
@@ -55,12 +58,12 @@ fn survivors(
     spec: &ScanSpec,
     filter: &Expr,
     slice: &Slice,
-    settings: &Settings,
+    source: PageSource<'_>,
     stats: &mut Stats,
 ) -> Result<(RowRanges, Columns)> {
     let inputs: Vec<usize> = filter.columns().into_iter().collect();
     let mut candidates = Columns::new(slice.rows.count());
-    candidates.append(decode::columns(spec, &slice.unit, &inputs, &slice.rows, false, settings, stats)?);
+    candidates.append(decode::columns(spec, &slice.unit, &inputs, &slice.rows, false, source, stats)?);
 
     let reused = &filter.columns() & &spec.output_columns();
     let (mut kept, mut positions, mut first) = (Vec::new(), Vec::new(), 0);

@@ -13,9 +13,8 @@ use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 use parquet::schema::types::ColumnDescPtr;
 
-use crate::pages::LoadedPage;
-use crate::pages::decompress::{Unpacked, run_header};
-use crate::task::unit::Chunk;
+use crate::pages::decompress::DecompressedPage;
+use crate::pages::{Chunk, LoadedPage, run_header};
 use crate::{Error, Result};
 
 thread_local! {
@@ -87,8 +86,11 @@ impl SparseChunk {
     }
 
     fn present(&self, page: &LoadedPage<Bytes>) -> Result<Page> {
-        let page =
-            Unpacked::new(page, self.codec, &self.leaf)?.vetted(&self.leaf, &self.floors, self.int96_as_nanoseconds)?;
+        let page = DecompressedPage::new(page, self.codec, &self.leaf)?.validated(
+            &self.leaf,
+            &self.floors,
+            self.int96_as_nanoseconds,
+        )?;
         let on_a_row = self.aligned && self.leaf.max_rep_level() > 0 && page.header.is_data() && page.header.values > 0;
         if on_a_row && page.row_starts(&self.leaf, 1)?.continues {
             return Err(Error::damaged("the page starts within a row"));

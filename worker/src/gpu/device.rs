@@ -8,7 +8,7 @@ use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::watchdog::Health;
+use super::watchdog::Watchdog;
 use crate::runtime::pool::{Pool, cores};
 use crate::runtime::timeline;
 use crate::{Error, ErrorKind, Result, Settings};
@@ -22,24 +22,24 @@ const MIN_LANE_BYTES: u64 = 128 << 20;
 const MAX_DEFAULT_BYTES: u64 = 16 << 30;
 const MIN_PIECE_BYTES: u64 = 1 << 20;
 /// A batch takes milliseconds, and a page of a gigabyte some seconds.
-const PATIENCE: Duration = Duration::from_secs(60);
+const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Gpu {
     info: Option<GpuInfo>,
     device: OnceLock<Result<Arc<Device>>>,
     memory: LaneMemory,
     idle: Mutex<Vec<Lane>>,
-    readers: Semaphore,
+    read_permits: Semaphore,
     /// A thread for each lane.
     pub(crate) pool: Pool,
-    pub(crate) health: Arc<Health>,
+    pub(crate) watchdog: Arc<Watchdog>,
 }
 
-/// A lane, in the hands of one task.
-pub struct Seat<'a> {
+/// One task's exclusive use of a lane.
+pub struct LanePermit<'a> {
     pub lane: &'a mut Lane,
-    /// Its permits are turns at reading a lot.
-    pub readers: &'a Semaphore,
+    /// They limit how many lanes make large reads at once.
+    pub read_permits: &'a Semaphore,
 }
 
 fn device_error(error: pagescan_kernels::Error) -> Error {
@@ -67,23 +67,23 @@ impl Gpu {
             device: OnceLock::new(),
             memory,
             idle: Mutex::default(),
-            readers: Semaphore::new(cores().min(MAX_READERS)),
+            read_permits: Semaphore::new(cores().min(MAX_READERS)),
             pool: Pool::new("gpu", lanes)?,
-            health: Health::watched(PATIENCE)?,
+            watchdog: Watchdog::start(HANG_TIMEOUT)?,
         })
     }
 
     /// On a device that is already open. `memory.piece_bytes` is at least the settings' `max_read`. After
-    /// `patience` without an answer, the device has hung.
-    pub fn on(device: Arc<Device>, lanes: usize, memory: LaneMemory, patience: Duration) -> Result<Self> {
+    /// `timeout` without an answer, the device has hung.
+    pub fn on(device: Arc<Device>, lanes: usize, memory: LaneMemory, timeout: Duration) -> Result<Self> {
         Ok(Self {
             info: None,
             device: Ok(device).into(),
             memory,
             idle: Mutex::default(),
-            readers: Semaphore::new(cores().min(MAX_READERS)),
+            read_permits: Semaphore::new(cores().min(MAX_READERS)),
             pool: Pool::new("gpu", lanes)?,
-            health: Health::watched(patience)?,
+            watchdog: Watchdog::start(timeout)?,
         })
     }
 
@@ -109,17 +109,20 @@ impl Gpu {
         let device = self.device()?;
         let lane = Lane::new(device.clone(), self.memory).map_err(|error| {
             if !device.is_sound() {
-                self.health.lose(&error);
+                self.watchdog.mark_lost(&error);
             }
             Error::new(ErrorKind::Device, format!("the GPU memory pool cannot be made ({error}); lower --gpu-memory"))
         })?;
-        self.health.watch(lane.wait_clock());
+        self.watchdog.watch(lane.wait_clock());
         Ok(lane)
     }
 
     /// Compiles every fixed kernel and allocates every lane now, rather than during the first queries.
     pub(crate) fn warm_up(&self) -> Result<()> {
-        self.device()?.compile_rare_kernels().inspect_err(|error| self.health.lose(error)).map_err(device_error)?;
+        self.device()?
+            .compile_rare_kernels()
+            .inspect_err(|error| self.watchdog.mark_lost(error))
+            .map_err(device_error)?;
         let mut idle = self.idle.lock();
         while idle.len() < self.pool.threads() {
             idle.push(self.new_lane()?);
@@ -129,14 +132,14 @@ impl Gpu {
 
     /// Call it from the pool's threads, whose number is what limits the lanes.
     /// The outer error means that no lane could be had.
-    pub(crate) fn with_lane<T>(&self, job: impl FnOnce(&mut Seat<'_>) -> Result<T>) -> Result<Result<T>> {
+    pub(crate) fn with_lane<T>(&self, work: impl FnOnce(&mut LanePermit<'_>) -> Result<T>) -> Result<Result<T>> {
         let idle = self.idle.lock().pop();
         let mut lane = idle.map_or_else(|| self.new_lane(), Ok)?;
         let timed = || {
             if timeline::is_on() {
                 lane.start_timing().map_err(device_error)?;
             }
-            let result = job(&mut Seat { lane: &mut lane, readers: &self.readers });
+            let result = work(&mut LanePermit { lane: &mut lane, read_permits: &self.read_permits });
             for timing in lane.stop_timing().map_err(device_error)? {
                 timeline::record(true, timing.name, timing.start, timing.end);
             }
@@ -147,7 +150,7 @@ impl Gpu {
             && error.kind() == ErrorKind::Device
             && !lane.device().is_sound()
         {
-            self.health.lose(error);
+            self.watchdog.mark_lost(error);
         }
         self.idle.lock().push(lane);
         Ok(result)
@@ -157,7 +160,7 @@ impl Gpu {
 impl Drop for Gpu {
     /// Freeing anything would wait for a GPU that has hung.
     fn drop(&mut self) {
-        if self.health.check().is_err() {
+        if self.watchdog.check().is_err() {
             std::mem::forget((std::mem::take(self.idle.get_mut()), self.device.take()));
         }
     }

@@ -1,38 +1,42 @@
 //! Decodes one chunk, and makes its part of a sidecar.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use pagescan_format::ids::ChunkId;
 use pagescan_format::page::chunk::PageSummary;
 use pagescan_format::rows::RowRanges;
+use pagescan_format::sidecar::directory::EncodedChunk;
+use pagescan_format::sidecar::filter::FilterBuilder;
+use pagescan_format::sidecar::kind::flat_type;
+use pagescan_format::sidecar::seal::{SEAL_BYTES, Seals};
+use pagescan_format::sidecar::{bounds, record};
 use pagescan_protocol::work::{Output, ScanSpec};
 
-use super::filter::FilterBuilder;
-use super::format::{self, Entry, Part, SEAL_BYTES, Seals};
-use super::summary::{self, Rows};
-use crate::gpu::{self, Route};
+use super::summary::Rows;
 use crate::metadata::leaf;
 use crate::metadata::locate::Locator;
 use crate::metadata::parquet_file::ParquetFile;
 use crate::metadata::sidecar::identity;
-use crate::pages::numbering;
-use crate::scan::compiled::{Job, Place};
-use crate::scan::pipeline::Engine;
-use crate::storage::local::draft::Encoded;
-use crate::task::slice;
-use crate::task::slice::{Slice, Target};
-use crate::task::unit::{Chunk, Source, StoredColumn, Unit};
-use crate::{ErrorKind, Result, Settings, Stats};
+use crate::pages::{Chunk, PageSource, numbering};
+use crate::scan::Pipeline;
+use crate::scan::compiled_scan::{CompiledScan, Placement};
+use crate::scan::size::slice_size;
+use crate::storage::Storage;
+use crate::task::slice::{self, Slice, SliceSize};
+use crate::task::unit::{ColumnSource, StoredColumn, Unit};
+use crate::task::{CpuReason, Route};
+use crate::{ErrorKind, Result, Stats, gpu};
 
-/// The size of a slice where there is no engine to ask.
-const ALONE: Target = Target { stored_bytes: 8 << 20, memory_bytes: 128 << 20, row_bytes: 16, zstd_scratch: false };
+/// The size of a slice where there is no pipeline to ask.
+const WITHOUT_PIPELINE: SliceSize =
+    SliceSize { stored_bytes: 8 << 20, memory_bytes: 128 << 20, row_bytes: 16, zstd_scratch: false };
 
 pub struct Measurement<'a> {
     pub file: &'a Arc<ParquetFile>,
-    pub settings: &'a Settings,
+    pub storage: &'a dyn Storage,
     /// A GPU needs one.
-    pub engine: Option<&'a Engine>,
+    pub pipeline: Option<&'a Pipeline>,
     pub chunk: ChunkId,
     /// Whether it is to have a membership filter.
     pub lookup: bool,
@@ -40,13 +44,13 @@ pub struct Measurement<'a> {
 
 impl Measurement<'_> {
     /// It relies on the pages alone, and on none of the file's statistics or indexes. The entry lacks its hash.
-    pub fn run(&self, place: Place<'_, '_>, stats: &mut Stats) -> Result<Encoded> {
-        let (file, settings, id) = (&**self.file, self.settings, self.chunk);
-        let map = Arc::new(Locator { file, open: &file.open(settings)?, chunk: id }.walked_map(stats)?);
-        let chunk = Chunk { id, map, learnt: Arc::default(), is_dictionary: false, held: None, read: Arc::default() };
+    pub fn run(&self, placement: Placement<'_, '_>, stats: &mut Stats) -> Result<EncodedChunk> {
+        let (file, id) = (&**self.file, self.chunk);
+        let chunk =
+            Chunk::with_map(id, Locator { file, open: &file.open(self.storage)?, chunk: id }.walked_map(stats)?);
         let mut filter = self.lookup.then(FilterBuilder::default);
-        let summaries = match format::flat_type(&file.footer, id.leaf) {
-            Some(data_type) => match self.summarize(&chunk, data_type, place, filter.as_mut(), stats) {
+        let summaries = match flat_type(&file.footer, id.leaf) {
+            Some(data_type) => match self.summarize(&chunk, data_type, placement, filter.as_mut(), stats) {
                 // The other columns can still be queried.
                 Err(error) if error.kind() == ErrorKind::Unsupported && !self.lookup => None,
                 summaries => Some(summaries?),
@@ -54,27 +58,20 @@ impl Measurement<'_> {
             None => None,
         };
         if !chunk.map.numbered {
-            numbering::count_rows(file, &chunk, settings, stats)?;
+            numbering::count_rows(file, &chunk, PageSource::new(self.storage), stats)?;
         }
 
-        let (map, seals) = (chunk.learnt.get().unwrap_or(&chunk.map), Seals { footer_hash: file.version.footer_hash });
-        let mut bytes = Vec::new();
-        seals.append(Part::Record(id), &format::encode_record(map, summaries)?, &mut bytes);
-        let length = bytes.len() as u64;
-        let filter = filter.map(|filter| filter.finish(map.pages.len() as u32, id, seals, &mut bytes));
-        Ok(Encoded {
-            chunk: id,
-            entry: Entry { length, filter: filter.unwrap_or_default(), ..Entry::default() },
-            bytes,
-        })
+        let (map, seals) =
+            (chunk.numbered_map.get().unwrap_or(&chunk.map), Seals { footer_hash: file.version.footer_hash });
+        EncodedChunk::new(id, map, summaries, filter, seals)
     }
 
     /// The same, with the hash by which a copy of the chunk can be known.
-    pub fn run_and_hash(&self, place: Place<'_, '_>, stats: &mut Stats) -> Result<Encoded> {
-        let mut encoded = self.run(place, stats)?;
+    pub fn run_and_hash(&self, placement: Placement<'_, '_>, stats: &mut Stats) -> Result<EncodedChunk> {
+        let mut encoded = self.run(placement, stats)?;
         let record = &encoded.bytes[..(encoded.entry.length - SEAL_BYTES) as usize];
-        if let Some(index) = format::decode_record(record, self.file.footer.rows(self.chunk.row_group)) {
-            encoded.entry.content = identity::content(&self.file.open(self.settings)?, &index.map, stats)?;
+        if let Some(index) = record::decode(record, self.file.footer.rows(self.chunk.row_group)) {
+            encoded.entry.content = identity::content(&self.file.open(self.storage)?, &index.map, stats)?;
         }
         Ok(encoded)
     }
@@ -93,57 +90,51 @@ impl Measurement<'_> {
             filter: None,
             output: Output::Rows(vec![0]),
         };
-        Ok((
-            spec,
-            Unit {
-                file: self.file.clone(),
-                sources: vec![Source::Stored(stored)],
-                candidates: 0,
-                may_match: OnceLock::new(),
-                origin: None,
-            },
-        ))
+        Ok((spec, Unit::new(self.file.clone(), vec![ColumnSource::Stored(stored)])))
     }
 
     fn summarize(
         &self,
         chunk: &Chunk,
         data_type: DataType,
-        place: Place<'_, '_>,
+        placement: Placement<'_, '_>,
         mut filter: Option<&mut FilterBuilder>,
         stats: &mut Stats,
     ) -> Result<Vec<PageSummary>> {
-        let ((spec, unit), settings) = (self.scan(chunk, data_type)?, self.settings);
+        let ((spec, unit), source) = (self.scan(chunk, data_type)?, PageSource::new(self.storage));
         let route = gpu::route(&spec, &unit);
-        let mut place = match (place, &route) {
-            (Place::Gpu(_), Route::Cpu(reason)) => Place::Cpu(reason),
-            (place, _) => place,
+        let mut placement = match (placement, &route) {
+            (Placement::Gpu(_), Route::Cpu(reason)) => Placement::Cpu(reason),
+            (placement, _) => placement,
         };
-        let gpu = self.engine.and_then(|engine| engine.gpu().ok()).filter(|_| matches!(place, Place::Gpu(_)));
-        let target = self.engine.map_or(ALONE, |engine| engine.target(gpu, &spec, u64::MAX));
-        let rows = RowRanges::from(0..chunk.map.rows);
-        let job = Job::new(Arc::new(spec), if gpu.is_some() { Ok(()) } else { Err(String::new()) });
+        let gpu = match &placement {
+            Placement::Gpu(_) => self.pipeline.map_or(Err(CpuReason::NoUsableGpu), Pipeline::gpu),
+            Placement::Cpu(reason) => Err((*reason).clone()),
+        };
+        let sized = |pipeline| slice_size(pipeline, gpu.as_ref().ok().copied(), &spec, u64::MAX);
+        let (target, rows) = (self.pipeline.map_or(WITHOUT_PIPELINE, sized), RowRanges::from(0..chunk.map.rows));
+        let scan = CompiledScan::new(Arc::new(spec), gpu.map(drop));
         let mut pages = vec![PageSummary::default(); chunk.map.pages.len()];
         for slice in slice::cut(Arc::new(unit), &rows, target).iter().filter(|slice| !slice.rows.is_empty()) {
             // A filter needs every value on the host. For bounds alone, only they come back from a GPU.
-            if let (Place::Gpu(seat), None) = (&mut place, &filter) {
-                match gpu::summarize(seat, &job.spec, slice, settings, stats) {
+            if let (Placement::Gpu(permit), None) = (&mut placement, &filter) {
+                match gpu::summarize(permit, &scan.spec, slice, source, stats) {
                     Ok(found) => {
-                        found.into_iter().for_each(|(page, more)| summary::merge(&mut pages[page.index()], more));
+                        found.into_iter().for_each(|(page, more)| bounds::merge(&mut pages[page.index()], more));
                         continue;
                     }
                     Err(stop) => drop(stop.into_cpu_reason()?),
                 }
             }
-            self.on_the_host(&job, &mut place, slice, &mut pages, filter.as_deref_mut(), stats)?;
+            self.on_the_host(&scan, &mut placement, slice, &mut pages, filter.as_deref_mut(), stats)?;
         }
-        Ok(pages.into_iter().map(summary::finish).collect())
+        Ok(pages.into_iter().map(bounds::finish).collect())
     }
 
     fn on_the_host(
         &self,
-        job: &Job,
-        place: &mut Place<'_, '_>,
+        scan: &CompiledScan,
+        placement: &mut Placement<'_, '_>,
         slice: &Slice,
         pages: &mut [PageSummary],
         mut filter: Option<&mut FilterBuilder>,
@@ -151,14 +142,16 @@ impl Measurement<'_> {
     ) -> Result<()> {
         let (map, mut first) =
             (&slice.unit.chunks().next().expect("the only column is stored").map, slice.rows.span().start);
-        for batch in job.run(place, std::slice::from_ref(slice), &[], true, self.settings, stats)? {
+        for batch in
+            scan.run(placement, std::slice::from_ref(slice), &[], true, PageSource::new(self.storage), stats)?
+        {
             let end = first + batch.num_rows() as u64;
             for page in map.pages_holding(&(first..end).into()) {
                 let held = map.rows_of(page);
                 let (start, end) = (held.start.max(first), held.end.min(end));
                 let array = batch.column(0).slice((start - first) as usize, (end - start) as usize);
                 let hashes = filter.as_mut().map(|filter| filter.of_page(page));
-                summary::merge(&mut pages[page.index()], Rows { array, hashes }.summarize());
+                bounds::merge(&mut pages[page.index()], Rows { array, hashes }.summarize());
             }
             first = end;
         }

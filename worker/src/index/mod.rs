@@ -1,16 +1,15 @@
-//! Sidecar indexes: page locations, bounds and membership filters, in a file of their own. `docs/indexes.md` has the
+//! Indexes: answers the coordinator's questions from a file's own indexes or its sidecar, and builds sidecars.
+//!
+//! It stands above `scan`, because a sidecar is made by decoding each chunk as a scan would. `docs/indexes.md` has the
 //! format.
 
 mod build;
-pub mod claim;
-pub mod filter;
-pub mod format;
-pub mod measure;
+mod claim;
+mod lookup;
+mod measure;
 mod summary;
+mod verify;
+mod writer;
 
 pub use build::index_files;
-pub use summary::KEPT_BYTES;
-
-pub use crate::metadata::sidecar::cache::Shelf;
-pub use crate::metadata::sidecar::identity::Identity;
-pub use crate::metadata::sidecar::open::OpenSidecar;
+pub use lookup::{chunk_index, probe, sidecar_index};

@@ -4,33 +4,27 @@ use pagescan_format::ids::ByteRange;
 use pagescan_format::statistics::bloom::{BLOCK_BYTES, Header, block_may_hold};
 
 use super::locate::Locator;
-use crate::pages::coalesce;
-use crate::{Result, Settings, Stats};
+use crate::storage::coalesce::coalesce;
+use crate::{Error, Result, Stats};
 
 /// A header takes under 20 bytes today.
 const HEADER_READ: u64 = 64;
 
 /// For each hash, whether the chunk may hold it.
-pub fn probe(locator: &Locator<'_>, hashes: &[u64], settings: &Settings, stats: &mut Stats) -> Result<Vec<bool>> {
+pub fn probe(locator: &Locator<'_>, hashes: &[u64], stats: &mut Stats) -> Result<Vec<bool>> {
     let offset =
         locator.file.footer.chunk(locator.chunk).bloom_filter_offset().and_then(|offset| offset.try_into().ok());
-    let verdicts = offset.map(|offset| locator.unless_damaged(probe_at(locator, offset, hashes, settings, stats)));
+    let verdicts = offset.map(|offset| locator.unless_damaged(probe_at(locator, offset, hashes, stats)));
     Ok(verdicts.transpose()?.flatten().unwrap_or_else(|| vec![true; hashes.len()]))
 }
 
-fn probe_at(
-    locator: &Locator<'_>,
-    offset: u64,
-    hashes: &[u64],
-    settings: &Settings,
-    stats: &mut Stats,
-) -> Result<Vec<bool>> {
+fn probe_at(locator: &Locator<'_>, offset: u64, hashes: &[u64], stats: &mut Stats) -> Result<Vec<bool>> {
     let length = locator.file.footer_offset().saturating_sub(offset).min(HEADER_READ);
     let header = Header::parse(&locator.open.read_metadata(ByteRange { offset, length }, stats)?)?;
     let length = header.header_bytes + header.blocks * BLOCK_BYTES;
     let stated = locator.file.footer.chunk(locator.chunk).bloom_filter_length();
     if offset + length > locator.file.footer_offset() || stated.is_some_and(|stated| stated as u64 != length) {
-        return Err(crate::Error::damaged("the bloom filter is not of its stated size"));
+        return Err(Error::damaged("the bloom filter is not of its stated size"));
     }
 
     let mut blocks: Vec<(u64, usize)> =
@@ -38,7 +32,7 @@ fn probe_at(
     blocks.sort_unstable();
     let ranges = blocks.iter().map(|&(offset, _)| ByteRange { offset, length: BLOCK_BYTES });
     let mut verdicts = vec![true; hashes.len()];
-    for read in coalesce(ranges, settings.coalesce_gap, settings.max_read) {
+    for read in coalesce(ranges, locator.open.limits.max_gap, locator.open.limits.max_bytes) {
         let bytes = locator.open.read_metadata(read.bytes, stats)?;
         for &(block, at) in &blocks[read.members] {
             verdicts[at] = block_may_hold(&bytes[(block - read.bytes.offset) as usize..], hashes[at]);

@@ -7,7 +7,7 @@ use pagescan_format::page::index::{PageBounds, parse_column_index, parse_offset_
 use pagescan_format::page::map::{PageLocation, PageMap};
 
 use super::parquet_file::{MAGIC, ParquetFile};
-use crate::storage::local::file::OpenFile;
+use crate::storage::OpenFile;
 use crate::{Error, ErrorKind, Result, Stats};
 
 /// Most headers are under 100 bytes. Those with statistics of long strings take more reads.

@@ -1,6 +1,4 @@
-//! One version of a Parquet file, with its footer.
-
-use std::path::PathBuf;
+//! One version of a Parquet file, with its footer. It is plain data: reading more of the file takes a `Storage`.
 
 use bytes::Bytes;
 use pagescan_format::footer::{Footer, outline};
@@ -9,10 +7,9 @@ use pagescan_format::limits;
 use pagescan_protocol::work::FileVersion;
 use twox_hash::XxHash64;
 
-use crate::index::Identity;
 use crate::runtime::pool::without_panic;
-use crate::storage::local::file::{OpenFile, changed, stamp};
-use crate::{Error, ErrorKind, Result, Settings, Stats};
+use crate::storage::{Address, FileStat, OpenFile, Storage, file_changed};
+use crate::{Error, ErrorKind, Result, Stats};
 
 pub const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
@@ -24,20 +21,19 @@ pub struct ParquetFile {
     pub version: FileVersion,
     pub footer: Footer,
     pub footer_bytes: Bytes,
-    pub identity: Identity,
-    place: PathBuf,
+    pub stat: FileStat,
+    address: Address,
 }
 
 impl ParquetFile {
-    pub fn load(path: &str, place: PathBuf, open: &OpenFile, stats: &mut Stats) -> Result<Self> {
+    pub fn load(path: &str, address: Address, open: &OpenFile, stats: &mut Stats) -> Result<Self> {
         let footer_bytes = read_footer(open, stats)?;
         outline::check(&footer_bytes)?;
         let parsed = without_panic(|| Footer::parse(&footer_bytes));
         let footer = parsed.map_err(|why| Error::damaged(format!("the footer cannot be parsed ({why})")))??;
-        let (size, footer_hash) = (open.metadata.len(), XxHash64::oneshot(0, &footer_bytes));
-        let version = FileVersion { path: path.into(), size, footer_hash, stamp: stamp(&open.metadata) };
-        let identity = Identity::new(&version, &open.metadata);
-        Ok(Self { version, footer, footer_bytes, identity, place })
+        let (size, footer_hash) = (open.stat.size, XxHash64::oneshot(0, &footer_bytes));
+        let version = FileVersion { path: path.into(), size, footer_hash, stamp: open.stat.stamp };
+        Ok(Self { version, footer, footer_bytes, stat: open.stat, address })
     }
 
     /// No page lies at or past this.
@@ -46,18 +42,18 @@ impl ParquetFile {
     }
 
     /// Opens this very version.
-    pub fn open(&self, settings: &Settings) -> Result<OpenFile> {
-        match OpenFile::new(&self.place, settings) {
-            Ok(open) if stamp(&open.metadata) == self.version.stamp => Ok(open),
+    pub fn open(&self, storage: &dyn Storage) -> Result<OpenFile> {
+        match storage.open(&self.address) {
+            Ok(open) if open.stat.stamp == self.version.stamp => Ok(open),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.in_file(&self.version.path)),
-            _ => Err(changed().in_file(&self.version.path)),
+            _ => Err(file_changed().in_file(&self.version.path)),
         }
     }
 
-    pub fn check_unchanged(&self) -> Result<()> {
-        match self.place.metadata() {
-            Ok(now) if stamp(&now) == self.version.stamp => Ok(()),
-            _ => Err(changed().in_file(&self.version.path)),
+    pub fn check_unchanged(&self, storage: &dyn Storage) -> Result<()> {
+        match storage.stat(&self.address) {
+            Ok(now) if now.stamp == self.version.stamp => Ok(()),
+            _ => Err(file_changed().in_file(&self.version.path)),
         }
     }
 
@@ -68,7 +64,7 @@ impl ParquetFile {
 }
 
 fn read_footer(open: &OpenFile, stats: &mut Stats) -> Result<Bytes> {
-    let size = open.metadata.len();
+    let size = open.stat.size;
     let tail =
         open.read_metadata(ByteRange { offset: size.saturating_sub(TAIL_BYTES), length: size.min(TAIL_BYTES) }, stats)?;
     if tail.ends_with(ENCRYPTED_MAGIC) {

@@ -1,17 +1,18 @@
-//! A page's bytes on the host: decompressed, told apart into levels and values, and vetted.
+//! A page's bytes on the host: decompressed, told apart into levels and values, and validated. It does no I/O.
 
 use bytes::Bytes;
 use pagescan_format::page::header::{Encoding, PageHeader, PageKind};
 use parquet::basic::{CompressionCodec, Type as Physical};
 use parquet::schema::types::ColumnDescriptor;
 
-use super::LoadedPage;
-pub use super::codec::BEST_LZ4_RATIO;
-pub use super::validate::levels::{RowStarts, run_header};
+use super::codec;
+use super::loaded::LoadedPage;
+use super::validate::levels::{self, RowStarts, run_header};
+use super::validate::{delta, int96};
 use crate::{Error, Result};
 
 /// A page without compression, whose levels are in the hybrid encoding whatever its header says.
-pub struct Unpacked {
+pub struct DecompressedPage {
     pub header: PageHeader,
     pub body: Bytes,
 }
@@ -19,14 +20,14 @@ pub struct Unpacked {
 /// Repetition levels, definition levels and values.
 type Parts<'a> = (&'a [u8], &'a [u8], &'a [u8]);
 
-/// Whether a page has levels in an encoding that only [`Unpacked::new`] reads.
+/// Whether a page has levels in an encoding that only [`DecompressedPage::new`] reads.
 pub fn has_old_levels(header: &PageHeader, leaf: &ColumnDescriptor) -> bool {
     let PageKind::DataV1 { repetition_encoding, definition_encoding } = header.kind else { return false };
     (leaf.max_rep_level() > 0 && repetition_encoding != Encoding::RLE)
         || (leaf.max_def_level() > 0 && definition_encoding != Encoding::RLE)
 }
 
-impl Unpacked {
+impl DecompressedPage {
     pub fn new(page: &LoadedPage<Bytes>, codec: CompressionCodec, leaf: &ColumnDescriptor) -> Result<Self> {
         let (header, mut body) = (page.header.clone(), page.stored.slice(page.header.header_bytes as usize..));
         if codec != CompressionCodec::UNCOMPRESSED && header.uses_codec() {
@@ -34,7 +35,7 @@ impl Unpacked {
             let (levels, stream) = body.split_at(header.bare_level_bytes() as usize);
             body = match header.uncompressed_bytes as usize - levels.len() {
                 0 => body.slice(..levels.len()),
-                bytes => super::codec::decompress(codec, levels, stream, bytes)?.into(),
+                bytes => codec::decompress(codec, levels, stream, bytes)?.into(),
             };
         }
         if let PageKind::DataV1 { repetition_encoding, definition_encoding } = header.kind
@@ -45,7 +46,7 @@ impl Unpacked {
                 [(leaf.max_rep_level(), repetition_encoding), (leaf.max_def_level(), definition_encoding)]
             {
                 if max > 0 {
-                    let hybrid = super::validate::levels::take_as_hybrid(&mut rest, encoding, max, header.values)?;
+                    let hybrid = levels::take_as_hybrid(&mut rest, encoding, max, header.values)?;
                     renewed.extend((hybrid.len() as u32).to_le_bytes().into_iter().chain(hybrid));
                 }
             }
@@ -58,8 +59,7 @@ impl Unpacked {
         let mut rest = self.body.as_ref();
         match self.header.kind {
             PageKind::DataV1 { .. } => {
-                let mut take =
-                    |max: i16| if max > 0 { super::validate::levels::take_prefixed(&mut rest) } else { Ok(&[][..]) };
+                let mut take = |max: i16| if max > 0 { levels::take_prefixed(&mut rest) } else { Ok(&[][..]) };
                 Ok((take(leaf.max_rep_level())?, take(leaf.max_def_level())?, rest))
             }
             PageKind::DataV2 { repetition_bytes, definition_bytes, .. } => {
@@ -73,17 +73,17 @@ impl Unpacked {
 
     /// Among the first `most` levels of a list's page.
     pub fn row_starts(&self, leaf: &ColumnDescriptor, most: u32) -> Result<RowStarts> {
-        super::validate::levels::row_starts(self.parts(leaf)?.0, leaf.max_rep_level(), self.header.values.min(most))
+        levels::row_starts(self.parts(leaf)?.0, leaf.max_rep_level(), self.header.values.min(most))
     }
 
     /// Refuses what the `parquet` crate would take on trust, and rewrites valid values that it cannot read.
-    pub fn vetted(mut self, leaf: &ColumnDescriptor, floors: &[u32], int96_as_nanoseconds: bool) -> Result<Self> {
+    pub fn validated(mut self, leaf: &ColumnDescriptor, floors: &[u32], int96_as_nanoseconds: bool) -> Result<Self> {
         let ((repetitions, definitions, values), count) = (self.parts(leaf)?, self.header.values);
         if self.header.is_data() {
-            super::validate::levels::check(repetitions, leaf.max_rep_level(), count)?;
-            super::validate::levels::check(definitions, leaf.max_def_level(), count)?;
+            levels::check(repetitions, leaf.max_rep_level(), count)?;
+            levels::check(definitions, leaf.max_def_level(), count)?;
             if leaf.max_rep_level() > 0 {
-                super::validate::levels::check_together(repetitions, definitions, floors, leaf.max_def_level(), count)?;
+                levels::check_together(repetitions, definitions, floors, leaf.max_def_level(), count)?;
             }
         } else if !has_room_for_entries(count, values.len(), leaf) {
             return Err(Error::damaged("the page holds fewer values than it claims"));
@@ -95,16 +95,16 @@ impl Unpacked {
             encoding if encoding.uses_dictionary() && values == [0] => {
                 self.body = [self.body.as_ref(), &run_header(u64::from(count) << 1)].concat().into();
             }
-            Encoding::PLAIN if int96_as_nanoseconds => super::validate::int96::check(values)?,
+            Encoding::PLAIN if int96_as_nanoseconds => int96::check(values)?,
             Encoding::DELTA_BINARY_PACKED
-                if super::validate::delta::is_wide(values, count)? && leaf.physical_type() == Physical::INT32 =>
+                if delta::is_wide(values, count)? && leaf.physical_type() == Physical::INT32 =>
             {
                 let mut plain = self.body[..self.body.len() - values.len()].to_vec();
-                super::validate::delta::decode(values, count, |value| plain.extend((value as u32).to_le_bytes()))?;
+                delta::decode(values, count, |value| plain.extend((value as u32).to_le_bytes()))?;
                 (self.body, self.header.encoding) = (plain.into(), Encoding::PLAIN);
             }
-            Encoding::DELTA_LENGTH_BYTE_ARRAY => _ = super::validate::delta::is_wide(values, count)?,
-            Encoding::DELTA_BYTE_ARRAY => super::validate::delta::check_prefixed(values, count)?,
+            Encoding::DELTA_LENGTH_BYTE_ARRAY => _ = delta::is_wide(values, count)?,
+            Encoding::DELTA_BYTE_ARRAY => delta::check_prefixed(values, count)?,
             _ => {}
         }
         Ok(self)

@@ -1,96 +1,21 @@
 //! Reads pages, and checks each one's header and checksum as its bytes pass.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 use pagescan_format::ids::{ByteRange, PageId};
 use pagescan_format::limits;
 use pagescan_format::page::header::{Encoding, PageHeader, PageKind};
 
+use super::check::PageCheck;
+use super::chunk::{Chunk, value_bytes};
+use super::loaded::{Destination, Host, LoadedChunk, LoadedPage};
 use crate::metadata::parquet_file::ParquetFile;
 use crate::storage::coalesce::{coalesce, gather};
-use crate::storage::local::file::{OpenFile, filled};
-use crate::task::unit::{Chunk, value_bytes};
-use crate::{Error, Result, Settings, Stats};
+use crate::storage::{OpenFile, ReadLimits};
+use crate::{Error, Result, Stats};
 
-/// Memory that reads land in.
-pub trait Destination {
-    type Data;
-    type Error: From<Error>;
-    const FOR_GPU: bool = false;
-
-    /// Takes `bytes` bytes from `fill`, which gets consecutive pieces and the offset of each. Their addresses
-    /// and offsets are multiples of `alignment`.
-    fn receive(
-        &mut self,
-        bytes: usize,
-        alignment: usize,
-        fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
-    ) -> Result<Self::Data, Self::Error>;
-
-    fn part(data: &Self::Data, range: Range<usize>) -> Self::Data;
-}
-
-pub struct Host;
-
-impl Destination for Host {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn receive(
-        &mut self,
-        bytes: usize,
-        alignment: usize,
-        fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
-    ) -> Result<Bytes> {
-        filled(bytes, alignment, |data| fill(0, data))
-    }
-
-    fn part(data: &Bytes, range: Range<usize>) -> Bytes {
-        data.slice(range)
-    }
-}
-
-#[derive(Clone)]
-pub struct LoadedPage<Data> {
-    /// `None` for the dictionary.
-    pub id: Option<PageId>,
-    pub header: PageHeader,
-    /// The header and the body, as stored.
-    pub stored: Data,
-}
-
-#[derive(Clone)]
-pub struct LoadedChunk<Data> {
-    /// Present exactly if one of the pages uses it.
-    pub dictionary: Option<LoadedPage<Data>>,
-    pub pages: Vec<LoadedPage<Data>>,
-}
-
-impl<Data> LoadedChunk<Data> {
-    fn get(&self, id: Option<PageId>) -> Option<&LoadedPage<Data>> {
-        match id {
-            None => self.dictionary.as_ref(),
-            Some(_) => self.pages.binary_search_by_key(&id, |page| page.id).ok().map(|at| &self.pages[at]),
-        }
-    }
-
-    fn add(&mut self, page: LoadedPage<Data>, stats: &mut Stats) {
-        stats.bytes_needed += page.header.stored_bytes();
-        if page.id.is_some() {
-            stats.pages_read += 1;
-            self.pages.push(page);
-        } else {
-            stats.dictionaries_read += 1;
-            self.dictionary = Some(page);
-        }
-    }
-}
-
-pub struct Loader<'a> {
+pub struct PageLoader<'a> {
     file: &'a ParquetFile,
     open: OpenFile,
-    settings: &'a Settings,
 }
 
 struct Wanted<'a> {
@@ -101,9 +26,9 @@ struct Wanted<'a> {
     bytes: ByteRange,
 }
 
-impl<'a> Loader<'a> {
-    pub fn new(file: &'a ParquetFile, settings: &'a Settings) -> Result<Self> {
-        Ok(Self { file, open: file.open(settings)?, settings })
+impl<'a> PageLoader<'a> {
+    pub(super) fn new(file: &'a ParquetFile, open: OpenFile) -> Self {
+        Self { file, open }
     }
 
     /// Reads the given pages of each chunk, which are in order, and the dictionaries that they use.
@@ -161,15 +86,15 @@ impl<'a> Loader<'a> {
     ) -> Result<(), D::Error> {
         let mut wanted = Vec::with_capacity(all.len());
         for page in all {
-            let Some(held) = page.chunk.held.as_ref().and_then(|held| held.get(page.id)) else {
+            let Some(preloaded) = page.chunk.preloaded.as_ref().and_then(|preloaded| preloaded.get(page.id)) else {
                 wanted.push(page);
                 continue;
             };
-            let stored = destination.receive(held.stored.len(), 1, &mut |offset, piece| {
-                piece.copy_from_slice(&held.stored[offset..offset + piece.len()]);
+            let stored = destination.receive(preloaded.stored.len(), 1, &mut |offset, piece| {
+                piece.copy_from_slice(&preloaded.stored[offset..offset + piece.len()]);
                 Ok(())
             })?;
-            loaded[page.owner].add(LoadedPage { id: held.id, header: held.header.clone(), stored }, stats);
+            loaded[page.owner].add(LoadedPage { id: preloaded.id, header: preloaded.header.clone(), stored }, stats);
         }
         let locate = |page: &Wanted<'_>, error: Error| self.file.locate(error.in_page(page.id), page.chunk.id);
         for page in &wanted {
@@ -177,17 +102,18 @@ impl<'a> Loader<'a> {
             self.open.check_range(page.bytes).and_then(|()| limit()).map_err(|error| locate(page, error))?;
         }
         wanted.sort_by_key(|page| page.bytes.offset);
-        let reads = coalesce(wanted.iter().map(|page| page.bytes), self.settings.coalesce_gap, self.settings.max_read);
-        for group in gather(reads, self.open.alignment(), self.settings.max_read) {
+        let ReadLimits { alignment, max_gap, max_bytes } = self.open.limits;
+        let reads = coalesce(wanted.iter().map(|page| page.bytes), max_gap, max_bytes);
+        for group in gather(reads, alignment, max_bytes) {
             let mut members = Vec::new();
             for (start, read) in &group.reads {
                 let place = |page: &Wanted<'_>| start + (page.bytes.offset - read.bytes.offset) as usize;
                 members
                     .extend(wanted[read.members.clone()].iter().map(|page| (page, place(page), PageCheck::default())));
             }
-            let data = destination.receive(group.bytes, self.open.alignment(), &mut |offset, piece| {
+            let data = destination.receive(group.bytes, alignment, &mut |offset, piece| {
                 self.open
-                    .read_all(group.split(offset, piece), D::FOR_GPU, stats)
+                    .read(group.split(offset, piece), D::MEMORY, stats)
                     .map_err(|error| locate(members[0].0, error))?;
                 members.iter_mut().try_for_each(|(page, start, check)| {
                     let within = |at: usize| at.saturating_sub(offset).min(piece.len());
@@ -240,48 +166,5 @@ impl<'a> Loader<'a> {
             return Err(Error::damaged("the levels are longer than the page"));
         }
         Ok(header)
-    }
-}
-
-/// Follows one page's bytes.
-#[derive(Default)]
-struct PageCheck {
-    /// The bytes so far, while they are not yet a whole header.
-    partial: Vec<u8>,
-    header: Option<PageHeader>,
-    body_left: usize,
-    crc: crc32fast::Hasher,
-}
-
-impl PageCheck {
-    fn feed(&mut self, mut bytes: &[u8]) -> Result<()> {
-        if self.header.is_none() {
-            let earlier = self.partial.len();
-            self.header = if earlier == 0 { PageHeader::parse(bytes)? } else { None };
-            if self.header.is_none() {
-                self.partial.extend_from_slice(bytes);
-                self.header = PageHeader::parse(&self.partial)?;
-            }
-            let Some(header) = &self.header else { return Ok(()) };
-            self.body_left = header.compressed_bytes as usize;
-            bytes = &bytes[header.header_bytes as usize - earlier..];
-        }
-        let body = &bytes[..bytes.len().min(self.body_left)];
-        self.body_left -= body.len();
-        if self.header.as_ref().is_some_and(|header| header.crc.is_some()) {
-            self.crc.update(body);
-        }
-        Ok(())
-    }
-
-    fn finish(self) -> Result<PageHeader> {
-        match self.header {
-            None => Err(Error::damaged("the page header is cut short")),
-            Some(_) if self.body_left > 0 => Err(Error::damaged("the page is longer than the offset index says")),
-            Some(PageHeader { crc: Some(crc), .. }) if crc != self.crc.finalize() => {
-                Err(Error::damaged("the page does not match its checksum"))
-            }
-            Some(header) => Ok(header),
-        }
     }
 }

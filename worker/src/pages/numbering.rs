@@ -7,11 +7,13 @@ use pagescan_format::ids::PageId;
 use pagescan_format::page::map::PageMap;
 use pagescan_format::rows::RowRanges;
 
-use super::decompress::{RowStarts, Unpacked};
-use super::{Host, LoadedChunk, LoadedPage, Loader};
+use super::chunk::Chunk;
+use super::decompress::DecompressedPage;
+use super::loaded::{Host, LoadedChunk, LoadedPage};
+use super::source::PageSource;
+use super::validate::levels::RowStarts;
 use crate::metadata::parquet_file::ParquetFile;
-use crate::task::unit::Chunk;
-use crate::{Error, Result, Settings, Stats};
+use crate::{Error, Result, Stats};
 
 /// A larger chunk is numbered before it is decoded, a few pages at a time, so that it need not be in memory whole.
 const MAX_BYTES_AT_ONCE: u64 = 64 << 20;
@@ -19,8 +21,8 @@ const MAX_BYTES_AT_ONCE: u64 = 64 << 20;
 pub fn starts_of(file: &ParquetFile, chunk: &Chunk, pages: &[LoadedPage<Bytes>]) -> Result<Vec<RowStarts>> {
     let stored = file.footer.chunk(chunk.id);
     let starts = |page: &LoadedPage<Bytes>| {
-        let unpacked = Unpacked::new(page, stored.compression_codec(), stored.column_descr());
-        let starts = unpacked.and_then(|page| page.row_starts(stored.column_descr(), u32::MAX));
+        let decompressed = DecompressedPage::new(page, stored.compression_codec(), stored.column_descr());
+        let starts = decompressed.and_then(|page| page.row_starts(stored.column_descr(), u32::MAX));
         starts.map_err(|error| file.locate(error.in_page(page.id), chunk.id))
     };
     pages.iter().map(starts).collect()
@@ -37,21 +39,21 @@ fn numbered(map: &PageMap, starts: &[RowStarts]) -> PageMap {
 }
 
 /// Numbers all of a chunk's pages, so that later reads can skip some. `None` if the footer disagrees.
-pub fn learn(chunk: &Chunk, starts: &[RowStarts]) -> Option<Arc<PageMap>> {
+pub fn record(chunk: &Chunk, starts: &[RowStarts]) -> Option<Arc<PageMap>> {
     let map = numbered(&chunk.map, starts);
     let first_row_is_whole = map.pages.first().is_some_and(|first| !first.continues);
-    (map.rows == chunk.map.rows && first_row_is_whole).then(|| chunk.learnt.get_or_init(|| Arc::new(map)).clone())
+    (map.rows == chunk.map.rows && first_row_is_whole).then(|| chunk.numbered_map.get_or_init(|| Arc::new(map)).clone())
 }
 
-/// Learns which rows each page holds, from a few pages at a time.
-pub fn count_rows(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats: &mut Stats) -> Result<()> {
+/// Finds out which rows each page holds, from a few pages at a time.
+pub fn count_rows(file: &ParquetFile, chunk: &Chunk, source: PageSource<'_>, stats: &mut Stats) -> Result<()> {
     let bytes = file.footer.chunk(chunk.id).uncompressed_size().max(0) as u64;
-    let (loader, mut cost) = (Loader::new(file, settings)?, Stats::default());
+    let (loader, mut cost) = (source.loader(file)?, Stats::default());
     let (pages, mut starts) = (Vec::from_iter(chunk.map.ids()), Vec::new());
     for some in pages.chunks(pages.len().div_ceil(1 + (bytes / (MAX_BYTES_AT_ONCE / 8)) as usize).max(1)) {
         starts.extend(starts_of(file, chunk, &loader.data_pages(chunk, some, &mut cost)?)?);
     }
-    learn(chunk, &starts);
+    record(chunk, &starts);
     stats.bytes_read += cost.bytes_read;
     stats.metadata_bytes_read += cost.bytes_read;
     stats.read_requests += cost.read_requests;
@@ -59,12 +61,15 @@ pub fn count_rows(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats:
 }
 
 /// The chunk with the best map known, which is numbered if the chunk is large and sound.
-pub fn ready(file: &ParquetFile, chunk: &Chunk, settings: &Settings, stats: &mut Stats) -> Result<Chunk> {
+pub fn with_best_map(file: &ParquetFile, chunk: &Chunk, source: PageSource<'_>, stats: &mut Stats) -> Result<Chunk> {
     let bytes = file.footer.chunk(chunk.id).uncompressed_size().max(0) as u64;
-    if !chunk.map.numbered && chunk.learnt.get().is_none() && bytes > MAX_BYTES_AT_ONCE {
-        count_rows(file, chunk, settings, stats)?;
+    if !chunk.map.numbered && chunk.numbered_map.get().is_none() && bytes > MAX_BYTES_AT_ONCE {
+        count_rows(file, chunk, source, stats)?;
     }
-    Ok(Chunk { map: chunk.learnt.get().filter(|_| !chunk.map.numbered).unwrap_or(&chunk.map).clone(), ..chunk.clone() })
+    Ok(Chunk {
+        map: chunk.numbered_map.get().filter(|_| !chunk.map.numbered).unwrap_or(&chunk.map).clone(),
+        ..chunk.clone()
+    })
 }
 
 /// Reads these pages, and on from each run of them to the next row start. Returns a chunk that holds all that, with
@@ -73,14 +78,14 @@ pub fn rows_starting_in(
     file: &ParquetFile,
     chunk: &Chunk,
     pages: &[PageId],
-    settings: &Settings,
+    source: PageSource<'_>,
     stats: &mut Stats,
 ) -> Result<(Chunk, RowRanges)> {
-    let (loader, mut cost) = (Loader::new(file, settings)?, Stats::default());
-    let mut held = loader.load(&[(chunk, pages.to_vec())], &mut Host, &mut cost)?.remove(0);
+    let (loader, mut cost) = (source.loader(file)?, Stats::default());
+    let mut preloaded = loader.load(&[(chunk, pages.to_vec())], &mut Host, &mut cost)?.remove(0);
     // Any count will do for a page that is not read.
     let mut starts = vec![RowStarts { count: 1, continues: false }; chunk.map.pages.len()];
-    for (page, own) in pages.iter().zip(starts_of(file, chunk, &held.pages)?) {
+    for (page, own) in pages.iter().zip(starts_of(file, chunk, &preloaded.pages)?) {
         starts[page.index()] = own;
     }
     let mut in_a_row = false;
@@ -91,13 +96,13 @@ pub fn rows_starting_in(
             let page = loader.data_pages(chunk, &[id], &mut cost)?;
             starts[id.index()] = starts_of(file, chunk, &page)?[0];
             in_a_row = starts[id.index()].count == 0;
-            held.pages.extend(page);
+            preloaded.pages.extend(page);
         }
     }
     if starts.first().is_some_and(|first| first.continues && first.count > 0) {
         return Err(file.locate(Error::damaged("the page starts within a row").in_page(Some(PageId(0))), chunk.id));
     }
-    held.pages.sort_by_key(|page| page.id);
+    preloaded.pages.sort_by_key(|page| page.id);
     stats.bytes_read += cost.bytes_read;
     stats.read_requests += cost.read_requests;
 
@@ -107,6 +112,6 @@ pub fn rows_starting_in(
         first..first + u64::from(starts[page.index()].count)
     };
     let rows = Vec::from_iter(pages.iter().map(rows_of).filter(|rows| !rows.is_empty())).into();
-    let held: Option<Arc<LoadedChunk<Bytes>>> = Some(Arc::new(held));
-    Ok((Chunk { map: Arc::new(map), held, ..chunk.clone() }, rows))
+    let preloaded: Option<Arc<LoadedChunk<Bytes>>> = Some(Arc::new(preloaded));
+    Ok((Chunk { map: Arc::new(map), preloaded, ..chunk.clone() }, rows))
 }

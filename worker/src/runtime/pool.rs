@@ -15,11 +15,19 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{Error, Result, Stats};
 
-/// How long a large scan's job lets others go first.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long work of low priority lets other work go first.
+const MAX_DELAY: Duration = Duration::from_secs(2);
 
 /// By when each is due, and then in order of arrival.
 type Waiting = BTreeMap<(Instant, u64), Box<dyn FnOnce() + Send>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    /// For lookups and metadata, which someone is waiting for.
+    High,
+    /// For large scans and indexing.
+    Low,
+}
 
 pub struct Pool {
     threads: ThreadPool,
@@ -41,46 +49,46 @@ impl Pool {
         self.threads.current_num_threads()
     }
 
-    /// Queues `job` at once. It is skipped if the future is dropped before a thread is free.
-    pub fn run<T: Send + 'static, Job: FnOnce() -> Result<T> + Send + 'static>(
+    /// Queues `work` at once, at high priority. It is skipped if the future is dropped before a thread is free.
+    pub fn run<T: Send + 'static, Work: FnOnce() -> Result<T> + Send + 'static>(
         &self,
-        job: Job,
-    ) -> impl Future<Output = Result<T>> + use<T, Job> {
-        self.run_in_turn(false, job)
+        work: Work,
+    ) -> impl Future<Output = Result<T>> + use<T, Work> {
+        self.run_at(Priority::High, work)
     }
 
-    /// The same, but a `patient` job lets the others pass.
-    pub fn run_in_turn<T: Send + 'static, Job: FnOnce() -> Result<T> + Send + 'static>(
+    /// The same, at this priority.
+    pub fn run_at<T: Send + 'static, Work: FnOnce() -> Result<T> + Send + 'static>(
         &self,
-        patient: bool,
-        job: Job,
-    ) -> impl Future<Output = Result<T>> + use<T, Job> {
+        priority: Priority,
+        work: Work,
+    ) -> impl Future<Output = Result<T>> + use<T, Work> {
         let ((sender, receiver), span) = (oneshot::channel(), tracing::Span::current());
-        let job = move || {
+        let work = move || {
             let _within = span.enter();
             if !sender.is_canceled() {
-                _ = sender.send(without_panic(job).unwrap_or_else(|message| Err(Error::internal(message))));
+                _ = sender.send(without_panic(work).unwrap_or_else(|message| Err(Error::internal(message))));
             }
         };
-        let due = Instant::now() + if patient { PATIENCE } else { Duration::ZERO };
-        self.waiting.lock().insert((due, self.arrivals.fetch_add(1, Ordering::Relaxed)), Box::new(job));
+        let due = Instant::now() + if priority == Priority::Low { MAX_DELAY } else { Duration::ZERO };
+        self.waiting.lock().insert((due, self.arrivals.fetch_add(1, Ordering::Relaxed)), Box::new(work));
         let waiting = self.waiting.clone();
         self.threads.spawn(move || {
             let first = waiting.lock().pop_first();
-            first.into_iter().for_each(|(_, job)| job());
+            first.into_iter().for_each(|(_, work)| work());
         });
         async { receiver.await.map_err(Error::internal)? }
     }
 }
 
-/// Runs `job` for each item on the current pool, and adds up the costs. The first item's failure wins.
+/// Runs `work` for each item on the current pool, and adds up the costs. The first item's failure wins.
 pub fn in_parallel<I: Send, T: Send>(
     items: Vec<I>,
-    job: impl Fn(I, &mut Stats) -> Result<T> + Sync,
+    work: impl Fn(I, &mut Stats) -> Result<T> + Sync,
 ) -> Result<Costed<Vec<T>>> {
     let costed = |item| {
         let mut stats = Stats::default();
-        job(item, &mut stats).map(|result| (result, stats))
+        work(item, &mut stats).map(|result| (result, stats))
     };
     let (mut results, mut total) = (Vec::new(), Stats::default());
     for outcome in items.into_par_iter().map(costed).collect::<Vec<_>>() {
@@ -100,10 +108,10 @@ pub fn panic_is_caught() -> bool {
     CATCHING.get()
 }
 
-/// Runs `job`, or gives the message of its panic.
-pub fn without_panic<T>(job: impl FnOnce() -> T) -> Result<T, String> {
+/// Runs `work`, or gives the message of its panic.
+pub fn without_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     let outer = CATCHING.replace(true);
-    let outcome = catch_unwind(AssertUnwindSafe(job));
+    let outcome = catch_unwind(AssertUnwindSafe(work));
     CATCHING.set(outer);
     outcome.map_err(|panic| match panic.downcast::<String>() {
         Ok(message) => *message,

@@ -1,4 +1,4 @@
-//! Runs jobs ahead of whoever takes their results, within bounds on their number and on the results' size.
+//! Runs futures ahead of whoever takes their results, within bounds on their number and on the results' size.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
@@ -10,14 +10,14 @@ use futures::{FutureExt, Stream, StreamExt};
 
 use crate::Result;
 
-/// Results that may wait behind a slow job, for each job that may run.
+/// Results that may wait behind a slow future, for each future that may run.
 const WAITING_PER_RUNNING: usize = 3;
 
 /// What all of the process's windows hold or expect, and the limit on that.
 static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
 static MAX_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-/// Bounds the results that all scans together hold for their clients. Two jobs of each always fit.
+/// Bounds the results that all scans together hold for their clients. Two futures of each always fit.
 pub fn limit_read_ahead(bytes: usize) {
     MAX_BYTES.store(bytes, Relaxed);
 }
@@ -41,23 +41,23 @@ impl Drop for Part {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Window {
-    /// Jobs under way at once.
+    /// Futures under way at once.
     pub running: usize,
-    /// Bytes of results that have not been taken, with those expected of jobs under way. Two jobs always fit.
+    /// Bytes of results that have not been taken, with those expected of futures under way. Two futures always fit.
     pub bytes: usize,
-    /// Whether to start with one job, and allow one more for each result that is taken.
+    /// Whether to start with one future, and allow one more for each result that is taken.
     pub slow_start: bool,
 }
 
-/// Yields the jobs' results in order. Each job comes with a guess at its result's size, which counts until
+/// Yields the futures' results in order. Each future comes with a guess at its result's size, which counts until
 /// `size` has measured a result.
-pub fn in_order<T, Job: Future<Output = Result<T>>>(
-    jobs: BoxStream<'static, Result<(usize, Job)>>,
+pub fn in_order<T, Work: Future<Output = Result<T>>>(
+    queue: BoxStream<'static, Result<(usize, Work)>>,
     window: Window,
     size: fn(&T) -> usize,
 ) -> impl Stream<Item = Result<T>> {
-    let most_ahead = window.running * (1 + WAITING_PER_RUNNING);
-    let (mut jobs, mut running, mut waiting) = (jobs.fuse(), FuturesUnordered::new(), BTreeMap::new());
+    let max_ahead = window.running * (1 + WAITING_PER_RUNNING);
+    let (mut queue, mut running, mut waiting) = (queue.fuse(), FuturesUnordered::new(), BTreeMap::new());
     let (mut started, mut taken, mut held, mut expected, mut measured) = (0, 0, 0, 0, false);
     let mut part = Part(0);
     stream::poll_fn(move |context| {
@@ -67,11 +67,11 @@ pub fn in_order<T, Job: Future<Output = Result<T>>>(
             let fits = held + (running.len() + 1) * expected <= window.bytes
                 && (expected == 0 || all + expected <= MAX_BYTES.load(Relaxed));
             let room = running.len() < window.running
-                && ahead < if window.slow_start { most_ahead.min(taken + 1) } else { most_ahead }
+                && ahead < if window.slow_start { max_ahead.min(taken + 1) } else { max_ahead }
                 && (ahead < 2 || fits);
-            if room && let Poll::Ready(Some(job)) = jobs.poll_next_unpin(context) {
-                let ((guess, job), at) = (job?, started);
-                running.push(job.map(move |result| (at, result)));
+            if room && let Poll::Ready(Some(work)) = queue.poll_next_unpin(context) {
+                let ((guess, work), at) = (work?, started);
+                running.push(work.map(move |result| (at, result)));
                 (started, expected) = (started + 1, if measured { expected } else { expected.max(guess) });
             } else if let Poll::Ready(Some((at, result))) = running.poll_next_unpin(context) {
                 let bytes = result.as_ref().map_or(0, size);
@@ -87,7 +87,7 @@ pub fn in_order<T, Job: Future<Output = Result<T>>>(
                 (taken, held) = (taken + 1, held - bytes);
                 Poll::Ready(Some(result))
             }
-            None if started == taken && jobs.is_done() => Poll::Ready(None),
+            None if started == taken && queue.is_done() => Poll::Ready(None),
             None => Poll::Pending,
         }
     })
@@ -101,19 +101,19 @@ mod tests {
 
     use super::*;
 
-    /// How many jobs have started when the tenth result is taken, if each result is this large.
+    /// How many futures have started when the tenth result is taken, if each result is this large.
     fn started_by_the_tenth(bytes: usize, slow_start: bool) -> usize {
         let started = Arc::new(AtomicUsize::new(0));
         let counter = started.clone();
-        let jobs =
+        let queue =
             stream::repeat_with(move || Ok((bytes, std::future::ready(Ok((counter.fetch_add(1, Relaxed), bytes))))));
-        let results = in_order(jobs.boxed(), Window { running: 8, bytes: 1000, slow_start }, |result| result.1);
+        let results = in_order(queue.boxed(), Window { running: 8, bytes: 1000, slow_start }, |result| result.1);
         assert!(block_on_stream(results).take(10).map(|result| result.unwrap().0).eq(0..10));
         started.load(Relaxed)
     }
 
     #[test]
-    fn a_slow_taker_holds_jobs_back() {
+    fn a_slow_taker_holds_work_back() {
         assert_eq!(started_by_the_tenth(1, false), 9 + 32);
         assert_eq!(started_by_the_tenth(200, false), 9 + 5);
         assert_eq!(started_by_the_tenth(5000, false), 9 + 2);

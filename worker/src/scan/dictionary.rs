@@ -3,7 +3,7 @@
 //! A dictionary page holds PLAIN values, so it is scanned like a data page, by the device that the unit runs
 //! on: the count of its entries that pass a term of the filter tells whether any row can.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use pagescan_format::ids::ByteRange;
@@ -17,11 +17,13 @@ use pagescan_protocol::work::{Output, ScanSpec};
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::compiled::{Job, Place};
+use super::compiled_scan::{CompiledScan, Placement};
+use super::pipeline::Pipeline;
 use crate::metadata::locate::Locator;
+use crate::pages::Chunk;
 use crate::task::slice::Slice;
-use crate::task::unit::{Chunk, Source, StoredColumn, Unit};
-use crate::{ErrorKind, Result, Settings, Stats};
+use crate::task::unit::{ColumnSource, StoredColumn, Unit};
+use crate::{ErrorKind, Result, Stats};
 
 /// A dictionary page's header has no statistics, and is far shorter than this.
 const HEADER_READ: u64 = 128;
@@ -30,46 +32,48 @@ const MAX_RUNS: usize = 8;
 pub struct DictionaryFilter {
     predicate: Predicate,
     /// For each of the predicate's terms, a scan that counts the rows that pass it.
-    counts: Vec<Job>,
+    counts: Vec<CompiledScan>,
 }
 
 impl DictionaryFilter {
-    pub fn new(spec: &ScanSpec, for_gpu: bool) -> Option<Self> {
+    pub fn new(scan: &CompiledScan) -> Option<Self> {
+        let spec = &*scan.spec;
         let predicate = Predicate::new(spec.filter.as_ref().filter(|_| spec.pruning)?, spec.columns.clone());
         let count = Aggregate {
             function: Function::Count,
             argument: Expr::Literal(Some(Value::Int(1)), DataType::Int64),
             state_type: DataType::Int64,
         };
-        let job = |term: &Term| {
+        let probe = |term: &Term| {
             let spec = ScanSpec {
                 filter: Some(term.expr.clone()),
                 output: Output::Aggregates(Aggregation { keys: Vec::new(), aggregates: vec![count.clone()] }),
                 ..spec.clone()
             };
-            Job::new(Arc::new(spec), if for_gpu { Ok(()) } else { Err(String::new()) })
+            CompiledScan::new(Arc::new(spec), scan.programs.as_ref().map(drop).map_err(Clone::clone))
         };
-        Some(Self { counts: predicate.terms.iter().map(job).collect(), predicate })
+        Some(Self { counts: predicate.terms.iter().map(probe).collect(), predicate })
     }
 
-    pub fn jobs(&self) -> &[Job] {
+    pub fn probes(&self) -> &[CompiledScan] {
         &self.counts
     }
 
     pub fn may_match(
         &self,
         unit: &Unit,
-        place: &mut Place<'_, '_>,
-        settings: &Settings,
+        placement: &mut Placement<'_, '_>,
+        pipeline: &Pipeline,
         stats: &mut Stats,
     ) -> Result<bool> {
         let mut cost = Stats::default();
-        let verdict =
-            self.predicate.may_match(&mut |term| match self.can_be_true(term, unit, place, settings, &mut cost) {
-                // The scan itself will meet the fault, if it matters, and name its place.
-                Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::InvalidRequest) => Ok(true),
-                verdict => verdict,
-            })?;
+        let verdict = self.predicate.may_match(&mut |term| match self
+            .can_be_true(term, unit, placement, pipeline, &mut cost)
+        {
+            // The scan itself will meet the fault, if it matters, and name its place.
+            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::InvalidRequest) => Ok(true),
+            verdict => verdict,
+        })?;
         stats.bytes_read += cost.bytes_read;
         stats.metadata_bytes_read += cost.metadata_bytes_read;
         stats.read_requests += cost.read_requests;
@@ -84,16 +88,16 @@ impl DictionaryFilter {
         &self,
         at: usize,
         unit: &Unit,
-        place: &mut Place<'_, '_>,
-        settings: &Settings,
+        placement: &mut Placement<'_, '_>,
+        pipeline: &Pipeline,
         stats: &mut Stats,
     ) -> Result<bool> {
         let term = &self.predicate.terms[at];
         let column = match &unit.sources[term.column] {
-            Source::Constant(value) => {
+            ColumnSource::Constant(value) => {
                 return Ok(self.predicate.judge_term(term, &Zone::constant(value.clone())).can_be_true);
             }
-            Source::Stored(column) => column,
+            ColumnSource::Stored(column) => column,
         };
         let (chunk, stated) = (&column.chunks[0], unit.file.footer.chunk(column.chunks[0].id));
         let all_coded = is_all_coded(chunk, stated);
@@ -111,12 +115,14 @@ impl DictionaryFilter {
             return Ok(true);
         }
         let start = ByteRange { length: bytes.length.min(HEADER_READ), ..bytes };
-        let header = PageHeader::parse(&unit.file.open(settings)?.read_metadata(start, stats)?)?;
+        let header = PageHeader::parse(&unit.file.open(pipeline.storage())?.read_metadata(start, stats)?)?;
         let Some(header) = header.filter(|header| header.kind == PageKind::Dictionary && header.values > 0) else {
             return Ok(true);
         };
         // The CPU tests the filter before it reads other columns, so it may as well look at fewer rows than entries.
-        if !matches!(place, Place::Gpu(_)) && unit.candidates < header.values.into() {
+        if !matches!(placement, Placement::Gpu(_))
+            && unit.origin.is_some_and(|origin| origin.candidate_rows < header.values.into())
+        {
             return Ok(true);
         }
         if let [Some(Value::Int(min)), Some(Value::Int(max))] = bounds
@@ -125,12 +131,12 @@ impl DictionaryFilter {
             return Ok(true);
         }
         let slice = entries_as_rows(unit, term.column, column, bytes, header.values.into());
-        let counts = self.counts[at].run(place, &[slice], &[], true, settings, stats)?;
+        let counts = self.counts[at].run(placement, &[slice], &[], true, pipeline.pages(), stats)?;
         let found = counts.iter().any(|batch| batch.column(0).to_data().buffer::<i64>(0)[0] > 0);
         if found || all_coded.is_some() {
             return Ok(found);
         }
-        let locator = Locator { file: &unit.file, open: &unit.file.open(settings)?, chunk: chunk.id };
+        let locator = Locator { file: &unit.file, open: &unit.file.open(pipeline.storage())?, chunk: chunk.id };
         Ok(!locator.uses_only_its_dictionary(&chunk.map, stats)?)
     }
 
@@ -186,27 +192,9 @@ fn is_all_coded(chunk: &Chunk, stated: &ColumnChunkMetaData) -> Option<bool> {
 /// A unit whose only page is the dictionary.
 fn entries_as_rows(unit: &Unit, at: usize, column: &StoredColumn, bytes: ByteRange, rows: u64) -> Slice {
     let pages = vec![PageLocation { bytes, first_row: 0, continues: false }];
-    let map = Arc::new(PageMap { dictionary: None, pages, rows, numbered: true, all_coded: false });
-    let chunk = Chunk {
-        id: column.chunks[0].id,
-        map,
-        learnt: Arc::default(),
-        is_dictionary: true,
-        held: None,
-        read: Arc::default(),
-    };
-    let mut sources: Vec<Source> = unit.sources.iter().map(|_| Source::Constant(None)).collect();
-    sources[at] = Source::Stored(StoredColumn { chunks: vec![chunk], ..column.clone() });
-    Slice {
-        unit: Arc::new(Unit {
-            file: unit.file.clone(),
-            sources,
-            candidates: 0,
-            may_match: OnceLock::new(),
-            origin: None,
-        }),
-        rows: (0..rows).into(),
-        weight: 0.0,
-        first: true,
-    }
+    let map = PageMap { dictionary: None, pages, rows, numbered: true, all_coded: false };
+    let chunk = Chunk { is_dictionary: true, ..Chunk::with_map(column.chunks[0].id, map) };
+    let mut sources: Vec<ColumnSource> = unit.sources.iter().map(|_| ColumnSource::Constant(None)).collect();
+    sources[at] = ColumnSource::Stored(StoredColumn { chunks: vec![chunk], ..column.clone() });
+    Slice { unit: Arc::new(Unit::new(unit.file.clone(), sources)), rows: (0..rows).into(), weight: 0.0, first: true }
 }

@@ -1,7 +1,19 @@
-//! Runs a scan.
+//! Runs a scan request on a pipeline: chooses its device, cuts it into tasks, and yields their results in order.
+//!
+//! `run` takes a request through those steps, and `execute` runs one task. What `--device auto` chooses is decided in
+//! `device_choice`.
 
-pub mod compiled;
-pub mod dictionary;
-pub mod phases;
-pub mod pipeline;
-pub mod run;
+pub mod compiled_scan;
+pub mod device_choice;
+mod dictionary;
+mod execute;
+mod page_read;
+mod phases;
+mod pipeline;
+mod reads;
+mod run;
+pub mod size;
+
+pub use page_read::PageRead;
+pub use pipeline::Pipeline;
+pub use run::run;

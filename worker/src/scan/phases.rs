@@ -7,10 +7,17 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use pagescan_protocol::work::ScanSpec;
+
 /// One phase is chosen when two would have skipped at most one page in this many.
 const PAGES_PER_SKIP: u64 = 20;
 const TASKS_PER_SAMPLE: usize = 8;
-const MAX_ROOM: u64 = 4;
+const MAX_WEIGHT: u64 = 4;
+
+/// Whether the output needs a column that the filter does not.
+pub fn has_second_phase(spec: &ScanSpec) -> bool {
+    spec.filter.is_some() && !spec.output_columns().is_subset(&spec.filter_columns())
+}
 
 #[derive(Default)]
 pub struct Phases {
@@ -25,8 +32,8 @@ impl Phases {
     }
 
     /// How many times its usual rows a task should have, to read the usual amount.
-    pub fn room(&self) -> f64 {
-        (1 + self.skipped_per_read.load(Relaxed)).min(MAX_ROOM) as f64
+    pub fn max_weight(&self) -> f64 {
+        (1 + self.skipped_per_read.load(Relaxed)).min(MAX_WEIGHT) as f64
     }
 
     /// A task in two phases read and skipped this many pages.

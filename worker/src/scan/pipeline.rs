@@ -1,87 +1,76 @@
-//! One of a worker's pipelines, and the choice of a device for a piece of work.
+//! A pipeline: one GPU, if there is one, with the caches and CPU threads that all of a worker's pipelines share.
 
 use std::sync::Arc;
 
 use pagescan_protocol::health::GpuHealth;
-use pagescan_protocol::work::{Output, ScanSpec};
 
+use super::device_choice::{Workload, find_gpu, use_gpu};
 use crate::gpu::Gpu;
-use crate::metadata::cache::Store;
+use crate::metadata::cache::MetadataCache;
+use crate::pages::PageSource;
 use crate::runtime::pool::{Pool, cores};
-use crate::storage::local::folder::DataFolder;
-use crate::task::slice::{Target, decoded_bytes};
-use crate::{DeviceChoice, Error, ErrorKind, Result, Settings};
+use crate::storage::Storage;
+use crate::task::CpuReason;
+use crate::{Result, Settings};
 
-/// Under `auto`, less than this many stored bytes stay on the CPU.
-const WORTH_A_GPU: u64 = 64 << 20;
-/// The same while the GPU has yet to start, which takes about a second.
-const WORTH_STARTING_A_GPU: u64 = 2 << 30;
-
-/// The least and most stored bytes in a task. Between them it is a share of the work that is left, so that
-/// all threads finish together.
-const GPU_TASK_BYTES: (u64, u64) = (16 << 20, 64 << 20);
-const CPU_TASK_BYTES: (u64, u64) = (1 << 20, 8 << 20);
-const CPU_TASK_MEMORY: u64 = 128 << 20;
-/// A row's share of a hash table, and its group's number.
-const GROUPING_BYTES: u64 = 16;
-
-pub struct Engine {
+pub struct Pipeline {
     pub settings: Settings,
-    pub store: Arc<Store>,
+    pub metadata: Arc<MetadataCache>,
     /// Its own threads keep a lookup's planning from waiting behind a scan's decoding.
     pub metadata_pool: Arc<Pool>,
     pub cpu_pool: Arc<Pool>,
     /// Or why there is none.
-    gpu: Result<Gpu, &'static str>,
+    gpu: Result<Gpu, CpuReason>,
 }
 
-impl Engine {
+impl Pipeline {
     /// `gpu` is called unless the settings ask for the CPU.
-    pub fn new(folder: DataFolder, settings: Settings, gpu: impl FnOnce(&Settings) -> Result<Gpu>) -> Result<Self> {
+    pub fn new(
+        storage: Arc<dyn Storage>,
+        settings: Settings,
+        gpu: impl FnOnce(&Settings) -> Result<Gpu>,
+    ) -> Result<Self> {
         settings.check()?;
         Ok(Self {
-            gpu: Self::choose_gpu(&settings, gpu)?,
-            store: Arc::new(Store::new(folder, settings.clone())),
+            gpu: find_gpu(&settings, gpu)?,
+            metadata: Arc::new(MetadataCache::new(storage, settings.metadata_cache)),
             settings,
             metadata_pool: Arc::new(Pool::new("metadata", cores())?),
             cpu_pool: Arc::new(Pool::new("decode", cores())?),
         })
     }
 
-    /// A pipeline on this GPU that shares the caches and the CPU's threads.
+    /// Another pipeline of the same worker, on the GPU with this ordinal.
     pub fn beside(&self, ordinal: usize, gpu: impl FnOnce(&Settings) -> Result<Gpu>) -> Result<Self> {
         let settings = Settings { gpu: ordinal, ..self.settings.clone() };
         Ok(Self {
-            gpu: Self::choose_gpu(&settings, gpu)?,
-            store: self.store.clone(),
+            gpu: find_gpu(&settings, gpu)?,
+            metadata: self.metadata.clone(),
             settings,
             metadata_pool: self.metadata_pool.clone(),
             cpu_pool: self.cpu_pool.clone(),
         })
     }
 
-    fn choose_gpu(
-        settings: &Settings,
-        gpu: impl FnOnce(&Settings) -> Result<Gpu>,
-    ) -> Result<Result<Gpu, &'static str>> {
-        Ok(match settings.device {
-            DeviceChoice::Cpu => Err("device is cpu"),
-            DeviceChoice::Auto => gpu(settings).map_err(|error| {
-                tracing::info!("decoding on the CPU: {error}");
-                "no usable GPU"
-            }),
-            DeviceChoice::Gpu => {
-                let started = gpu(settings).and_then(|gpu| gpu.device().map(drop).map(|()| gpu));
-                let advice = "`pagescan doctor` shows what is missing, and --device cpu needs none of it";
-                Ok(started
-                    .map_err(|error| Error::new(ErrorKind::Device, format!("no usable GPU: {error}. {advice}")))?)
-            }
-        })
+    pub fn storage(&self) -> &dyn Storage {
+        self.metadata.storage()
     }
 
-    pub fn gpu(&self) -> Result<&Gpu, &'static str> {
-        let gpu = self.gpu.as_ref().map_err(|reason| *reason)?;
-        gpu.health.check().map(|()| gpu)
+    /// What its decoders are handed.
+    pub fn pages(&self) -> PageSource<'_> {
+        PageSource::new(self.storage())
+    }
+
+    /// Its GPU, unless it has none or that has failed.
+    pub fn gpu(&self) -> Result<&Gpu, CpuReason> {
+        let gpu = self.gpu.as_ref().map_err(CpuReason::clone)?;
+        gpu.watchdog.check().map(|()| gpu)
+    }
+
+    /// The same, if this work should go there.
+    pub fn gpu_for(&self, workload: Workload) -> Result<&Gpu, CpuReason> {
+        let gpu = self.gpu()?;
+        use_gpu(self.settings.device, gpu, workload).map(|()| gpu)
     }
 
     pub fn gpu_health(&self) -> Option<GpuHealth> {
@@ -90,34 +79,6 @@ impl Engine {
     }
 
     pub fn has_lost_its_gpu(&self) -> bool {
-        self.gpu.as_ref().is_ok_and(|gpu| gpu.health.check().is_err())
-    }
-
-    /// The GPU if it should take work of this many stored bytes, or else the reason.
-    pub fn gpu_for(&self, bytes: u64) -> Result<&Gpu, &'static str> {
-        let gpu = self.gpu()?;
-        let enough = if gpu.is_started() { WORTH_A_GPU } else { WORTH_STARTING_A_GPU };
-        if self.settings.device == DeviceChoice::Auto && bytes < enough {
-            Err("too little work for a GPU")
-        } else {
-            Ok(gpu)
-        }
-    }
-
-    /// How large a task should be, with this many of the scan's stored bytes to go.
-    pub fn target(&self, gpu: Option<&Gpu>, spec: &ScanSpec, bytes: u64) -> Target {
-        let (shares, (least, most), memory_bytes) = match gpu {
-            Some(gpu) => (gpu.pool.threads(), GPU_TASK_BYTES, gpu.lane_bytes()),
-            None => (2 * self.cpu_pool.threads(), CPU_TASK_BYTES, CPU_TASK_MEMORY),
-        };
-        let grouping = matches!(&spec.output, Output::Aggregates(aggregation) if !aggregation.keys.is_empty());
-        Target {
-            stored_bytes: (bytes / shares as u64).clamp(least, most),
-            memory_bytes,
-            row_bytes: decoded_bytes(spec, spec.filter_columns())
-                + decoded_bytes(spec, spec.output_columns())
-                + if grouping { GROUPING_BYTES } else { 0 },
-            zstd_scratch: gpu.is_some(),
-        }
+        self.gpu.as_ref().is_ok_and(|gpu| gpu.watchdog.check().is_err())
     }
 }

@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use pagescan_format::ids::ByteRange;
 
-use super::local::file::widened;
-
 #[derive(Debug, PartialEq, Eq)]
 pub struct Read {
     pub bytes: ByteRange,
@@ -27,6 +25,12 @@ pub fn coalesce(ranges: impl IntoIterator<Item = ByteRange>, gap: u64, longest: 
         }
     }
     reads
+}
+
+/// The whole blocks around a range.
+pub fn widened(range: ByteRange, alignment: usize) -> ByteRange {
+    let offset = range.offset - range.offset % alignment as u64;
+    ByteRange { offset, length: range.end().next_multiple_of(alignment as u64) - offset }
 }
 
 /// Reads that land end to end in one buffer, and are made together.

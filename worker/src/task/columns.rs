@@ -8,7 +8,7 @@ use pagescan_protocol::expr::Expr;
 
 use crate::Result;
 
-/// The engine's batch size.
+/// DataFusion's batch size.
 pub const BATCH_ROWS: usize = 8192;
 
 pub struct Columns {

@@ -1,15 +1,13 @@
 //! Cuts a unit into slices of a size that decodes well. It does no I/O.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pagescan_format::ids::PageId;
 use pagescan_format::rows::RowRanges;
-use pagescan_protocol::work::ScanSpec;
 use parquet::basic::CompressionCodec;
 
-use super::unit::{Chunk, Unit, value_bytes};
-use crate::gpu::{Purpose, element_bytes};
+use super::unit::Unit;
+use crate::pages::{Chunk, value_bytes};
 
 /// What nvCOMP asks for, for each byte that it is to produce.
 const ZSTD_SCRATCH: f64 = 3.1;
@@ -32,24 +30,15 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// About how large these columns are when all its rows are decoded.
-    pub fn result_bytes(&self, spec: &ScanSpec, columns: BTreeSet<usize>) -> u64 {
-        let chunks = columns.iter().filter_map(|&column| self.unit.stored(column)).flat_map(|stored| &stored.chunks);
-        let per_row = |chunk: &Chunk| {
-            self.unit.file.footer.chunk(chunk.id).uncompressed_size().max(0) as u64 / chunk.map.rows.max(1)
-        };
-        let unpacked = chunks.map(per_row).fold(0, u64::saturating_add);
-        self.rows.count().saturating_mul(unpacked.saturating_add(decoded_bytes(spec, columns)))
-    }
-
     /// The data pages that hold its rows.
     pub fn pages(&self) -> u64 {
         self.unit.chunks().map(|chunk| chunk.map.pages_holding(&self.rows).len() as u64).sum()
     }
 }
 
+/// The size that slices should have.
 #[derive(Debug, Clone, Copy)]
-pub struct Target {
+pub struct SliceSize {
     pub stored_bytes: u64,
     pub memory_bytes: u64,
     /// The memory that a row takes beside its pages and the bytes of its strings.
@@ -57,19 +46,13 @@ pub struct Target {
     pub zstd_scratch: bool,
 }
 
-/// The size of a decoded row of these columns, without the bytes of its strings.
-pub fn decoded_bytes(spec: &ScanSpec, columns: BTreeSet<usize>) -> u64 {
-    let width = |column: usize| element_bytes(spec.columns.field(column).data_type(), Purpose::Output).unwrap_or(16);
-    columns.into_iter().map(|column| u64::from(width(column)) + 1).sum()
-}
-
 /// Cuts fall where the largest column's pages start. There is always at least one slice.
-pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
+pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: SliceSize) -> Vec<Slice> {
     let footer = &unit.file.footer;
-    let Some(pace) = unit.chunks().max_by_key(|chunk| footer.chunk(chunk.id).compressed_size()) else {
+    let Some(largest) = unit.chunks().max_by_key(|chunk| footer.chunk(chunk.id).compressed_size()) else {
         return vec![Slice { unit: unit.clone(), rows: rows.clone(), weight: 0.0, first: true }];
     };
-    let group_rows = pace.map.rows.max(1) as f64;
+    let group_rows = largest.map.rows.max(1) as f64;
     let (mut stored, mut memory) = (0.0, target.row_bytes as f64);
     for chunk in unit.chunks().map(|chunk| footer.chunk(chunk.id)) {
         stored += chunk.compressed_size() as f64 / group_rows;
@@ -91,9 +74,9 @@ pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: Target) -> Vec<Slice> {
             first: start == 0,
         });
     };
-    let pages = pace.map.pages_holding(rows);
-    for &page in pages.iter().take(if pace.map.numbered { usize::MAX } else { 1 }) {
-        let held = pace.map.rows_of(page);
+    let pages = largest.map.pages_holding(rows);
+    for &page in pages.iter().take(if largest.map.numbered { usize::MAX } else { 1 }) {
+        let held = largest.map.rows_of(page);
         let wasted = || unit.chunks().map(|chunk| straddling_bytes(chunk, held.start)).sum::<u64>() as f64;
         let weight = covered * row_weight;
         let is_due = weight >= MAX_EXCESS || (weight >= 1.0 && wasted() <= MAX_WASTE * covered * stored);

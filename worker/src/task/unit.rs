@@ -3,35 +3,16 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::FieldRef;
-use bytes::Bytes;
-use pagescan_error::id_choices;
-use pagescan_format::ids::{ChunkId, PageId, RowGroupId};
-use pagescan_format::page::map::PageMap;
+use pagescan_format::ids::{ChunkId, RowGroupId};
 use pagescan_format::value::Value;
 use pagescan_protocol::work::{ScanSpec, WorkUnit};
-use parking_lot::Mutex;
-use parquet::basic::Type as Physical;
-use parquet::schema::types::{ColumnDescriptor, TypePtr};
+use parquet::schema::types::TypePtr;
 
-use crate::metadata::cache::Store;
+use crate::metadata::cache::MetadataCache;
 use crate::metadata::leaf;
 use crate::metadata::parquet_file::ParquetFile;
-use crate::pages::{LoadedChunk, numbering};
-use crate::{Error, Result, Settings, Stats};
-
-#[derive(Clone)]
-pub struct Chunk {
-    pub id: ChunkId,
-    pub map: Arc<PageMap>,
-    /// Where to leave a better map for later queries, once a list's levels have given its pages' rows.
-    pub learnt: Arc<OnceLock<Arc<PageMap>>>,
-    /// Whether the map's only page is really the dictionary, whose entries are to be read as rows.
-    pub is_dictionary: bool,
-    /// Pages that have been read already. The map then numbers its rows in a way of its own.
-    pub held: Option<Arc<LoadedChunk<Bytes>>>,
-    /// Pages that have come from the file, and have yet to be reported.
-    pub read: Arc<Mutex<Vec<PageId>>>,
-}
+use crate::pages::{Chunk, PageSource, numbering};
+use crate::{Error, Result, Stats};
 
 #[derive(Clone)]
 pub struct StoredColumn {
@@ -44,7 +25,7 @@ pub struct StoredColumn {
     pub unwrap: usize,
 }
 
-pub enum Source {
+pub enum ColumnSource {
     Stored(StoredColumn),
     /// A partition's value, or null for a column that the file lacks or the scan does not use.
     Constant(Option<Value>),
@@ -53,24 +34,36 @@ pub enum Source {
 pub struct Unit {
     pub file: Arc<ParquetFile>,
     /// One for each of the scan's columns.
-    pub sources: Vec<Source>,
-    /// How many rows pruning has left, where a filter may probe its dictionaries.
-    pub candidates: u64,
+    pub sources: Vec<ColumnSource>,
     /// What its dictionaries say, found out by whichever of its slices runs first.
     pub may_match: OnceLock<Result<bool>>,
-    /// The row group's position in its table and in its file, if its reads are to be reported.
-    pub origin: Option<(u64, RowGroupId)>,
+    /// `None` for a unit that the worker has made for itself, which has no filter and whose reads are not reported.
+    pub origin: Option<Origin>,
+}
+
+/// What the coordinator's work unit said.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    /// The row group's position in its table.
+    pub ordinal: u64,
+    pub row_group: RowGroupId,
+    /// How many rows pruning has left.
+    pub candidate_rows: u64,
 }
 
 impl Unit {
+    pub fn new(file: Arc<ParquetFile>, sources: Vec<ColumnSource>) -> Self {
+        Self { file, sources, may_match: OnceLock::new(), origin: None }
+    }
+
     pub fn bind(
-        store: &Store,
+        metadata: &MetadataCache,
         spec: &ScanSpec,
         work: &WorkUnit,
-        settings: &Settings,
+        source: PageSource<'_>,
         stats: &mut Stats,
     ) -> Result<Self> {
-        let file = store.get(&work.file, stats)?;
+        let file = metadata.get(&work.file, stats)?;
         let named = |error: Error| error.in_file(&work.file.path);
         file.footer.check_row_group(work.row_group).map_err(named)?;
         if work.rows.span().end > file.footer.rows(work.row_group) {
@@ -84,13 +77,14 @@ impl Unit {
         let found: Vec<_> = spec.paths.iter().enumerate().map(find).collect();
         let leaves = found.iter().flatten().flat_map(|column| column.leaves());
         let ids: Vec<ChunkId> = leaves.map(|leaf| ChunkId { row_group: work.row_group, leaf }).collect();
-        let mut chunks = store.chunks(&file, &ids, stats)?.into_iter();
+        let mut chunks =
+            ids.iter().zip(metadata.locate(&file, &ids, stats)?).map(|(&id, located)| Chunk::new(id, located));
 
         let mut sources = Vec::with_capacity(found.len());
         for (at, column) in found.into_iter().enumerate() {
             let Some(column) = column else {
                 let value = work.partition.iter().find(|(column, _)| *column == at).map(|(_, value)| value.clone());
-                sources.push(Source::Constant(value));
+                sources.push(ColumnSource::Constant(value));
                 continue;
             };
             let mut chunks: Vec<Chunk> = chunks.by_ref().take(column.leaves().count()).collect();
@@ -99,43 +93,28 @@ impl Unit {
                 .try_for_each(|chunk| check_pages(chunk, work).map_err(|error| file.locate(error, chunk.id)))?;
             // With a filter, it may yet turn out that none of the column is needed.
             for chunk in chunks.iter_mut().filter(|chunk| !chunk.map.numbered && spec.filter.is_none()) {
-                *chunk = numbering::ready(&file, chunk, settings, stats)?;
+                *chunk = numbering::with_best_map(&file, chunk, source, stats)?;
             }
             let (node, field) = match &work.spellings.of(&spec.paths[at])[1..] {
                 [] => (column.column.node.clone(), column.column.field.clone()),
                 below => leaf::struct_field(column.column, below).map_err(named)?,
             };
             let field = leaf::with_int96_for(spec.columns.field(at).data_type(), field, &file.footer, column.leaves());
-            sources.push(Source::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() - 1 }));
+            sources.push(ColumnSource::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() - 1 }));
         }
-        Ok(Self {
-            file,
-            sources,
-            candidates: work.rows.count(),
-            may_match: OnceLock::new(),
-            origin: Some((work.ordinal, work.row_group)),
-        })
+        let origin = Origin { ordinal: work.ordinal, row_group: work.row_group, candidate_rows: work.rows.count() };
+        Ok(Self { origin: Some(origin), ..Self::new(file, sources) })
     }
 
     pub fn stored(&self, column: usize) -> Option<&StoredColumn> {
         match &self.sources[column] {
-            Source::Stored(stored) => Some(stored),
-            Source::Constant(_) => None,
+            ColumnSource::Stored(stored) => Some(stored),
+            ColumnSource::Constant(_) => None,
         }
     }
 
     pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
         (0..self.sources.len()).filter_map(|column| self.stored(column)).flat_map(|stored| &stored.chunks)
-    }
-}
-
-/// About what a value of this leaf takes when decoded, without the bytes of a string.
-pub fn value_bytes(leaf: &ColumnDescriptor) -> u64 {
-    match leaf.physical_type() {
-        Physical::BOOLEAN | Physical::INT32 | Physical::FLOAT => 4,
-        Physical::INT64 | Physical::INT96 | Physical::DOUBLE => 8,
-        Physical::BYTE_ARRAY => 16,
-        Physical::FIXED_LEN_BYTE_ARRAY => leaf.type_length().max(4) as u64,
     }
 }
 
@@ -150,20 +129,5 @@ fn check_pages(chunk: &Chunk, work: &WorkUnit) -> Result<()> {
     match chunk.map.pages_holding(&work.rows).into_iter().find(|page| named.binary_search(page).is_err()) {
         Some(page) => Err(Error::damaged("the offset index disagrees with the pages").in_page(Some(page))),
         None => Ok(()),
-    }
-}
-
-impl Chunk {
-    /// The same pages, without a claim about their rows.
-    pub fn unnumbered(&self) -> Self {
-        Self { map: Arc::new(PageMap { numbered: false, ..PageMap::clone(&self.map) }), ..self.clone() }
-    }
-
-    pub fn check_ids(&self, pages: &[PageId]) -> Result<()> {
-        let count = self.map.pages.len();
-        match pages.iter().find(|page| page.index() >= count) {
-            Some(page) => Err(Error::invalid(format!("no page {page}; {}", id_choices(count)))),
-            None => Ok(()),
-        }
     }
 }

@@ -1,9 +1,10 @@
 //! Describes a file down to its pages, from metadata and page headers alone.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use pagescan_format::ids::{ByteRange, ChunkId, LeafId, PageId, RowGroupId};
+use pagescan_format::ids::{ChunkId, LeafId, PageId, RowGroupId};
 use pagescan_format::page::chunk::ChunkBounds;
 use pagescan_format::page::header::PageKind;
 use pagescan_format::page::map::PageMap;
@@ -11,13 +12,14 @@ use pagescan_format::types::{plain_type, table_type};
 use pagescan_format::value::Value;
 use serde::Serialize;
 
-use super::fit;
-use super::fit::Fit;
-use crate::index::OpenSidecar;
-use crate::metadata::cache::Store;
+use super::fit::{self, Fit};
+use super::report::{ChunkReport, DictionaryReport, PageReport, RowGroupReport};
+use crate::index::sidecar_index;
+use crate::metadata::cache::MetadataCache;
 use crate::metadata::leaf;
 use crate::metadata::locate::Locator;
-use crate::storage::local::folder::DataFolder;
+use crate::metadata::sidecar::open::OpenSidecar;
+use crate::storage::local::{DataFolder, LocalStorage};
 use crate::{Result, Settings, Stats};
 
 #[derive(Debug, Serialize)]
@@ -31,93 +33,34 @@ pub struct FileReport {
     pub row_groups: Vec<RowGroupReport>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct RowGroupReport {
-    pub id: u32,
-    pub rows: u64,
-    pub columns: Vec<ChunkReport>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct ChunkReport {
-    pub name: String,
-    pub physical_type: String,
-    pub data_type: String,
-    pub codec: String,
-    pub encodings: Vec<String>,
-    pub bytes: ByteRange,
-    pub offset_index: bool,
-    pub column_index: bool,
-    pub bloom_filter: bool,
-    pub min: Option<String>,
-    pub max: Option<String>,
-    pub nulls: Option<u64>,
-    pub dictionary: Option<DictionaryReport>,
-    pub pages: Vec<PageReport>,
-    /// Whether pages can be picked without reading them: by their bounds or, in a list, by their rows.
-    #[serde(skip)]
-    pub is_indexed: bool,
-    /// The bounds that pruning has: those of the pages, or else the chunk's.
-    #[serde(skip)]
-    pub zones: Vec<(Value, Value)>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct DictionaryReport {
-    pub bytes: ByteRange,
-    pub entries: u32,
-    /// Whether every data page uses it, so that it lists all of the chunk's values.
-    pub complete: bool,
-}
-
-#[derive(Debug, Serialize)]
-pub struct PageReport {
-    pub id: u32,
-    pub version: u8,
-    pub bytes: ByteRange,
-    pub uncompressed_bytes: u32,
-    /// Unknown, like `rows`, for a list column without an offset index.
-    pub first_row: Option<u64>,
-    pub rows: Option<u64>,
-    pub values: u32,
-    pub encoding: String,
-    pub min: Option<String>,
-    pub max: Option<String>,
-    pub nulls: Option<u64>,
-    /// Only a sidecar has it.
-    pub nans: Option<u64>,
-    #[serde(skip)]
-    pub uses_dictionary: bool,
-}
-
 /// Describes every chunk, or those of one column or one row group.
 pub fn inspect(settings: &Settings, path: &str, column: Option<&str>, row_group: Option<u32>) -> Result<FileReport> {
-    report(&Store::new(DataFolder::unconfined(Path::new("."))?, settings.clone()), settings, path, column, row_group)
+    let storage = Arc::new(LocalStorage::new(DataFolder::unconfined(Path::new("."))?, settings));
+    report(&MetadataCache::new(storage, settings.metadata_cache), path, column, row_group)
 }
 
 pub fn report(
-    store: &Store,
-    settings: &Settings,
+    metadata: &MetadataCache,
     path: &str,
     column: Option<&str>,
     row_group: Option<u32>,
 ) -> Result<FileReport> {
     let stats = &mut Stats::default();
-    let file = store.load(path, stats)?;
-    let (footer, open) = (&file.footer, file.open(settings)?);
+    let file = metadata.load(path, stats)?;
+    let (footer, open) = (&file.footer, file.open(metadata.storage())?);
     let leaves: Vec<LeafId> = match column {
         Some(name) => vec![footer.find_leaf(name).map_err(|error| error.in_file(path))?],
         None => footer.leaves().collect(),
     };
     let groups: Vec<_> = row_group.map_or_else(|| footer.row_groups().collect(), |id| vec![RowGroupId(id)]);
-    let (mut row_groups, sidecar) = (Vec::new(), store.sidecars.open(&file, stats));
+    let (mut row_groups, sidecar) = (Vec::new(), metadata.sidecar(&file, stats));
     // It finds damage in the parts that are not described, such as filters.
-    sidecar.iter().for_each(|open| _ = open.verify(stats));
+    sidecar.iter().for_each(|open| _ = open.check_whole(stats));
     for row_group in groups {
         footer.check_row_group(row_group).map_err(|error| error.in_file(path))?;
         let chunk = |&leaf: &LeafId| {
             let locator = Locator { file: &file, open: &open, chunk: ChunkId { row_group, leaf } };
-            let map = store.chunks(&file, &[locator.chunk], stats)?.remove(0).map;
+            let map = metadata.locate(&file, &[locator.chunk], stats)?.remove(0).map;
             describe(&locator, &map, sidecar.as_ref(), stats)
         };
         let columns = leaves.iter().map(chunk).collect::<Result<_>>()?;
@@ -158,7 +101,7 @@ fn describe(
     let show = |bound: Option<Value>| Some(bound?.display(&leaf_type));
 
     let bounds = locator.page_bounds(map.pages.len(), stats)?;
-    let own = sidecar.and_then(|sidecar| sidecar.index(id, true, stats));
+    let own = sidecar.and_then(|sidecar| sidecar_index(sidecar, id, true, stats));
     let measured = match own.as_ref().and_then(|index| index.bounds.as_ref()) {
         Some(ChunkBounds::Measured(pages)) => &pages[..],
         _ => &[],

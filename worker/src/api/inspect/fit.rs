@@ -3,7 +3,7 @@
 use pagescan_format::value::Value;
 use serde::Serialize;
 
-use super::describe::{ChunkReport, RowGroupReport};
+use super::report::{ChunkReport, RowGroupReport};
 
 /// Writers' pages are at most this large by default, with a little to spare.
 const LARGE_PAGE: u64 = 5 << 18;

@@ -1,4 +1,9 @@
 //! Describes a file down to its pages, for `pagescan inspect` and the page-map action.
 
-pub mod describe;
-pub mod fit;
+mod describe;
+mod fit;
+mod report;
+
+pub use describe::{FileReport, inspect, report};
+pub use fit::Fit;
+pub use report::{ChunkReport, PageReport};

@@ -1,4 +1,4 @@
-//! One task on one lane: turns columns of its slices into device arrays.
+//! Turns columns of one task's slices into device arrays, on one lane.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,14 +11,15 @@ use tokio::sync::Semaphore;
 
 use super::candidates::{Candidates, Survivors};
 use super::launches::Launches;
-use super::levels;
+use super::list_rows;
 use super::resident::{Leaf, Request, Resident, ResidentPage};
-use crate::gpu::Stop;
+use crate::Stats;
 use crate::gpu::plan::layout::{Purpose, element_bytes, for_compute};
-use crate::pages::numbering;
+use crate::gpu::stop::Stop;
+use crate::pages::{PageSource, numbering};
+use crate::task::CpuReason;
 use crate::task::slice::Slice;
-use crate::task::unit::Source;
-use crate::{Settings, Stats};
+use crate::task::unit::ColumnSource;
 
 /// A decoded column, in a layout of [`Purpose`].
 #[derive(Debug, Clone, Copy)]
@@ -54,14 +55,14 @@ impl Selection {
 }
 
 /// The slices agree in which columns their files have, and in how they store them.
-pub struct Batch<'a> {
+pub struct Decoder<'a> {
     pub lane: &'a mut Lane,
-    pub readers: &'a Semaphore,
+    pub read_permits: &'a Semaphore,
     pub spec: &'a ScanSpec,
     pub slices: &'a [Slice],
     pub candidates: Candidates<'a>,
     pub resident: Resident,
-    pub settings: &'a Settings,
+    pub source: PageSource<'a>,
     pub stats: &'a mut Stats,
 }
 
@@ -87,7 +88,7 @@ pub fn mask_of(selection: Option<&Selection>) -> (Ptr, Ptr) {
     selection.map_or((Ptr::NULL, Ptr::NULL), |selection| (selection.mask, selection.ranks))
 }
 
-impl Batch<'_> {
+impl Decoder<'_> {
     pub fn rows(&self, selection: Option<&Selection>) -> usize {
         selection.map_or(self.candidates.count, |selection| selection.survivors.count())
     }
@@ -97,7 +98,7 @@ impl Batch<'_> {
         spans.any(|span| selection.is_none_or(|selection| selection.survivors.any_in(span)))
     }
 
-    /// Reads those of the columns' pages that hold a selected row and are not on the device yet.
+    /// Loads those of the columns' pages that hold a selected row and are not on the device yet.
     pub fn load(&mut self, columns: &[usize], selection: Option<&Selection>) -> Result<(), Stop> {
         let mut requests = Vec::new();
         for (at, slice) in self.slices.iter().enumerate() {
@@ -109,15 +110,15 @@ impl Batch<'_> {
                     {
                         continue;
                     }
-                    let chunk = numbering::ready(&slice.unit.file, chunk, self.settings, self.stats)?;
+                    let chunk = numbering::with_best_map(&slice.unit.file, chunk, self.source, self.stats)?;
                     let mut pages = chunk.map.pages_holding(&slice.rows);
                     pages.retain(|&page| self.is_wanted(at, chunk.map.rows_of(page), selection));
                     requests.push(Request { slice: at, leaf, chunk, pages });
                 }
             }
         }
-        self.resident.load(self.lane, self.readers, self.slices, &requests, self.settings, self.stats)?;
-        levels::number_lists(self.lane, &mut self.resident, &requests)
+        self.resident.load(self.lane, self.read_permits, self.slices, &requests, self.source, self.stats)?;
+        list_rows::number_lists(self.lane, &mut self.resident, &requests)
     }
 
     /// Of a loaded leaf, in order.
@@ -169,15 +170,16 @@ impl Batch<'_> {
         selection: Option<&Selection>,
     ) -> Result<(DeviceColumn, usize), Stop> {
         let (rows, data_type) = (self.rows(selection), self.spec.columns.field(column).data_type());
-        let width = element_bytes(data_type, purpose).ok_or_else(|| Stop::NeedsCpu(format!("type {data_type}")))?;
+        let width =
+            element_bytes(data_type, purpose).ok_or_else(|| Stop::NeedsCpu(CpuReason::Type(data_type.clone())))?;
         let nullable = |slice: &Slice| match &slice.unit.sources[column] {
-            Source::Stored(stored) => slice.unit.file.footer.leaf(stored.chunks[0].id.leaf).max_def_level() > 0,
-            Source::Constant(value) => value.is_none(),
+            ColumnSource::Stored(stored) => slice.unit.file.footer.leaf(stored.chunks[0].id.leaf).max_def_level() > 0,
+            ColumnSource::Constant(value) => value.is_none(),
         };
         let valid = if self.slices.iter().any(nullable) { self.lane.allocate(rows)? } else { Ptr::NULL };
         let array = DeviceColumn { values: self.lane.allocate(rows * width as usize)?, valid };
         for (at, slice) in self.slices.iter().enumerate() {
-            if let Source::Constant(value) = &slice.unit.sources[column] {
+            if let ColumnSource::Constant(value) = &slice.unit.sources[column] {
                 self.fill(at, value.as_ref(), array, width, selection)?;
             }
         }

@@ -11,8 +11,9 @@ use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::resident::ResidentPage;
-use crate::gpu::Stop;
+use crate::gpu::stop::Stop;
 use crate::pages::decompress::has_room_for_entries;
+use crate::task::CpuReason;
 
 /// A block's share of a page is at least this many rows. It must first pass over the shares before its own.
 const PART_ROWS: u32 = 32 * TILE;
@@ -87,7 +88,7 @@ impl Launches {
     ) -> Result<Ptr, Stop> {
         let entries = page.task.level_count;
         if page.encoding != Encoding::PLAIN {
-            return Err(Stop::NeedsCpu(format!("dictionary in {}", page.encoding)));
+            return Err(Stop::NeedsCpu(CpuReason::DictionaryEncoding(page.encoding)));
         }
         if !has_room_for_entries(entries, page.task.data_bytes as usize, leaf) {
             return Err(Stop::Refused(page.task.tag, Fault::ShortValues));
@@ -154,7 +155,7 @@ impl Launches {
         for (task, prefixes) in prefixed.into_iter().zip(prefixes) {
             let bytes = prefixes + u64::from(task.data_bytes);
             if bytes > limits::PAGE_BYTES {
-                return Err(Stop::NeedsCpu("page that is too large when spelt out".to_owned()));
+                return Err(Stop::NeedsCpu(CpuReason::PrefixedPageTooLarge));
             }
             (task.scratch, task.scratch_bytes) = (lane.allocate(bytes as usize)?, bytes as u32);
         }
@@ -174,6 +175,6 @@ fn kernel(encoding: Encoding, leaf: &ColumnDescriptor) -> Result<PageEncoding, S
         (Encoding::DELTA_LENGTH_BYTE_ARRAY, BYTE_ARRAY) => PageEncoding::DeltaLength,
         (Encoding::DELTA_BYTE_ARRAY, BYTE_ARRAY | FIXED_LEN_BYTE_ARRAY) => PageEncoding::DeltaPrefix,
         (Encoding::BYTE_STREAM_SPLIT, INT32 | INT64 | FLOAT | DOUBLE | FIXED_LEN_BYTE_ARRAY) => PageEncoding::Split,
-        (other, physical) => return Err(Stop::NeedsCpu(format!("{physical} in {other}"))),
+        (other, physical) => return Err(Stop::NeedsCpu(CpuReason::Encoding(physical, other))),
     })
 }

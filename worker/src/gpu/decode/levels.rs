@@ -1,47 +1,15 @@
-//! The levels of nested columns: which rows their pages hold, and where the entries at each depth lie.
+//! The levels of nested columns, and where the entries at each depth lie.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Depth, EntryArgs, LevelTask, Levels, PageTask, Ptr};
 
-use super::decoder::{Batch, Selection, mask_of};
+use super::decoder::{Decoder, Selection, mask_of};
 use super::launches::{Spans, parts};
-use super::resident::{Leaf, Request, Resident};
-use crate::gpu::Stop;
+use super::resident::Leaf;
 use crate::gpu::plan::shape::{Kind, Shape};
-use crate::pages::decompress::RowStarts;
-use crate::pages::numbering;
-
-/// Counts the rows in list pages that have just been loaded. It numbers a map that lacks them, and checks any other.
-pub fn number_lists(lane: &mut Lane, resident: &mut Resident, requests: &[Request]) -> Result<(), Stop> {
-    let key = |request: &Request| (request.slice, request.leaf);
-    let is_list =
-        |request: &&Request| resident.chunks[&key(request)].pages.iter().any(|page| page.task.max_repetition > 0);
-    let lists: Vec<&Request> = requests.iter().filter(is_list).collect();
-    let pages = lists.iter().flat_map(|request| &resident.chunks[&key(request)].pages);
-    // SAFETY: the loader has placed each page's data and levels.
-    let counted = unsafe { lane.count_rows(&Vec::from_iter(pages.map(|page| page.task))) }?;
-    let mut counted = counted.into_iter().map(|page| RowStarts { count: page.count, continues: page.continues != 0 });
-
-    // The CPU reads such a chunk whole, or names its fault.
-    let disagreement = || Stop::NeedsCpu("list pages that disagree with the file's metadata".to_owned());
-    for request in lists {
-        let Some(chunk) = resident.chunks.get_mut(&key(request)) else { continue };
-        let starts: Vec<RowStarts> = counted.by_ref().take(chunk.pages.len()).collect();
-        if !chunk.map.numbered {
-            chunk.map = numbering::learn(&request.chunk, &starts).ok_or_else(disagreement)?;
-        }
-        for ((&id, page), own) in request.pages.iter().zip(&chunk.pages).zip(starts) {
-            let stated = chunk.map.pages[id.index()];
-            let rows_agree = stated.first_row + u64::from(own.count) == chunk.map.rows_of(id).end;
-            if !rows_agree || (page.task.level_count > 0 && own.continues != stated.continues) {
-                return Err(disagreement());
-            }
-        }
-    }
-    Ok(())
-}
+use crate::gpu::stop::Stop;
 
 /// The levels of a leaf's wanted pages, end to end.
 pub struct LeafLevels {
@@ -65,7 +33,7 @@ impl LeafLevels {
 
 /// Decodes the levels that these loaded columns need beside their values. Some row must be selected.
 pub fn decode(
-    batch: &mut Batch<'_>,
+    decoder: &mut Decoder<'_>,
     columns: &[(usize, Shape)],
     selection: Option<&Selection>,
 ) -> Result<BTreeMap<Leaf, LeafLevels>, Stop> {
@@ -83,14 +51,14 @@ pub fn decode(
     }
     let (mask, ranks) = mask_of(selection);
     for (leaf, floors) in needed {
-        let pages = batch.wanted_pages(leaf, selection);
+        let pages = decoder.wanted_pages(leaf, selection);
         let count: u64 = pages.iter().map(|wanted| u64::from(wanted.page.task.level_count)).sum();
         let count = i32::try_from(count).map_err(|_| Stop::PoolFull)? as u32;
-        let levels = batch.lane.allocate(count as usize * size_of::<Levels>())?;
-        let (mut values, uploaded) = (levels, batch.lane.upload(floors)?);
+        let levels = decoder.lane.allocate(count as usize * size_of::<Levels>())?;
+        let (mut values, uploaded) = (levels, decoder.lane.upload(floors)?);
         for wanted in pages {
             let page = PageTask { values, mask, ranks, ..wanted.page.task };
-            let page = spans.give(page, batch.candidates.spans(wanted.slice, wanted.rows));
+            let page = spans.give(page, decoder.candidates.spans(wanted.slice, wanted.rows));
             let continues = wanted.continues.into();
             tasks.extend(parts(0..page.level_count).map(|part| LevelTask {
                 page,
@@ -104,15 +72,15 @@ pub fn decode(
         }
         let mut depths = Vec::new();
         for (repetition, &definition) in (0..).zip(floors) {
-            let starts = batch.lane.allocate(Lane::tiles_for(count) * size_of::<u32>())?;
+            let starts = decoder.lane.allocate(Lane::tiles_for(count) * size_of::<u32>())?;
             depths.push((Depth { starts, repetition, definition }, 0));
         }
         leaves.insert(leaf, LeafLevels { levels, count, depths });
     }
-    spans.upload(batch.lane, tasks.iter_mut().map(|task| &mut task.page))?;
+    spans.upload(decoder.lane, tasks.iter_mut().map(|task| &mut task.page))?;
     // SAFETY: each page has its own part of its leaf's levels, and its spans lead to candidate rows.
-    unsafe { batch.lane.decode_levels(&tasks) }?;
-    count_entries(batch.lane, &mut leaves)?;
+    unsafe { decoder.lane.decode_levels(&tasks) }?;
+    count_entries(decoder.lane, &mut leaves)?;
     Ok(leaves)
 }
 

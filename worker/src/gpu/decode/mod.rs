@@ -2,9 +2,10 @@
 
 pub mod candidates;
 pub mod decoder;
-pub mod host_decompress;
-pub mod launches;
-pub mod levels;
+mod host_decompress;
+mod launches;
+mod levels;
+mod list_rows;
 pub mod output;
 pub mod pack;
 pub mod resident;

@@ -11,7 +11,8 @@ use pagescan_kernels::{DeviceBuffer, Lane};
 use super::pack::{Packed, Region};
 use crate::Error;
 use crate::cpu::adapt::adapt;
-use crate::gpu::Stop;
+use crate::gpu::stop::Stop;
+use crate::task::CpuReason;
 
 /// An Arrow array whose buffers are in GPU memory: flat values, within any number of lists. All work on them has
 /// finished.
@@ -78,18 +79,13 @@ pub fn to_host<'a>(
         adapt(&if array.children.is_empty() { cast(&built, &table_type(&array.data_type))? } else { built }, data_type)
     };
     // Such as text that is not UTF-8. The CPU's decoder will name the page that holds it.
-    packed
-        .iter()
-        .zip(types)
-        .map(build)
-        .collect::<Result<_, _>>()
-        .map_err(|_| Stop::NeedsCpu("invalid values".to_owned()))
+    packed.iter().zip(types).map(build).collect::<Result<_, _>>().map_err(|_| Stop::NeedsCpu(CpuReason::InvalidValues))
 }
 
 /// Takes over a leaf within its lists, whose buffers came from [`Lane::allocate_result`].
 pub fn to_device(lane: &mut Lane, mut packed: Packed, data_type: &DataType) -> Result<DeviceArray, Stop> {
     if packed.data_type != plain_type(data_type) || packed.leaves()[0].data_type == DataType::Null {
-        return Err(Stop::NeedsCpu(format!("type {data_type}")));
+        return Err(Stop::NeedsCpu(CpuReason::Type(data_type.clone())));
     }
     let mut buffers = lane.take_results()?;
     let mut take = |region: Option<Region>| {

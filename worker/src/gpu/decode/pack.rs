@@ -7,12 +7,13 @@ use pagescan_format::types::plain_type;
 use pagescan_kernels::abi::{Conversion, EntryArgs, Ptr, TILE};
 use pagescan_kernels::{HostBytes, Lane};
 
-use super::decoder::{Batch, DeviceColumn, Selection, Target};
+use super::decoder::{Decoder, DeviceColumn, Selection, Target};
 use super::levels::{self, LeafLevels};
 use super::resident::Leaf;
-use crate::gpu::Stop;
 use crate::gpu::plan::layout::Purpose;
 use crate::gpu::plan::shape::{Kind, Shape};
+use crate::gpu::stop::Stop;
+use crate::task::CpuReason;
 
 pub type Region = (Ptr, usize);
 type Allocate = fn(&mut Lane, usize) -> pagescan_kernels::Result<Ptr>;
@@ -32,42 +33,42 @@ pub struct Packed {
 /// Decodes the selected rows of these columns, of which there must be some. A stored column's buffers come from
 /// `allocate`.
 pub fn pack(
-    batch: &mut Batch<'_>,
+    decoder: &mut Decoder<'_>,
     columns: &[usize],
     selection: Option<&Selection>,
     allocate: Allocate,
 ) -> Result<Vec<Packed>, Stop> {
-    let (rows, unit) = (batch.rows(selection), &batch.slices[0].unit);
+    let (rows, unit) = (decoder.rows(selection), &decoder.slices[0].unit);
     let shape_of =
         |&column: &usize| Some(Shape::of(&unit.file.footer, unit.stored(column)?).map(|shape| (column, shape)));
     let shapes = columns.iter().filter_map(shape_of).collect::<Result<Vec<_>, _>>().map_err(Stop::NeedsCpu)?;
-    batch.load(columns, selection)?;
-    let levels = levels::decode(batch, &shapes, selection)?;
+    decoder.load(columns, selection)?;
+    let levels = levels::decode(decoder, &shapes, selection)?;
 
-    let mut outline = Outline { lane: batch.lane, allocate, levels: &levels, targets: Vec::new() };
-    let stored = shapes.iter().map(|(column, shape)| outline.array(*column, shape, rows));
-    let (mut stored, targets) = (stored.collect::<Result<Vec<_>, _>>()?.into_iter(), outline.targets);
+    let mut builder = ArrayBuilder { lane: decoder.lane, allocate, levels: &levels, targets: Vec::new() };
+    let stored = shapes.iter().map(|(column, shape)| builder.array(*column, shape, rows));
+    let (mut stored, targets) = (stored.collect::<Result<Vec<_>, _>>()?.into_iter(), builder.targets);
     let packed = columns.iter().map(|&column| match unit.stored(column).and_then(|_| stored.next()) {
         Some(array) => Ok(array),
-        None => constant(batch, column, selection),
+        None => constant(decoder, column, selection),
     });
     let mut packed = packed.collect::<Result<Vec<_>, _>>()?;
-    // SAFETY: the outline has given each leaf an array for its entries.
-    unsafe { batch.decode(&targets, selection) }?;
-    finish_leaves(batch.lane, packed.iter_mut().flat_map(Packed::leaves).collect(), allocate)?;
+    // SAFETY: the builder has given each leaf an array for its entries.
+    unsafe { decoder.decode(&targets, selection) }?;
+    finish_leaves(decoder.lane, packed.iter_mut().flat_map(Packed::leaves).collect(), allocate)?;
     Ok(packed)
 }
 
-fn constant(batch: &mut Batch<'_>, column: usize, selection: Option<&Selection>) -> Result<Packed, Stop> {
-    let (array, bytes) = batch.flat_array(column, Purpose::Output, selection)?;
-    let data_type = plain_type(batch.spec.columns.field(column).data_type());
+fn constant(decoder: &mut Decoder<'_>, column: usize, selection: Option<&Selection>) -> Result<Packed, Stop> {
+    let (array, bytes) = decoder.flat_array(column, Purpose::Output, selection)?;
+    let data_type = plain_type(decoder.spec.columns.field(column).data_type());
     let conversion = match data_type {
         DataType::Utf8 | DataType::Binary => Conversion::View,
         DataType::Boolean => Conversion::Bool,
         _ => Conversion::Copy,
     };
     let (values, decoded) = (Some((array.values, bytes)), Some((array, conversion as u32)));
-    Ok(Packed { values, decoded, ..Packed::empty(data_type, batch.rows(selection)) })
+    Ok(Packed { values, decoded, ..Packed::empty(data_type, decoder.rows(selection)) })
 }
 
 impl Packed {
@@ -81,19 +82,19 @@ impl Packed {
 }
 
 /// Builds lists and structs from levels, and makes room for their leaves.
-struct Outline<'a> {
+struct ArrayBuilder<'a> {
     lane: &'a mut Lane,
     allocate: Allocate,
     levels: &'a BTreeMap<Leaf, LeafLevels>,
     targets: Vec<Target>,
 }
 
-impl Outline<'_> {
+impl ArrayBuilder<'_> {
     fn array(&mut self, column: usize, shape: &Shape, rows: usize) -> Result<Packed, Stop> {
         let leaf = Leaf { column, position: shape.leaf };
         let levels = self.levels.get(&leaf);
         if levels.is_some_and(|levels| levels.entries(shape.depth) != rows) {
-            return Err(Stop::NeedsCpu("leaves whose levels disagree".to_owned()));
+            return Err(Stop::NeedsCpu(CpuReason::LevelsDisagree));
         }
         let mut packed = Packed::empty(shape.data_type.clone(), rows);
         let valid = if shape.can_be_null() { self.lane.allocate(rows)? } else { Ptr::NULL };

@@ -21,22 +21,24 @@ use parquet::schema::types::ColumnDescriptor;
 use tokio::sync::Semaphore;
 
 use super::host_decompress;
-use crate::gpu::Stop;
+use crate::gpu::stop::Stop;
 use crate::metadata::parquet_file::ParquetFile;
-use crate::pages::decompress::Unpacked;
-use crate::pages::{Destination, Host, LoadedChunk, LoadedPage, Loader, decompress, snappy};
+use crate::pages::codec::{BEST_LZ4_RATIO, BEST_SNAPPY_RATIO};
+use crate::pages::decompress::{self, DecompressedPage};
+use crate::pages::{Chunk, Destination, Host, LoadedChunk, LoadedPage, PageSource};
 use crate::runtime::timeline;
+use crate::storage::Memory;
+use crate::task::CpuReason;
 use crate::task::slice::Slice;
-use crate::task::unit::Chunk;
-use crate::{Error, Result, Settings, Stats};
+use crate::{Error, Result, Stats};
 
-/// Less than this is read at once, without waiting for a turn.
+/// Less than this is read at once, without a permit.
 const LARGE_READ: u64 = 1 << 20;
 
 impl Destination for Lane {
     type Data = Ptr;
     type Error = Stop;
-    const FOR_GPU: bool = true;
+    const MEMORY: Memory = Memory::Pinned;
 
     fn receive(
         &mut self,
@@ -86,34 +88,34 @@ pub struct Resident {
     /// By slice and leaf.
     pub chunks: HashMap<(usize, Leaf), ResidentChunk>,
     /// By tag: each page's slice, chunk and id.
-    places: Vec<(usize, ChunkId, Option<PageId>)>,
-    /// Whether the host unpacks every page.
-    all_by_host: bool,
+    tagged: Vec<(usize, ChunkId, Option<PageId>)>,
+    /// Whether the host decompresses every page.
+    all_on_host: bool,
     compressed: BTreeMap<Codec, Vec<CompressedPage>>,
 }
 
 impl Resident {
-    pub fn new(all_by_host: bool) -> Self {
-        Self { chunks: HashMap::new(), places: Vec::new(), all_by_host, compressed: BTreeMap::new() }
+    pub fn new(all_on_host: bool) -> Self {
+        Self { chunks: HashMap::new(), tagged: Vec::new(), all_on_host, compressed: BTreeMap::new() }
     }
 
     pub fn data_pages(&self) -> u64 {
-        self.places.iter().filter(|(_, _, page)| page.is_some()).count() as u64
+        self.tagged.iter().filter(|(_, _, page)| page.is_some()).count() as u64
     }
 
-    pub fn blame(&self, slices: &[Slice], tag: u32, fault: Fault) -> Error {
-        let (slice, chunk, page) = self.places[tag as usize];
+    pub fn locate_fault(&self, slices: &[Slice], tag: u32, fault: Fault) -> Error {
+        let (slice, chunk, page) = self.tagged[tag as usize];
         slices[slice].unit.file.locate(Error::damaged(fault).in_page(page), chunk)
     }
 
-    /// The requests are in the order of their slices. The permits of `readers` are turns at reading a lot.
+    /// The requests are in the order of their slices. A large read waits for one of `read_permits`.
     pub fn load(
         &mut self,
         lane: &mut Lane,
-        readers: &Semaphore,
+        read_permits: &Semaphore,
         slices: &[Slice],
         requests: &[Request],
-        settings: &Settings,
+        source: PageSource<'_>,
         stats: &mut Stats,
     ) -> Result<(), Stop> {
         let file_of = |request: &Request| &slices[request.slice].unit.file;
@@ -122,30 +124,30 @@ impl Resident {
         let (straight, through_host): (Vec<&Request>, Vec<&Request>) = requests.iter().partition(|request| {
             use CompressionCodec::{LZ4, LZ4_RAW, SNAPPY, UNCOMPRESSED};
             let codec = file_of(request).footer.chunk(request.chunk.id).compression_codec();
-            matches!(codec, UNCOMPRESSED | SNAPPY | LZ4 | LZ4_RAW) && !self.all_by_host
+            matches!(codec, UNCOMPRESSED | SNAPPY | LZ4 | LZ4_RAW) && !self.all_on_host
         });
 
         let bytes: u64 = straight.iter().map(|request| request.chunk.map.stored_bytes(&request.pages)).sum();
-        let turn = (bytes >= LARGE_READ).then(|| {
+        let permit = (bytes >= LARGE_READ).then(|| {
             let _span = timeline::span("wait to read");
-            block_on(readers.acquire())
+            block_on(read_permits.acquire())
         });
         // A file is opened and mapped once for all its row groups here. Mapping and unmapping hold up every reader.
         for requests in straight.chunk_by(same_file) {
             let file = file_of(requests[0]);
-            let loader = Loader::new(file, settings)?;
+            let loader = source.loader(file)?;
             for requests in requests.chunk_by(same_slice) {
                 for (request, loaded) in requests.iter().zip(loader.load(&wanted(requests), lane, stats)?) {
                     let stored = file.footer.chunk(request.chunk.id);
-                    self.admit(request, loaded, |resident, page, tag| resident.settle(lane, stored, page, tag))?;
+                    self.admit(request, loaded, |resident, page, tag| resident.queue_stored(lane, stored, page, tag))?;
                 }
             }
         }
-        drop(turn);
+        drop(permit);
 
         for requests in through_host.chunk_by(same_file) {
             let file = file_of(requests[0]);
-            let loader = Loader::new(file, settings)?;
+            let loader = source.loader(file)?;
             for requests in requests.chunk_by(same_slice) {
                 let loaded = loader.load(&wanted(requests), &mut Host, stats)?;
                 self.send(lane, file, requests, loaded, stats)?;
@@ -158,16 +160,14 @@ impl Resident {
         Ok(())
     }
 
-    /// Why the host is to unpack a page that it has read, or `None` if nvCOMP may have it.
-    fn host_reason(&self, lane: &Lane, chunk: &ColumnChunkMetaData, header: &PageHeader) -> Option<&'static str> {
+    /// Why the host is to decompress a page that it has read, or `None` if nvCOMP may have it.
+    fn host_reason(&self, lane: &Lane, chunk: &ColumnChunkMetaData, header: &PageHeader) -> Option<CpuReason> {
         match chunk.compression_codec() {
-            CompressionCodec::BROTLI => Some("Brotli has no GPU decoder"),
-            CompressionCodec::ZSTD | CompressionCodec::GZIP if header.crc.is_none() => {
-                Some("ZSTD or gzip without a page checksum")
-            }
-            _ if self.all_by_host => Some("the GPU could not unpack a page of the task"),
-            codec if device_codec(lane, codec).is_none() => Some("nvCOMP is not installed"),
-            _ if decompress::has_old_levels(header, chunk.column_descr()) => Some("levels in the oldest encoding"),
+            CompressionCodec::BROTLI => Some(CpuReason::Brotli),
+            CompressionCodec::ZSTD | CompressionCodec::GZIP if header.crc.is_none() => Some(CpuReason::NoChecksum),
+            _ if self.all_on_host => Some(CpuReason::GpuCouldNotDecompress),
+            codec if device_codec(lane, codec).is_none() => Some(CpuReason::NoNvcomp),
+            _ if decompress::has_old_levels(header, chunk.column_descr()) => Some(CpuReason::OldLevels),
             _ => None,
         }
     }
@@ -189,16 +189,17 @@ impl Resident {
             let pages = pages.filter(|page| self.host_reason(lane, chunk, &page.header).is_some());
             for_host.extend(pages.map(|page| (id, page.clone())));
         }
-        let mut unpacked = host_decompress::unpack(file, for_host);
+        let mut decompressed = host_decompress::decompress(file, for_host);
         for (request, loaded) in requests.iter().zip(loaded) {
             let chunk = file.footer.chunk(request.chunk.id);
             self.admit(request, loaded, |resident, page, tag| {
                 let Some(reason) = resident.host_reason(lane, chunk, &page.header) else {
                     let sent =
                         LoadedPage { id: page.id, header: page.header.clone(), stored: lane.upload(&page.stored)? };
-                    return resident.settle(lane, chunk, &sent, tag);
+                    return resident.queue_stored(lane, chunk, &sent, tag);
                 };
-                let Unpacked { header, body } = unpacked.next().expect("pages are admitted in the same order")?;
+                let DecompressedPage { header, body } =
+                    decompressed.next().expect("pages are admitted in the same order")?;
                 if chunk.compression_codec() != CompressionCodec::UNCOMPRESSED && header.uses_codec() {
                     stats.decompressed_on_host(reason);
                 }
@@ -215,8 +216,8 @@ impl Resident {
         mut task_of: impl FnMut(&mut Self, &LoadedPage<Data>, u32) -> Result<PageTask, Stop>,
     ) -> Result<(), Stop> {
         let mut resident = |page: LoadedPage<Data>| -> Result<ResidentPage, Stop> {
-            self.places.push((request.slice, request.chunk.id, page.id));
-            let task = task_of(self, &page, self.places.len() as u32 - 1)?;
+            self.tagged.push((request.slice, request.chunk.id, page.id));
+            let task = task_of(self, &page, self.tagged.len() as u32 - 1)?;
             Ok(ResidentPage { id: page.id, encoding: page.header.encoding, task })
         };
         let dictionary = loaded.dictionary.map(&mut resident).transpose()?;
@@ -226,8 +227,8 @@ impl Resident {
         Ok(())
     }
 
-    /// For a page that is on the device as it is stored.
-    fn settle(
+    /// For a page that is on the device as it is stored. If it is compressed, it joins the next launch of its codec.
+    fn queue_stored(
         &mut self,
         lane: &mut Lane,
         chunk: &ColumnChunkMetaData,
@@ -248,8 +249,8 @@ impl Resident {
         let beyond = |ratio: u64| u64::from(output_bytes) > u64::from(input_bytes) * ratio;
         match codec {
             _ if output_bytes == 0 => return Ok(PageTask { data_bytes: 0, ..task }),
-            Codec::Snappy if beyond(snappy::BEST_RATIO) => return Err(Stop::Refused(tag, Fault::BadSnappy)),
-            Codec::Lz4 if beyond(decompress::BEST_LZ4_RATIO) => return Err(Stop::Refused(tag, Fault::BadLz4)),
+            Codec::Snappy if beyond(BEST_SNAPPY_RATIO) => return Err(Stop::Refused(tag, Fault::BadSnappy)),
+            Codec::Lz4 if beyond(BEST_LZ4_RATIO) => return Err(Stop::Refused(tag, Fault::BadLz4)),
             _ => {}
         }
         let (input, output) = (task.data, lane.allocate(output_bytes as usize)?);

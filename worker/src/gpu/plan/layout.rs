@@ -7,6 +7,7 @@ use pagescan_kernels::abi::{Conversion, Layout, View};
 use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 
+use crate::task::CpuReason;
 use crate::task::unit::StoredColumn;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,10 +49,10 @@ pub fn carrier(leaf: &ColumnDescriptor, file_type: &DataType) -> DataType {
 }
 
 /// The layout of a column with a value for each row, for a generated kernel, or why there is none.
-pub fn for_compute(footer: &Footer, column: &StoredColumn, in_table: &DataType) -> Result<Layout, String> {
+pub fn for_compute(footer: &Footer, column: &StoredColumn, in_table: &DataType) -> Result<Layout, CpuReason> {
     let file_type = table_type(leaf_types(column.field.data_type())[0]);
     if in_table.is_nested() {
-        return Err("nested column".to_owned());
+        return Err(CpuReason::NestedColumn);
     }
     layout(footer.leaf(column.chunks[0].id.leaf), &file_type, in_table, Purpose::Compute)
 }
@@ -62,11 +63,11 @@ pub fn layout(
     file_type: &DataType,
     table_type: &DataType,
     purpose: Purpose,
-) -> Result<Layout, String> {
-    let unsupported = || format!("type {file_type} stored as {}", leaf.physical_type());
+) -> Result<Layout, CpuReason> {
+    let unsupported = || CpuReason::TypeStoredAs(file_type.clone(), leaf.physical_type());
     let target_bytes = element_bytes(table_type, purpose).ok_or_else(unsupported)?;
     if !matches!(Widening::of_stored(file_type, table_type), Some(Widening::Same | Widening::Scale(1))) {
-        return Err(format!("type {file_type} in a column of {table_type}"));
+        return Err(CpuReason::TypeDiffers { file: file_type.clone(), table: table_type.clone() });
     }
     let source_bytes = match leaf.physical_type() {
         Physical::BOOLEAN | Physical::BYTE_ARRAY => 0,

@@ -6,29 +6,22 @@ use pagescan_protocol::work::{Output, ScanSpec};
 use super::layout::{Purpose, for_compute};
 use super::shape::Shape;
 use crate::task::unit::Unit;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Route {
-    /// Everything, for this reason.
-    Cpu(String),
-    /// The filter and every column but these, whose surviving rows the CPU decodes, each for its reason.
-    Gpu(Vec<(usize, String)>),
-}
+use crate::task::{CpuReason, Route};
 
 pub fn route(spec: &ScanSpec, unit: &Unit) -> Route {
     let (mut computed, mut returned) = (spec.filter_columns(), spec.output_columns());
     if let Output::Aggregates(_) = spec.output {
         computed.append(&mut returned);
     }
-    if let Some(reason) = computed.iter().find_map(|&column| obstacle(spec, unit, column, Purpose::Compute)) {
+    if let Some(reason) = computed.iter().find_map(|&column| cpu_reason(spec, unit, column, Purpose::Compute)) {
         return Route::Cpu(reason);
     }
-    let obstacles =
-        returned.iter().filter_map(|&column| Some((column, obstacle(spec, unit, column, Purpose::Output)?)));
-    let on_cpu: Vec<(usize, String)> = obstacles.collect();
+    let cpu_reasons =
+        returned.iter().filter_map(|&column| Some((column, cpu_reason(spec, unit, column, Purpose::Output)?)));
+    let on_cpu: Vec<(usize, CpuReason)> = cpu_reasons.collect();
     let stored = (&computed | &returned).into_iter().filter(|&column| unit.stored(column).is_some()).count();
     match on_cpu.first() {
-        None if stored == 0 => Route::Cpu("no page is needed".to_owned()),
+        None if stored == 0 => Route::Cpu(CpuReason::NoPageNeeded),
         Some((_, reason)) if on_cpu.len() == stored && on_cpu.iter().all(|(_, other)| other == reason) => {
             Route::Cpu(reason.clone())
         }
@@ -36,11 +29,11 @@ pub fn route(spec: &ScanSpec, unit: &Unit) -> Route {
     }
 }
 
-fn obstacle(spec: &ScanSpec, unit: &Unit, column: usize, purpose: Purpose) -> Option<String> {
+fn cpu_reason(spec: &ScanSpec, unit: &Unit, column: usize, purpose: Purpose) -> Option<CpuReason> {
     let (footer, stored) = (&unit.file.footer, unit.stored(column)?);
     let is_julian = |id: ChunkId| footer.julian(id.leaf).is_some_and(|julian| julian.may_change(footer.chunk(id)));
     if stored.chunks.iter().any(|chunk| is_julian(chunk.id)) {
-        return Some("Spark's legacy calendar".to_owned());
+        return Some(CpuReason::LegacyCalendar);
     }
     match purpose {
         Purpose::Compute => for_compute(footer, stored, spec.columns.field(column).data_type()).err(),

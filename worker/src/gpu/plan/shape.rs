@@ -8,6 +8,7 @@ use parquet::schema::types::ColumnDescriptor;
 
 use super::layout::{Purpose, carrier, layout};
 use crate::metadata::leaf;
+use crate::task::CpuReason;
 use crate::task::unit::StoredColumn;
 
 pub struct Shape {
@@ -33,7 +34,7 @@ pub enum Kind {
 
 impl Shape {
     /// Or why the GPU cannot decode the column.
-    pub fn of(footer: &Footer, column: &StoredColumn) -> Result<Self, String> {
+    pub fn of(footer: &Footer, column: &StoredColumn) -> Result<Self, CpuReason> {
         let floors = leaf::floors(&column.node);
         Builder { footer, column, floors, leaves: 0 }.shape(&column.field, 0, column.unwrap)
     }
@@ -63,8 +64,8 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     /// `unwrap` is how many structs to leave out. What a null struct holds is null anyway.
-    fn shape(&mut self, field: &Field, depth: usize, unwrap: usize) -> Result<Shape, String> {
-        let mismatch = || format!("type {} in an unusual layout", self.column.field.data_type());
+    fn shape(&mut self, field: &Field, depth: usize, unwrap: usize) -> Result<Shape, CpuReason> {
+        let mismatch = || CpuReason::UnusualLayout(self.column.field.data_type().clone());
         let (leaf, floors) = (self.leaves, self.floors.get(self.leaves).ok_or_else(mismatch)?.clone());
         let list_present = floors.get(depth + 1).map(|floor| floor - 1).ok_or_else(mismatch);
         let (data_type, present, kind) = match field.data_type() {
@@ -97,11 +98,11 @@ impl Builder<'_> {
         Ok(Shape { data_type, leaf, floors, depth, present, kind })
     }
 
-    fn next_leaf(&mut self, data_type: &DataType) -> Result<&ColumnDescriptor, String> {
+    fn next_leaf(&mut self, data_type: &DataType) -> Result<&ColumnDescriptor, CpuReason> {
         let id = self.column.chunks[self.leaves].id.leaf;
         self.leaves += 1;
         if self.footer.has_months(id) && *data_type != DataType::Interval(IntervalUnit::MonthDayNano) {
-            return Err("nested interval".to_owned());
+            return Err(CpuReason::NestedInterval);
         }
         Ok(self.footer.leaf(id))
     }

@@ -11,10 +11,10 @@ use pagescan_protocol::expr::{Aggregate, Aggregation, Expr};
 use super::program::{Program, Programs, is_signed};
 use crate::Error;
 use crate::cpu::evaluate;
-use crate::gpu::Stop;
-use crate::gpu::decode::decoder::{Batch, DeviceColumn, Selection};
+use crate::gpu::decode::decoder::{Decoder, DeviceColumn, Selection};
 use crate::gpu::decode::output;
 use crate::gpu::decode::pack::pack;
+use crate::gpu::stop::Stop;
 use crate::task::columns::Piece;
 use crate::task::partial::{Merge, State, to_array, to_batches};
 
@@ -29,12 +29,12 @@ type Columns = BTreeMap<usize, DeviceColumn>;
 
 /// Without a `selection`, the kernels apply the filter themselves.
 pub fn run(
-    batch: &mut Batch<'_>,
+    decoder: &mut Decoder<'_>,
     programs: &Programs,
     aggregation: &Aggregation,
     selection: Option<&Selection>,
 ) -> Result<Vec<RecordBatch>, Stop> {
-    let (spec, rows) = (batch.spec, batch.rows(selection));
+    let (spec, rows) = (decoder.spec, decoder.rows(selection));
     if rows == 0 {
         return Ok(Vec::new());
     }
@@ -42,21 +42,22 @@ pub fn run(
     if selection.is_none() {
         wanted.append(&mut spec.filter_columns());
     }
-    let columns = batch.for_kernels(wanted, selection)?;
+    let columns = decoder.for_kernels(wanted, selection)?;
     let mut args =
         QueryArgs { rows: rows as u32, filtered: selection.is_some().into(), groups: 1, ..QueryArgs::default() };
-    let leaders = programs.keys.as_ref().map(|keys| find_groups(batch.lane, keys, &columns, &mut args)).transpose()?;
+    let leaders =
+        programs.keys.as_ref().map(|keys| find_groups(decoder.lane, keys, &columns, &mut args)).transpose()?;
     if args.groups == 0 {
         return Ok(Vec::new());
     }
     let program = programs.aggregates.as_ref().ok_or_else(|| Error::internal("an aggregate has no kernel"))?;
-    let states = states(batch.lane, program, &aggregation.aggregates, &columns, args)?;
+    let states = states(decoder.lane, program, &aggregation.aggregates, &columns, args)?;
     let keys = match (leaders, selection) {
         (None, _) => Vec::new(),
-        (Some(leaders), None) => keys(batch, &aggregation.keys, &leaders)?,
+        (Some(leaders), None) => keys(decoder, &aggregation.keys, &leaders)?,
         (Some(leaders), Some(passed)) => {
-            let leaders = Selection::upload(batch.lane, passed.survivors.narrowed(&leaders.survivors))?;
-            keys(batch, &aggregation.keys, &leaders)?
+            let leaders = Selection::upload(decoder.lane, passed.survivors.narrowed(&leaders.survivors))?;
+            keys(decoder, &aggregation.keys, &leaders)?
         }
     };
     Ok(to_batches([keys, states].concat(), &spec.output_schema())?)
@@ -118,11 +119,11 @@ fn states(
 }
 
 /// Fetches the leaders' values of the keys' columns, and computes the keys from them.
-fn keys(batch: &mut Batch<'_>, keys: &[Expr], leaders: &Selection) -> Result<Vec<ArrayRef>, Stop> {
+fn keys(decoder: &mut Decoder<'_>, keys: &[Expr], leaders: &Selection) -> Result<Vec<ArrayRef>, Stop> {
     let columns = Vec::from_iter(keys.iter().flat_map(Expr::columns).collect::<BTreeSet<_>>());
-    let packed = pack(batch, &columns, Some(leaders), Lane::allocate)?;
-    let types = columns.iter().map(|&column| batch.spec.columns.field(column).data_type());
-    let arrays = columns.iter().copied().zip(output::to_host(batch.lane, &packed, types)?).collect();
+    let packed = pack(decoder, &columns, Some(leaders), Lane::allocate)?;
+    let types = columns.iter().map(|&column| decoder.spec.columns.field(column).data_type());
+    let arrays = columns.iter().copied().zip(output::to_host(decoder.lane, &packed, types)?).collect();
     let piece = Piece::new(leaders.survivors.count(), arrays);
     Ok(keys.iter().map(|key| evaluate::array(key, &piece)).collect::<Result<_, Error>>()?)
 }

@@ -10,6 +10,7 @@ use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Expr, Operator, like};
 
 use crate::gpu::plan::layout::{Purpose, element_bytes};
+use crate::task::CpuReason;
 
 /// Compiling takes seconds beyond this.
 const MAX_TERMS: usize = 2000;
@@ -22,7 +23,7 @@ pub enum Argument {
 
 /// Term N of the code is the value `vN`, which counts only if `okN`. A null string can still be read.
 ///
-/// Every term is computed for every row. One that the CPU would have to decide sets `doubt`, but only for a row
+/// Every term is computed for every row. One that the CPU would have to decide sets `needs_cpu`, but only for a row
 /// that SQL would compute it for.
 pub struct Writer<'a> {
     pub schema: &'a Schema,
@@ -36,8 +37,8 @@ pub struct Writer<'a> {
     ordered: bool,
 }
 
-pub fn class(data_type: &DataType) -> Result<Class, String> {
-    Class::of(data_type).ok_or_else(|| format!("expression of type {data_type}"))
+pub fn class(data_type: &DataType) -> Result<Class, CpuReason> {
+    Class::of(data_type).ok_or_else(|| CpuReason::ExpressionType(data_type.clone()))
 }
 
 /// The C type that terms of a class are held in.
@@ -86,16 +87,16 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes the code for an expression, and returns its term's number.
-    pub fn term(&mut self, expr: &Expr) -> Result<usize, String> {
+    pub fn term(&mut self, expr: &Expr) -> Result<usize, CpuReason> {
         self.term_for(expr, true)
     }
 
     /// The same for a sum or a count, to which all NaNs are alike.
-    pub fn unordered_term(&mut self, expr: &Expr) -> Result<usize, String> {
+    pub fn unordered_term(&mut self, expr: &Expr) -> Result<usize, CpuReason> {
         self.term_for(expr, false)
     }
 
-    fn term_for(&mut self, expr: &Expr, ordered: bool) -> Result<usize, String> {
+    fn term_for(&mut self, expr: &Expr, ordered: bool) -> Result<usize, CpuReason> {
         if let Expr::Column(column) = expr
             && let Some(&term) = self.columns.get(column)
         {
@@ -108,12 +109,12 @@ impl<'a> Writer<'a> {
         let term = self.terms;
         self.terms += 1;
         if self.terms > MAX_TERMS {
-            return Err(format!("expression of over {MAX_TERMS} terms"));
+            return Err(CpuReason::TooManyTerms(MAX_TERMS));
         }
         let held = held_as(class(&data_type)?);
         let definition = format!("const {held} v{term} = {value}; const bool ok{term} = {ok};");
         self.line(match value.contains(&format!(" d{term})")) {
-            true => format!("bool d{term} = false; {definition} doubt |= d{term} && ok{term} && {};", self.reached),
+            true => format!("bool d{term} = false; {definition} needs_cpu |= d{term} && ok{term} && {};", self.reached),
             false => definition,
         });
         if let Expr::Column(column) = expr {
@@ -122,7 +123,7 @@ impl<'a> Writer<'a> {
         Ok(term)
     }
 
-    fn value_and_validity(&mut self, expr: &Expr, data_type: &DataType) -> Result<(String, String), String> {
+    fn value_and_validity(&mut self, expr: &Expr, data_type: &DataType) -> Result<(String, String), CpuReason> {
         let own = class(data_type)?;
         let always = || "true".to_owned();
         Ok(match expr {
@@ -155,7 +156,7 @@ impl<'a> Writer<'a> {
                     Some(Widening::Scale(factor)) => self.scaled(term, factor),
                     Some(Widening::Double) if from == DataType::UInt64 => format!("(double)(u64)v{term}"),
                     Some(Widening::Same | Widening::Double) => format!("({})v{term}", held_as(own)),
-                    Some(Widening::Unit(_)) | None => return Err(format!("cast from {from} to {data_type}")),
+                    Some(Widening::Unit(_)) | None => return Err(CpuReason::Cast { from, to: data_type.clone() }),
                 };
                 (value, format!("ok{term}"))
             }
@@ -201,7 +202,7 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn case(&mut self, branches: &[(Expr, Expr)], otherwise: &Expr) -> Result<(String, String), String> {
+    fn case(&mut self, branches: &[(Expr, Expr)], otherwise: &Expr) -> Result<(String, String), CpuReason> {
         let (outer, mut value, mut ok) = (self.reached.clone(), String::new(), String::new());
         for (when, then) in branches {
             let when = self.term(when)?;
@@ -234,10 +235,10 @@ impl<'a> Writer<'a> {
         left: &Expr,
         right: &Expr,
         result: &DataType,
-    ) -> Result<(String, String), String> {
+    ) -> Result<(String, String), CpuReason> {
         let types = (left.data_type(self.schema), right.data_type(self.schema), result);
         let (left, right) = (self.term_for(left, self.ordered)?, self.term_for(right, self.ordered)?);
-        let (sign, name, doubt) =
+        let (sign, name, needs_cpu) =
             (operator.symbol(), format!("{operator:?}").to_lowercase(), format!("d{}", self.terms));
         let value = match (types, class(result)?) {
             (
@@ -256,22 +257,22 @@ impl<'a> Writer<'a> {
                 };
                 let factor = |digits: i32| 10_i128.checked_pow(digits.try_into().ok()?);
                 let [Some(left_factor), Some(right_factor)] = digits.map(factor) else {
-                    return Err("decimal scales".to_owned());
+                    return Err(CpuReason::DecimalScales);
                 };
                 let (left, right) = (self.scaled(left, left_factor), self.scaled(right, right_factor));
-                format!("decimal_{name}({left}, {right}, {doubt})")
+                format!("decimal_{name}({left}, {right}, {needs_cpu})")
             }
             (_, own @ Class::Int { bytes, signed }) if matches!(operator, Operator::Divide | Operator::Modulo) => {
                 let least = if signed { format!("(i64)(~0ull << {})", 8 * bytes - 1) } else { "0".to_owned() };
-                format!("v{left} {sign} divisor<{}>(v{left}, v{right}, {least}, {doubt})", held_as(own))
+                format!("v{left} {sign} divisor<{}>(v{left}, v{right}, {least}, {needs_cpu})", held_as(own))
             }
             (_, Class::Int { bytes, signed }) => {
-                format!("narrowed<{}>((u128)v{left} {sign} (u128)v{right}, {doubt})", integer_type(bytes, signed))
+                format!("narrowed<{}>((u128)v{left} {sign} (u128)v{right}, {needs_cpu})", integer_type(bytes, signed))
             }
             (_, own) => {
                 let held = if own == (Class::Float { bytes: 4 }) { "float" } else { "double" };
                 let value = format!("({held})v{left} {sign} ({held})v{right}");
-                if self.ordered { format!("ordered({value}, {doubt})") } else { value }
+                if self.ordered { format!("ordered({value}, {needs_cpu})") } else { value }
             }
         };
         Ok((value, format!("ok{left} && ok{right}")))

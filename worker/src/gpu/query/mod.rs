@@ -1,5 +1,5 @@
 //! Operators that run on decoded arrays, as kernels that are generated for each shape of query.
 
 pub mod aggregate;
-pub mod expr;
+mod expr;
 pub mod program;

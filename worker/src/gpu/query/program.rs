@@ -13,6 +13,7 @@ use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::expr::{Argument, Writer, class, held_as};
 use crate::gpu::decode::decoder::DeviceColumn;
+use crate::task::CpuReason;
 use crate::task::partial::Merge;
 
 pub struct Program {
@@ -31,11 +32,11 @@ pub struct Programs {
 
 impl Programs {
     /// An error is why the CPU must do the scan.
-    pub fn generate(spec: &ScanSpec) -> Result<Self, String> {
-        let program = |filter: Option<&Expr>, rest: &dyn Fn(&mut Writer<'_>) -> Result<String, String>| {
+    pub fn generate(spec: &ScanSpec) -> Result<Self, CpuReason> {
+        let program = |filter: Option<&Expr>, rest: &dyn Fn(&mut Writer<'_>) -> Result<String, CpuReason>| {
             let mut writer = Writer::new(&spec.columns);
             let code = passes(&mut writer, filter)? + &rest(&mut writer)?;
-            Ok::<_, String>(Program { code, arguments: writer.arguments })
+            Ok::<_, CpuReason>(Program { code, arguments: writer.arguments })
         };
         let filter = spec.filter.as_ref();
         let mut programs = Self { filter: None, keys: None, aggregates: None };
@@ -65,15 +66,15 @@ impl Programs {
     }
 }
 
-const PARAMETERS: &str = "const QueryArgs& args, u32 row, bool& doubt";
+const PARAMETERS: &str = "const QueryArgs& args, u32 row, bool& needs_cpu";
 
-fn passes(writer: &mut Writer<'_>, filter: Option<&Expr>) -> Result<String, String> {
+fn passes(writer: &mut Writer<'_>, filter: Option<&Expr>) -> Result<String, CpuReason> {
     let term = filter.map(|filter| writer.term(filter)).transpose()?;
     let verdict = term.map_or("true".to_owned(), |term| format!("ok{term} && v{term}"));
     Ok(format!("DEVICE bool passes({PARAMETERS}) {{\n{}return {verdict};\n}}\n", writer.take_body()))
 }
 
-fn keys(writer: &mut Writer<'_>, keys: &[Expr]) -> Result<String, String> {
+fn keys(writer: &mut Writer<'_>, keys: &[Expr]) -> Result<String, CpuReason> {
     let (mut members, mut hash, mut equal) = (String::new(), "0".to_owned(), "true".to_owned());
     for (at, key) in keys.iter().enumerate() {
         let term = writer.term(key)?;
@@ -104,7 +105,7 @@ pub fn is_signed(aggregate: &Aggregate) -> bool {
     !aggregate.state_type.is_unsigned_integer()
 }
 
-fn aggregates(writer: &mut Writer<'_>, aggregates: &[Aggregate], grouped: bool) -> Result<String, String> {
+fn aggregates(writer: &mut Writer<'_>, aggregates: &[Aggregate], grouped: bool) -> Result<String, CpuReason> {
     let (mut members, mut visits) = (String::new(), String::new());
     for (at, aggregate) in aggregates.iter().enumerate() {
         let merge = Merge::of(aggregate);
@@ -122,7 +123,7 @@ fn aggregates(writer: &mut Writer<'_>, aggregates: &[Aggregate], grouped: bool) 
         if merge == Merge::IntegerSum
             && matches!(aggregate.argument.data_type(writer.schema), DataType::Decimal128(29.., _))
         {
-            writer.line(format!("doubt |= ok{term} && !is_summable(v{term}, args.rows);"));
+            writer.line(format!("needs_cpu |= ok{term} && !is_summable(v{term}, args.rows);"));
         }
         members += &format!("Accumulator<{kind}> a{at};\n");
         writer.line(format!("a{at}.add({value}, ok{term});"));

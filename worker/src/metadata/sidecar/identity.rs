@@ -4,62 +4,54 @@
 //! sets its inode and its time of change. So there are three cases:
 //!
 //! ```text
-//! the outline differs                       stale: the sidecar is ignored
-//! the outline and the origin are the same   it is used as it is
-//! only the origin differs, as after cp -a   each chunk is checked against the file before its part is used
+//! the fingerprint differs                       stale: the sidecar is ignored
+//! the fingerprint and the origin are the same   it is used as it is
+//! only the origin differs, as after cp -a       each chunk is verified against the file before its part is used
 //! ```
 
-use std::fs::Metadata;
 use std::hash::Hasher;
-use std::os::unix::fs::MetadataExt;
 
 use pagescan_format::ids::ByteRange;
 use pagescan_format::page::map::PageMap;
+use pagescan_format::sidecar::head::{Fingerprint, Origin};
 use pagescan_protocol::work::FileVersion;
 use twox_hash::XxHash64;
 
-use crate::index::format::{Origin, Outline};
-use crate::storage::local::file::OpenFile;
+use crate::storage::{FileStat, OpenFile};
 use crate::{Result, Stats};
 
 const HASHED_AT_ONCE: u64 = 4 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Identity {
-    pub outline: Outline,
+    pub fingerprint: Fingerprint,
     pub origin: Origin,
-    /// Its permission bits.
-    pub mode: u32,
 }
 
 impl Identity {
-    pub fn new(version: &FileVersion, file: &Metadata) -> Self {
-        let modified = [file.mtime(), file.mtime_nsec()];
+    pub fn new(version: &FileVersion, file: &FileStat) -> Self {
         Self {
-            outline: Outline { size: version.size, footer_hash: version.footer_hash, modified },
-            origin: Origin { inode: file.ino(), changed: [file.ctime(), file.ctime_nsec()] },
-            mode: file.mode() & 0o777,
+            fingerprint: Fingerprint { size: version.size, footer_hash: version.footer_hash, modified: file.modified },
+            origin: Origin { inode: file.inode, changed: file.changed },
         }
     }
 
-    /// Whether nothing can have happened to a file with the right outline since this sidecar was written. Whole seconds
-    /// prove nothing: they may be made up, as in a disk image, and are too coarse in any case.
-    pub fn is_untouched(&self, recorded: Option<Origin>, sidecar: &Metadata) -> bool {
+    /// Whether nothing can have happened to a file with the right fingerprint since this sidecar was written.
+    /// Whole seconds prove nothing: they may be made up, as in a disk image, and are too coarse in any case.
+    pub fn is_untouched(&self, recorded: Option<Origin>, sidecar: &FileStat) -> bool {
         let is_precise = |[_, nanoseconds]: [i64; 2]| nanoseconds != 0;
         is_precise(self.origin.changed)
             && match recorded {
                 Some(origin) => origin == self.origin,
-                // Format 1 has no origin. The outline's time tells files apart, and the sidecar's own tells their order.
-                None => {
-                    is_precise(self.outline.modified) && self.origin.changed < [sidecar.mtime(), sidecar.mtime_nsec()]
-                }
+                // Format 1 has no origin. The fingerprint's time tells files apart, and the sidecar's their order.
+                None => is_precise(self.fingerprint.modified) && self.origin.changed < sidecar.modified,
             }
     }
 }
 
 /// A hash of a kilobyte at the start of each quarter of a file. It shows most changes at little cost.
 pub fn sample(file: &OpenFile, stats: &mut Stats) -> Result<u64> {
-    let (size, mut bytes) = (file.metadata.len(), Vec::new());
+    let (size, mut bytes) = (file.stat.size, Vec::new());
     for offset in (0..4).map(|quarter| size / 4 * quarter) {
         bytes.extend(file.read_metadata(ByteRange { offset, length: (size - offset).min(1024) }, stats)?);
     }

@@ -2,6 +2,6 @@
 //! the format, and `index` builds sidecars.
 
 pub mod cache;
-pub mod head;
 pub mod identity;
 pub mod open;
+pub mod version;

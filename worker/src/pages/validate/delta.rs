@@ -1,4 +1,4 @@
-//! DELTA_BINARY_PACKED streams, as far as vetting them takes.
+//! DELTA_BINARY_PACKED streams, as far as validating them takes.
 
 use pagescan_format::limits;
 

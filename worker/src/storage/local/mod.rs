@@ -1,15 +1,116 @@
-//! Files on local drives.
+//! Storage on local drives: the data folder, and the sidecars beside its files or in an index folder.
 
-pub mod access;
-pub mod bus_error;
-pub mod direct;
-pub mod draft;
-pub mod file;
-pub mod folder;
-pub mod lakes;
-pub mod mapped;
-pub mod mounts;
-pub mod orphans;
-pub mod pattern;
-pub mod sidecar_paths;
-pub mod walk;
+mod access;
+mod bus_error;
+mod direct;
+mod draft;
+mod file;
+mod folder;
+mod lakes;
+mod location;
+mod mapped;
+mod mounts;
+mod orphans;
+mod pattern;
+mod sidecar_paths;
+mod subfolders;
+mod walk;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use access::copy_access;
+use draft::{LocalDraft, unwritable};
+pub use folder::DataFolder;
+use mounts::Mounts;
+use sidecar_paths::{EXTENSION, SidecarPaths, split};
+
+use super::{Address, Draft, FileStat, Found, OpenFile, SidecarFile, SidecarTarget, Storage};
+use crate::{Result, Settings};
+
+pub struct LocalStorage {
+    folder: DataFolder,
+    mounts: Mounts,
+    sidecars: SidecarPaths,
+    settings: Settings,
+}
+
+impl LocalStorage {
+    pub fn new(folder: DataFolder, settings: &Settings) -> Self {
+        let sidecars = SidecarPaths { data: folder.clone(), index_dir: settings.index_dir.clone() };
+        Self { folder, mounts: Mounts::default(), sidecars, settings: settings.clone() }
+    }
+}
+
+impl Storage for LocalStorage {
+    fn list(&self, location: &str) -> Result<Found> {
+        let entries = location::search(&self.folder, location);
+        let entries = self.folder.check_in_place().and(entries)?;
+        self.mounts.check(self.folder.root(), location)?;
+        self.mounts.note(self.folder.root(), &entries.files);
+        let files = entries.files.into_iter().map(|(path, metadata)| (path, file::stat(&metadata))).collect();
+        Ok(Found { prefix: entries.prefix, files })
+    }
+
+    fn list_folders(&self) -> Result<BTreeSet<String>> {
+        let folders = subfolders::folders_with_files(self.folder.root());
+        self.folder.check_in_place()?;
+        self.mounts.check(self.folder.root(), "").and(folders)
+    }
+
+    fn resolve(&self, path: &str) -> Result<Address> {
+        self.folder.resolve(path).map(Address)
+    }
+
+    fn stat(&self, address: &Address) -> Result<FileStat> {
+        Ok(file::stat(&address.0.metadata()?))
+    }
+
+    fn open(&self, address: &Address) -> Result<OpenFile> {
+        file::open(&address.0, &self.settings)
+    }
+
+    fn find_sidecars(&self, paths: &mut dyn Iterator<Item = &str>) -> Vec<(usize, SidecarFile)> {
+        let (mut found, mut last) = (Vec::new(), None);
+        for (at, path) in paths.enumerate() {
+            let (folder, name) = split(path);
+            last.take_if(|(other, _)| *other != folder);
+            let (_, sidecars) = last.get_or_insert_with(|| (folder, self.sidecars.existing(folder)));
+            let Some(place) = sidecars.as_ref().map(|sidecars| sidecars.join(name)) else { continue };
+            // A link could lead out of the data folder.
+            if let Some(metadata) = place.symlink_metadata().ok().filter(|metadata| metadata.is_file()) {
+                found.push((at, SidecarFile { address: Address(place), stat: file::stat(&metadata) }));
+            }
+        }
+        found
+    }
+
+    fn sidecars_beside(&self, sidecar: &Address, limit: usize) -> Vec<Address> {
+        let entries = sidecar.0.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())).map(|file| file.path());
+        files.filter(|place| place.extension().is_some_and(|own| own == EXTENSION)).take(limit).map(Address).collect()
+    }
+
+    fn prepare_sidecar(&self, path: &str) -> Result<SidecarTarget> {
+        let (folder, name) = split(path);
+        let folder = self.sidecars.wanted(folder)?;
+        let place = folder.join(name);
+        let mode = self.sidecars.prepare(&folder, path).map_err(|error| unwritable(&place, error))?;
+        Ok(SidecarTarget { address: Address(place), mode })
+    }
+
+    fn restrict_sidecar(&self, sidecar: &Address, path: &str, mode: u32) -> bool {
+        self.sidecars.restrict(&sidecar.0, path, mode).is_ok()
+    }
+
+    fn claim_draft(&self, target: &SidecarTarget, path: &str) -> Result<Option<Box<dyn Draft>>> {
+        let named = |error| unwritable(&target.address.0, error);
+        let Some(draft) = LocalDraft::claim(&target.address.0).map_err(named)? else { return Ok(None) };
+        self.sidecars.share(&draft.file, path, target.mode).map_err(named)?;
+        Ok(Some(Box::new(draft)))
+    }
+
+    fn remove_orphan_sidecars(&self, location: &str, paths: &[Arc<str>]) {
+        orphans::remove(&self.sidecars, location, &paths.iter().map(|path| split(path).0.to_owned()).collect());
+    }
+}

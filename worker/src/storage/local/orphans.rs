@@ -5,20 +5,20 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
+use pagescan_format::sidecar::head::MAGIC;
 use walkdir::WalkDir;
 
-use super::sidecar_paths::{DRAFT_EXTENSION, EXTENSION, FOLDER, Places, split};
-use crate::index::format::MAGIC;
+use super::sidecar_paths::{DRAFT_EXTENSION, EXTENSION, FOLDER, SidecarPaths, split};
 
 /// Looks in the `folders` that have files, and in all others that the location could have had files in.
-pub fn remove(places: &Places, location: &str, folders: &BTreeSet<String>) {
-    let of_folder = |folder: &String| Some((places.existing(folder)?, places.data.root().join(folder)));
+pub fn remove(paths: &SidecarPaths, location: &str, folders: &BTreeSet<String>) {
+    let of_folder = |folder: &String| Some((paths.existing(folder)?, paths.data.root().join(folder)));
     let mut pairs: BTreeSet<_> = folders.iter().filter_map(of_folder).collect();
     // It may have named one file.
-    if folders.is_empty() && !places.data.root().join(location).exists() {
-        pairs.extend(below(places, split(location).0, 0).unwrap_or_default());
+    if folders.is_empty() && !paths.data.root().join(location).exists() {
+        pairs.extend(below(paths, split(location).0, 0).unwrap_or_default());
     }
-    pairs.extend(below(places, location, usize::MAX).unwrap_or_default());
+    pairs.extend(below(paths, location, usize::MAX).unwrap_or_default());
     // A folder comes after those within it.
     for (sidecars, files) in pairs.iter().rev() {
         match remove_in(sidecars, files) {
@@ -33,8 +33,8 @@ pub fn remove(places: &Places, location: &str, folders: &BTreeSet<String>) {
 }
 
 /// Each folder of sidecars at a location or up to `levels` below it, with the folder of their files.
-fn below(places: &Places, location: &str, levels: usize) -> Option<Vec<(PathBuf, PathBuf)>> {
-    let is_there = places.data.resolve(location).is_ok_and(|place| place.exists());
+fn below(paths: &SidecarPaths, location: &str, levels: usize) -> Option<Vec<(PathBuf, PathBuf)>> {
+    let is_there = paths.data.resolve(location).is_ok_and(|place| place.exists());
     let (base, depth) = match location.find(['*', '?', '[', '{']).filter(|_| !is_there) {
         None => (location, usize::MAX),
         Some(wildcard) => {
@@ -46,23 +46,23 @@ fn below(places: &Places, location: &str, levels: usize) -> Option<Vec<(PathBuf,
         let entries = WalkDir::new(top).max_depth(depth.min(levels)).into_iter();
         entries.filter_entry(|entry| entry.file_type().is_dir()).flatten().map(walkdir::DirEntry::into_path)
     };
-    Some(match &places.index_dir {
+    Some(match &paths.index_dir {
         Some(index_dir) => {
             let pair = |own: PathBuf| Some((own.clone(), Path::new("/").join(own.strip_prefix(index_dir).ok()?)));
-            folders(in_index_dir(places, base)?).filter_map(pair).collect()
+            folders(in_index_dir(paths, base)?).filter_map(pair).collect()
         }
         None => {
             let has_sidecars = |(own, _): &(PathBuf, PathBuf)| own.symlink_metadata().is_ok_and(|own| own.is_dir());
-            let top = places.data.resolve(base).ok()?.canonicalize().ok()?;
+            let top = paths.data.resolve(base).ok()?.canonicalize().ok()?;
             folders(top).map(|files| (files.join(FOLDER), files)).filter(has_sidecars).collect()
         }
     })
 }
 
 /// Where the index folder has the sidecars of a folder, which may itself be gone.
-fn in_index_dir(places: &Places, folder: &str) -> Option<PathBuf> {
+fn in_index_dir(paths: &SidecarPaths, folder: &str) -> Option<PathBuf> {
     let folder = Path::new(folder);
-    let (above, place) = folder.ancestors().find_map(|above| Some((above, places.wanted(above.to_str()?).ok()?)))?;
+    let (above, place) = folder.ancestors().find_map(|above| Some((above, paths.wanted(above.to_str()?).ok()?)))?;
     let gone = folder.strip_prefix(above).ok()?;
     gone.components().all(|part| matches!(part, Component::Normal(_))).then(|| place.join(gone))
 }

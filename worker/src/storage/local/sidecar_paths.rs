@@ -19,7 +19,7 @@ pub const DRAFT_EXTENSION: &str = "draft";
 /// The bits by which anyone may list a folder and enter it.
 const OPEN_TO_ALL: u32 = 0o055;
 
-pub struct Places {
+pub struct SidecarPaths {
     pub data: DataFolder,
     pub index_dir: Option<PathBuf>,
 }
@@ -31,7 +31,7 @@ pub fn split(path: &str) -> (&str, OsString) {
     (path.parent().and_then(Path::to_str).unwrap_or_default(), name)
 }
 
-impl Places {
+impl SidecarPaths {
     /// The folder for the sidecars of the files in `folder`.
     pub fn wanted(&self, folder: &str) -> Result<PathBuf> {
         let place = self.data.resolve(folder)?.canonicalize()?;

@@ -5,10 +5,22 @@ use std::fs::{DirEntry, Metadata};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::folder::{DataFolder, Found, broken_link};
+use super::folder::DataFolder;
 use super::lakes;
 use super::pattern::{Pattern, is_debris, is_hidden};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
+
+/// The files under a location, by the paths that users would write for them.
+#[derive(Default)]
+pub struct Entries {
+    pub prefix: usize,
+    pub files: Vec<(String, Metadata)>,
+}
+
+/// What it led to may have been moved or unmounted, which is not the same as having no files.
+pub fn broken_link() -> Error {
+    Error::new(ErrorKind::Io, "this link leads nowhere; restore its target, or remove the link")
+}
 
 struct Walk<'a> {
     data: &'a DataFolder,
@@ -38,14 +50,14 @@ impl Link {
 }
 
 /// `place` is where `prefix` leads. A pattern takes the files that it matches, and all under the folders that it matches.
-pub fn walk(data: &DataFolder, place: &Path, prefix: &str, pattern: Option<&Pattern>) -> Result<Found> {
+pub fn walk(data: &DataFolder, place: &Path, prefix: &str, pattern: Option<&Pattern>) -> Result<Entries> {
     let place = place.canonicalize().map_err(|error| named(error.into(), prefix))?;
     lakes::check_above(&place).map_err(|error| named(error, prefix))?;
     let mut walk = Walk { data, prefix: prefix.len(), open: Vec::new(), files: Vec::new(), links: Vec::new() };
     walk.folder(place.clone(), prefix, pattern)?;
     let mut files = walk.once_each(&place, prefix);
     files.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-    Ok(Found { prefix: prefix.len(), files })
+    Ok(Entries { prefix: prefix.len(), files })
 }
 
 fn named(error: Error, path: &str) -> Error {

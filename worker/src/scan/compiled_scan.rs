@@ -1,0 +1,57 @@
+//! A scan's description made ready to run on slices, on a GPU where it can and else on the CPU.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use pagescan_protocol::work::ScanSpec;
+
+use crate::gpu::{self, LanePermit, Programs};
+use crate::pages::PageSource;
+use crate::task::CpuReason;
+use crate::task::slice::Slice;
+use crate::{Result, Stats, cpu};
+
+pub struct CompiledScan {
+    pub spec: Arc<ScanSpec>,
+    /// Or why the whole scan stays on the CPU.
+    pub programs: Result<Programs, CpuReason>,
+}
+
+/// Where a task is running.
+pub enum Placement<'a, 'lane> {
+    Gpu(&'a mut LanePermit<'lane>),
+    /// For this reason.
+    Cpu(&'a CpuReason),
+}
+
+impl CompiledScan {
+    /// `gpu` is an error that gives the reason, if no GPU is to be used.
+    pub fn new(spec: Arc<ScanSpec>, gpu: Result<(), CpuReason>) -> Self {
+        Self { programs: gpu.and_then(|()| Programs::generate(&spec)), spec }
+    }
+
+    /// On a GPU, `on_cpu` are the columns that it leaves to the CPU, and `one_phase` makes it read all the
+    /// others before it filters.
+    pub fn run(
+        &self,
+        placement: &mut Placement<'_, '_>,
+        slices: &[Slice],
+        on_cpu: &[(usize, CpuReason)],
+        one_phase: bool,
+        source: PageSource<'_>,
+        stats: &mut Stats,
+    ) -> Result<Vec<RecordBatch>> {
+        let reason = match (placement, &self.programs) {
+            (Placement::Gpu(permit), Ok(programs)) => {
+                let work = gpu::Work { spec: &self.spec, programs, on_cpu, one_phase };
+                match gpu::run(permit, &work, slices, source, stats) {
+                    Ok(batches) => return Ok(batches),
+                    Err(stop) => stop.into_cpu_reason()?,
+                }
+            }
+            (Placement::Gpu(_), Err(reason)) => reason.clone(),
+            (Placement::Cpu(reason), _) => (*reason).clone(),
+        };
+        cpu::run(&self.spec, slices, source, &reason, self.programs.is_err(), stats)
+    }
+}

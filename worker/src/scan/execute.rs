@@ -1,0 +1,149 @@
+//! Runs one task, on the thread that a pool has given it: probes dictionaries, decodes, and makes the commit marker.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{ArrayData, RecordBatch};
+use pagescan_kernels::Device;
+use pagescan_protocol::work::{Commit, ScanEvent};
+
+use super::compiled_scan::{CompiledScan, Placement};
+use super::dictionary::DictionaryFilter;
+use super::phases::{Phases, has_second_phase};
+use super::pipeline::Pipeline;
+use super::reads;
+use crate::gpu::Programs;
+use crate::runtime::timeline;
+use crate::task::slice::Slice;
+use crate::task::{CpuReason, Route, Task};
+use crate::{DeviceChoice, Result, Stats};
+
+/// Kernels that are compiled before it is certain that they will be needed.
+const MAX_AHEAD: usize = 8;
+
+/// What the tasks of one scan share.
+pub struct Executor {
+    pub pipeline: Arc<Pipeline>,
+    pub compiled: CompiledScan,
+    /// `None` if the filter needs every column anyway.
+    pub phases: Option<Phases>,
+    dictionaries: Option<DictionaryFilter>,
+    /// Whether a GPU reads all columns at once, whatever the filter leaves.
+    scattered: bool,
+    tasks_started: AtomicUsize,
+}
+
+pub struct Finished {
+    pub events: Vec<ScanEvent>,
+    /// The memory that they hold.
+    pub bytes: usize,
+}
+
+/// Batches are often slices of the same buffers, which count once.
+fn memory_held(batches: &[RecordBatch]) -> usize {
+    let mut arrays: Vec<ArrayData> =
+        batches.iter().flat_map(RecordBatch::columns).map(|array| array.to_data()).collect();
+    let mut buffers = HashMap::new();
+    while let Some(array) = arrays.pop() {
+        buffers.extend(array.buffers().iter().map(|buffer| (buffer.data_ptr(), buffer.capacity())));
+        arrays.extend_from_slice(array.child_data());
+    }
+    buffers.values().sum()
+}
+
+impl Executor {
+    pub fn new(pipeline: Arc<Pipeline>, compiled: CompiledScan, scattered: bool) -> Self {
+        let (phases, dictionaries) =
+            (has_second_phase(&compiled.spec).then(Phases::default), DictionaryFilter::new(&compiled));
+        Self { pipeline, compiled, phases, dictionaries, scattered, tasks_started: 0.into() }
+    }
+
+    pub fn run(&self, mut task: Task) -> Result<Finished> {
+        let _span = timeline::span("task");
+        let outcome = self.decode(&task.slices, &task.route, &mut task.stats);
+        // Before any error too, since a file that is being rewritten looks damaged.
+        task.slices.iter().try_for_each(|slice| slice.unit.file.check_unchanged(self.pipeline.storage()))?;
+        let batches = outcome?;
+        task.stats.rows_returned += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+        let reads = reads::take(&self.compiled.spec, &task.slices);
+        let commit = ScanEvent::Commit(Commit { next: task.next, stats: task.stats, reads });
+        Ok(Finished {
+            bytes: memory_held(&batches),
+            events: batches.into_iter().map(ScanEvent::Batch).chain([commit]).collect(),
+        })
+    }
+
+    fn decode(&self, slices: &[Slice], route: &Route, stats: &mut Stats) -> Result<Vec<RecordBatch>> {
+        let reason = match (route, self.pipeline.gpu()) {
+            (Route::Gpu(on_cpu), Ok(gpu)) => {
+                match gpu.with_lane(|permit| self.decode_at(Placement::Gpu(permit), slices, on_cpu, stats)) {
+                    Err(error) if self.pipeline.settings.device == DeviceChoice::Auto => {
+                        CpuReason::NoLane(error.to_string())
+                    }
+                    outcome => return outcome?,
+                }
+            }
+            (Route::Gpu(_), Err(reason)) => reason,
+            (Route::Cpu(reason), _) => reason.clone(),
+        };
+        self.decode_at(Placement::Cpu(&reason), slices, &[], stats)
+    }
+
+    /// The first tasks each compile another of the scan's kernels, so that none has to compile them all in turn.
+    fn compile_ahead(&self, device: &Device) {
+        let probes = self.dictionaries.iter().flat_map(DictionaryFilter::probes).flat_map(|probe| &probe.programs);
+        let probes = probes.flat_map(|programs| programs.kernels().take(1));
+        let mut kernels = self.compiled.programs.iter().flat_map(Programs::kernels).chain(probes).take(MAX_AHEAD);
+        // The very first only compiles what it meets, since it may be the only one.
+        if let Some((step, code)) =
+            self.tasks_started.fetch_add(1, Relaxed).checked_sub(1).and_then(|at| kernels.nth(at))
+        {
+            // A failure will show when the kernel is needed.
+            _ = device.query_kernel(step, code);
+        }
+    }
+
+    fn decode_at(
+        &self,
+        mut placement: Placement<'_, '_>,
+        slices: &[Slice],
+        on_cpu: &[(usize, CpuReason)],
+        stats: &mut Stats,
+    ) -> Result<Vec<RecordBatch>> {
+        if let Placement::Gpu(permit) = &placement {
+            self.compile_ahead(permit.lane.device());
+        }
+        let (source, mut live) = (self.pipeline.pages(), Vec::with_capacity(slices.len()));
+        for slice in slices {
+            let probe = || {
+                self.dictionaries
+                    .as_ref()
+                    .map_or(Ok(true), |filter| filter.may_match(&slice.unit, &mut placement, &self.pipeline, stats))
+            };
+            // A probe on a lost GPU may have failed, or may never end.
+            if self.pipeline.has_lost_its_gpu() || slice.unit.may_match.get_or_init(probe).clone()? {
+                live.push(slice.clone());
+            } else {
+                stats.row_groups_pruned_by_dictionary += u64::from(slice.first);
+            }
+        }
+        if live.is_empty() {
+            return Ok(Vec::new());
+        }
+        let Some(phases) = &self.phases else {
+            return self.compiled.run(&mut placement, &live, on_cpu, true, source, stats);
+        };
+        let one_phase = matches!(placement, Placement::Gpu(_)) && (self.scattered || phases.choose_one());
+        let batches = self.compiled.run(&mut placement, &live, on_cpu, one_phase, source, stats)?;
+        let skipped = live.iter().map(Slice::pages).sum::<u64>().saturating_sub(stats.pages_read);
+        stats.pages_skipped_by_filter += skipped;
+        if one_phase {
+            stats.tasks_in_one_phase += 1;
+        } else {
+            phases.observe(stats.pages_read, skipped);
+        }
+        Ok(batches)
+    }
+}

@@ -1,0 +1,89 @@
+//! What a worker asks of the place where its files are kept.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::open_file::{FileStat, OpenFile};
+use crate::Result;
+
+/// A `path` is what users write for a data file, and a `location` is a path, a folder or a glob. Every call blocks.
+pub trait Storage: Send + Sync {
+    /// The files that a location names right now. A listing is whole, or an error.
+    fn list(&self, location: &str) -> Result<Found>;
+
+    /// Every folder that has files, without a closing slash. The top folder is the empty string.
+    fn list_folders(&self) -> Result<BTreeSet<String>>;
+
+    /// Where a path leads. It is an error if this worker may not read there.
+    fn resolve(&self, path: &str) -> Result<Address>;
+
+    fn stat(&self, address: &Address) -> Result<FileStat>;
+
+    /// Opens the version of a data file or sidecar that is there now, to read ranges of it.
+    fn open(&self, address: &Address) -> Result<OpenFile>;
+
+    /// The sidecars of those files that have one, each with its path's position. Files of one folder should be
+    /// neighbours.
+    fn find_sidecars(&self, paths: &mut dyn Iterator<Item = &str>) -> Vec<(usize, SidecarFile)>;
+
+    /// Up to `limit` of the sidecars that lie in the same folder as this one.
+    fn sidecars_beside(&self, sidecar: &Address, limit: usize) -> Vec<Address>;
+
+    /// Makes room for a file's sidecar, and says where it goes.
+    fn prepare_sidecar(&self, path: &str) -> Result<SidecarTarget>;
+
+    /// Closes the sidecar of the file at `path` to anyone whom `mode` or that file's group leaves out. Returns whether
+    /// it could.
+    fn restrict_sidecar(&self, sidecar: &Address, path: &str, mode: u32) -> bool;
+
+    /// Starts a new sidecar for the file at `path`. `None` while another writer is at work on it.
+    fn claim_draft(&self, target: &SidecarTarget, path: &str) -> Result<Option<Box<dyn Draft>>>;
+
+    /// Removes the sidecars and drafts whose files have gone from a location. `paths` are files that it still has.
+    fn remove_orphan_sidecars(&self, location: &str, paths: &[Arc<str>]);
+}
+
+/// A sidecar that is being written. Readers see none of it until it is published, and dropping it discards it.
+pub trait Draft: Send {
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Makes it durable, and puts it in the place of any earlier sidecar in one step.
+    fn publish(self: Box<Self>) -> Result<()>;
+}
+
+/// A storage's own name for a file. The layers above only keep it, show it and hand it back.
+#[derive(Debug, Clone)]
+pub struct Address(pub(super) PathBuf);
+
+impl Address {
+    pub fn memory_bytes(&self) -> usize {
+        self.0.as_os_str().len()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(out)
+    }
+}
+
+/// The files under a location.
+pub struct Found {
+    /// How many leading bytes of each path the location spelt out.
+    pub prefix: usize,
+    /// Sorted by path.
+    pub files: Vec<(String, FileStat)>,
+}
+
+pub struct SidecarFile {
+    pub address: Address,
+    pub stat: FileStat,
+}
+
+pub struct SidecarTarget {
+    pub address: Address,
+    /// The permission bits that the sidecar may have. Bounds are data, so they are for those who may read the file.
+    pub mode: u32,
+}

@@ -1,0 +1,87 @@
+//! Why the CPU did what a GPU could have done.
+
+use arrow::datatypes::DataType;
+use pagescan_format::page::header::Encoding;
+use pagescan_kernels::abi::Fault;
+use parquet::basic::Type as Physical;
+
+/// Its texts are the keys of `cpu_reasons` and `host_reasons` in the statistics, so users rely on them.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CpuReason {
+    // There is no GPU for the work.
+    #[error("device is cpu")]
+    DeviceIsCpu,
+    #[error("no usable GPU")]
+    NoUsableGpu,
+    #[error("too little work for a GPU")]
+    TooLittleWork,
+    #[error("the GPU has failed")]
+    GpuFailed,
+    #[error("the GPU did not start")]
+    GpuDidNotStart,
+    /// With the text of the error.
+    #[error("{0}")]
+    NoLane(String),
+    /// With the text of the error.
+    #[error("{0}")]
+    MissingKernel(String),
+
+    // No kernel can be generated for the query.
+    #[error("expression of type {0}")]
+    ExpressionType(DataType),
+    #[error("expression of over {0} terms")]
+    TooManyTerms(usize),
+    #[error("cast from {from} to {to}")]
+    Cast { from: DataType, to: DataType },
+    #[error("decimal scales")]
+    DecimalScales,
+
+    // The footer shows it.
+    #[error("no page is needed")]
+    NoPageNeeded,
+    #[error("Spark's legacy calendar")]
+    LegacyCalendar,
+    #[error("nested column")]
+    NestedColumn,
+    #[error("nested interval")]
+    NestedInterval,
+    #[error("type {0}")]
+    Type(DataType),
+    #[error("type {0} stored as {1}")]
+    TypeStoredAs(DataType, Physical),
+    #[error("type {file} in a column of {table}")]
+    TypeDiffers { file: DataType, table: DataType },
+    #[error("type {0} in an unusual layout")]
+    UnusualLayout(DataType),
+
+    // The pages show it.
+    #[error("{0} in {1}")]
+    Encoding(Physical, Encoding),
+    #[error("dictionary in {0}")]
+    DictionaryEncoding(Encoding),
+    #[error("page larger than the GPU memory pool allows")]
+    PageTooLarge,
+    #[error("page that is too large when spelt out")]
+    PrefixedPageTooLarge,
+    #[error("list pages that disagree with the file's metadata")]
+    ListPagesDisagree,
+    #[error("leaves whose levels disagree")]
+    LevelsDisagree,
+    #[error("invalid values")]
+    InvalidValues,
+    /// A kernel met something that only the CPU can decide, such as an overflow.
+    #[error("{0}")]
+    Kernel(Fault),
+
+    // The host only decompresses a page, and the GPU decodes it.
+    #[error("Brotli has no GPU decoder")]
+    Brotli,
+    #[error("ZSTD or gzip without a page checksum")]
+    NoChecksum,
+    #[error("nvCOMP is not installed")]
+    NoNvcomp,
+    #[error("levels in the oldest encoding")]
+    OldLevels,
+    #[error("the GPU could not unpack a page of the task")]
+    GpuCouldNotDecompress,
+}
