@@ -26,7 +26,7 @@ pub fn sum() -> Arc<AggregateUDF> {
 }
 
 fn overflow(data_type: &DataType) -> DataFusionError {
-    exec_datafusion_err!("overflow: a sum does not fit in {data_type}; cast its argument to a wider type")
+    exec_datafusion_err!("{}", pagescan_protocol::expr::sum_overflow(data_type))
 }
 
 #[derive(Debug, PartialEq, Eq)]
