@@ -1,3 +1,4 @@
 //! Which device does the work, and what happens when a GPU fails.
 
 mod lost_gpu;
+mod pipelines;
