@@ -18,7 +18,7 @@ use pagescan_protocol::api::WorkerApi;
 use pagescan_protocol::flight::ipc::with_layouts;
 use pagescan_tests::files;
 use pagescan_worker::internal::{DataFolder, Gpu, Worker, WorkerService};
-use pagescan_worker::{DeviceChoice, PageReader, PageRequest, Result, Settings, Stats};
+use pagescan_worker::{DeviceChoice, Error, ErrorKind, PageReader, PageRequest, Result, Settings, Stats};
 use parquet::file::properties::WriterPropertiesBuilder;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -55,10 +55,24 @@ impl Rig {
 
     /// On this device, or on the CPU.
     pub fn worker(&self, device: Option<&Arc<Device>>, url: Option<String>) -> Arc<Worker> {
+        let choice = if device.is_some() { DeviceChoice::Gpu } else { DeviceChoice::Cpu };
+        self.worker_that_chooses(choice, device, url).unwrap()
+    }
+
+    /// As `--device` would make it, on a machine whose only GPU is this one, or that has none.
+    pub fn worker_that_chooses(
+        &self,
+        choice: DeviceChoice,
+        device: Option<&Arc<Device>>,
+        url: Option<String>,
+    ) -> Result<Arc<Worker>> {
         let mut settings = self.settings.clone();
-        settings.device = if device.is_some() { DeviceChoice::Gpu } else { DeviceChoice::Cpu };
-        let gpu = |_: &Settings| Gpu::on(device.unwrap().clone(), 2, self.memory, self.patience);
-        Arc::new(Worker::new(DataFolder::confined(self.folder.path()).unwrap(), settings, url, gpu).unwrap())
+        settings.device = choice;
+        let gpu = |_: &Settings| match device {
+            Some(device) => Gpu::on(device.clone(), 2, self.memory, self.patience),
+            None => Err(Error::new(ErrorKind::Device, "the rig has no GPU")),
+        };
+        Ok(Arc::new(Worker::new(DataFolder::confined(self.folder.path())?, settings, url, gpu)?))
     }
 
     pub fn reader(&self, device: Option<&Arc<Device>>) -> PageReader {
@@ -124,7 +138,7 @@ impl Engine {
             let batches: Vec<_> = query.run().try_collect().await?;
             Result::Ok((rows(&batches), query.stats().await?))
         };
-        RUNTIME.block_on(run).unwrap_or_else(|error: pagescan_worker::Error| panic!("{json}: {error}"))
+        RUNTIME.block_on(run).unwrap_or_else(|error: Error| panic!("{json}: {error}"))
     }
 
     pub fn error(&self, sql: &str) -> String {

@@ -24,8 +24,14 @@ const MIN_PIECE_BYTES: u64 = 1 << 20;
 /// A batch takes milliseconds, and a page of a gigabyte some seconds.
 const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// What starting a GPU opens.
+enum Source {
+    Driver(GpuInfo),
+    Given(Arc<Device>),
+}
+
 pub struct Gpu {
-    info: Option<GpuInfo>,
+    source: Source,
     device: OnceLock<Result<Arc<Device>>>,
     memory: LaneMemory,
     idle: Mutex<Vec<Lane>>,
@@ -63,7 +69,7 @@ impl Gpu {
             separate_allocations: false,
         };
         Ok(Self {
-            info: Some(info),
+            source: Source::Driver(info),
             device: OnceLock::new(),
             memory,
             idle: Mutex::default(),
@@ -73,12 +79,12 @@ impl Gpu {
         })
     }
 
-    /// On a device that is already open. `memory.piece_bytes` is at least the settings' `max_read`. After
-    /// `timeout` without an answer, the device has hung.
+    /// On a device that is already open, though like any other it counts as started only once it is used.
+    /// `memory.piece_bytes` is at least the settings' `max_read`. A device that does not answer for `timeout` has hung.
     pub fn on(device: Arc<Device>, lanes: usize, memory: LaneMemory, timeout: Duration) -> Result<Self> {
         Ok(Self {
-            info: None,
-            device: Ok(device).into(),
+            source: Source::Given(device),
+            device: OnceLock::new(),
             memory,
             idle: Mutex::default(),
             read_permits: Semaphore::new(cores().min(MAX_READERS)),
@@ -88,7 +94,10 @@ impl Gpu {
     }
 
     pub(crate) fn name(&self) -> &str {
-        self.info.as_ref().map_or("unnamed", |info| &info.name)
+        match &self.source {
+            Source::Driver(info) => &info.name,
+            Source::Given(_) => "unnamed",
+        }
     }
 
     pub(crate) fn is_started(&self) -> bool {
@@ -101,7 +110,10 @@ impl Gpu {
 
     /// The first call creates the context and compiles the common kernels.
     pub(crate) fn device(&self) -> Result<&Arc<Device>> {
-        let open = || Device::open(self.info.as_ref().expect("a GPU is either found or open")).map_err(device_error);
+        let open = || match &self.source {
+            Source::Driver(info) => Device::open(info).map_err(device_error),
+            Source::Given(device) => Ok(device.clone()),
+        };
         self.device.get_or_init(open).as_ref().map_err(Error::clone)
     }
 
