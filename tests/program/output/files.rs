@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use arrow::ipc::reader::FileReader;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Folder, from_ipc};
+use crate::rig::{Folder, from_ipc};
 
 const ONE: Option<&str> = Some("select 1 as a, 'x\ty' as b");
 

@@ -9,7 +9,7 @@ use arrow::datatypes::{Field, Schema};
 use pagescan_tests::files::{pages_of, write};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
-use crate::{Folder, from_ipc};
+use crate::rig::{Folder, from_ipc};
 
 /// The rows of the result, without the header.
 fn csv(folder: &Folder, sql: &str) -> Vec<String> {
