@@ -45,7 +45,7 @@ fn coordinators_share_tables_and_a_restart_of_everything_loses_nothing() {
 }
 
 #[test]
-fn a_file_whose_holders_are_away_fails_the_query_until_it_is_forgotten() {
+fn a_file_whose_replicas_are_away_fails_the_query_until_it_is_forgotten() {
     let rig = Rig::new(100);
     let (mut workers, coordinator) = rig.all("");
     let count = "select count(*) from t";

@@ -29,11 +29,12 @@ pub static RUNTIME: LazyLock<Runtime> =
 
 pub type Rows = Vec<Vec<String>>;
 
+/// A temporary data folder, and the settings of the workers that a test makes over it.
 pub struct Rig {
     folder: TempDir,
     pub settings: Settings,
     pub memory: LaneMemory,
-    pub patience: Duration,
+    pub hang_timeout: Duration,
 }
 
 impl Rig {
@@ -42,7 +43,7 @@ impl Rig {
         let mut settings = Settings::default();
         settings.max_read = 16 << 10;
         let memory = LaneMemory { device_bytes: 64 << 20, piece_bytes: 16 << 10, separate_allocations: true };
-        Self { folder: tempfile::tempdir().unwrap(), settings, memory, patience: Duration::from_secs(3600) }
+        Self { folder: tempfile::tempdir().unwrap(), settings, memory, hang_timeout: Duration::from_secs(3600) }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -69,7 +70,7 @@ impl Rig {
         let mut settings = self.settings.clone();
         settings.device = choice;
         let gpu = |_: &Settings| match device {
-            Some(device) => Gpu::on(device.clone(), 2, self.memory, self.patience),
+            Some(device) => Gpu::on(device.clone(), 2, self.memory, self.hang_timeout),
             None => Err(Error::new(ErrorKind::Device, "the rig has no GPU")),
         };
         Ok(Arc::new(Worker::new(DataFolder::confined(self.folder.path())?, settings, url, gpu)?))
@@ -79,8 +80,8 @@ impl Rig {
         PageReader::of(&self.worker(device, None))
     }
 
-    pub fn engine(&self, device: Option<&Arc<Device>>) -> Engine {
-        Engine::over(vec![self.worker(device, None)])
+    pub fn client(&self, device: Option<&Arc<Device>>) -> Client {
+        Client::over(vec![self.worker(device, None)])
     }
 
     /// Serves a worker over Flight on a free port, behind whatever `wrap` puts around it.
@@ -106,15 +107,16 @@ pub fn request(file: &str, column: &str, page_ids: &[u32]) -> PageRequest {
     PageRequest { file: file.into(), column: column.into(), row_group: 0, page_ids: page_ids.into() }
 }
 
-pub struct Engine(pub Arc<Coordinator>);
+/// Gives statements to a coordinator in this process, and waits for their results.
+pub struct Client(pub Arc<Coordinator>);
 
-impl Engine {
-    pub fn over(holders: Vec<Arc<dyn WorkerApi>>) -> Self {
-        Self::with(holders, Default::default())
+impl Client {
+    pub fn over(workers: Vec<Arc<dyn WorkerApi>>) -> Self {
+        Self::with(workers, Default::default())
     }
 
-    pub fn with(holders: Vec<Arc<dyn WorkerApi>>, settings: pagescan_coordinator::Settings) -> Self {
-        Self(Arc::new(Coordinator::new(holders, settings).unwrap()))
+    pub fn with(workers: Vec<Arc<dyn WorkerApi>>, settings: pagescan_coordinator::Settings) -> Self {
+        Self(Arc::new(Coordinator::new(workers, settings).unwrap()))
     }
 
     pub fn try_batches(&self, sql: &str) -> Result<(Vec<RecordBatch>, Stats)> {
@@ -156,7 +158,7 @@ impl Engine {
     }
 }
 
-/// Tables in memory.
+/// The right answers: stock DataFusion on the same rows in memory.
 pub struct Truth(SessionContext);
 
 impl Truth {
@@ -206,8 +208,8 @@ impl Rig {
     #[track_caller]
     pub fn both_give(&self, device: &Arc<Device>, expected: &[impl ToString]) -> Stats {
         let expected: Vec<String> = expected.iter().map(ToString::to_string).collect();
-        assert_eq!(self.engine(None).query("select * from t").0.concat(), expected, "on the CPU");
-        let (rows, stats) = self.engine(Some(device)).query("select * from t");
+        assert_eq!(self.client(None).query("select * from t").0.concat(), expected, "on the CPU");
+        let (rows, stats) = self.client(Some(device)).query("select * from t");
         assert_eq!((rows.concat(), &stats.cpu_reasons), (expected, &Default::default()), "on the GPU");
         stats
     }
@@ -215,9 +217,9 @@ impl Rig {
     /// Checks `select * from t where FILTER` against `batch`, and how many row groups each filter reads.
     #[track_caller]
     pub fn reads(&self, batch: &RecordBatch, cases: &[(&str, u64)]) {
-        let (engine, truth) = (self.engine(None), Truth::of(&[("t", batch)]));
+        let (client, truth) = (self.client(None), Truth::of(&[("t", batch)]));
         for (filter, row_groups) in cases {
-            let stats = engine.agrees(&truth, &format!("select * from t where {filter}"));
+            let stats = client.agrees(&truth, &format!("select * from t where {filter}"));
             assert_eq!(stats.row_groups_read, *row_groups, "{filter}: {stats:?}");
         }
     }

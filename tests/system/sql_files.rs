@@ -14,20 +14,20 @@ use pagescan_kernels::{Device, on_each_device};
 use pagescan_tests::files::pages_of;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
-use crate::rig::{Engine, Rig, rows};
+use crate::rig::{Client, Rig, rows};
 
 on_each_device!(with_pruning, without_pruning);
 
 struct Database {
     rig: Rig,
-    engine: Engine,
+    client: Client,
 }
 
 impl Database {
     fn new(device: Option<&Arc<Device>>, pruning: bool) -> Self {
         let rig = Rig::new();
-        let engine = Engine::with(vec![rig.worker(device, None)], Settings { pruning, ..Settings::default() });
-        Self { rig, engine }
+        let client = Client::with(vec![rig.worker(device, None)], Settings { pruning, ..Settings::default() });
+        Self { rig, client }
     }
 }
 
@@ -37,12 +37,12 @@ impl DB for Database {
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         if let Some((path, query)) = sql.strip_prefix("write ").and_then(|rest| rest.split_once(char::is_whitespace)) {
-            let (batches, _) = self.engine.try_batches(query)?;
+            let (batches, _) = self.client.try_batches(query)?;
             let batch = concat_batches(&batches[0].schema(), &batches)?;
             self.rig.write(path, &batch, pages_of(2).set_max_row_group_row_count(Some(4)));
             return Ok(DBOutput::StatementComplete(batch.num_rows() as u64));
         }
-        let mut rows = rows(&self.engine.try_batches(sql)?.0);
+        let mut rows = rows(&self.client.try_batches(sql)?.0);
         rows.iter_mut().flatten().filter(|cell| cell.is_empty()).for_each(|cell| *cell = "(empty)".to_owned());
         Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows })
     }

@@ -164,10 +164,10 @@ fn a_file_that_is_not_whole_parquet_is_named() {
         ("secret.parquet", b"PARE........PARE", "encrypted"),
         ("scrambled.parquet", &scrambled, "footer cannot be parsed"),
     ];
-    let engine = rig.engine(None);
+    let client = rig.client(None);
     for (file, bytes, cause) in cases {
         std::fs::write(rig.path(file), bytes).unwrap();
-        assert_mentions(engine.error(&format!("select * from '{file}'")), &[&format!("{file}:"), cause]);
+        assert_mentions(client.error(&format!("select * from '{file}'")), &[&format!("{file}:"), cause]);
     }
-    assert_eq!(engine.query("select count(*) from whole").0, [["1000"]]);
+    assert_eq!(client.query("select count(*) from whole").0, [["1000"]]);
 }

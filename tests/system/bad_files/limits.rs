@@ -37,7 +37,7 @@ fn pages_past_the_limits(device: Arc<Device>) {
         write_chunks(&rig.path("t"), &format!("required {physical} x;"), chunk.values.into(), &[chunk]);
         for device in [None, Some(&device)] {
             assert_mentions(
-                rig.engine(device).error("select * from t"),
+                rig.client(device).error("select * from t"),
                 &["t, column x, row group 0, page 0", what, "the limit is"],
             );
         }
@@ -63,7 +63,7 @@ fn checksums_are_verified(device: Arc<Device>) {
     rig.both_give(&device, &[0, 0]);
     write([0, 1]);
     for device in [None, Some(&device)] {
-        assert_mentions(rig.engine(device).error("select * from t"), &["t, column x, row group 0, page 1", "checksum"]);
+        assert_mentions(rig.client(device).error("select * from t"), &["t, column x, row group 0, page 1", "checksum"]);
     }
 }
 
@@ -78,10 +78,10 @@ fn the_deepest_schema_can_be_read(device: Arc<Device>) {
     write_nested(&rig, 60);
     let expected = [format!("{}{{x: 7}}{}", "{s: ".repeat(58), "}".repeat(58)), "{s: NULL}".to_owned()];
     rig.both_give(&device, &expected);
-    let remote = crate::rig::Engine::over(vec![rig.served(None, |worker| worker)]);
+    let remote = crate::rig::Client::over(vec![rig.served(None, |worker| worker)]);
     assert_eq!(remote.query("select * from t").0.concat(), expected);
     write_nested(&rig, 61);
-    assert_mentions(rig.engine(None).error("select * from t"), &["t: the schema's depth is 61, and the limit is 60"]);
+    assert_mentions(rig.client(None).error("select * from t"), &["t: the schema's depth is 61, and the limit is 60"]);
 }
 
 #[test]
@@ -105,16 +105,16 @@ fn footers_that_would_exhaust_memory_or_the_stack() {
         ([list(2, 1001), long_name, leaf.repeat(1000), vec![0]].concat(), "the size of the columns' paths"),
         ([schema, vec![0x6c, 0x1c, 0, 0, 0]].concat(), "encrypted"),
     ];
-    let engine = rig.engine(None);
+    let client = rig.client(None);
     for (footer, cause) in cases {
         std::fs::write(rig.path("t"), [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat())
             .unwrap();
-        assert_mentions(engine.error("select * from t"), &["t:", cause]);
+        assert_mentions(client.error("select * from t"), &["t:", cause]);
     }
     let tail = [&(600_u32 << 20).to_le_bytes(), b"PAR1".as_slice()].concat();
     File::create(rig.path("t")).unwrap().write_all_at(&tail, 700 << 20).unwrap();
     assert_mentions(
-        engine.error("select * from t"),
+        client.error("select * from t"),
         &["t: the footer's size is 629145600, and the limit is 536870912"],
     );
 }

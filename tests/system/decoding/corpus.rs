@@ -48,7 +48,7 @@ fn compare_with_the_cpu(device: fn() -> Arc<Device>) {
     let mut files = parquet_files(&corpus);
     files.sort();
     let rig = Rig::new();
-    let (cpu, gpu) = (rig.engine(None), rig.engine(Some(&device())));
+    let (cpu, gpu) = (rig.client(None), rig.client(Some(&device())));
     let (mut refused, mut faults, mut total) = (Vec::new(), Vec::new(), Stats::default());
     for (number, path) in files.iter().enumerate() {
         let name = path.strip_prefix(&corpus).unwrap().to_str().unwrap();

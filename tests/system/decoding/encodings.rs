@@ -39,7 +39,7 @@ on_each_device!(
 
 fn every_type_in_every_encoding(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), tables::every_type(5000, 40));
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t1", &batch), ("t2", &batch)]));
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t1", &batch), ("t2", &batch)]));
     for (choice, version) in [(1, WriterVersion::PARQUET_1_0), (2, WriterVersion::PARQUET_2_0)] {
         let mut properties = pages_of(2700).set_dictionary_enabled(false).set_writer_version(version);
         for leaf in ArrowSchemaConverter::new().convert(&batch.schema()).unwrap().columns() {
@@ -50,8 +50,8 @@ fn every_type_in_every_encoding(device: Arc<Device>) {
         rig.write(&format!("t{choice}"), &batch, properties);
         for filter in ["true", "id > 1500 and (text < 'b' or fixed is null or dec30 > 0) and i32 <> 1"] {
             let sql = format!("select * from t{choice} where {filter}");
-            assert_eq!(engine.agrees(&truth, &sql).pages_decoded_cpu, 0, "{sql}");
-            rig.engine(None).agrees(&truth, &sql);
+            assert_eq!(client.agrees(&truth, &sql).pages_decoded_cpu, 0, "{sql}");
+            rig.client(None).agrees(&truth, &sql);
         }
     }
 }
@@ -163,7 +163,7 @@ fn booleans_come_in_runs_of_any_length(device: Arc<Device>) {
     write(values.len());
     rig.both_give(&device, &values);
     write(values.len() + 1);
-    assert_mentions(rig.engine(Some(&device)).error("select * from t"), &["page 0:", "fewer values"]);
+    assert_mentions(rig.client(Some(&device)).error("select * from t"), &["page 0:", "fewer values"]);
 }
 
 fn v2_levels_are_not_compressed(device: Arc<Device>) {
@@ -215,8 +215,8 @@ fn each_column_has_its_own_codec(device: Arc<Device>) {
     }
     rig.write("t", &batch, properties);
     let truth = Truth::of(&[("t", &batch)]);
-    rig.engine(None).agrees(&truth, "select * from t");
-    let stats = rig.engine(Some(&device)).agrees(&truth, "select * from t");
+    rig.client(None).agrees(&truth, "select * from t");
+    let stats = rig.client(Some(&device)).agrees(&truth, "select * from t");
     assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu, stats.pages_decompressed_host), (7, 0, 3));
 }
 
@@ -255,7 +255,7 @@ fn types_that_the_host_converts(device: Arc<Device>) {
     for properties in [pages_of(2), pages_of(2).set_dictionary_enabled(false).set_coerce_types(true)] {
         rig.write("t", &batch, properties);
         assert_eq!(
-            rig.engine(Some(&device)).agrees(&Truth::of(&[("t", &batch)]), "select * from t").pages_decoded_cpu,
+            rig.client(Some(&device)).agrees(&Truth::of(&[("t", &batch)]), "select * from t").pages_decoded_cpu,
             0
         );
     }

@@ -39,9 +39,9 @@ fn blocks_share_a_large_page(device: Arc<Device>) {
         .set_column_encoding("flag".into(), Encoding::RLE)
         .set_column_encoding("f32".into(), Encoding::BYTE_STREAM_SPLIT);
     rig.write("t", &batch, properties);
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
     for sql in ["select * from t where id % 11 = 1", "select * from t limit 3"] {
-        let stats = engine.agrees(&truth, sql);
+        let stats = client.agrees(&truth, sql);
         assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (7, 0), "{sql}");
     }
 }
@@ -62,9 +62,9 @@ fn blocks_share_a_large_page_of_deltas(device: Arc<Device>) {
         .set_column_encoding("id".into(), Encoding::PLAIN)
         .set_column_data_page_size_limit("id".into(), 8000);
     rig.write("t", &batch, properties);
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
     for filter in ["id % 11 = 1", "id > 99000", "id in (5, 70000)"] {
-        assert_eq!(engine.agrees(&truth, &format!("select * from t where {filter}")).pages_decoded_cpu, 0, "{filter}");
+        assert_eq!(client.agrees(&truth, &format!("select * from t where {filter}")).pages_decoded_cpu, 0, "{filter}");
     }
 }
 
@@ -94,7 +94,7 @@ fn damage_in_a_shared_page_of_deltas_is_named(device: Arc<Device>) {
     for (physical, encoding, bytes) in cases {
         let page = data_page(70_000, encoding, &[&bytes]);
         by_hand::write(&rig.path("t"), &format!("required {physical} x"), 70_000, &[page]);
-        assert_mentions(rig.engine(Some(&device)).error("select * from t"), &["column x, row group 0, page 0:"]);
+        assert_mentions(rig.client(Some(&device)).error("select * from t"), &["column x, row group 0, page 0:"]);
     }
 
     // For the last page's last rows, no block meets the bad length but by skipping it.
@@ -140,10 +140,10 @@ fn a_large_list_without_an_index_is_numbered_in_pieces(device: Arc<Device>) {
     let properties =
         without_index(pages_of(100)).set_dictionary_enabled(false).set_compression(Compression::UNCOMPRESSED);
     rig.write("t", &batch, properties);
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
-    let stats = engine.agrees(&truth, "select x from t where id in (5, 16999)");
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
+    let stats = client.agrees(&truth, "select x from t where id in (5, 16999)");
     assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (170 + 2, 0));
-    assert_eq!(rig.engine(None).agrees(&truth, "select x from t limit 150").pages_read, 2);
+    assert_eq!(rig.client(None).agrees(&truth, "select x from t limit 150").pages_read, 2);
 }
 
 /// One entry of a megabyte, 2100 times.
@@ -155,7 +155,7 @@ fn text_past_two_gibibytes(device: Option<&Arc<Device>>) {
     for (column, parts) in [("optional", &[&present[..], &codes][..]), ("repeated", &[&starts, &present, &codes])] {
         let pages = [entries.clone(), data_page(2100, Encoding::RLE_DICTIONARY, parts)];
         by_hand::write(&rig.path("t"), &format!("{column} binary x"), 2100, &pages);
-        let (batches, stats) = rig.engine(device).try_batches("select * from t").unwrap();
+        let (batches, stats) = rig.client(device).try_batches("select * from t").unwrap();
         let lengths = batches.iter().flat_map(|batch| {
             (0..batch.num_rows()).map(|row| match batch.column(0).as_list_opt::<i32>() {
                 Some(lists) => lists.value(row).as_binary::<i32>().value(0).len(),

@@ -25,7 +25,7 @@ fn any_table_in_any_layout_is_the_same_on_both_paths(device: Arc<Device>) {
         let batch = random::table(random, 1500, 4);
         let properties = random::layout(random, &batch.schema(), &random::every_codec());
         rig.write("t", &batch, properties.set_max_row_group_row_count(Some(1100)));
-        let (cpu, gpu, truth) = (rig.engine(None), rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+        let (cpu, gpu, truth) = (rig.client(None), rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
         let (first, step) = (random.random_range(0..1500), *[2, 30, 700].choose(random).unwrap());
         for filter in ["true".to_owned(), format!("id >= {first} and id % {step} = 1 or id = {}", first / 2)] {
             let sql = format!("select * from t where {filter} -- seed {seed}");
@@ -101,7 +101,7 @@ fn a_field_is_read_without_the_rest_of_its_struct(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), tables::nested(3000));
     rig.write("t", &batch, without_index(pages_of(1000)));
     let truth = Truth::of(&[("t", &batch)]);
-    let map_pages = rig.engine(None).query("select map from t").1.pages_read;
+    let map_pages = rig.client(None).query("select map from t").1.pages_read;
     let cases = [
         ("select point['x'] from t", 3),
         ("select point['x'] + 1, id from t where point['x'] > 2500", 3 + 1),
@@ -111,11 +111,11 @@ fn a_field_is_read_without_the_rest_of_its_struct(device: Arc<Device>) {
     ];
     for device in [None, Some(&device)] {
         for (sql, pages) in cases {
-            let stats = rig.engine(device).agrees(&truth, sql);
+            let stats = rig.client(device).agrees(&truth, sql);
             assert_eq!((stats.pages_read, stats.pages_decoded_cpu == 0), (pages, device.is_some()), "{sql}");
         }
-        // In memory, the engine would take the field without regard to its struct's null.
-        let (rows, stats) = rig.engine(device).query("select point['y'] from t limit 2");
+        // In memory, DataFusion would take the field without regard to its struct's null.
+        let (rows, stats) = rig.client(device).query("select point['y'] from t limit 2");
         assert_eq!((rows.concat(), stats.pages_read), (vec!["NULL".to_owned(), format!("{:040}", 1)], 1));
     }
 }
@@ -125,6 +125,6 @@ fn leaves_that_disagree_are_an_error(device: Arc<Device>) {
     let chunks = [leaf(&[0, 1, 1], &[1; 3], &[1, 2, 3]), leaf(&[0, 1], &[1; 2], &[4, 5])];
     write_chunks(&rig.path("t"), "repeated group x { required int32 a; required int32 b; }", 1, &chunks);
     for device in [None, Some(&device)] {
-        assert_mentions(rig.engine(device).error("select * from t"), &["t, column x.", "row group 0"]);
+        assert_mentions(rig.client(device).error("select * from t"), &["t, column x.", "row group 0"]);
     }
 }

@@ -83,9 +83,9 @@ fn split_list(rig: &Rig) -> Vec<&'static str> {
 #[test]
 fn list_pages_that_split_rows_are_numbered_once_and_then_skipped() {
     let rig = Rig::new();
-    let (expected, engine) = (split_list(&rig), rig.engine(None));
+    let (expected, client) = (split_list(&rig), rig.client(None));
     for (limit, pages) in [(1, 5), (1, 1), (2, 3), (3, 3), (4, 4), (6, 5)] {
-        let (rows, stats) = engine.query(&format!("select * from t limit {limit}"));
+        let (rows, stats) = client.query(&format!("select * from t limit {limit}"));
         assert_eq!(
             (rows.concat(), stats.pages_read),
             (expected[..limit].iter().map(|row| row.to_string()).collect(), pages)
@@ -108,12 +108,12 @@ fn any_rows_of_pages_that_split_them_can_be_read(device: Arc<Device>) {
         &[("required int32 id", ids), ("repeated int32 x", starts.chunks(7).zip(values.chunks(7)).map(page).collect())],
     );
     std::thread::sleep(std::time::Duration::from_millis(50));
-    for engine in [rig.engine(None), rig.engine(Some(&device))] {
-        let all = engine.query("select x from t").0;
+    for client in [rig.client(None), rig.client(Some(&device))] {
+        let all = client.query("select x from t").0;
         assert_eq!(all[2], ["[21, 22, 23]"]);
-        engine.query("select x from t where id = 0");
+        client.query("select x from t where id = 0");
         for (first, second) in (0..13).flat_map(|first| (first + 1..13).map(move |second| (first, second))) {
-            let (rows, stats) = engine.query(&format!("select x from t where id in ({first}, {second})"));
+            let (rows, stats) = client.query(&format!("select x from t where id in ({first}, {second})"));
             assert!(
                 rows == [all[first].clone(), all[second].clone()] && stats.pages_skipped_by_filter > 0,
                 "{first} and {second}: {rows:?}"
@@ -139,7 +139,7 @@ fn an_offset_index_over_split_rows_is_distrusted(device: Arc<Device>) {
         .collect();
     footer::set_offset_index(&rig.path("t"), &footer::offset_index(&pages));
     for device in [None, Some(&device)] {
-        assert_eq!(rig.engine(device).query("select * from t").0.concat(), expected);
+        assert_eq!(rig.client(device).query("select * from t").0.concat(), expected);
     }
 }
 
@@ -155,7 +155,7 @@ fn rows_are_counted_by_row_group_and_a_row_group_may_be_empty() {
     std::fs::write(rig.path("t/a"), bytes).unwrap();
     assert_eq!(footer::read(&rig.path("t/a")).file_metadata().num_rows(), 0);
     rig.reads(&batch, &[("true", 2), ("x > 40", 1)]);
-    assert_eq!(rig.engine(None).query("select count(*) from t").0, [["50"]]);
+    assert_eq!(rig.client(None).query("select count(*) from t").0, [["50"]]);
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn starting_within_a_page_counts_the_nulls_before() {
         .set_column_data_page_size_limit("id".into(), 800);
     rig.write("t", &batch, ragged);
     let stats = rig
-        .engine(None)
+        .client(None)
         .agrees(&Truth::of(&[("t", &batch)]), "select i64, text, flag from t where id in (1, 2222, 2223, 4999)");
     assert_eq!(stats.pages_read, 3 + 3);
 }

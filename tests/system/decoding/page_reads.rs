@@ -116,10 +116,10 @@ fn types_that_only_other_writers_make(device: Arc<Device>) {
     by_hand::write(&rig.path("interval"), "required fixed_len_byte_array(12) x (INTERVAL)", 1, &[interval]);
     for device in [None, Some(&device)] {
         assert_mentions(
-            rig.engine(device).error("select * from far"),
+            rig.client(device).error("select * from far"),
             &["far, column x, row group 0, page 0", "1677 to 2262"],
         );
-        assert_eq!(rig.engine(device).query("select * from 'interval'").0, [["14 mons 3 days 0.002000000 secs"]]);
+        assert_eq!(rig.client(device).query("select * from 'interval'").0, [["14 mons 3 days 0.002000000 secs"]]);
     }
 
     let decimals =
@@ -293,7 +293,7 @@ fn a_list_page_gives_the_rows_that_start_in_it(device: Arc<Device>) {
     assert_eq!(read(&[2]), [vec![7], vec![8, 9]]);
     assert_eq!(read(&[1, 2, 4]), [vec![7], vec![8, 9], vec![10]]);
     assert_eq!(
-        rig.engine(None).query("select * from f").0.concat(),
+        rig.client(None).query("select * from f").0.concat(),
         ["[1]", "[2, 3, 4, 5, 6]", "[7]", "[8, 9]", "[10]"]
     );
 }

@@ -34,7 +34,7 @@ fn lengths_are_found_among_any_bytes(device: Arc<Device>) {
     }
     let batch = column("bytes", BinaryArray::from_iter_values(values));
     rig.write("t", &batch, pages_of(3700).set_dictionary_enabled(false).set_data_page_size_limit(8 << 20));
-    let (found, stats) = rig.engine(Some(&device)).query("select * from t");
+    let (found, stats) = rig.client(Some(&device)).query("select * from t");
     assert!(found == Truth::of(&[("t", &batch)]).query("select * from t"));
     assert_eq!(stats.pages_decoded_cpu, 0);
 }
@@ -46,12 +46,12 @@ fn patterns_match_as_in_memory(device: Arc<Device>) {
     };
     let batch = column("text", StringArray::from_iter_values((0..500).map(|_| text(&["a", "b", "é", "語", "\0"], 9))));
     rig.write("t", &batch, pages_of(500).set_dictionary_enabled(false));
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
     for _ in 0..80 {
         let pattern = text(&["a", "b", "é", "語", "_", "%", "%"], 5);
         for pattern in [format!("%{pattern}%"), format!("_{pattern}"), pattern] {
             let sql = format!("select length(text), count(*) from t where text like '{pattern}' group by 1");
-            assert_eq!(engine.agrees(&truth, &sql).pages_decoded_cpu, 0);
+            assert_eq!(client.agrees(&truth, &sql).pages_decoded_cpu, 0);
         }
     }
 }

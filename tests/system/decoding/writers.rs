@@ -25,7 +25,7 @@ on_each_device!(
     a_list_of_maps_may_lack_its_middle_level,
     a_column_of_nulls_may_be_stored_as_any_type,
     sparks_legacy_calendar_gives_the_dates_that_spark_prints,
-    a_list_of_columns_settles_far_years,
+    a_list_of_columns_decides_the_unit_of_far_years,
 );
 
 /// The Arrow schema that Polars stores for `id`, a duration in milliseconds, and `v`, an integer of 128 bits.
@@ -86,7 +86,7 @@ fn odd_schemas_are_read(device: Arc<Device>) {
     ] {
         with_element(&rig, element);
         for device in [None, Some(&device)] {
-            assert_eq!(rig.engine(device).query("select * from t").0, [["1", "1234"]], "{what}");
+            assert_eq!(rig.client(device).query("select * from t").0, [["1", "1234"]], "{what}");
         }
     }
 }
@@ -94,10 +94,10 @@ fn odd_schemas_are_read(device: Arc<Device>) {
 #[test]
 fn an_unreadable_column_fails_only_the_queries_that_use_it() {
     let rig = Rig::new();
-    let engine = rig.engine(None);
+    let client = rig.client(None);
     with_element(&rig, b"\x25\x00\x18\x01x\x25\x0a\x15\x04\x15\x18");
-    assert_eq!(engine.query("select id from t").0, [["1"]]);
-    let error = engine.error("select * from t");
+    assert_eq!(client.query("select id from t").0, [["1"]]);
+    let error = client.error("select * from t");
     assert_mentions(&error, &["t, column x", "precision 12"]);
     assert!(!error.contains("Restore"), "{error}");
 
@@ -107,8 +107,8 @@ fn an_unreadable_column_fails_only_the_queries_that_use_it() {
         1,
         &["required int32 x", "required int32 x", "required int32 id"].map(|field| (field, page.clone())),
     );
-    assert_eq!(engine.query("select id from t").0, [["1"]]);
-    assert_mentions(engine.error("select x from t"), &["two columns have this name"]);
+    assert_eq!(client.query("select id from t").0, [["1"]]);
+    assert_mentions(client.error("select x from t"), &["two columns have this name"]);
 
     let wide = FixedSizeBinaryArray::try_from_iter([[1; 16]].into_iter()).unwrap();
     let columns: [(&str, ArrayRef); 2] = [("id", Arc::new(Int64Array::from(vec![1000]))), ("v", Arc::new(wide))];
@@ -119,8 +119,8 @@ fn an_unreadable_column_fails_only_the_queries_that_use_it() {
     let mut writer = parquet::arrow::ArrowWriter::try_new_with_options(file, batch.schema(), options).unwrap();
     writer.write(&batch).unwrap();
     writer.close().unwrap();
-    assert_eq!(engine.query("select id from t").0, [["PT1S"]]);
-    assert_mentions(engine.error("select max(v) from t"), &["column v", "128 bits"]);
+    assert_eq!(client.query("select id from t").0, [["PT1S"]]);
+    assert_mentions(client.error("select max(v) from t"), &["column v", "128 bits"]);
 }
 
 fn a_list_of_maps_may_lack_its_middle_level(device: Arc<Device>) {
@@ -144,7 +144,7 @@ fn a_column_of_nulls_may_be_stored_as_any_type(device: Arc<Device>) {
     patch(&rig, "t", b"\x25\x02\x18\x01z", b"\x25\x02\x18\x01z\x25\x30");
     for device in [None, Some(&device)] {
         assert_eq!(
-            rig.engine(device).query("select *, arrow_typeof(z) from t").0,
+            rig.client(device).query("select *, arrow_typeof(z) from t").0,
             [["NULL", "{y: NULL}", "NULL", "Null"]]
         );
     }
@@ -170,7 +170,7 @@ fn a_uuid_stays_one_with_or_without_an_arrow_schema() {
         );
     }
     for (location, expected) in [("t/a", true), ("t/b", true), ("t/c", false), ("t/", true)] {
-        let (batches, _) = rig.engine(None).try_batches(&format!("select u from '{location}'")).unwrap();
+        let (batches, _) = rig.client(None).try_batches(&format!("select u from '{location}'")).unwrap();
         assert_eq!(is_uuid(batches[0].schema().field(0)), expected, "{location}");
     }
 }
@@ -188,7 +188,7 @@ fn a_maximum_that_was_cut_short_bounds_all_that_starts_so() {
             let (cut, mut raised) = (&value.as_bytes()[..length], value.as_bytes()[..length].to_vec());
             raised[length - 1] += 1;
             patch(&rig, "t", &raised, cut);
-            let (rows, stats) = rig.engine(None).query(&format!("select count(*) from t where x = '{value}'"));
+            let (rows, stats) = rig.client(None).query(&format!("select count(*) from t where x = '{value}'"));
             assert_eq!((rows.concat(), stats.rows_pruned_by_page_index), (vec!["1".to_owned()], 2), "{writer}");
         }
     }
@@ -241,8 +241,8 @@ fn sparks_legacy_calendar_gives_the_dates_that_spark_prints(device: Arc<Device>)
     stamp("zoneless", "int64 x (TIMESTAMP(MICROS, false))", "America/Los_Angeles");
 
     for device in [None, Some(&device)] {
-        let engine = rig.engine(device);
-        let values = |sql: &str| engine.query(sql).0.concat();
+        let client = rig.client(device);
+        let values = |sql: &str| client.query(sql).0.concat();
         let all = ["0001-01-01", "1000-01-01", "1582-10-04", "1582-10-15", "1970-01-01"];
         assert_eq!(values("select x from dates order by x"), all);
         assert_eq!([values("select x from two"), values("select x from three")], [["0001-01-01"]; 2]);
@@ -250,20 +250,20 @@ fn sparks_legacy_calendar_gives_the_dates_that_spark_prints(device: Arc<Device>)
         assert_eq!(values("select x from int96"), ["0001-01-01T00:00:00.000001"]);
         assert_eq!(values("select x from utc")[0], "0001-01-01T00:00:00.000001Z");
         assert_eq!(values("select x from zoneless")[0], "0000-12-30T00:00:00.000001");
-        assert_mentions(engine.error("select x from local"), &["column x", "before 1900", "CORRECTED"]);
+        assert_mentions(client.error("select x from local"), &["column x", "before 1900", "CORRECTED"]);
         for indexed in [false, true] {
             for date in all {
                 assert_eq!(values(&format!("select x from dates where x = date '{date}'")), [date], "{indexed}");
             }
-            engine.query("create index on dates (x)");
+            client.query("create index on dates (x)");
         }
         std::fs::remove_dir_all(rig.path("dates/.pagescan")).unwrap();
     }
-    let (_, stats) = rig.engine(Some(&device)).query("select x from dates where x = date '1970-01-01'");
+    let (_, stats) = rig.client(Some(&device)).query("select x from dates where x = date '1970-01-01'");
     assert_eq!((stats.row_groups_read, stats.pages_decoded_cpu), (1, 0));
 }
 
-fn a_list_of_columns_settles_far_years(device: Arc<Device>) {
+fn a_list_of_columns_decides_the_unit_of_far_years(device: Arc<Device>) {
     let rig = Rig::new();
     write_bare::<Int96Type>(&rig, "t/athena", "int96 x", &[int96(2_932_896)], pages_of(1));
     rig.write(
@@ -273,14 +273,14 @@ fn a_list_of_columns_settles_far_years(device: Arc<Device>) {
     );
     rig.write("t/nano", &column("x", TimestampNanosecondArray::from(vec![-1])), pages_of(1));
     for device in [None, Some(&device)] {
-        let engine = rig.engine(device);
+        let client = rig.client(device);
         for location in ["t/athena", "t/{micro,nano}"] {
-            assert_mentions(engine.error(&format!("select x from '{location}'")), &["column x", "timestamp(6)"]);
+            assert_mentions(client.error(&format!("select x from '{location}'")), &["column x", "timestamp(6)"]);
         }
-        engine.query("create external table settled (x timestamp(6)) stored as parquet location 't/'");
+        client.query("create external table settled (x timestamp(6)) stored as parquet location 't/'");
         let all = ["1969-12-31T23:59:59.999999", "9999-12-30T00:00:00", "9999-12-31T00:00:00.000001"];
-        assert_eq!(engine.query("select x from settled order by x").0.concat(), all);
+        assert_eq!(client.query("select x from settled order by x").0.concat(), all);
         let late = "select count(*) from settled where x > arrow_cast('9999-12-30T12:00:00', 'Timestamp(µs)')";
-        assert_eq!(engine.query(late).0, [["1"]]);
+        assert_eq!(client.query(late).0, [["1"]]);
     }
 }

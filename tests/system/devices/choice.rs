@@ -18,7 +18,7 @@ use pagescan_worker::{DeviceChoice, Result, Stats};
 use parquet::basic::Compression;
 use parquet::file::properties::EnabledStatistics;
 
-use crate::rig::{Engine, RUNTIME, Rig, assert_mentions, column};
+use crate::rig::{Client, RUNTIME, Rig, assert_mentions, column};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -152,14 +152,14 @@ fn a_query_counts_the_pages_that_it_may_read_or_only_those_of_a_narrow_filter() 
         .set_compression(Compression::UNCOMPRESSED)
         .set_column_statistics_enabled("blob".into(), EnabledStatistics::None);
     rig.write("t", &RecordBatch::try_from_iter(columns).unwrap(), properties);
-    let engine = Engine::over(vec![warm(&rig, DeviceChoice::Auto)]);
+    let client = Client::over(vec![warm(&rig, DeviceChoice::Auto)]);
     for (sql, rows, expected) in [
         ("select count(blob) from t where id % 500 = 7", 1, GPU),
         ("select count(blob) from t where id < 100", 1, TOO_LITTLE),
         ("select sum(id) from t", 1, TOO_LITTLE),
         ("select blob from t where id % 500 = 7", 3, TOO_LITTLE),
     ] {
-        let (batches, stats) = engine.try_batches(sql).unwrap();
+        let (batches, stats) = client.try_batches(sql).unwrap();
         let found = batches.iter().map(RecordBatch::num_rows).sum::<usize>();
         assert_eq!((found, place(&stats).as_str()), (rows, expected), "{sql}");
     }

@@ -20,7 +20,7 @@ use parquet::basic::Compression;
 use tokio::io::{AsyncReadExt, copy};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::rig::{Engine, RUNTIME, Rig, Truth, assert_mentions};
+use crate::rig::{Client, RUNTIME, Rig, Truth, assert_mentions};
 
 on_each_device!(a_broken_stream_resumes_on_the_gpu);
 
@@ -123,8 +123,8 @@ fn breaking(
 
 fn resumes(rig: &Rig, device: Option<&Arc<Device>>, truth: &Truth) {
     for (sql, how) in [(ROWS, Break::WithError), (AGGREGATE, Break::WithError), (AGGREGATE, Break::Silently)] {
-        let (holder, starts) = breaking(rig, device, how, 1, 2);
-        let stats = Engine::over(vec![holder]).agrees(truth, sql);
+        let (worker, starts) = breaking(rig, device, how, 1, 2);
+        let stats = Client::over(vec![worker]).agrees(truth, sql);
         let starts = starts.lock().unwrap();
         assert!(starts.len() == 3 && starts[1] > 0, "{sql} should resume within a row group: {starts:?}");
         assert!(stats.units_retried >= 2 && stats.row_groups_read == 2, "{stats:?}");
@@ -145,13 +145,13 @@ fn a_broken_stream_resumes_on_the_gpu(device: Arc<Device>) {
 }
 
 #[test]
-fn another_holder_takes_over_from_one_that_always_breaks() {
+fn another_replica_takes_over_from_one_that_always_breaks() {
     let rig = Rig::new();
     let truth = table(&rig, 40_000);
-    let engine =
-        Engine::over(vec![breaking(&rig, None, Break::WithError, 0, usize::MAX).0, rig.served(None, |worker| worker)]);
+    let client =
+        Client::over(vec![breaking(&rig, None, Break::WithError, 0, usize::MAX).0, rig.served(None, |worker| worker)]);
     for sql in [ROWS, AGGREGATE] {
-        let stats = engine.agrees(&truth, sql);
+        let stats = client.agrees(&truth, sql);
         assert!(stats.units_retried + stats.units_moved > 0, "{stats:?}");
     }
 }
@@ -161,19 +161,19 @@ fn a_job_keeps_its_order_through_broken_streams() {
     let rig = Rig::new();
     table(&rig, 900_000);
     let positions = Vec::from_iter((0..3000).map(|at| at * 7919 % 2000 * 449));
-    let holders = [1, 2].map(|markers| breaking(&rig, None, Break::WithError, markers, 2).0);
+    let workers = [1, 2].map(|markers| breaking(&rig, None, Break::WithError, markers, 2).0);
     let job = format!(r#"{{"location": "t", "rows": {positions:?}}}"#);
-    let (rows, stats) = Engine::over(holders.into()).job(&job);
+    let (rows, stats) = Client::over(workers.into()).job(&job);
     assert_eq!(rows.concat(), Vec::from_iter(positions.iter().map(u64::to_string)));
     assert!(stats.units_retried > 0, "{stats:?}");
 }
 
 #[test]
-fn with_no_holder_left_the_query_fails_and_names_the_file() {
+fn with_no_replica_left_the_query_fails_and_names_the_file() {
     let rig = Rig::new();
     table(&rig, 40_000);
     for how in [Break::WithError, Break::Silently] {
-        let error = Engine::over(vec![breaking(&rig, None, how, 0, usize::MAX).0]).try_batches(AGGREGATE).unwrap_err();
+        let error = Client::over(vec![breaking(&rig, None, how, 0, usize::MAX).0]).try_batches(AGGREGATE).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::WorkerLost);
         assert_mentions(error, &["t: "]);
     }
@@ -184,9 +184,9 @@ fn a_connection_cut_within_a_message_loses_nothing() {
     let rig = Rig::new();
     let truth = table(&rig, 900_000);
     let worker = rig.served(None, |worker| worker).url().unwrap().trim_start_matches("http://").to_owned();
-    let holder = RUNTIME.block_on(async {
+    let remote = RUNTIME.block_on(async {
         let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let holder =
+        let remote =
             RemoteWorker::new(&format!("http://{}", proxy.local_addr().unwrap()), &Default::default()).unwrap();
         tokio::spawn(async move {
             loop {
@@ -200,7 +200,7 @@ fn a_connection_cut_within_a_message_loses_nothing() {
                 }
             }
         });
-        holder
+        remote
     });
-    assert!(Engine::over(vec![Arc::new(holder)]).agrees(&truth, ROWS).units_retried >= 2);
+    assert!(Client::over(vec![Arc::new(remote)]).agrees(&truth, ROWS).units_retried >= 2);
 }

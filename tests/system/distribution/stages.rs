@@ -6,9 +6,9 @@ use datafusion_distributed::{DistributedExt, SessionStateBuilderExt, WorkerResol
 use pagescan_tests::files::pages_of;
 use pagescan_tests::tables;
 
-use crate::rig::{Engine, RUNTIME, Rig, Truth, assert_mentions};
+use crate::rig::{Client, RUNTIME, Rig, Truth, assert_mentions};
 
-fn cluster() -> (Rig, Engine, Truth) {
+fn cluster() -> (Rig, Client, Truth) {
     let (rig, facts, small, nested) =
         (Rig::new(), tables::every_type(24_000, 20), tables::every_type(300, 21), tables::nested(12_000));
     for part in 0..6 {
@@ -16,42 +16,42 @@ fn cluster() -> (Rig, Engine, Truth) {
     }
     rig.write("small", &small, pages_of(100));
     rig.write("nested", &nested, pages_of(1000).set_max_row_group_row_count(Some(4000)));
-    let engine = Engine::over((0..3).map(|_| rig.served(None, |worker| worker)).collect());
-    (rig, engine, Truth::of(&[("facts", &facts), ("small", &small), ("nested", &nested)]))
+    let client = Client::over((0..3).map(|_| rig.served(None, |worker| worker)).collect());
+    (rig, client, Truth::of(&[("facts", &facts), ("small", &small), ("nested", &nested)]))
 }
 
-fn plan(engine: &Engine, sql: &str) -> String {
-    engine.query(&format!("explain analyze {sql}")).0.concat().concat()
+fn plan(client: &Client, sql: &str) -> String {
+    client.query(&format!("explain analyze {sql}")).0.concat().concat()
 }
 
 #[test]
 fn scans_and_small_groupings_send_units_and_stay_on_the_coordinator() {
-    let (_rig, engine, truth) = cluster();
+    let (_rig, client, truth) = cluster();
     for sql in [
         "select * from facts where i32_r = 3",
         "select sum(i8) from facts",
         "select word_r, flag, count(*), avg(dec9) from facts group by 1, 2",
     ] {
-        let stats = engine.agrees(&truth, sql);
+        let stats = client.agrees(&truth, sql);
         assert_eq!((stats.units_sent, stats.row_groups_read), (6, 6), "{sql}");
-        assert!(!plan(&engine, sql).contains("Stage"), "{sql}");
+        assert!(!plan(&client, sql).contains("Stage"), "{sql}");
     }
-    engine.agrees(&truth, "select * from nested where id > 3990");
+    client.agrees(&truth, "select * from nested where id > 3990");
 }
 
 #[test]
 fn joins_and_large_groupings_run_in_stages_beside_the_data() {
-    let (_rig, engine, truth) = cluster();
+    let (_rig, client, truth) = cluster();
     let cases = [
         ("select i64, text, count(*), sum(dec9) from facts group by 1, 2", "AggregateExec: mode=FinalPartitioned", 6),
         ("select a.id, b.text from facts a join facts b on a.id = b.u16 where a.flag", "HashJoinExec", 12),
         ("select s.word_r, count(*) from facts f join small s on f.i32_r = s.id group by 1", "HashJoinExec", 7),
     ];
     for (sql, operator, row_groups) in cases {
-        let stats = engine.agrees(&truth, sql);
+        let stats = client.agrees(&truth, sql);
         assert_eq!((stats.row_groups_read, stats.pages_read), (row_groups, stats.pages_decoded_cpu), "{sql}");
         assert!(stats.units_sent <= 1, "{sql}: {stats:?}");
-        let plan = plan(&engine, sql);
+        let plan = plan(&client, sql);
         let (head, stages) = plan.split_once("─ Stage").unwrap_or_else(|| panic!("{plan}"));
         assert!(!head.contains(operator) && stages.contains(operator) && stages.contains("pages_read"), "{plan}");
     }
@@ -59,7 +59,7 @@ fn joins_and_large_groupings_run_in_stages_beside_the_data() {
 
 #[test]
 fn other_shapes_are_right_in_stages() {
-    let (_rig, engine, truth) = cluster();
+    let (_rig, client, truth) = cluster();
     let queries = [
         "select count(*), sum(f.id) from small s full join facts f on s.id = f.i16",
         "select count(*) from small a full join small b on a.i8 < b.i8",
@@ -80,21 +80,21 @@ fn other_shapes_are_right_in_stages() {
         "select row_number() over (partition by one) from (select 1 as one from facts join small using (id))",
     ];
     for sql in queries {
-        engine.agrees(&truth, sql);
+        client.agrees(&truth, sql);
     }
 }
 
 #[test]
 fn an_error_within_a_stage_names_its_page() {
-    let (rig, engine, _) = cluster();
+    let (rig, client, _) = cluster();
     let mut bytes = std::fs::read(rig.path("facts/4")).unwrap();
     bytes[40..400].fill(0xff);
     std::fs::write(rig.path("facts/4"), bytes).unwrap();
     assert_mentions(
-        engine.error("select count(*) from facts a join facts b using (id)"),
+        client.error("select count(*) from facts a join facts b using (id)"),
         &["facts/4, column id, row group 0, dictionary page"],
     );
-    assert_eq!(engine.query("select count(*) from small a join small b using (id)").0, [["300"]]);
+    assert_eq!(client.query("select count(*) from small a join small b using (id)").0, [["300"]]);
 }
 
 struct Urls(Vec<url::Url>);

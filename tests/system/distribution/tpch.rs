@@ -7,7 +7,7 @@ use pagescan_tests::files::pages_of;
 use tpchgen::generators::*;
 use tpchgen_arrow::*;
 
-use crate::rig::{Engine, Rig, Truth};
+use crate::rig::{Client, Rig, Truth};
 
 const SCALE: f64 = 0.02;
 
@@ -61,7 +61,7 @@ fn all_22_queries_are_right_on_three_workers() {
             disks[part % 3].write(&format!("{name}/{part}"), &batch.slice(start, end - start), pages_of(5000));
         }
     }
-    let engine = Engine::over(disks.iter().map(|disk| disk.served(None, |worker| worker)).collect());
+    let client = Client::over(disks.iter().map(|disk| disk.served(None, |worker| worker)).collect());
     let truth = Truth::of(&tables.each_ref().map(|(name, batch)| (*name, batch)));
     for (number, parameters) in (1..).zip(PARAMETERS) {
         let mut script = tpchgen::q_and_a::queries::query(number).unwrap().replace(":s", "").replace(" (3)", "");
@@ -72,12 +72,12 @@ fn all_22_queries_are_right_on_three_workers() {
         statements.extend(last);
         let mut values = 0;
         for sql in statements {
-            let (rows, expected) = (engine.query(sql).0, truth.query(sql));
+            let (rows, expected) = (client.query(sql).0, truth.query(sql));
             assert_eq!(rows, expected, "query {number}");
             values += rows.concat().iter().filter(|value| *value != "NULL").count();
             if !rows.is_empty() && ![1, 6].contains(&number) {
                 assert!(
-                    engine.query(&format!("explain analyze {sql}")).0.concat().concat().contains("Stage"),
+                    client.query(&format!("explain analyze {sql}")).0.concat().concat().contains("Stage"),
                     "query {number}"
                 );
             }

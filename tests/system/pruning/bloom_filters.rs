@@ -49,6 +49,6 @@ fn only_a_block_of_a_large_filter_is_read() {
         &batch,
         pages_of(20_000).set_dictionary_enabled(false).set_bloom_filter_enabled(true).set_bloom_filter_fpp(0.0001),
     );
-    let stats = rig.engine(None).agrees(&Truth::of(&[("t", &batch)]), "select * from t where x = 12345");
+    let stats = rig.client(None).agrees(&Truth::of(&[("t", &batch)]), "select * from t where x = 12345");
     assert!(stats.row_groups_pruned_by_bloom_filter == 1 && stats.bytes_read < 2000, "{stats:?}");
 }

@@ -7,7 +7,7 @@ use pagescan_coordinator::Settings;
 use pagescan_tests::files::{pages_of, without_index};
 use parquet::file::properties::EnabledStatistics;
 
-use crate::rig::{Engine, Rig, Truth, assert_mentions};
+use crate::rig::{Client, Rig, Truth, assert_mentions};
 
 /// Four row groups of ten pages of a hundred rows, in which every column rises.
 pub fn sorted() -> RecordBatch {
@@ -29,7 +29,7 @@ pub fn sorted() -> RecordBatch {
 fn row_groups_and_pages_are_pruned_by_their_bounds() {
     let (rig, batch) = (Rig::new(), sorted());
     rig.write("t", &batch, pages_of(100).set_max_row_group_row_count(Some(1000)));
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(None), Truth::of(&[("t", &batch)]));
     let cases = [
         ("id = 1234", 1, 1),
         ("id < 0", 0, 0),
@@ -54,7 +54,7 @@ fn row_groups_and_pages_are_pruned_by_their_bounds() {
         ("id < 100 or (id > 3899 and abs(id) <> 5)", 2, 2),
     ];
     for (filter, row_groups, pages) in cases {
-        let stats = engine.agrees(&truth, &format!("select count(*) from t where {filter}"));
+        let stats = client.agrees(&truth, &format!("select count(*) from t where {filter}"));
         assert_eq!(
             (stats.row_groups_total, stats.row_groups_read, stats.pages_read),
             (4, row_groups, pages),
@@ -69,18 +69,18 @@ fn absent_metadata_prunes_nothing() {
     let groups = || pages_of(100).set_max_row_group_row_count(Some(1000));
     rig.write("no_index", &batch, without_index(groups()));
     rig.write("no_bounds", &batch, groups().set_statistics_enabled(EnabledStatistics::None));
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("no_index", &batch), ("no_bounds", &batch)]));
-    assert_eq!(engine.agrees(&truth, "select id from no_index where id = 1234").pages_read, 10);
-    assert_eq!(engine.agrees(&truth, "select sparse from no_bounds where sparse is null").pages_read, 40);
+    let (client, truth) = (rig.client(None), Truth::of(&[("no_index", &batch), ("no_bounds", &batch)]));
+    assert_eq!(client.agrees(&truth, "select id from no_index where id = 1234").pages_read, 10);
+    assert_eq!(client.agrees(&truth, "select sparse from no_bounds where sparse is null").pages_read, 40);
 }
 
 #[test]
 fn a_count_or_a_limit_reads_next_to_nothing() {
     let (rig, batch) = (Rig::new(), sorted());
     rig.write("t", &batch, pages_of(100).set_max_row_group_row_count(Some(1000)));
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
-    assert_eq!(engine.agrees(&truth, "select count(*) from t").pages_read, 0);
-    assert_eq!(engine.agrees(&truth, "select id, name from t limit 20 offset 90").pages_read, 2 * 2);
+    let (client, truth) = (rig.client(None), Truth::of(&[("t", &batch)]));
+    assert_eq!(client.agrees(&truth, "select count(*) from t").pages_read, 0);
+    assert_eq!(client.agrees(&truth, "select id, name from t limit 20 offset 90").pages_read, 2 * 2);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_limit_stops_a_filtered_scan_early() {
     let batch =
         RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from_iter_values(0..2_000_000)) as ArrayRef)]).unwrap();
     rig.write("t", &batch, pages_of(10_000).set_dictionary_enabled(false));
-    let (rows, stats) = rig.engine(None).query("select id from t where id <> 1 limit 2");
+    let (rows, stats) = rig.client(None).query("select id from t where id <> 1 limit 2");
     assert!(rows == [["0"], ["2"]] && stats.pages_read < 50, "{stats:?}");
 }
 
@@ -99,7 +99,7 @@ fn an_in_list_of_thousands_prunes() {
     rig.write("t", &batch, pages_of(100).set_max_row_group_row_count(Some(1000)));
     let list: Vec<String> = (-5000..0).chain([150, 2999]).chain(4000..9000).map(|id: i32| id.to_string()).collect();
     let stats = rig
-        .engine(None)
+        .client(None)
         .agrees(&Truth::of(&[("t", &batch)]), &format!("select id from t where id in ({})", list.join(",")));
     assert_eq!((stats.row_groups_read, stats.pages_read), (2, 2));
 }
@@ -108,7 +108,7 @@ fn an_in_list_of_thousands_prunes() {
 fn struct_fields_prune_and_are_read_alone() {
     let (rig, batch) = (Rig::new(), pagescan_tests::tables::nested(4000));
     rig.write("t", &batch, pages_of(100).set_max_row_group_row_count(Some(1000)));
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(None), Truth::of(&[("t", &batch)]));
     let text = format!("point.y = '{:040}'", 1234);
     for (filter, row_groups, pages) in [
         ("point['x'] = 1234", 1, 1),
@@ -116,10 +116,10 @@ fn struct_fields_prune_and_are_read_alone() {
         ("point.x is null", 4, 40),
         ("point.x > 9 and point.y < '0'", 0, 0),
     ] {
-        let stats = engine.agrees(&truth, &format!("select count(*) from t where {filter}"));
+        let stats = client.agrees(&truth, &format!("select count(*) from t where {filter}"));
         assert_eq!((stats.row_groups_read, stats.pages_read), (row_groups, pages), "{filter}");
     }
-    engine.agrees(
+    client.agrees(
         &truth,
         "select point, point.y, list from t where point.x in (2, 7, 1000, 3001) or point.y like '%0177'",
     );
@@ -136,8 +136,8 @@ fn explain_analyze_says_what_each_step_removed_and_what_stood_in_the_way() {
         &batch,
         without_index(pages_of(100)).set_column_statistics_enabled("id".into(), EnabledStatistics::None),
     );
-    let engine = rig.engine(None);
-    let explain = |sql: &str| engine.query(&format!("explain analyze {sql}")).0.concat().concat();
+    let client = rig.client(None);
+    let explain = |sql: &str| client.query(&format!("explain analyze {sql}")).0.concat().concat();
     let steps = [
         "files_pruned_by_partition=1",
         "row_groups_pruned_by_statistics=3",
@@ -168,11 +168,11 @@ fn a_cache_too_small_for_the_table_changes_only_the_cost() {
     std::thread::sleep(std::time::Duration::from_millis(50));
     for (bytes, cached) in [(1 << 30, true), (1000, false)] {
         rig.settings.metadata_cache = bytes as u64;
-        let engine = Engine::with(
+        let client = Client::with(
             vec![rig.worker(None, None)],
             Settings { metadata_cache: bytes, pruning: true, assume_no_nan: false, ..Default::default() },
         );
-        let run = || engine.agrees(&Truth::of(&[("t", &batch)]), "select * from t where id = 2222").metadata_bytes_read;
+        let run = || client.agrees(&Truth::of(&[("t", &batch)]), "select * from t where id = 2222").metadata_bytes_read;
         assert!(run() > 4000);
         assert_eq!(run() < 1000, cached);
     }

@@ -28,11 +28,11 @@ fn table() -> Rig {
 /// `expected` has `t`, `f` or `n` for each row. Returns the row groups that the filter read.
 #[track_caller]
 fn check(rig: &Rig, condition: &str, expected: &str) -> u64 {
-    let engine = rig.engine(None);
-    let values = engine.query(&format!("select {condition} from t order by id")).0.concat();
+    let client = rig.client(None);
+    let values = client.query(&format!("select {condition} from t order by id")).0.concat();
     assert_eq!(String::from_iter(values.iter().map(|value| value[..1].to_lowercase())), expected, "{condition}");
     let kept = Vec::from_iter(expected.match_indices('t').map(|(id, _)| id.to_string()));
-    let (rows, stats) = engine.query(&format!("select id from t where {condition} order by id"));
+    let (rows, stats) = client.query(&format!("select id from t where {condition} order by id"));
     assert_eq!(rows.concat(), kept, "where {condition}");
     stats.row_groups_read
 }
@@ -102,7 +102,7 @@ fn a_cast_that_changes_values_is_done_before_the_comparison() {
 fn a_timestamp_is_found_in_a_list_of_a_finer_unit() {
     let rig = table();
     let list = "arrow_cast([500, 1000, 3600000000], 'List(Timestamp(Microsecond, None))')";
-    let (rows, stats) = rig.engine(None).query(&format!("select id from t where at = any({list}) order by id"));
+    let (rows, stats) = rig.client(None).query(&format!("select id from t where at = any({list}) order by id"));
     assert_eq!((rows.concat(), stats.row_groups_read), (vec!["2".to_owned(), "3".to_owned()], 2));
 }
 
@@ -157,7 +157,7 @@ fn a_year_that_the_columns_type_cannot_hold_is_still_compared() {
 #[test]
 fn such_casts_keep_their_meaning_and_names_anywhere_in_a_query() {
     let rig = table();
-    let engine = rig.engine(None);
+    let client = rig.client(None);
     for (sql, expected) in [
         ("select count(*) from (select cast(price as int) as whole from t) where whole = 3", "3"),
         ("select count(*) from (select at::timestamp as fine from t) where fine < '1970-01-01T00:00:00.0005'", "2"),
@@ -169,10 +169,10 @@ fn such_casts_keep_their_meaning_and_names_anywhere_in_a_query() {
         ("select count(*) from t where (case when exists (select 1 from t) then 3.5::decimal(3, 1) end)::int = 3", "5"),
         ("select id from t order by cast(price as int) = 3 desc, id", "4 1 2 3 0"),
     ] {
-        assert_eq!(engine.query(sql).0.concat().join(" "), expected, "{sql}");
+        assert_eq!(client.query(sql).0.concat().join(" "), expected, "{sql}");
     }
-    engine.query("prepare whole(decimal(10, 2)) as select cast($1 as int) = 3");
-    assert_eq!(engine.query("execute whole(3.25)").0.concat(), ["true"]);
-    let (batches, _) = engine.try_batches("select cast(price as int) from t").unwrap();
+    client.query("prepare whole(decimal(10, 2)) as select cast($1 as int) = 3");
+    assert_eq!(client.query("execute whole(3.25)").0.concat(), ["true"]);
+    let (batches, _) = client.try_batches("select cast(price as int) from t").unwrap();
     assert_eq!(batches[0].schema().field(0).name(), "t.price");
 }

@@ -36,10 +36,10 @@ fn no_data_page_is_read_for_what_a_dictionary_lacks(device: Arc<Device>) {
         ("float > 5", 1),
     ];
     for device in [None, Some(&device)] {
-        let engine = rig.engine(device);
+        let client = rig.client(device);
         for (table, (filter, pruned)) in ["indexed", "walked"].iter().flat_map(|table| cases.map(|case| (table, case)))
         {
-            let stats = engine.agrees(&truth, &format!("select * from {table} where {filter}"));
+            let stats = client.agrees(&truth, &format!("select * from {table} where {filter}"));
             assert_eq!(
                 (stats.row_groups_pruned_by_dictionary, stats.row_groups_read),
                 (pruned, 2 - pruned),
@@ -58,7 +58,7 @@ fn no_data_page_is_read_for_what_a_dictionary_lacks(device: Arc<Device>) {
 fn the_cpu_probes_no_dictionary_that_is_longer_than_the_rows_left() {
     let (rig, batch) = (Rig::new(), column("x", Int64Array::from_iter_values((0..3000).map(|row| row * 2))));
     rig.write("t", &batch, pages_of(100));
-    let stats = rig.engine(None).agrees(&Truth::of(&[("t", &batch)]), "select * from t where x = 3010");
+    let stats = rig.client(None).agrees(&Truth::of(&[("t", &batch)]), "select * from t where x = 3010");
     assert_eq!((stats.dictionaries_probed_cpu, stats.pages_read), (0, 1));
 }
 
@@ -67,11 +67,11 @@ fn a_dictionary_with_few_gaps_is_probed_only_for_what_they_could_hide() {
     let (rig, batch) =
         (Rig::new(), column("x", Int32Array::from_iter_values((0..100).filter(|x| !(50..53).contains(x)))));
     rig.write("t", &batch, pages_of(100));
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(None), Truth::of(&[("t", &batch)]));
     for (filter, probed, pruned) in
         [("x between 50 and 52", 1, 1), ("x between 51 and 53", 1, 0), ("x > 49 and x < 54", 0, 0)]
     {
-        let stats = engine.agrees(&truth, &format!("select * from t where {filter}"));
+        let stats = client.agrees(&truth, &format!("select * from t where {filter}"));
         assert_eq!(
             (stats.dictionaries_probed_cpu, stats.row_groups_pruned_by_dictionary),
             (probed, pruned),
@@ -87,8 +87,8 @@ fn a_dictionary_prunes_only_when_every_page_is_proved_to_use_it() {
         Int32Array::from_iter_values((0..1000).map(|row| if unique && row >= 200 { row * 2 } else { row % 2 * 5000 }))
     };
     let pruned = |batch: &RecordBatch| {
-        let (engine, truth) = (rig.engine(None), Truth::of(&[("t", batch)]));
-        engine.agrees(&truth, "select * from t where x = 1900").row_groups_pruned_by_dictionary == 1
+        let (client, truth) = (rig.client(None), Truth::of(&[("t", batch)]));
+        client.agrees(&truth, "select * from t where x = 1900").row_groups_pruned_by_dictionary == 1
     };
     let list_only = |encodings: &[Encoding]| {
         footer::rewrite(&rig.path("t"), &[], |_, _, chunk| {
@@ -122,11 +122,11 @@ fn an_empty_or_absent_dictionary_is_not_probed(device: Arc<Device>) {
     footer::rewrite(&rig.path("claimed"), &[], |_, old, chunk| {
         chunk.set_encodings(vec![PLAIN_DICTIONARY]).set_dictionary_page_offset(Some(old.data_page_offset()))
     });
-    for engine in [rig.engine(None), rig.engine(Some(&device))] {
+    for client in [rig.client(None), rig.client(Some(&device))] {
         for (sql, expected) in
             [("empty where x = 5", "0"), ("empty where x is null", "2"), ("claimed where x = 5", "1")]
         {
-            let (rows, stats) = engine.query(&format!("select count(*) from {sql}"));
+            let (rows, stats) = client.query(&format!("select count(*) from {sql}"));
             assert_eq!(
                 (rows.concat(), stats.dictionaries_probed_cpu + stats.dictionaries_probed_gpu),
                 (vec![expected.to_owned()], 0)

@@ -19,7 +19,7 @@ use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder, WriterVersion};
 use rand::prelude::*;
 
-use crate::rig::{Engine, Rig, Truth};
+use crate::rig::{Client, Rig, Truth};
 
 on_each_device!(pruning_changes_no_answer_on_the_gpu);
 
@@ -38,7 +38,7 @@ fn table(random: &mut StdRng) -> (RecordBatch, Vec<(String, ArrayRef)>) {
         if random.random_bool(0.15) {
             let field = Field::new("inner", array.data_type().clone(), true);
             let absent = (0..ROWS).map(|row| Some(row / 100 == 5)).collect();
-            // The engine reads a field past its struct's null, where Parquet stores none.
+            // DataFusion reads a field past its struct's null, where Parquet stores none.
             let wrapped = StructArray::new(vec![field].into(), vec![nullif(&array, &absent).unwrap()], None);
             columns.push((name.clone(), nullif(&wrapped, &absent).unwrap()));
             leaves.push((format!("\"{name}\"['inner']"), array));
@@ -119,8 +119,8 @@ fn check(device: Option<&Arc<Device>>, seeds: Range<u64>, queries: usize, sideca
         let ((batch, leaves), cut) = (table(random), random.random_range(1..ROWS));
         rig.write("t/a", &batch.slice(0, cut), properties(random));
         rig.write("t/b", &batch.slice(cut, ROWS - cut), properties(random));
-        let (pruned, truth) = (rig.engine(device), Truth::of(&[("t", &batch)]));
-        let unpruned = Engine::with(vec![rig.worker(device, None)], Settings { pruning: false, ..Settings::default() });
+        let (pruned, truth) = (rig.client(device), Truth::of(&[("t", &batch)]));
+        let unpruned = Client::with(vec![rig.worker(device, None)], Settings { pruning: false, ..Settings::default() });
         if sidecars {
             let lookups = leaves.iter().map(|(name, _)| name.replace("['", ".").replace("']", ""));
             let lookups = Vec::from_iter(lookups.filter(|_| random.random_bool(0.7))).join(", ");

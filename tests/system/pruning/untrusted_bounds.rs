@@ -12,7 +12,7 @@ use parquet::data_type::Int96;
 use parquet::file::properties::WriterPropertiesBuilder;
 use parquet::file::statistics::Statistics;
 
-use crate::rig::{Engine, Rig, Truth, column};
+use crate::rig::{Client, Rig, Truth, column};
 
 fn pairs() -> WriterPropertiesBuilder {
     pages_of(2).set_dictionary_enabled(false).set_max_row_group_row_count(Some(2))
@@ -43,7 +43,7 @@ fn float_bounds_leave_nan_out() {
         &batch,
         &[("x > 9", 3), ("x < 0", 3), ("x <> 1", 3), ("x = 7", 1), ("x between 5 and 8", 1), ("x = 'NaN'::double", 3)],
     );
-    let trusting = Engine::with(vec![rig.worker(None, None)], Settings { assume_no_nan: true, ..Settings::default() });
+    let trusting = Client::with(vec![rig.worker(None, None)], Settings { assume_no_nan: true, ..Settings::default() });
     assert_eq!(trusting.query("select * from t where x > 5").1.row_groups_read, 1);
 }
 
@@ -103,7 +103,7 @@ fn shortened_bounds_are_not_values() {
         &batch,
         &[(&format!("x = '{}'", long("b")), 1), (&format!("x like '{}%'", long("")), 1), ("x > 'zz'", 1)],
     );
-    rig.engine(None).agrees(&Truth::of(&[("t", &batch)]), "select min(x), max(x) from t");
+    rig.client(None).agrees(&Truth::of(&[("t", &batch)]), "select min(x), max(x) from t");
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn deprecated_string_bounds_and_int96_bounds_say_nothing() {
     by_hand::write(&rig.path("t"), "required int96 x", 1, &[page]);
     let other_day = Some(Int96::from(vec![0, 0, 2_450_000]));
     restate(&rig, 0, Some(Statistics::int96(other_day, other_day, None, Some(0), false)));
-    assert_eq!(rig.engine(None).query("select count(*) from t where x = '1970-01-02'").0, [["1"]]);
+    assert_eq!(rig.client(None).query("select count(*) from t where x = '1970-01-02'").0, [["1"]]);
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn a_literal_meets_each_file_in_its_own_unit_and_column_order() {
         ("n = 4294967303", "4294967303"),
     ];
     for (filter, expected) in cases {
-        let (rows, stats) = rig.engine(None).query(&format!("select n from t where {filter}"));
+        let (rows, stats) = rig.client(None).query(&format!("select n from t where {filter}"));
         assert_eq!((rows.concat(), stats.row_groups_read), (vec![expected.to_owned()], 1), "{filter}");
     }
 }

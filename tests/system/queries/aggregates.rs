@@ -10,7 +10,7 @@ use pagescan_kernels::{Device, on_each_device, testing};
 use pagescan_tests::files::{gpu_layouts, pages_of};
 use pagescan_tests::tables;
 
-use crate::rig::{Engine, Rig, Truth, assert_mentions};
+use crate::rig::{Client, Rig, Truth, assert_mentions};
 
 on_each_device!(
     a_group_orders_floats_as_a_whole_table_does,
@@ -55,7 +55,7 @@ fn only_partial_states_come_back(device: Arc<Device>) {
     for (at, (name, properties)) in gpu_layouts().into_iter().enumerate() {
         rig.write(&format!("t/{name}"), &batch.slice(at * 2000, 2000), properties);
     }
-    let (gpu, cpu, truth) = (rig.engine(Some(&device)), rig.engine(None), Truth::of(&[("t", &batch)]));
+    let (gpu, cpu, truth) = (rig.client(Some(&device)), rig.client(None), Truth::of(&[("t", &batch)]));
     for (aggregates, filter) in QUERIES {
         let sql = format!("select {aggregates} from t where {filter}");
         assert!(cpu.agrees(&truth, &sql).rows_returned <= 4, "{sql}");
@@ -80,7 +80,7 @@ fn groups_are_aggregated_from_one_to_one_for_each_row(device: Arc<Device>) {
         .zip(batch.columns().to_vec())
         .collect::<Vec<_>>();
     let whole = RecordBatch::try_from_iter(columns.into_iter().chain([("part".to_owned(), parts)])).unwrap();
-    let (cpu, truth) = (rig.engine(None), Truth::of(&[("t", &whole)]));
+    let (cpu, truth) = (rig.client(None), Truth::of(&[("t", &whole)]));
     let cases = [
         ("flag", ALL, "true", 3),
         ("i32_r", ALL, "true", 41),
@@ -101,10 +101,10 @@ fn groups_are_aggregated_from_one_to_one_for_each_row(device: Arc<Device>) {
         rig.memory.separate_allocations = at % 2 == 0;
         let sql = format!("select {keys}, {aggregates} from t where {filter} group by {keys}");
         assert!(cpu.agrees(&truth, &sql).rows_returned <= 4 * most_groups, "{sql}");
-        let stats = rig.engine(Some(&device)).agrees(&truth, &sql);
+        let stats = rig.client(Some(&device)).agrees(&truth, &sql);
         assert!(stats.rows_returned <= 4 * most_groups && stats.pages_decoded_cpu == 0, "{sql}: {stats:?}");
     }
-    let gpu = rig.engine(Some(&device));
+    let gpu = rig.client(Some(&device));
     assert!(gpu.agrees(&truth, "select distinct word_r from t").rows_returned <= 4 * 8);
     // Atomics hold no least value of over 64 bits.
     assert!(gpu.agrees(&truth, "select i32_r, min(dec30) from t group by 1").pages_decoded_cpu > 0);
@@ -119,10 +119,10 @@ fn a_group_orders_floats_as_a_whole_table_does(device: Arc<Device>) {
             [("k", Arc::new(Int64Array::from(keys.to_vec()))), ("x", Arc::new(Float64Array::from(values.to_vec())))];
         rig.write(name, &RecordBatch::try_from_iter(columns).unwrap(), pages_of(10));
     }
-    let staged = Engine::over((0..2).map(|_| rig.served(None, |worker| worker)).collect());
-    for engine in [rig.engine(None), rig.engine(Some(&device)), staged] {
+    let staged = Client::over((0..2).map(|_| rig.served(None, |worker| worker)).collect());
+    for client in [rig.client(None), rig.client(Some(&device)), staged] {
         for from in ["t", "t join (select distinct k from t) as keys using (k)"] {
-            let (found, _) = engine.query(&format!("select min(x), max(x) from {from} group by k order by k"));
+            let (found, _) = client.query(&format!("select min(x), max(x) from {from} group by k order by k"));
             assert_eq!(found, [["5.0", "NaN"], ["-inf", "-inf"], ["NaN", "inf"]]);
         }
     }
@@ -134,32 +134,32 @@ fn only_rows_that_reach_a_division_can_fail_it(device: Arc<Device>) {
     let truth = Truth::of(&[("t", &batch)]);
     let guarded = "select sum(case when i32_r <> 0 then i32 / i32_r else 0 end), sum(case when dec9 = 0 then 1 else dec18 / dec9 end) from t";
     for device in [None, Some(&device)] {
-        let engine = rig.engine(device);
-        let stats = engine.agrees(&truth, guarded);
+        let client = rig.client(device);
+        let stats = client.agrees(&truth, guarded);
         assert_eq!((stats.rows_returned, stats.pages_decoded_gpu > 0), (1, device.is_some()));
-        assert_mentions(engine.error("select sum(i32 / i32_r) from t"), &["by zero"]);
-        assert_mentions(engine.error("select flag, sum(dec18 / dec9) from t group by 1"), &["by zero"]);
+        assert_mentions(client.error("select sum(i32 / i32_r) from t"), &["by zero"]);
+        assert_mentions(client.error("select flag, sum(dec18 / dec9) from t group by 1"), &["by zero"]);
         // Infinity less itself is a NaN whose sign is the processor's choice.
-        engine.agrees(&truth, "select count(*), max(f64 - f64) from t where f64 - f64 < 1");
+        client.agrees(&truth, "select count(*), max(f64 - f64) from t where f64 - f64 < 1");
     }
 }
 
 fn an_overflow_is_the_error_that_it_is_in_memory(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), tables::every_type(2000, 14));
     rig.write("t", &batch, pages_of(500));
-    for engine in [rig.engine(None), rig.engine(Some(&device))] {
-        assert_mentions(engine.error("select sum(dec30 * dec30) from t"), &["verflow"]);
+    for client in [rig.client(None), rig.client(Some(&device))] {
+        assert_mentions(client.error("select sum(dec30 * dec30) from t"), &["verflow"]);
         // Rows that the filter drops cannot overflow.
-        engine.agrees(&Truth::of(&[("t", &batch)]), "select sum(dec30 * dec30) from t where dec30 between -1 and 1");
+        client.agrees(&Truth::of(&[("t", &batch)]), "select sum(dec30 * dec30) from t where dec30 between -1 and 1");
     }
 }
 
 fn any_text_can_be_a_literal(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), tables::every_type(2000, 15));
     rig.write("t", &batch, pages_of(500));
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
     for text in ["a", "\"); } #error", "\\", "*/ \n", &"long".repeat(9000)] {
-        let stats = engine.agrees(&truth, &format!("select count(*) from t where word_r <= '{text}' or i32_r = 2"));
+        let stats = client.agrees(&truth, &format!("select count(*) from t where word_r <= '{text}' or i32_r = 2"));
         assert_eq!(stats.pages_decoded_cpu, 0);
     }
 }
@@ -171,10 +171,10 @@ fn literals_are_not_part_of_a_kernel() {
     let (rig, batch) = (Rig::new(), tables::every_type(2000, 15));
     // Whether a dictionary is probed, by a kernel of its own, may depend on the literals.
     rig.write("t", &batch, pages_of(500).set_dictionary_enabled(false));
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
     let compilations = |sql: String| {
         COMPILATIONS.store(0, Relaxed);
-        let stats = engine.agrees(&truth, &sql);
+        let stats = client.agrees(&truth, &sql);
         assert!(stats.pages_decoded_gpu > 0 && stats.pages_decoded_cpu == 0, "{sql}: {stats:?}");
         COMPILATIONS.load(Relaxed)
     };
@@ -189,15 +189,15 @@ fn literals_are_not_part_of_a_kernel() {
 }
 
 #[test]
-fn other_aggregates_stay_with_the_engine() {
+fn other_aggregates_stay_with_datafusion() {
     let (rig, batch) = (Rig::new(), tables::every_type(3000, 16));
     rig.write("t", &batch, pages_of(500));
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(None), Truth::of(&[("t", &batch)]));
     for aggregates in
         ["count(distinct i8), count(distinct i16)", "avg(dec30), count(*)", "max(text), sum(i8)", "sum(abs(i32_r))"]
     {
-        assert_eq!(engine.agrees(&truth, &format!("select {aggregates} from t")).rows_returned, 3000);
+        assert_eq!(client.agrees(&truth, &format!("select {aggregates} from t")).rows_returned, 3000);
     }
-    engine.agrees(&truth, "select sum(id), count(*) from (select id from t limit 10)");
-    engine.agrees(&truth, "select flag, count(*), sum(i8) from t group by rollup (flag)");
+    client.agrees(&truth, "select sum(id), count(*) from (select id from t limit 10)");
+    client.agrees(&truth, "select flag, count(*), sum(i8) from t group by rollup (flag)");
 }

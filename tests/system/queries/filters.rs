@@ -53,7 +53,7 @@ fn pushed_down_filters(device: Arc<Device>) {
     let layouts: Vec<_> =
         gpu_layouts().into_iter().map(|(name, properties)| (name, rig.write(name, &batch, properties)).0).collect();
     let truth = Truth::of(&layouts.iter().map(|&name| (name, &batch)).collect::<Vec<_>>());
-    let (gpu, cpu) = (rig.engine(Some(&device)), rig.engine(None));
+    let (gpu, cpu) = (rig.client(Some(&device)), rig.client(None));
     for (filter, tables) in FILTERS.iter().zip(layouts.chunks(2).cycle()) {
         for table in tables {
             let sql = format!("select id from {table} where {filter}");
@@ -68,7 +68,7 @@ fn pushed_down_filters(device: Arc<Device>) {
 
 fn survivors_come_back_whole(device: Arc<Device>) {
     let (rig, batch) = (Rig::new(), tables::every_type(6000, 8));
-    let (gpu, cpu) = (rig.engine(Some(&device)), rig.engine(None));
+    let (gpu, cpu) = (rig.client(Some(&device)), rig.client(None));
     for (table, properties) in gpu_layouts() {
         rig.write(table, &batch, properties.set_max_row_group_row_count(Some(3500)));
         let truth = Truth::of(&[(table, &batch)]);
@@ -86,11 +86,11 @@ fn only_pages_with_a_survivor_are_read(device: Arc<Device>) {
     rig.write("t", &batch, pagescan_tests::files::without_index(pages_of(500)));
     for device in [None, Some(&device)] {
         let stats = rig
-            .engine(device)
+            .client(device)
             .agrees(&Truth::of(&[("t", &batch)]), "select id, text, f32 from t where id in (499, 500, 510, 5999)");
         assert_eq!((stats.pages_read, stats.pages_skipped_by_filter, stats.rows_returned), (12 + 2 * 3, 2 * 9, 4));
         let stats = rig
-            .engine(device)
+            .client(device)
             .agrees(&Truth::of(&[("t", &batch)]), "select sum(i64) from t where id in (499, 500, 510, 5999)");
         assert_eq!(stats.pages_read, 12 + 3);
     }
@@ -100,13 +100,13 @@ fn a_filter_that_leaves_every_page_gets_one_phase(device: Arc<Device>) {
     let (mut rig, batch) = (Rig::new(), tables::every_type(30_000, 17));
     rig.memory.device_bytes = 150_000;
     rig.write("t", &batch, pages_of(250).set_dictionary_enabled(false));
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
     // Which tasks go first in two phases depends on how many threads run ahead, but with this many some must follow.
     for sql in ["select id from t where i32_r < 20 limit 30000", "select sum(id) from t where i32_r < 20"] {
-        let stats = engine.agrees(&truth, sql);
+        let stats = client.agrees(&truth, sql);
         assert!(stats.tasks_in_one_phase > 0 && stats.pages_decoded_cpu == 0, "{sql}: {stats:?}");
     }
-    assert_eq!(engine.agrees(&truth, "select id from t where i32 > 2147000000").tasks_in_one_phase, 0);
+    assert_eq!(client.agrees(&truth, "select id from t where i32 > 2147000000").tasks_in_one_phase, 0);
 }
 
 fn nested_columns_follow_the_filter(device: Arc<Device>) {
@@ -119,8 +119,8 @@ fn nested_columns_follow_the_filter(device: Arc<Device>) {
     let dense: Vec<String> = (0..6000).step_by(2).filter(|id| id / 700 % 3 != 1).map(|id| id.to_string()).collect();
     for list in [dense.join(","), "3, 1700, 1701, 2999, 3000, 5000".to_owned()] {
         let sql = format!("select * from t where id in ({list})");
-        rig.engine(None).agrees(&truth, &sql);
-        let stats = rig.engine(Some(&device)).agrees(&truth, &sql);
+        rig.client(None).agrees(&truth, &sql);
+        let stats = rig.client(Some(&device)).agrees(&truth, &sql);
         assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (stats.pages_read, 0));
     }
 }
@@ -133,7 +133,7 @@ fn zstd_is_decompressed_on_the_gpu(device: Arc<Device>) {
         rig.write(&format!("t/{name}"), &batch.slice(at * 2000, 2000), properties);
     }
     let stats =
-        rig.engine(Some(&device)).agrees(&Truth::of(&[("t", &batch)]), "select * from t where i8 > 0 or i32_r = 2");
+        rig.client(Some(&device)).agrees(&Truth::of(&[("t", &batch)]), "select * from t where i8 > 0 or i32_r = 2");
     assert_eq!(stats.pages_decoded_cpu, 0, "{stats:?}");
 }
 
@@ -147,7 +147,7 @@ fn absent_and_partition_columns_are_filtered_too(device: Arc<Device>) {
     rig.write("t/zone=__HIVE_DEFAULT_PARTITION__/n=2/c", &columns(&[("id", "id")]), pages_of(2));
     let sql = "select zone, n, id from t where (zone = 'eu' and id < n) or (v is null and id = n) or (zone > 'f' and v >= n) order by n";
     for device in [None, Some(&device)] {
-        let (rows, stats) = rig.engine(device).query(sql);
+        let (rows, stats) = rig.client(device).query(sql);
         assert_eq!(rows, [["eu", "1", "0"], ["NULL", "2", "2"], ["us", "3", "3"]]);
         assert_eq!(stats.pages_decoded_cpu == 0, device.is_some());
     }
@@ -163,21 +163,21 @@ fn work_too_large_for_the_pool_is_split_or_moved(device: Arc<Device>) {
     let (coded, plain) = (texts(|row| ["a", "b"][row % 2].repeat(1000)), texts(|row| format!("{row:0400}")));
     rig.write("coded", &coded, pages_of(2000));
     rig.write("plain", &plain, pages_of(2000).set_dictionary_enabled(false));
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("coded", &coded), ("plain", &plain)]));
-    let stats = engine.agrees(&truth, "select * from coded");
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("coded", &coded), ("plain", &plain)]));
+    let stats = client.agrees(&truth, "select * from coded");
     assert!(stats.pages_decoded_gpu > 1 && stats.pages_decoded_cpu == 0, "{stats:?}");
-    let stats = engine.agrees(&truth, "select * from plain");
+    let stats = client.agrees(&truth, "select * from plain");
     assert_eq!(stats.cpu_reasons, [("page larger than the GPU memory pool allows".to_owned(), 1)].into());
 }
 
 #[test]
-fn what_cannot_be_pushed_down_is_left_to_the_engine() {
+fn what_cannot_be_pushed_down_is_left_to_datafusion() {
     let (rig, batch) = (Rig::new(), tables::every_type(3000, 11));
     rig.write("t", &batch, pages_of(500));
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
+    let (client, truth) = (rig.client(None), Truth::of(&[("t", &batch)]));
     for filter in ["text ilike '%BRA1%' and i32_r < 20", "i32_r + 1 = 3 or f16 > 2", "i32_r / (i32_r + 1) > 0"] {
         let sql = format!("select id, text from t where {filter}");
-        assert!(engine.agrees(&truth, &sql).rows_returned > truth.query(&sql).len() as u64);
+        assert!(client.agrees(&truth, &sql).rows_returned > truth.query(&sql).len() as u64);
     }
 }
 
@@ -187,5 +187,5 @@ fn both_zeros_are_in_a_list_that_has_one() {
     let (rig, batch) = (Rig::new(), tables::every_type(3000, 12));
     rig.write("t", &batch, pages_of(500));
     let expected = Truth::of(&[("t", &batch)]).query("select id from t where f64 = 0");
-    assert_eq!(rig.engine(None).query("select id from t where f64 in (-0.0, 1e9, 2e9, 3e9)").0, expected);
+    assert_eq!(rig.client(None).query("select id from t where f64 in (-0.0, 1e9, 2e9, 3e9)").0, expected);
 }

@@ -32,7 +32,7 @@ fn any_rows_of_any_table_come_in_the_order_asked(device: Arc<Device>) {
         let taken = take_record_batch(&batch, &UInt64Array::from(positions.clone())).unwrap();
         let expected = Truth::of(&[("t", &taken)]).query("select * from t");
         for device in [None, Some(&device)] {
-            let (rows, stats) = rig.engine(device).job(&job(&positions));
+            let (rows, stats) = rig.client(device).job(&job(&positions));
             assert!(rows == expected, "seed {seed}");
             assert_eq!(stats.pages_decoded_cpu == 0, device.is_some(), "seed {seed}: {stats:?}");
         }
@@ -47,7 +47,7 @@ fn only_the_pages_of_the_rows_are_read(device: Arc<Device>) {
     let pages = BTreeSet::from(positions.map(|row| row as usize / 1000));
     let bytes: u64 = pages.iter().map(|page| groups[page / 50].columns[0].pages[page % 50].bytes.length).sum();
     for device in [None, Some(&device)] {
-        let (rows, stats) = rig.engine(device).job(&job(&positions));
+        let (rows, stats) = rig.client(device).job(&job(&positions));
         assert_eq!(rows.concat(), positions.map(|row| row.to_string()));
         assert_eq!((stats.pages_read, stats.bytes_read - stats.metadata_bytes_read), (4, bytes), "{stats:?}");
     }
@@ -78,7 +78,7 @@ fn filtered(column: &str, op: &str, value: &str) -> String {
 #[test]
 fn a_filters_values_mean_what_was_written() {
     let rig = values();
-    let engine = rig.engine(None);
+    let client = rig.client(None);
     for (column, op, value, ids) in [
         ("price", "=", "4.15", "0"),
         ("price", "in", "[7654321.09, 4.151]", "1"),
@@ -96,15 +96,15 @@ fn a_filters_values_mean_what_was_written() {
         ("fine", "between", r#"["1970-01-01T00:00:00.000000001", "9999-12-31"]"#, "1"),
         ("clock", ">=", r#""01:00:00.0005""#, "1"),
     ] {
-        assert_eq!(engine.job(&filtered(column, op, value)).0.concat().concat(), ids, "{column} {op} {value}");
+        assert_eq!(client.job(&filtered(column, op, value)).0.concat().concat(), ids, "{column} {op} {value}");
     }
 }
 
 #[test]
 fn a_bad_value_is_named_with_its_key_or_column() {
     let rig = values();
-    let engine = rig.engine(None);
-    let error = |job: &str| RUNTIME.block_on(engine.0.plan_job(job)).err().unwrap();
+    let client = rig.client(None);
+    let error = |job: &str| RUNTIME.block_on(client.0.plan_job(job)).err().unwrap();
     assert_mentions(error("{\"location\": \"t\",\n\"limit\": 100.5}"), &["`limit`", "100.5", "a whole number"]);
     assert_mentions(error(r#"{"files": [{"file": "t", "rows": [0, "1"]}]}"#), &["`rows`", "a whole number"]);
     assert_mentions(error(r#"{"location": "t", "columns": {"id": 1}}"#), &["`columns`"]);

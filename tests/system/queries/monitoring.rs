@@ -10,7 +10,7 @@ use pagescan_kernels::{Device, on_each_device};
 use pagescan_protocol::reads::{Marks, Strip};
 use pagescan_tests::files::pages_of;
 
-use crate::rig::{Engine, RUNTIME, Rig, assert_mentions};
+use crate::rig::{Client, RUNTIME, Rig, assert_mentions};
 
 on_each_device!(a_scans_report_shows_the_pages_that_were_read);
 
@@ -28,61 +28,61 @@ fn table() -> Rig {
     rig
 }
 
-fn list(engine: &Engine) -> Vec<QueryReport> {
-    RUNTIME.block_on(engine.0.queries().list())
+fn list(client: &Client) -> Vec<QueryReport> {
+    RUNTIME.block_on(client.0.queries().list())
 }
 
-fn scans(engine: &Engine) -> Vec<ScanReport> {
-    engine.0.queries().scans(list(engine)[0].id).unwrap()
+fn scans(client: &Client) -> Vec<ScanReport> {
+    client.0.queries().scans(list(client)[0].id).unwrap()
 }
 
-fn state(engine: &Engine, query: &Query) -> QueryState {
-    RUNTIME.block_on(engine.0.queries().report(query.id())).unwrap().state
+fn state(client: &Client, query: &Query) -> QueryState {
+    RUNTIME.block_on(client.0.queries().report(query.id())).unwrap().state
 }
 
 #[test]
 fn queries_are_listed_however_they_end() {
     let (rig, _runtime) = (table(), RUNTIME.enter());
-    let engine = rig.engine(None);
-    let (_, stats) = engine.query("select x from t where id < 150");
-    engine.error("selec 1");
-    engine.error("select 1 / x from t");
-    drop(RUNTIME.block_on(engine.0.plan("select 2")).unwrap());
-    drop(RUNTIME.block_on(engine.0.plan("create view v as select 1")).unwrap());
-    let [view, unfetched, divided, misspelt, good] = list(&engine).try_into().unwrap();
+    let client = rig.client(None);
+    let (_, stats) = client.query("select x from t where id < 150");
+    client.error("selec 1");
+    client.error("select 1 / x from t");
+    drop(RUNTIME.block_on(client.0.plan("select 2")).unwrap());
+    drop(RUNTIME.block_on(client.0.plan("create view v as select 1")).unwrap());
+    let [view, unfetched, divided, misspelt, good] = list(&client).try_into().unwrap();
 
     assert_eq!((good.state, good.rows, good.progress, &good.stats), (QueryState::Finished, 150, 1.0, &stats));
     assert_eq!((misspelt.state, misspelt.sql.as_str()), (QueryState::Failed, "selec 1"));
     assert_mentions(divided.error.unwrap(), &["Divide by zero"]);
     assert_mentions(unfetched.error.unwrap(), &["never fetched"]);
     assert_eq!((unfetched.state, view.state), (QueryState::Cancelled, QueryState::Finished));
-    assert_mentions(engine.0.queries().cancel(good.id).unwrap_err(), &["has ended already (finished)"]);
+    assert_mentions(client.0.queries().cancel(good.id).unwrap_err(), &["has ended already (finished)"]);
 
-    (0..250).for_each(|_| drop(engine.error(&"é".repeat(10_000))));
-    let all = list(&engine);
+    (0..250).for_each(|_| drop(client.error(&"é".repeat(10_000))));
+    let all = list(&client);
     assert!(all.len() == 200 && all.iter().all(|query| query.sql.len() < 9000));
-    assert_eq!(engine.0.queries().cancel(good.id).unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(client.0.queries().cancel(good.id).unwrap_err().kind(), ErrorKind::NotFound);
 }
 
 #[test]
 fn a_cancelled_query_ends_in_an_error_whatever_it_was_waiting_for() {
     let (rig, _runtime) = (table(), RUNTIME.enter());
-    let engine = Engine::with(vec![rig.worker(None, None)], Settings { max_queries: 1, ..Settings::default() });
+    let client = Client::with(vec![rig.worker(None, None)], Settings { max_queries: 1, ..Settings::default() });
     let [running, queued, unfetched, dropped] =
-        [ENDLESS, "select 1", "select 2", "select 3"].map(|sql| RUNTIME.block_on(engine.0.plan(sql)).unwrap());
+        [ENDLESS, "select 1", "select 2", "select 3"].map(|sql| RUNTIME.block_on(client.0.plan(sql)).unwrap());
     let mut first = running.run();
     RUNTIME.block_on(first.try_next()).unwrap();
     let second = queued.run();
-    let states = [&running, &queued, &unfetched].map(|query| state(&engine, query));
+    let states = [&running, &queued, &unfetched].map(|query| state(&client, query));
     assert_eq!(states, [QueryState::Running, QueryState::Queued, QueryState::Planned]);
 
     // Nobody reads the first, and that shows while it lasts.
-    while RUNTIME.block_on(engine.0.queries().report(running.id())).unwrap().client_seconds < 0.2 {
+    while RUNTIME.block_on(client.0.queries().report(running.id())).unwrap().client_seconds < 0.2 {
         std::thread::yield_now();
     }
 
     drop(dropped.run());
-    while state(&engine, &dropped) != QueryState::Cancelled {
+    while state(&client, &dropped) != QueryState::Cancelled {
         std::thread::yield_now();
     }
     assert!(unfetched.cancel());
@@ -90,9 +90,9 @@ fn a_cancelled_query_ends_in_an_error_whatever_it_was_waiting_for() {
         query.cancel();
         let error = RUNTIME.block_on(stream.try_for_each(|_| async { Ok(()) })).unwrap_err();
         assert_eq!(error.to_string(), format!("query {} was cancelled", query.id()));
-        assert_eq!((state(&engine, query), query.cancel()), (QueryState::Cancelled, false));
+        assert_eq!((state(&client, query), query.cancel()), (QueryState::Cancelled, false));
     }
-    assert_eq!(engine.query("select count(*) from t").0, [["4000"]]);
+    assert_eq!(client.query("select count(*) from t").0, [["4000"]]);
 }
 
 /// For each row group that was reached and each column, the pages that pruning left and those that were read.
@@ -111,10 +111,10 @@ fn details(scan: &ScanReport) -> Vec<(u64, &str, Vec<u64>, Vec<u64>)> {
 
 fn a_scans_report_shows_the_pages_that_were_read(device: Arc<Device>) {
     let rig = table();
-    for engine in [rig.engine(None), rig.engine(Some(&device))] {
+    for client in [rig.client(None), rig.client(Some(&device))] {
         // Row 2750 is on page 7 of the table's third row group.
-        let (rows, _) = engine.query("select x from t where id between 2500 and 2899 and mixed = 2027");
-        let [scan] = scans(&engine).try_into().unwrap();
+        let (rows, _) = client.query("select x from t where id between 2500 and 2899 and mixed = 2027");
+        let [scan] = scans(&client).try_into().unwrap();
         let left = vec![5, 6, 7, 8];
         assert_eq!((rows.concat(), &scan.planned), (vec!["-2750".to_owned()], &vec![0, 0, 1, 0]));
         let expected = [("id", &left), ("mixed", &left), ("x", &vec![7])];
@@ -127,13 +127,13 @@ fn a_scans_report_shows_the_pages_that_were_read(device: Arc<Device>) {
 #[test]
 fn stages_report_what_their_scans_read() {
     let rig = table();
-    let engine = Engine::over((0..3).map(|_| rig.served(None, |worker| worker)).collect());
-    let (rows, stats) = engine.query("select count(*), sum(b.x) from t a join t b on a.id = b.mixed where a.id < 150");
+    let client = Client::over((0..3).map(|_| rig.served(None, |worker| worker)).collect());
+    let (rows, stats) = client.query("select count(*), sum(b.x) from t a join t b on a.id = b.mixed where a.id < 150");
     assert_eq!(rows[0][0], "150");
-    let report = list(&engine).remove(0);
+    let report = list(&client).remove(0);
     assert_eq!((report.stats.pages_read, report.stats.bytes_read), (stats.pages_read, stats.bytes_read));
     let read = |scan: &ScanReport| scan.progress.pages.values().map(|counts| counts.read).sum::<u64>();
-    let mut pages = Vec::from_iter(scans(&engine).iter().map(read));
+    let mut pages = Vec::from_iter(scans(&client).iter().map(read));
     pages.sort_unstable();
     assert_eq!((pages.iter().sum::<u64>(), pages[0]), (stats.pages_read, 2));
 }

@@ -8,14 +8,14 @@ use pagescan_coordinator::Settings;
 use pagescan_tests::files::pages_of;
 use pagescan_worker::ErrorKind;
 
-use crate::rig::{Engine, RUNTIME, Rig, assert_mentions, column};
+use crate::rig::{Client, RUNTIME, Rig, assert_mentions, column};
 
 const MEMORY: usize = 16 << 20;
 
 /// Over a table `t` of one column, `x`.
-fn engine(rig: &Rig) -> Engine {
+fn client(rig: &Rig) -> Client {
     rig.write("t", &column("x", Int64Array::from(vec![Some(1), None])), pages_of(2));
-    Engine::with(vec![rig.worker(None, None)], Settings { engine_memory: MEMORY, ..Settings::default() })
+    Client::with(vec![rig.worker(None, None)], Settings { engine_memory: MEMORY, ..Settings::default() })
 }
 
 fn nested(form: &str, depth: usize, core: &str) -> String {
@@ -34,10 +34,10 @@ fn list(count: usize, item: impl Fn(usize) -> String, separator: &str) -> String
 }
 
 #[track_caller]
-fn refuses(engine: &Engine, cases: &[(String, &str)]) {
+fn refuses(client: &Client, cases: &[(String, &str)]) {
     for (sql, limit) in cases {
-        assert_mentions(engine.error(sql), &[limit]);
-        assert_eq!(engine.query("select max(x) from t").0, [["1"]]);
+        assert_mentions(client.error(sql), &[limit]);
+        assert_eq!(client.query("select max(x) from t").0, [["1"]]);
     }
 }
 
@@ -59,7 +59,7 @@ fn what_is_too_deep_to_parse() {
         (format!("select * from t{}", " pivot(sum(x) for x in (1, 2))".repeat(2001)), "over 2000 operators"),
         (format!("select 1 from t{}", ", t".repeat(2001)), "over 2000 operators"),
     ];
-    refuses(&engine(&Rig::new()), &cases);
+    refuses(&client(&Rig::new()), &cases);
 }
 
 #[test]
@@ -94,20 +94,20 @@ fn what_doubles_while_it_is_planned() {
         ("select levenshtein(repeat('a', 100000), repeat('b', 100000))".to_owned(), "10^9"),
     ];
     let rig = Rig::new();
-    let engine = engine(&rig);
-    refuses(&engine, &cases);
+    let client = client(&rig);
+    refuses(&client, &cases);
     assert_eq!(
-        engine.query(&doubled("select x + x as x from @", "order by x limit 1")).0,
+        client.query(&doubled("select x + x as x from @", "order by x limit 1")).0,
         [[(1_i64 << 40).to_string()]]
     );
 
-    engine.query("create view v0 as select x from t");
+    client.query("create view v0 as select x from t");
     let view = |at: usize| format!("create view v{} as select x from v{at} union all select x from v{at}", at + 1);
-    assert_mentions((0..40).find_map(|at| engine.try_batches(&view(at)).err()).unwrap(), &["over 25000 steps"]);
+    assert_mentions((0..40).find_map(|at| client.try_batches(&view(at)).err()).unwrap(), &["over 25000 steps"]);
 }
 
 #[test]
-fn what_needs_more_than_the_engines_memory() {
+fn what_needs_more_than_engine_memory() {
     let wide = "(select arrow_cast(repeat('x', 100000 + x), 'LargeUtf8') as s, x from t)";
     let doubled = |first: &str| format!("{} select * from last", chained(first, "select x || x as x from @", 40));
     let statements = [
@@ -133,13 +133,13 @@ fn what_needs_more_than_the_engines_memory() {
         "select first_value(repeat('x', case when value = 0 then 1000000 end)) over () from range(100000)".to_owned(),
         format!("select count(*) from range(100000) group by cube ({})", list(10, |at| format!("value + {at}"), ", ")),
     ];
-    refuses(&engine(&Rig::new()), &statements.map(|sql| (sql, "--engine-memory")));
+    refuses(&client(&Rig::new()), &statements.map(|sql| (sql, "--engine-memory")));
 }
 
 #[test]
 fn what_keeps_within_the_limits_is_answered() {
     let rig = Rig::new();
-    let engine = engine(&rig);
+    let client = client(&rig);
     let cases = [
         (format!("select count(*) from t where x in ({})", list(20_000, |at| at.to_string(), ", ")), "1"),
         (format!("select {} from t where x = 1", nested("case when x = 7 then 0 else @ end", 40, "x")), "1"),
@@ -157,51 +157,51 @@ fn what_keeps_within_the_limits_is_answered() {
         ("select sum(length(repeat(value::text, 50))) from range(200000)".to_owned(), "54444500"),
     ];
     for (sql, expected) in cases {
-        assert_eq!(engine.query(&sql).0, [[expected]]);
+        assert_eq!(client.query(&sql).0, [[expected]]);
     }
 }
 
 #[test]
 fn a_loose_bound_refuses_nothing_that_fits() {
-    let engine =
-        Engine::with(vec![Rig::new().worker(None, None)], Settings { engine_memory: 64 << 20, ..Settings::default() });
+    let client =
+        Client::with(vec![Rig::new().worker(None, None)], Settings { engine_memory: 64 << 20, ..Settings::default() });
     let replaced = "regexp_replace(value || repeat('a', 200), '^1', repeat('b', 200))";
     let sql = format!("select sum(length({replaced})), count(*) filter (where {replaced} like 'b%') from range(8000)");
-    assert_eq!(engine.query(&sql).0, [[(30_890 + 8000 * 200 + 1111 * 199).to_string(), "1111".to_owned()]]);
+    assert_eq!(client.query(&sql).0, [[(30_890 + 8000 * 200 + 1111 * 199).to_string(), "1111".to_owned()]]);
 }
 
 #[test]
 fn tables_in_memory_count_until_they_are_dropped() {
     let rig = Rig::new();
-    let engine = engine(&rig);
+    let client = client(&rig);
     // Three eighths of the memory.
     let rows = MEMORY * 3 / 64;
     let (create, insert) = (
         |name| format!("create or replace table {name} as select * from range({rows})"),
         format!("insert into a select * from range({rows})"),
     );
-    engine.query(&create("a"));
-    engine.query(&create("b"));
+    client.query(&create("a"));
+    client.query(&create("b"));
     let replace = "create or replace table a as select * from range(300000000)".to_owned();
-    refuses(&engine, &[create("c"), insert.clone(), replace].map(|sql| (sql, "a table in memory")));
-    assert_eq!(engine.query("select count(*) from a").0, [[rows.to_string()]]);
-    engine.query("drop table b");
-    engine.query(&insert);
-    assert_mentions(engine.error(&create("c")), &["--engine-memory"]);
-    assert_eq!(engine.query("select count(*) from a").0, [[(2 * rows).to_string()]]);
+    refuses(&client, &[create("c"), insert.clone(), replace].map(|sql| (sql, "a table in memory")));
+    assert_eq!(client.query("select count(*) from a").0, [[rows.to_string()]]);
+    client.query("drop table b");
+    client.query(&insert);
+    assert_mentions(client.error(&create("c")), &["--engine-memory"]);
+    assert_eq!(client.query("select count(*) from a").0, [[(2 * rows).to_string()]]);
 }
 
 #[test]
 fn results_that_nobody_reads_count() {
     let rig = Rig::new();
-    let engine = engine(&rig);
+    let client = client(&rig);
     rig.write("long", &column("x", Int64Array::from_iter_values(0..1_000_000)), pages_of(20_000));
     let outcomes = RUNTIME.block_on(async {
         let mut stalled = Vec::new();
         for _ in 0..12 {
-            stalled.push(engine.0.plan("select * from long").await.unwrap().run());
+            stalled.push(client.0.plan("select * from long").await.unwrap().run());
         }
-        while engine.0.queries().under_way().len() == stalled.len() {
+        while client.0.queries().under_way().len() == stalled.len() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         let count = async |rows, batch: arrow::array::RecordBatch| Ok(rows + batch.num_rows());

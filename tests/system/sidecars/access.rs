@@ -19,20 +19,20 @@ fn chmod(path: impl AsRef<Path>, mode: u32) {
 fn a_sidecar_follows_its_files_mode_and_group() {
     let rig = Rig::new();
     rig.write("t", &keyed(100), plain(10));
-    let (engine, file, sidecar) = (rig.engine(None), rig.path("t"), rig.path(".pagescan/t.index"));
+    let (client, file, sidecar) = (rig.client(None), rig.path("t"), rig.path(".pagescan/t.index"));
     for wanted in [0o644, 0o600, 0o640] {
         chmod(&file, wanted);
-        engine.query("create index on t (key)");
+        client.query("create index on t (key)");
         assert_eq!(mode(&sidecar), wanted);
     }
 
     // Only root may choose any group. For others this stays their own.
     _ = chown(&file, None, Some(54321));
-    engine.query("create index on t");
+    client.query("create index on t");
     assert_eq!((sidecar.metadata().unwrap().gid(), mode(&sidecar)), (file.metadata().unwrap().gid(), 0o640));
 
     chmod(&file, 0o600);
-    assert_eq!(engine.query("select * from t where key = 38").1.pages_read, 2);
+    assert_eq!(client.query("select * from t where key = 38").1.pages_read, 2);
     assert_eq!(mode(&sidecar), 0o600, "any query closes it");
 }
 
@@ -44,7 +44,7 @@ fn an_index_folder_is_closed_where_the_way_to_a_file_is() {
     let own = elsewhere.path().join(rig.path("home").canonicalize().unwrap().strip_prefix("/").unwrap());
     for closed in [0o750, 0o700] {
         chmod(rig.path("home"), closed);
-        rig.engine(None).query("create index on 'home/t'");
+        rig.client(None).query("create index on 'home/t'");
         assert_eq!(mode(&own) & !closed, 0);
     }
 }
@@ -56,6 +56,6 @@ fn a_link_into_a_private_folder_gets_a_private_sidecar() {
     chmod(rig.path("private/a"), 0o644);
     chmod(rig.path("private"), 0o700);
     symlink("private/a", rig.path("t")).unwrap();
-    rig.engine(None).query("create index on t");
+    rig.client(None).query("create index on t");
     assert_eq!(mode(rig.path(".pagescan/t.index")), 0o600);
 }

@@ -14,7 +14,7 @@ use pagescan_worker::internal::inspect;
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder};
 
-use crate::rig::{Engine, Rig, Truth, assert_mentions, column};
+use crate::rig::{Client, Rig, Truth, assert_mentions, column};
 
 on_each_device!(
     the_gpu_writes_the_same_sidecar_as_the_cpu,
@@ -34,7 +34,7 @@ pub fn keyed(rows: i64) -> RecordBatch {
 }
 
 fn sidecar_by(rig: &Rig, device: Option<&Arc<Device>>, lookups: &str) -> (Vec<u8>, Stats) {
-    let stats = rig.engine(device).query(&format!("create index on t ({lookups})")).1;
+    let stats = rig.client(device).query(&format!("create index on t ({lookups})")).1;
     let bytes = fs::read(rig.path(".pagescan/t.index")).unwrap();
     fs::remove_dir_all(rig.path(".pagescan")).unwrap();
     (bytes, stats)
@@ -58,7 +58,7 @@ fn blocks_share_a_long_page(device: Arc<Device>) {
     let values =
         (0..70_000).map(|row| (row % 9 != 0).then_some(if row == 40_000 { f32::NAN } else { (row - 5) as f32 }));
     rig.write("t", &column("x", Float32Array::from_iter(values)), plain(70_000));
-    rig.engine(Some(&device)).query("create index on t");
+    rig.client(Some(&device)).query("create index on t");
     let report = inspect(&rig.settings, rig.path("t").to_str().unwrap(), None, None).unwrap();
     let [page] = &report.row_groups[0].columns[0].pages[..] else { panic!("{report:?}") };
     let bounds = [&page.min, &page.max].map(|bound| bound.as_ref().unwrap().parse::<f32>().unwrap());
@@ -72,11 +72,11 @@ fn many_scattered_pages_are_read_in_one_phase(device: Arc<Device>) {
     let batch = RecordBatch::try_from_iter([("key", keyed(448)["key"].clone()), ("blob", blobs)]).unwrap();
     let properties = plain(16).set_data_page_size_limit(2 << 20).set_max_row_group_row_count(Some(32));
     rig.write("t", &batch, properties.set_compression(Compression::UNCOMPRESSED));
-    rig.engine(None).query("create index on t (key)");
-    let (engine, truth) = (rig.engine(Some(&device)), Truth::of(&[("t", &batch)]));
+    rig.client(None).query("create index on t (key)");
+    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
     for (row_groups, in_one_phase) in [(14, true), (3, false)] {
         let keys = Vec::from_iter((0..row_groups).map(|group| (group * 32 * 7919 % 448 * 2).to_string()));
-        let stats = engine.agrees(&truth, &format!("select * from t where key in ({})", keys.join(", ")));
+        let stats = client.agrees(&truth, &format!("select * from t where key in ({})", keys.join(", ")));
         assert_eq!(
             (stats.pages_decoded_gpu, stats.tasks_in_one_phase > 0),
             (2 * row_groups, in_one_phase),
@@ -88,10 +88,10 @@ fn many_scattered_pages_are_read_in_one_phase(device: Arc<Device>) {
 /// Indexes `t`, and checks the answer and the data pages read for each filter.
 #[track_caller]
 fn pages_read(rig: &Rig, batch: &RecordBatch, lookups: &str, cases: &[(&str, u64)]) {
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", batch)]));
-    engine.query(&format!("create index on t ({lookups})"));
+    let (client, truth) = (rig.client(None), Truth::of(&[("t", batch)]));
+    client.query(&format!("create index on t ({lookups})"));
     for (filter, pages) in cases {
-        let stats = engine.agrees(&truth, &format!("select * from t where {filter}"));
+        let stats = client.agrees(&truth, &format!("select * from t where {filter}"));
         assert_eq!(stats.pages_read, *pages, "{filter}: {stats:?}");
     }
 }
@@ -117,17 +117,17 @@ fn a_lookup_reads_only_the_pages_that_hold_its_values() {
 fn a_probe_reads_a_few_kilobytes_and_is_seldom_wrong() {
     let (rig, batch) = (Rig::new(), keyed(200_000));
     rig.write("t", &batch, plain(1000));
-    let (engine, truth) = (rig.engine(None), Truth::of(&[("t", &batch)]));
-    let size: u64 = engine.query("create index on t (key)").0[0][4].parse().unwrap();
+    let (client, truth) = (rig.client(None), Truth::of(&[("t", &batch)]));
+    let size: u64 = client.query("create index on t (key)").0[0][4].parse().unwrap();
     assert!(size < 200_000 * 15 / 8, "{size} bytes");
     // The first query also reads the sidecar's head and a sample of the file.
-    engine.query("select * from t where key = 3");
-    let stats = engine.agrees(&truth, "select * from t where key = 1001");
+    client.query("select * from t where key = 3");
+    let stats = client.agrees(&truth, "select * from t where key = 1001");
     assert!(stats.row_groups_pruned_by_lookup == 1 && stats.bytes_read < 1500, "{stats:?}");
 
     // 200 pages are each asked about 200 values, which should give ten false positives.
     let absent = Vec::from_iter((0..200).map(|at| (at * 1000 + 1).to_string()));
-    let stats = engine.agrees(&truth, &format!("select key from t where key in ({})", absent.join(", ")));
+    let stats = client.agrees(&truth, &format!("select key from t where key in ({})", absent.join(", ")));
     assert!((1..25).contains(&stats.pages_read), "{stats:?}");
 }
 
@@ -189,8 +189,8 @@ fn a_list_without_an_offset_index_gets_its_pages_rows() {
     let batch = RecordBatch::try_from_iter([("id", keyed(2000)["id"].clone()), ("list", lists)]).unwrap();
     let rig = Rig::new();
     rig.write("t", &batch, plain(100));
-    rig.engine(None).query("create index on t");
-    let stats = rig.engine(None).agrees(&Truth::of(&[("t", &batch)]), "select * from t where id = 1234");
+    rig.client(None).query("create index on t");
+    let stats = rig.client(None).agrees(&Truth::of(&[("t", &batch)]), "select * from t where id = 1234");
     assert!(stats.pages_read == 2 && stats.bytes_read < 20_000, "{stats:?}");
 }
 
@@ -199,32 +199,32 @@ fn each_worker_indexes_its_own_files_and_probes_them() {
     let (rigs, batch) = ([Rig::new(), Rig::new()], keyed(4000));
     rigs[0].write("t/a", &batch.slice(0, 2000), plain(200));
     rigs[1].write("t/b", &batch.slice(2000, 2000), plain(200));
-    let engine = Engine::over(rigs.iter().map(|rig| rig.served(None, |worker| worker)).collect());
-    engine.query("create external table events stored as parquet location 't/'");
-    let mut rows = engine.query("create index if not exists by_key on events (KEY);").0;
+    let client = Client::over(rigs.iter().map(|rig| rig.served(None, |worker| worker)).collect());
+    client.query("create external table events stored as parquet location 't/'");
+    let mut rows = client.query("create index if not exists by_key on events (KEY);").0;
     rows.sort();
     assert_eq!(Vec::from_iter(rows.iter().map(|row| [&row[0], &row[2]])), [["t/a", "written"], ["t/b", "written"]]);
     assert!(rigs[0].path("t/.pagescan/a.index").exists() && !rigs[0].path("t/.pagescan/b.index").exists());
     let sql = "select * from t where key in (0, 2, 5)";
-    assert_eq!(engine.agrees(&Truth::of(&[("t", &batch)]), sql).pages_read, 4);
+    assert_eq!(client.agrees(&Truth::of(&[("t", &batch)]), sql).pages_read, 4);
 
     // A copy without a sidecar neither hides the other's nor needs one to be read.
     fs::copy(rigs[1].path("t/b"), rigs[0].path("t/b")).unwrap();
-    assert_eq!(engine.agrees(&Truth::of(&[("t", &batch)]), sql).pages_read, 4);
+    assert_eq!(client.agrees(&Truth::of(&[("t", &batch)]), sql).pages_read, 4);
 }
 
 #[test]
 fn a_statement_that_cannot_be_carried_out_says_why() {
     let rig = Rig::new();
     rig.write("t/day=1/a", &tables::nested(10), plain(5));
-    let engine = rig.engine(None);
-    engine.query("create view v as select 1");
-    assert_mentions(engine.error("create index on t (nope)"), &["no column nope", "id, list"]);
-    assert_mentions(engine.error("create index on t (list)"), &["column list", "cannot be looked up"]);
-    assert_mentions(engine.error("create index on t (day)"), &["column day", "folders"]);
-    assert_mentions(engine.error("create index on 'u/'"), &["u/", "no such file"]);
-    assert_mentions(engine.error("create index on v"), &["only Parquet files"]);
-    assert_mentions(engine.error("create index on t (id) where id > 1"), &["where"]);
+    let client = rig.client(None);
+    client.query("create view v as select 1");
+    assert_mentions(client.error("create index on t (nope)"), &["no column nope", "id, list"]);
+    assert_mentions(client.error("create index on t (list)"), &["column list", "cannot be looked up"]);
+    assert_mentions(client.error("create index on t (day)"), &["column day", "folders"]);
+    assert_mentions(client.error("create index on 'u/'"), &["u/", "no such file"]);
+    assert_mentions(client.error("create index on v"), &["only Parquet files"]);
+    assert_mentions(client.error("create index on t (id) where id > 1"), &["where"]);
     assert!(!rig.path("t/day=1/.pagescan").exists());
 }
 
@@ -239,7 +239,7 @@ fn inspect_says_what_would_help() {
         before.sidecar == "absent" && (19..=21).contains(&(before.row_group_bytes / before.row_bytes)),
         "{before:?}"
     );
-    rig.engine(None).query("create index on t (key)");
+    rig.client(None).query("create index on t (key)");
     let after = fit();
     assert!(after.ordered_by == ["id"] && after.lookups == ["key"] && after.advice.is_empty(), "{after:?}");
     // Nearly all of it is the filter, which no description of a page needs.

@@ -34,22 +34,22 @@ fn copy(rig: &Rig, from: &str, to: &str) {
 fn a_change_that_keeps_size_footer_and_time_loses_no_row() {
     for time in [Duration::from_secs(1), Duration::new(1_700_000_000, 123_456_789)] {
         let rig = Rig::new();
-        let engine = rig.engine(None);
+        let client = rig.client(None);
         write(&rig, "t/a", 5000);
         pin(&rig.path("t/a"), time);
-        engine.query("create index on t (x)");
-        assert_eq!(engine.query("select x from t where x = -7").1.pages_read, 0);
+        client.query("create index on t (x)");
+        assert_eq!(client.query("select x from t where x = -7").1.pages_read, 0);
 
         write(&rig, "t/a", -7);
         pin(&rig.path("t/a"), time);
         copy(&rig, "t", "u");
         for table in ["t", "u"] {
             let lookup = format!("select x from {table} where x = -7");
-            let (rows, stats) = engine.query(&lookup);
+            let (rows, stats) = client.query(&lookup);
             assert_eq!(rows, [["-7"]]);
             assert_mentions(format!("{:?}", stats.ignored_indexes), &["it is stale"]);
-            assert_eq!(outcomes(&engine, &format!("create index on {table}")), ["written"]);
-            let (rows, stats) = engine.query(&lookup);
+            assert_eq!(outcomes(&client, &format!("create index on {table}")), ["written"]);
+            let (rows, stats) = client.query(&lookup);
             assert_eq!((rows.concat(), stats.pages_read), (vec!["-7".to_owned()], 1));
         }
     }
@@ -67,26 +67,26 @@ fn a_changed_file_with_a_sidecar_of_format_1_loses_no_row() {
     fs::write(rig.path("t"), bytes).unwrap();
     pin(&rig.path("t"), Duration::from_secs(1_800_000_000));
 
-    let (rows, stats) = rig.engine(None).query("select id from t where text >= 'z'");
+    let (rows, stats) = rig.client(None).query("select id from t where text >= 'z'");
     assert_mentions(format!("{:?}", stats.ignored_indexes), &["it is stale"]);
     fs::remove_dir_all(rig.path(".pagescan")).unwrap();
-    assert!(!rows.is_empty() && rows == rig.engine(None).query("select id from t where text >= 'z'").0);
+    assert!(!rows.is_empty() && rows == rig.client(None).query("select id from t where text >= 'z'").0);
 }
 
 #[test]
 fn a_copy_keeps_its_indexes_and_is_only_hashed_to_renew_them() {
     let rig = Rig::new();
     write(&rig, "t/a", 5000);
-    rig.engine(None).query("create index on t (x)");
+    rig.client(None).query("create index on t (x)");
     copy(&rig, "t", "u");
     let lookup = |table: &str| {
-        let (rows, stats) = rig.engine(None).query(&format!("select x from {table} where x = 31234"));
+        let (rows, stats) = rig.client(None).query(&format!("select x from {table} where x = 31234"));
         assert!(rows == [["31234"]] && stats.pages_read == 1 && stats.ignored_indexes.is_empty(), "{stats:?}");
         stats.bytes_read
     };
     assert!(lookup("t") < 20_000 && lookup("u") > 8 * ROWS as u64);
 
-    let (rows, stats) = rig.engine(None).query("create index on u");
+    let (rows, stats) = rig.client(None).query("create index on u");
     assert_eq!((rows[0][2].as_str(), stats.pages_read), ("current", 0));
     assert_eq!(lookup("u"), lookup("t"));
 }
