@@ -10,8 +10,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::{Explain, Expr, LogicalPlan};
+use datafusion::logical_expr::{Explain, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::explain::ExplainExec;
 use datafusion_distributed::{
@@ -26,6 +25,7 @@ use futures::future::BoxFuture;
 use prost::Message;
 
 use crate::catalog::statement;
+use crate::datafusion::workarounds;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -84,21 +84,10 @@ fn check_travels(plan: &Plan, session: &dyn Session) -> Result<()> {
     visited.map(drop)
 }
 
-/// The encoding of a window function leaves out its `FILTER` and `IGNORE NULLS`, without an error.
-fn loses_a_clause(logical: &LogicalPlan) -> Result<bool> {
-    let has_clause = |part: &Expr| {
-        let Expr::WindowFunction(call) = part else { return Ok(false) };
-        Ok(call.params.filter.is_some() || call.params.null_treatment == Some(NullTreatment::IgnoreNulls))
-    };
-    let stop_at_one =
-        |expr: &Expr| Ok(if expr.exists(has_clause)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
-    Ok(logical.apply_with_subqueries(|node| node.apply_expressions(stop_at_one))? == TreeNodeRecursion::Stop)
-}
-
 impl StagePlanner {
     /// `None` if it must run on the coordinator, where it has the same answer.
     async fn in_stages(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Option<Plan>> {
-        if loses_a_clause(logical)? {
+        if workarounds::loses_a_clause(logical)? {
             return Ok(None);
         }
         let plan = self.distributed.create_physical_plan(logical, session).await?;

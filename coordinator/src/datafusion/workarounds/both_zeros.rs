@@ -1,9 +1,16 @@
-//! The engine searches an `IN` list of floats by their bits, so -0.0 is not in `(0.0, ...)`, though it equals 0.0.
+//! DataFusion's `IN` list compares floats by their bits, so it tells -0.0 from 0.0, though `=` does not. A short list
+//! is right because it becomes `OR`s, and many `OR`s are wrong because they become a list.
 //!
 //! ```text
-//! Filter: x IN (0.0, 1.0, 2.0, 3.0)
-//! Filter: x IN (0.0, 1.0, 2.0, 3.0, -0.0)
+//! x is -0.0
+//! SELECT x = 0.0, x IN (0.0, 1.0, 2.0, 3.0)
+//!   DataFusion: true, false
+//!   right:      true, true
 //! ```
+//!
+//! Here a list that has one zero gets the other too.
+//!
+//! Upstream: <https://github.com/apache/datafusion/pull/25186>
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};

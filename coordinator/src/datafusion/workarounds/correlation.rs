@@ -1,6 +1,21 @@
-//! The engine runs a correlated subquery as a join, by lifting its conditions on the outer row to the top. It lifts them
-//! over operators whose result they change: a window then sees every outer row's rows, a `LIMIT` is dropped, and an
-//! aggregate of no rows goes missing. Those subqueries are refused.
+//! DataFusion answers some correlated subqueries wrongly. It runs one as a join, by lifting its conditions on the outer
+//! row to the top, and it lifts them over operators whose result that changes. A window then sees the rows of every
+//! outer row, a `LIMIT` or `OFFSET` is dropped, an aggregate of no rows goes missing, and an outer join pads the wrong
+//! rows.
+//!
+//! ```text
+//! o.k is 1, 2 and i.k is 1, 1, 2
+//! SELECT k FROM o WHERE EXISTS (SELECT 1 FROM i WHERE i.k = o.k OFFSET 1)
+//!   DataFusion: 1, 2
+//!   right:      1
+//! ```
+//!
+//! Here those subqueries are refused, with advice. So are those that DataFusion cannot make a join of, such as one with
+//! a `UNION`, since its own error does not say what to change.
+//!
+//! Upstream:
+//! - <https://github.com/apache/datafusion/issues/25283> (`OFFSET`)
+//! - <https://github.com/apache/datafusion/issues/25519> (grouping sets)
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, not_impl_err};
@@ -79,7 +94,7 @@ fn subquery(top: &LogicalPlan, used: Use) -> Result<TreeNodeRecursion> {
         if !below.contains(&true) || matches!(node, LogicalPlan::Subquery(_)) {
             continue;
         }
-        let obstacle = match node {
+        let unsupported = match node {
             LogicalPlan::Window(_) => Some("a window function, EXCEPT ALL or INTERSECT ALL"),
             LogicalPlan::Distinct(Distinct::On(_)) => Some("DISTINCT ON"),
             LogicalPlan::Union(_) => Some("UNION"),
@@ -110,9 +125,9 @@ fn subquery(top: &LogicalPlan, used: Use) -> Result<TreeNodeRecursion> {
             }
             _ => None,
         };
-        if let Some(obstacle) = obstacle {
+        if let Some(unsupported) = unsupported {
             return not_impl_err!(
-                "{obstacle} is not supported above a subquery's condition on the outer query; write the subquery as a join"
+                "{unsupported} is not supported above a subquery's condition on the outer query; write the subquery as a join"
             );
         }
         let picks_columns =

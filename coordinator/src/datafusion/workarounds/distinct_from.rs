@@ -1,5 +1,15 @@
-//! The parser takes all that follows `IS DISTINCT FROM` for its operand, and so reads `a IS DISTINCT FROM b AND c` as
-//! `a IS DISTINCT FROM (b AND c)`. This lifts the `AND` out, and then over any `NOT` or `AND` that binds tighter.
+//! DataFusion's parser, `sqlparser`, takes all that follows `IS DISTINCT FROM` for its operand. So it reads
+//! `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`.
+//!
+//! ```text
+//! SELECT true IS DISTINCT FROM true AND false
+//!   DataFusion: true
+//!   right:      false
+//! ```
+//!
+//! Here the `AND` or `OR` is lifted out of the operand, and then over any `NOT` or `AND` that binds tighter.
+//!
+//! Upstream: <https://github.com/apache/datafusion-sqlparser-rs/pull/2436>
 
 use std::mem::replace;
 

@@ -1,6 +1,16 @@
-//! The engine turns `EXISTS` into a join only in a filter, and cannot run it anywhere else. For one in a select list, an
-//! aggregate, a window or a join's condition, this has the engine join the node's input as it would for a filter, and
-//! uses the column in which that join marks the rows that match.
+//! DataFusion can run `EXISTS` only in a filter, where it becomes a join. It fails in a select list, an aggregate, a
+//! window or a join's condition.
+//!
+//! ```text
+//! SELECT EXISTS (SELECT 1 FROM i WHERE i.k = o.k) FROM o
+//!   DataFusion: "Physical plan does not support logical expression Exists"
+//!   right:      true or false for each row
+//! ```
+//!
+//! Here DataFusion is made to join the node's input as it would for a filter. The column in which that mark join flags
+//! the matching rows then takes the place of the `EXISTS`.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/23022>
 
 use std::sync::Arc;
 

@@ -1,7 +1,15 @@
-//! `date_trunc` and `date_bin` outside the years 1677 to 2262, where the engine's own fail or give null.
+//! DataFusion's `date_trunc` and `date_bin` compute in nanoseconds. So they fail or give null outside the years 1677 to
+//! 2262, though a timestamp in a coarser unit holds such times.
 //!
-//! The calendar repeats every 400 years, and bins with their stride. So a far time moves by whole periods into the years
-//! that the engine handles, and its result moves back.
+//! ```text
+//! until is 9999-12-31 01:00, in microseconds
+//! SELECT date_bin(INTERVAL '1 day', until)
+//!   DataFusion: NULL
+//!   right:      9999-12-31 00:00
+//! ```
+//!
+//! The calendar repeats every 400 years, and bins repeat with their stride. So here a far time moves by whole periods
+//! into the years that DataFusion handles, and its result moves back.
 
 use std::sync::Arc;
 

@@ -1,11 +1,19 @@
-//! The engine takes a group of inner joins apart, and puts it together again in an order that avoids cross joins. It then
-//! loses a key that uses columns of two tables, as `c.x = a.x + b.x` does. It also matches nulls in all of the group's
-//! joins or in none, so `=` and `IS NOT DISTINCT FROM` get each other's meaning.
+//! DataFusion loses or changes the keys of inner joins. It takes a group of them apart, and puts it together again in
+//! an order that avoids cross joins. It then loses a key that uses columns of two tables, as `c.x = a.x + b.x` does. It
+//! also matches nulls in all of the group's joins or in none, so `=` and `IS NOT DISTINCT FROM` get each other's
+//! meaning.
+//!
+//! ```text
+//! t(x, y) is (1, 1), (NULL, 2)
+//! SELECT count(*) FROM t a JOIN t b ON a.x = b.x JOIN t c ON c.y IS NOT DISTINCT FROM a.y
+//!   DataFusion: 2
+//!   right:      1
+//! ```
 //!
 //! A projection ends a group, so [`KeepApart`] puts one around such joins. The optimizer later removes it.
 //!
-//! The engine also adds an `=` from a later filter to the keys of a join that matches nulls. [`UnmatchNulls`] first turns
-//! those keys back into conditions, so that it chooses among them all afresh.
+//! DataFusion also adds an `=` from a later filter to the keys of a join that matches nulls. [`UnmatchNulls`] first
+//! turns those keys back into conditions, so that DataFusion chooses among them all afresh.
 
 use std::sync::Arc;
 

@@ -1,26 +1,33 @@
-//! Mends the engine's operators and functions where they answer wrongly.
+//! Workarounds for what DataFusion answers wrongly, or fails to answer.
+//!
+//! Each file opens with a fault of DataFusion 55 and what the file does about it. `tests/upstream/` has a file of the
+//! same name, whose cases expect the wrong answer from stock DataFusion. They fail when an upgrade mends the fault, and
+//! then the workaround can be deleted. The cases with the right answers are in `tests/sql/`.
+//!
+//! A rule belongs here if it has no purpose but to make up for such a fault. A new one needs both kinds of case.
 
 mod both_zeros;
-mod changes;
 mod correlation;
+mod delete_update;
 pub mod distinct_from;
 mod exists;
-mod extremes;
 mod far_years;
+mod filter_pushdown;
 mod join_keys;
+mod min_max;
 pub mod named_windows;
-mod namesakes;
 mod needs;
-mod one_row;
+mod options;
 mod quantified;
 mod round;
-mod rows;
+mod row_comparisons;
+mod scalar_subqueries;
 mod set_operations;
-mod similar;
-mod sorts;
+mod similar_to;
 mod staged_windows;
+mod subquery_order;
+mod three_valued_logic;
 mod to_char;
-mod unknown;
 mod unwrap_casts;
 
 use std::sync::Arc;
@@ -31,31 +38,23 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 
-pub use self::staged_windows::SortByEveryKey;
+pub use self::options::configure;
+pub use self::staged_windows::{SortByEveryKey, loses_a_clause};
 use super::rules::Rules;
 
-pub fn configure(options: &mut ConfigOptions) {
-    // The filter that `min` and `max` offer a scan leaves out some of the aggregates, whose rows it would lose.
-    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    // The engine's two kinds of plan disagree on whether `x IS TRUE` can be null, and grouping by it fails this check.
-    options.execution.skip_physical_aggregate_schema_check = true;
-    // `sorts.rs` drops only the sorts that nothing depends on.
-    options.sql_parser.enable_subquery_sort_elimination = false;
-}
-
 pub fn register(state: SessionState) -> Result<SessionState> {
-    to_char::register(extremes::register(far_years::register(state)?)?)
+    to_char::register(min_max::register(far_years::register(state)?)?)
 }
 
 /// The rules that rewrite a plan go first, so that the comparisons they make get their types like any others.
 pub fn add_rules(rules: &mut Rules) {
     let first: [Arc<dyn AnalyzerRule + Send + Sync>; 7] = [
-        Arc::new(Mend("change_tables_in_memory", changes::as_rewrite)),
-        Arc::new(Mend("keep_inner_order", sorts::keep_or_drop)),
-        Arc::new(Mend("count_duplicates", set_operations::count_duplicates)),
-        Arc::new(Mend("keep_unknown", unknown::keep)),
-        Arc::new(Mend("check_correlation", correlation::check)),
-        Arc::new(similar::RULE),
+        Arc::new(PlanRewrite("change_tables_in_memory", delete_update::as_rewrite)),
+        Arc::new(PlanRewrite("keep_inner_order", subquery_order::keep_or_drop)),
+        Arc::new(PlanRewrite("count_duplicates", set_operations::count_duplicates)),
+        Arc::new(PlanRewrite("keep_unknown", three_valued_logic::keep)),
+        Arc::new(PlanRewrite("check_correlation", correlation::check)),
+        Arc::new(similar_to::RULE),
         Arc::new(round::RULE),
     ];
     rules.analyzer.splice(0..0, first);
@@ -64,11 +63,11 @@ pub fn add_rules(rules: &mut Rules) {
     insert_before(rules, "eliminate_cross_join", Arc::new(join_keys::KeepApart));
     insert_before(rules, "check_limits", Arc::new(both_zeros::BothZeros));
     unwrap_casts::guard_simplifier(&mut rules.optimizer);
-    namesakes::guard_pushdown(rules);
+    filter_pushdown::guard_pushdown(rules);
 }
 
 fn insert_before(rules: &mut Rules, name: &str, rule: Arc<dyn OptimizerRule + Send + Sync>) {
-    let at = rules.optimizer.iter().position(|own| own.name() == name).expect("the engine has this rule");
+    let at = rules.optimizer.iter().position(|own| own.name() == name).expect("DataFusion has this rule");
     rules.optimizer.insert(at, rule);
 }
 
@@ -78,14 +77,16 @@ pub fn in_view(plan: LogicalPlan) -> Result<LogicalPlan> {
         return Ok(plan);
     }
     let options = ConfigOptions::new();
-    [similar::RULE, round::RULE].iter().try_fold(unknown::keep(plan)?, |plan, rule| rule.analyze(plan, &options))
+    [similar_to::RULE, round::RULE]
+        .iter()
+        .try_fold(three_valued_logic::keep(plan)?, |plan, rule| rule.analyze(plan, &options))
 }
 
 /// A rule's name, and what it makes of a whole plan.
 #[derive(Debug)]
-struct Mend(&'static str, fn(LogicalPlan) -> Result<LogicalPlan>);
+struct PlanRewrite(&'static str, fn(LogicalPlan) -> Result<LogicalPlan>);
 
-impl AnalyzerRule for Mend {
+impl AnalyzerRule for PlanRewrite {
     fn name(&self) -> &str {
         self.0
     }

@@ -1,5 +1,14 @@
-//! Writes named windows out where they are used. The engine drops the `w` of `OVER (w ORDER BY x)`, and finds a name
-//! only in the select list.
+//! DataFusion drops the `w` of `OVER (w ORDER BY v)`, without an error. It also finds a window's name only in the
+//! select list, and not in `QUALIFY` or `ORDER BY`.
+//!
+//! ```text
+//! t(k, v) is (1, 10), (2, 20)
+//! SELECT row_number() OVER (w ORDER BY v) FROM t WINDOW w AS (PARTITION BY k)
+//!   DataFusion: 1, 2
+//!   right:      1, 1
+//! ```
+//!
+//! Here named windows are written out where they are used, before DataFusion plans the statement.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! How much of a comparison's three-valued answer its place needs, for the mends that `unknown.rs` applies.
+//! How much of a comparison's three-valued answer its place needs, as `three_valued_logic.rs` finds it.
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Needs {

@@ -1,6 +1,19 @@
-//! The engine's `x IN (subquery)` is false where a null makes it unknown, so `NOT IN` keeps rows that it should not. It
-//! has a mend for the plainest `NOT IN`, which its own optimizer undoes by moving filters into the subquery. Its `ANY` and
-//! `ALL` confuse the two sides when both read one table. Here all of them become `EXISTS`:
+//! DataFusion's `x IN (subquery)` is false where a null makes it unknown, so `NOT IN` keeps rows that it should not.
+//! Only the plainest `NOT IN` is right: a column on the left, no correlation, and no `OR` above it. `ANY` and `ALL`
+//! confuse their two sides when both read one table. `IN` fails in a select list, and with a row on the left.
+//!
+//! ```text
+//! t(x, y) is (1, 1), (2, NULL), (3, 1)
+//! SELECT x FROM t WHERE 2 NOT IN (SELECT y FROM t)
+//!   DataFusion: 1, 2, 3
+//!   right:      no rows
+//!
+//! SELECT x FROM t WHERE x > ANY (SELECT x FROM t)
+//!   DataFusion: no rows
+//!   right:      2, 3
+//! ```
+//!
+//! Here all of them become `EXISTS`:
 //!
 //! ```text
 //! x = ANY (s)    true       if EXISTS (s WHERE x = y)
@@ -8,8 +21,12 @@
 //!                false      otherwise
 //! ```
 //!
-//! `IN` in a filter needs only the first test, which is the same semi join as ever. So that no join is quadratic, the
-//! second test is one aggregate over `s` where `s` is not correlated.
+//! `IN` in a filter needs only the first test, which is a plain semi join. So that no join is quadratic, the second
+//! test is one aggregate over `s` where `s` is not correlated.
+//!
+//! Upstream:
+//! - <https://github.com/apache/datafusion/issues/25340> (a constant on the left)
+//! - <https://github.com/apache/datafusion/issues/25347> (correlation)
 
 use std::sync::Arc;
 
@@ -24,14 +41,14 @@ use datafusion::logical_expr::{
 };
 
 use super::needs::Needs;
-use super::one_row::OneRow;
-use super::{correlation, rows};
+use super::scalar_subqueries::OneRow;
+use super::{correlation, row_comparisons};
 
 pub fn in_subquery(within: InSubquery, needs: Needs, outer: &DFSchema) -> Result<Expr> {
     let InSubquery { expr, subquery, negated } = within;
     let needs = needs.under_not(negated);
     let cannot_move = expr.exists(|part| Ok(stays_outside(part)))? || shadowed(&expr, &subquery).is_some();
-    if cannot_move && needs == Needs::True && !negated && rows::fields(&expr).is_none() {
+    if cannot_move && needs == Needs::True && !negated && row_comparisons::fields(&expr).is_none() {
         return Ok(Expr::InSubquery(InSubquery::new(expr, subquery, false)));
     }
     any(*expr, Operator::Eq, subquery, needs, outer).map(|any| if negated { not(any) } else { any })
@@ -52,7 +69,7 @@ pub fn exists(exists: Exists) -> Result<Expr> {
     Ok(if exists.negated { not(is_kept) } else { is_kept })
 }
 
-/// A column on the left that the engine would take for the subquery's own.
+/// A column on the left that DataFusion would take for the subquery's own.
 fn shadowed<'a>(left: &'a Expr, subquery: &Subquery) -> Option<&'a Column> {
     left.column_refs().into_iter().find(|column| correlation::compares(&subquery.subquery, column))
 }
@@ -76,7 +93,7 @@ fn any(left: Expr, op: Operator, subquery: Subquery, needs: Needs, outer: &DFSch
     let (left, plan) = unpack(left, subquery)?;
     let right = columns(&plan);
     let from_outside = left.iter().map(|value| as_outer(value.clone(), outer)).collect::<Result<Vec<_>>>()?;
-    let compared = rows::compare(&from_outside, op, &right)?;
+    let compared = row_comparisons::compare(&from_outside, op, &right)?;
     let has_row = |condition: Expr| {
         LogicalPlanBuilder::from(plan.clone()).filter(condition)?.build().map(Arc::new).map(logical_expr::exists)
     };
@@ -105,7 +122,7 @@ fn any(left: Expr, op: Operator, subquery: Subquery, needs: Needs, outer: &DFSch
 /// The values on the left, and a plan with a column for each, named so that none is taken for the outer query's. Rows
 /// come as a struct on both sides.
 fn unpack(left: Expr, subquery: Subquery) -> Result<(Vec<Expr>, LogicalPlan)> {
-    // The engine adds the columns that it lifts to each projection, where `y` would clash with a cast of `y`.
+    // DataFusion adds the columns that it lifts to each projection, where `y` would clash with a cast of `y`.
     let plan = match &*subquery.subquery {
         LogicalPlan::Distinct(Distinct::All(input)) if !subquery.outer_ref_columns.is_empty() => input,
         _ => &subquery.subquery,
@@ -114,14 +131,15 @@ fn unpack(left: Expr, subquery: Subquery) -> Result<(Vec<Expr>, LogicalPlan)> {
         LogicalPlan::Projection(projection) => (projection.expr.clone(), &projection.input),
         _ => (columns(plan), plan),
     };
-    let (left, right, input) = match (rows::fields(&left), selected.first().and_then(rows::fields), &**input) {
-        // It cannot lift a column over an alias.
-        (Some(left), Some(right), LogicalPlan::SubqueryAlias(rows)) if right == columns(input) => {
-            (left.to_vec(), columns(&rows.input), &rows.input)
-        }
-        (Some(left), Some(right), _) => (left.to_vec(), right.to_vec(), input),
-        _ => (vec![left.clone()], selected.clone(), input),
-    };
+    let (left, right, input) =
+        match (row_comparisons::fields(&left), selected.first().and_then(row_comparisons::fields), &**input) {
+            // It cannot lift a column over an alias.
+            (Some(left), Some(right), LogicalPlan::SubqueryAlias(rows)) if right == columns(input) => {
+                (left.to_vec(), columns(&rows.input), &rows.input)
+            }
+            (Some(left), Some(right), _) => (left.to_vec(), right.to_vec(), input),
+            _ => (vec![left.clone()], selected.clone(), input),
+        };
     let named = right.into_iter().enumerate().map(|(at, value)| value.unalias().alias(format!("__value_{at}")));
     Ok((left, LogicalPlanBuilder::from(input.clone()).project(named)?.build()?))
 }

@@ -1,5 +1,17 @@
-//! The engine plans `EXCEPT ALL` and `INTERSECT ALL` as anti and semi joins on all columns, so one row on the right
-//! removes, or keeps, every copy on the left. Here each side numbers the copies of a row, and the number is a key too.
+//! DataFusion's `EXCEPT ALL` and `INTERSECT ALL` do not count duplicates. It plans them as anti and semi joins on all
+//! columns, so one row on the right removes, or keeps, every copy on the left.
+//!
+//! ```text
+//! VALUES (1), (1), (1), (2) EXCEPT ALL VALUES (1)
+//!   DataFusion: 2
+//!   right:      1, 1, 2
+//! ```
+//!
+//! Here each side numbers the copies of a row, and the number is a key of the join too.
+//!
+//! Upstream:
+//! - <https://github.com/apache/datafusion/issues/12956> (`EXCEPT ALL`)
+//! - <https://github.com/apache/datafusion/issues/12955> (`INTERSECT ALL`)
 
 use std::sync::Arc;
 

@@ -1,12 +1,31 @@
-//! The engine leaves a key out of a window's sort if it is constant or equal to another. A worker that is sent a stage
-//! does not know that of the stage's input, and fails with "Expects PARTITION BY expression to be ordered". So in a plan
-//! that runs in stages the sort names every key. The order of the rows is the same.
+//! A window that is right on one node can go wrong in a stage of `datafusion-distributed`, in two ways.
+//!
+//! DataFusion leaves a key out of a window's sort if it is constant or equal to another. A worker that is sent a stage
+//! does not know that of the stage's input, and fails. So [`SortByEveryKey`] has the sort name every key. The order of
+//! the rows is the same.
+//!
+//! ```text
+//! SELECT row_number() OVER (PARTITION BY k) FROM t WHERE k = 1
+//!   DataFusion: "Expects PARTITION BY expression to be ordered"
+//!   right:      1, 2, ...
+//! ```
+//!
+//! A window function also loses its `FILTER` and `IGNORE NULLS` on its way to a worker, without an error.
+//! [`loses_a_clause`] finds such a plan, which then runs without stages.
+//!
+//! ```text
+//! SELECT count(*) FILTER (WHERE v > 1) OVER (PARTITION BY k) FROM t
+//!   DataFusion: counts every row
+//!   right:      counts those with v > 1
+//! ```
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::expr::NullTreatment;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -52,4 +71,15 @@ fn in_window(node: Plan) -> Result<Transformed<Plan>> {
     let sorted: Plan =
         Arc::new(SortExec::new(order, sort.map_or(input, SortExec::input).clone()).with_preserve_partitioning(true));
     node.map_children(|_| Ok(Transformed::yes(sorted.clone())))
+}
+
+/// Whether the plan has a window function with `FILTER` or `IGNORE NULLS`.
+pub fn loses_a_clause(logical: &LogicalPlan) -> Result<bool> {
+    let has_clause = |part: &Expr| {
+        let Expr::WindowFunction(call) = part else { return Ok(false) };
+        Ok(call.params.filter.is_some() || call.params.null_treatment == Some(NullTreatment::IgnoreNulls))
+    };
+    let stop_at_one =
+        |expr: &Expr| Ok(if expr.exists(has_clause)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    Ok(logical.apply_with_subqueries(|node| node.apply_expressions(stop_at_one))? == TreeNodeRecursion::Stop)
 }

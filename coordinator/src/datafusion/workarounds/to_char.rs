@@ -1,5 +1,13 @@
-//! The engine's `to_char` takes a format of `strftime`, and so returns one of PostgreSQL's, such as `YYYY-MM-DD`, as it is.
-//! A format with letters and no `%` is refused.
+//! DataFusion's `to_char` takes a format of `strftime`, unlike PostgreSQL's function of that name. So it returns one of
+//! PostgreSQL's formats as it is, without an error.
+//!
+//! ```text
+//! SELECT to_char(DATE '2024-01-02', 'YYYY-MM-DD')
+//!   DataFusion: YYYY-MM-DD
+//!   right:      2024-01-02, or an error
+//! ```
+//!
+//! Here a format with letters and no `%` is refused.
 
 use std::sync::Arc;
 

@@ -1,11 +1,30 @@
-//! Keeps a comparison's meaning when the engine simplifies it.
+//! DataFusion's simplifier can change the meaning of a comparison. It turns `cast(x) < literal` into
+//! `x < cast(literal)`, which is what lets a scan prune. It does so even where the cast rounds, fails or shifts a zone.
+//! It also cuts a timestamp to a coarser column's unit, and overflows on a decimal with a negative scale.
 //!
-//! The engine turns `cast(x) < literal` into `x < cast(literal)`, which is what lets it prune. It does so even where the
-//! cast rounds, fails or shifts a zone, and it cuts a timestamp to a coarser column's unit. So such casts are hidden
-//! from it under an alias, and those to a finer unit are then moved here, with the literal rounded the right way.
+//! ```text
+//! price is the DECIMAL(9, 2) 1.25
+//! SELECT price::DECIMAL(9, 1) = 1.3::DECIMAL(9, 1)
+//!   DataFusion: false
+//!   right:      true
+//! ```
+//!
+//! So such casts are hidden from it under an alias. Those to a finer unit are then moved here, with the literal rounded
+//! the right way.
 //!
 //! It also turns a test of a timestamp's year into a range, whose end is null where the column's type has no such
 //! midnight. So a year is hidden too, until its range is known to have both ends.
+//!
+//! ```text
+//! nanos is 2024-01-01, in nanoseconds
+//! SELECT extract(year FROM nanos) < 2300
+//!   DataFusion: NULL
+//!   right:      true
+//! ```
+//!
+//! Upstream:
+//! - <https://github.com/apache/datafusion/issues/22142> (casts that lose values)
+//! - <https://github.com/apache/datafusion/issues/25095> (zones)
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::slice::from_ref;
@@ -33,7 +52,7 @@ const DATE_PART: &str = "date_part";
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// Puts this in the place of the engine's simplifier.
+/// Puts this in the place of DataFusion's simplifier.
 pub fn guard_simplifier(rules: &mut [Rule]) {
     rules.iter_mut().filter(|rule| rule.name() == Simplify.name()).for_each(|rule| *rule = Arc::new(Simplify));
 }
@@ -104,7 +123,7 @@ fn hide(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     Transformed::yes(expr.alias_qualified(Some(TableReference::bare(HIDDEN)), name))
 }
 
-/// Whether the engine is right about this cast. It leaves floats alone, and an integer that does not fit is an error.
+/// Whether DataFusion is right about this cast. It leaves floats alone, and an integer that does not fit is an error.
 fn keeps_values(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     let scale = |number: &DataType| match number {
@@ -114,7 +133,7 @@ fn keeps_values(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (Timestamp(from_unit, _), Timestamp(to_unit, _)) => from_unit == to_unit && !shifts(from, to),
         _ if from.is_temporal() && from != to => false,
-        // The engine overflows on these.
+        // DataFusion overflows on these.
         _ if [from, to].into_iter().filter_map(scale).any(i8::is_negative) => false,
         _ => !from.is_decimal() || to.is_floating() || scale(to) >= scale(from),
     }

@@ -1,16 +1,34 @@
-//! Subqueries that give one row at most.
+//! DataFusion has two faults with subqueries that give one row at most.
 //!
-//! The engine takes a subquery's value to be as nullable as its column, though no row gives null too, and so folds
-//! `(SELECT id ... WHERE false) IS NULL` to false.
+//! It takes a subquery's value to be as nullable as its column, though a subquery without rows gives null too. Here the
+//! column is made nullable.
+//!
+//! ```text
+//! SELECT (SELECT 1 WHERE false) IS NULL
+//!   DataFusion: false
+//!   right:      true
+//! ```
 //!
 //! A correlated aggregate without `GROUP BY` has a row even where nothing matches the outer row, but the join that it
-//! becomes finds none. The engine makes up for that only in a value, and only if it is not constant and has no `HAVING`. So
-//! here each aggregate becomes a subquery of its own, and the rest is computed outside:
+//! becomes finds none. This is known as the count bug. DataFusion makes up for it only where the subquery is used as a
+//! value, and not if that value is constant. It can also ignore the subquery's `HAVING`.
+//!
+//! ```text
+//! SELECT k FROM o WHERE 0 IN (SELECT count(*) FROM i WHERE i.k = o.k)
+//!   DataFusion: no rows
+//!   right:      each k that i lacks
+//! ```
+//!
+//! Here each aggregate becomes a subquery of its own, and the rest is computed outside:
 //!
 //! ```text
 //! (SELECT sum(x) + 1 FROM t WHERE k = outer.k HAVING count(*) < 3)
 //! CASE WHEN (SELECT count(*) FROM ...) < 3 THEN (SELECT sum(x) FROM ...) + 1 END
 //! ```
+//!
+//! Upstream:
+//! - <https://github.com/apache/datafusion/issues/24513> (nullability)
+//! - <https://github.com/apache/datafusion/issues/24960> (the count bug)
 
 use std::sync::Arc;
 

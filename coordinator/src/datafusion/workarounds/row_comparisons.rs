@@ -1,5 +1,16 @@
-//! The engine compares `(a, b) = (1, 2)` and `(a, b) IN ((1, 2), ...)` as structs, in which null equals null and sorts
-//! with the values. SQL compares rows field by field, and a null leaves the answer unknown unless another field decides.
+//! DataFusion compares `(a, b) = (1, 2)` and `(a, b) IN ((1, 2), ...)` as structs, in which null equals null and sorts
+//! with the values. SQL compares rows field by field, and a null leaves the answer unknown unless another field decides
+//! it.
+//!
+//! ```text
+//! SELECT (1, NULL) = (1, NULL)
+//!   DataFusion: true
+//!   right:      NULL
+//! ```
+//!
+//! Here such a comparison is written out as comparisons of the fields.
+//!
+//! Upstream documents its behaviour, so it may stay: <https://github.com/apache/datafusion/pull/21226>
 
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::expr::InList;

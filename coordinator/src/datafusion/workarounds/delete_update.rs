@@ -1,9 +1,20 @@
-//! The engine hands a table the filters that it finds in the optimized plan of a `DELETE` or `UPDATE`. A condition that
-//! was folded away or became a join is not among them, so every row changes. It also makes the change while it plans, even
-//! for `EXPLAIN`, and leaves half of it behind on an error.
+//! DataFusion's `DELETE` and `UPDATE` can change the wrong rows. It hands the table the filters that it finds in the
+//! optimized plan. A condition that was folded away or became a join is not among them, so every row changes.
 //!
-//! Here the statement is a query for the table's new rows, each with whether it changed. They replace the old ones at
-//! once, when all are there.
+//! ```text
+//! DELETE FROM t WHERE 1 = 0
+//!   DataFusion: deletes every row
+//!   right:      deletes none
+//! ```
+//!
+//! It also makes the change while it plans, even for `EXPLAIN`, and leaves half of the change behind on an error.
+//!
+//! Here the statement becomes a query for the table's new rows, each with whether it changed. They replace the old rows
+//! at once, when all of them are there.
+//!
+//! Upstream:
+//! - <https://github.com/apache/datafusion/issues/24654> (subqueries)
+//! - <https://github.com/apache/datafusion/pull/25040> (`EXPLAIN`)
 
 use std::fmt;
 use std::sync::Arc;

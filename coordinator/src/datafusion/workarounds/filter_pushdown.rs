@@ -1,8 +1,21 @@
-//! The engine moves a filter down the physical plan by its columns' names, without their tables. Above a join of two
-//! tables that both have a `k`, a filter on one's can end up on the other's, and lose rows.
+//! DataFusion can apply a filter to the wrong table. It moves filters down the physical plan by their columns' names,
+//! without the tables' names. Above a join of two tables that both have a `k`, a filter on one's can end up on the
+//! other's.
 //!
-//! The pass for plain filters is left out, since the logical optimizer has moved those already. In the pass for the
-//! filters of joins and sorts, which prune scans, a gate above each such node stops those that use a doubtful name.
+//! ```text
+//! l(id, k) is (1, 10) and r(id, k) is (1, 20), (2, 30)
+//! SELECT l.k, r.k FROM l RIGHT JOIN r ON l.id = r.id WHERE (r.id > 5 OR l.k IS NOT NULL) AND r.id > 0
+//!   DataFusion: (10, 20), (NULL, 30)
+//!   right:      (10, 20)
+//! ```
+//!
+//! Here the pass for plain filters is left out, since the logical optimizer has moved those already. The pass for the
+//! dynamic filters of joins and sorts stays, because they prune scans. While it runs, a gate above each node with an
+//! ambiguous name stops the filters that use that name.
+//!
+//! Upstream:
+//! - <https://github.com/apache/datafusion/issues/25244> (joins)
+//! - <https://github.com/apache/datafusion/issues/25296> (sorts)
 
 use std::collections::HashSet;
 use std::fmt;
@@ -42,7 +55,7 @@ impl PhysicalOptimizerRule for Gated {
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        // With one input at most there are no namesakes, and that is the plan of a lookup.
+        // With one input at most no name is ambiguous, and that is the plan of a lookup.
         if !plan.exists(|node| Ok(node.children().len() > 1))? {
             return self.0.optimize(plan, options);
         }
@@ -57,14 +70,14 @@ impl PhysicalOptimizerRule for Gated {
 
 fn gate(node: Plan) -> Transformed<Plan> {
     let (schema, mut seen) = (node.schema(), HashSet::new());
-    let mut doubtful = HashSet::<String>::from_iter(
+    let mut ambiguous = HashSet::<String>::from_iter(
         schema.fields().iter().map(|field| field.name()).filter(|name| !seen.insert(*name)).cloned(),
     );
-    doubtful.extend(node.downcast_ref().map(misleading_keys).unwrap_or_default());
-    if doubtful.is_empty() {
+    ambiguous.extend(node.downcast_ref().map(misleading_keys).unwrap_or_default());
+    if ambiguous.is_empty() {
         return Transformed::no(node);
     }
-    let open = (0..schema.fields().len()).filter(|&at| !doubtful.contains(schema.field(at).name())).collect();
+    let open = (0..schema.fields().len()).filter(|&at| !ambiguous.contains(schema.field(at).name())).collect();
     Transformed::yes(Arc::new(Gate { input: node, open }))
 }
 
@@ -78,8 +91,8 @@ fn misleading_keys(join: &HashJoinExec) -> Vec<String> {
     let misleading = |(left, right): &(Arc<dyn PhysicalExpr>, Arc<dyn PhysicalExpr>)| {
         let (own, partner) = if keeps_left { (left, right) } else { (right, left) };
         let name = own.downcast_ref::<Column>()?.name();
-        let (namesake, _) = other.fields().find(name)?;
-        (partner.downcast_ref::<Column>().map(Column::index) != Some(namesake)).then(|| name.to_owned())
+        let (same_name, _) = other.fields().find(name)?;
+        (partner.downcast_ref::<Column>().map(Column::index) != Some(same_name)).then(|| name.to_owned())
     };
     join.on().iter().filter_map(misleading).collect()
 }

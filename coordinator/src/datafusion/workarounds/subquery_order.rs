@@ -1,6 +1,20 @@
-//! The engine drops the `ORDER BY` of a subquery, `WITH` query or view that has no `LIMIT` of its own, so an outer `LIMIT`
-//! takes any rows. Here the order is kept for what depends on it: the result, a `LIMIT`, and the aggregates and window
-//! functions that take rows as they come. It is dropped below everything else, where it would only cost time.
+//! DataFusion drops the `ORDER BY` of a subquery, `WITH` query or view that has no `LIMIT` of its own. The SQL standard
+//! allows that, but it surprises users.
+//!
+//! ```text
+//! t.x is 1, 3, 2
+//! SELECT * FROM (SELECT x FROM t ORDER BY x DESC) LIMIT 1
+//!   DataFusion: 1
+//!   right:      3
+//! ```
+//!
+//! `options.rs` turns that off, which is not enough: the physical optimizer still drops a sort below an aggregate or a
+//! window, and shares the work above a sort among threads, which mixes the rows again.
+//!
+//! Here the order is handed to what depends on it: the result, a `LIMIT`, and the aggregates and window functions that
+//! take rows as they come. It is dropped below everything else, where it would only cost time.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/15886>
 
 use std::sync::Arc;
 
@@ -74,7 +88,7 @@ fn unsorted(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     }
 }
 
-/// Sorts last. The engine may share any work above a sort among threads, which mixes the rows again.
+/// Sorts last. DataFusion may share any work above a sort among threads, which mixes the rows again.
 fn lifted(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let works = |node: &LogicalPlan| match node {
         LogicalPlan::Projection(projection) => projection.expr.iter().any(|expr| !is_column(expr)),

@@ -1,5 +1,20 @@
-//! `min` and `max`, with floats in total order within groups too. DataFusion's own lose a group's values to a NaN,
-//! depending on the order of the rows, and never give an infinity that a group holds alone.
+//! DataFusion's `min` and `max` of floats are wrong under `GROUP BY`. A NaN replaces the value before it and is
+//! replaced by the next, so the answer depends on the order of the rows. An infinity loses to the finite value that a
+//! group starts from.
+//!
+//! ```text
+//! max(x) of the group NaN, 1
+//!   DataFusion: 1
+//!   right:      NaN
+//!
+//! min(x) of the group inf
+//!   DataFusion: 1.7976931348623157e308
+//!   right:      inf
+//! ```
+//!
+//! Here both get an accumulator that compares floats in total order, as they do without `GROUP BY`.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/24432>
 
 use std::sync::Arc;
 

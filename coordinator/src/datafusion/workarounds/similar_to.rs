@@ -1,5 +1,15 @@
-//! The engine takes the pattern of `SIMILAR TO` for a regular expression that may match anywhere. In SQL it must match
-//! the whole text, `%` and `_` are as in `LIKE`, and a dot is a dot.
+//! DataFusion takes the pattern of `SIMILAR TO` for a regular expression that may match anywhere, and refuses `ESCAPE`.
+//! In SQL the pattern must match the whole text, `%` and `_` are as in `LIKE`, and a dot is a dot.
+//!
+//! ```text
+//! SELECT 'abc' SIMILAR TO 'a%', 'abc' SIMILAR TO 'b'
+//!   DataFusion: false, true
+//!   right:      true, false
+//! ```
+//!
+//! Here the pattern is translated to the regular expression that it means.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/22263>
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};

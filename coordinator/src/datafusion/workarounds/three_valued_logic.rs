@@ -1,6 +1,9 @@
-//! A null makes a comparison unknown. The engine loses that in comparisons with a subquery's rows (`quantified.rs`), in
-//! a subquery's value (`one_row.rs`) and between rows of values (`rows.rs`). This rule finds them, and says how much of
-//! the answer their place needs, since the whole answer costs more.
+//! The rule that applies three workarounds. A null makes a comparison unknown, and DataFusion loses that in comparisons
+//! with a subquery's rows (`quantified.rs`), in a subquery's value (`scalar_subqueries.rs`) and between rows of values
+//! (`row_comparisons.rs`). Those files have the examples, and this one can go when they do.
+//!
+//! The rule finds such expressions, and says how much of the answer their place needs, since the whole answer costs
+//! more.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion, TreeNodeRewriter};
 use datafusion::common::{DFSchema, Result};
@@ -9,7 +12,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
 use super::needs::Needs;
-use super::{one_row, quantified, rows};
+use super::{quantified, row_comparisons, scalar_subqueries};
 use crate::datafusion::limits;
 
 pub fn keep(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -18,7 +21,7 @@ pub fn keep(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 fn is_suspect(expr: &Expr) -> bool {
     matches!(expr, Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::Exists(_) | Expr::ScalarSubquery(_))
-        || rows::is_comparison(expr)
+        || row_comparisons::is_comparison(expr)
 }
 
 fn holds_suspect(expr: &Expr) -> Result<bool> {
@@ -38,29 +41,29 @@ fn in_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             return Ok(Transformed::no(expr));
         }
         let name = names.save(&expr);
-        let mut mending = Mending { schema: &schema, above: vec![needs] };
-        Ok(expr.rewrite(&mut mending)?.update_data(|expr| name.restore(expr)))
+        let mut rewriter = Rewriter { schema: &schema, above: vec![needs] };
+        Ok(expr.rewrite(&mut rewriter)?.update_data(|expr| name.restore(expr)))
     };
-    let mended = node.map_expressions(|expr| {
+    let rewritten = node.map_expressions(|expr| {
         if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) }
     })?;
-    // A subquery may now be there several times, with those that it holds.
-    limits::check_plan(&mended.data).map(|()| mended)
+    // A subquery may be there several times, with those that it holds.
+    limits::check_plan(&rewritten.data).map(|()| rewritten)
 }
 
-struct Mending<'a> {
+struct Rewriter<'a> {
     schema: &'a DFSchema,
     /// What each expression above this one needs of its operands.
     above: Vec<Needs>,
 }
 
-impl Mending<'_> {
+impl Rewriter<'_> {
     fn needs(&self) -> Needs {
         self.above.last().copied().unwrap_or(Needs::All)
     }
 }
 
-impl TreeNodeRewriter for Mending<'_> {
+impl TreeNodeRewriter for Rewriter<'_> {
     type Node = Expr;
 
     fn f_down(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
@@ -81,8 +84,8 @@ impl TreeNodeRewriter for Mending<'_> {
                 Transformed::yes(quantified::any_or_all(compared, self.needs(), self.schema)?)
             }
             Expr::Exists(exists) => Transformed::yes(quantified::exists(exists)?),
-            Expr::ScalarSubquery(subquery) => Transformed::yes(one_row::value(subquery)?),
-            _ => Transformed::yes(rows::by_field(expr, self.needs())?),
+            Expr::ScalarSubquery(subquery) => Transformed::yes(scalar_subqueries::value(subquery)?),
+            _ => Transformed::yes(row_comparisons::by_field(expr, self.needs())?),
         })
     }
 }
