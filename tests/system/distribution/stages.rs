@@ -78,6 +78,7 @@ fn other_shapes_are_right_in_stages() {
         "select id, lag(f.i8) ignore nulls over (partition by f.i32_r order by id) from facts f join small using (id)",
         "select id, count(distinct f.flag) over (partition by f.i32_r) from facts f join small using (id)",
         "select row_number() over (partition by one) from (select 1 as one from facts join small using (id))",
+        "select f.id, count(*) over (partition by f.id, s.id) from facts f join small s on f.id = s.id",
     ];
     for sql in queries {
         client.agrees(&truth, sql);
