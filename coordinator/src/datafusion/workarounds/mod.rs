@@ -55,9 +55,12 @@ pub fn add_rules(rules: &mut Rules) {
         Arc::new(PlanRewrite("keep_unknown", three_valued_logic::keep)),
         Arc::new(PlanRewrite("check_correlation", correlation::check)),
         Arc::new(similar_to::RULE),
-        Arc::new(round::RULE),
+        Arc::new(round::NARROW_LITERAL),
     ];
     rules.analyzer.splice(0..0, first);
+    let coercion =
+        rules.analyzer.iter().position(|own| own.name() == "type_coercion").expect("DataFusion has this rule");
+    rules.analyzer.insert(coercion + 1, Arc::new(round::KEEP_TYPE));
     insert_before(rules, "decorrelate_predicate_subquery", Arc::new(exists::JoinAnywhere));
     insert_before(rules, "extract_equijoin_predicate", Arc::new(join_keys::UnmatchNulls));
     insert_before(rules, "eliminate_cross_join", Arc::new(join_keys::KeepApart));
@@ -77,7 +80,7 @@ pub fn in_view(plan: LogicalPlan) -> Result<LogicalPlan> {
         return Ok(plan);
     }
     let options = ConfigOptions::new();
-    [similar_to::RULE, round::RULE]
+    [similar_to::RULE, round::NARROW_LITERAL]
         .iter()
         .try_fold(three_valued_logic::keep(plan)?, |plan, rule| rule.analyze(plan, &options))
 }

@@ -41,6 +41,7 @@ use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use pagescan_format::types::Widening;
 
+use super::round;
 use crate::datafusion::rules::rewrite::rewrite_holding;
 use crate::datafusion::values::constant::{Scale, is_constant};
 use crate::datafusion::values::grid::Grid;
@@ -104,6 +105,7 @@ fn is_hidden(expr: &Expr) -> bool {
 
 fn hide(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let may_move = match &expr {
+        Expr::Cast(cast) if round::may_change_type(&cast.expr) => false,
         Expr::Cast(cast) => cast.expr.get_type(schema).is_ok_and(|from| keeps_values(&from, cast.field.data_type())),
         Expr::TryCast(cast) => cast.expr.get_type(schema).is_ok_and(|from| {
             matches!(Widening::between(&from, cast.field.data_type()), Some(Widening::Same | Widening::Scale(_)))
