@@ -12,7 +12,7 @@ use pagescan_worker::Settings;
 use pagescan_worker::internal::Gpu;
 use parquet::basic::Compression;
 
-use crate::rig::{Engine, RUNTIME, Rig, Truth};
+use crate::rig::{Client, RUNTIME, Rig, Truth};
 
 #[test]
 fn one_scan_reaches_both_gpus_of_a_lone_worker() {
@@ -24,12 +24,12 @@ fn one_scan_reaches_both_gpus_of_a_lone_worker() {
 
     // The second GPU fails at its first launch, which shows that it was given work.
     let failing = testing::emulated_with(Options { failure: Some((Failure::StickyError, 0)), ..Options::default() });
-    let second = |_: &Settings| Gpu::on(failing, 2, rig.memory, rig.patience);
+    let second = |_: &Settings| Gpu::on(failing, 2, rig.memory, rig.hang_timeout);
     let worker = Arc::into_inner(rig.worker(Some(&testing::emulated_with(Options::default())), None)).unwrap();
     let worker: Arc<dyn WorkerApi> = Arc::new(worker.with_pipeline(1, second).unwrap());
     let coordinator = Coordinator::with_pipelines(vec![(worker.clone(), 2)], Default::default()).unwrap();
 
-    let stats = Engine(Arc::new(coordinator)).agrees(&Truth::of(&[("t", &batch)]), "select sum(id) from t");
+    let stats = Client(Arc::new(coordinator)).agrees(&Truth::of(&[("t", &batch)]), "select sum(id) from t");
     assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (60, 60), "{stats:?}");
     let gpus = RUNTIME.block_on(worker.health()).unwrap().gpus;
     assert_eq!(Vec::from_iter(gpus.iter().map(|gpu| gpu.lost)), [false, true]);
