@@ -1,28 +1,33 @@
 //! Which names of a statement may be paths. On a server, a table that is gone must not turn into a folder of its name.
 
-use std::ops::ControlFlow;
-
+use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, ObjectName, visit_relations};
+use datafusion::sql::sqlparser::ast::{self, ObjectName, VisitorMut};
 
 use super::statement;
+use crate::datafusion::ast::walk::{self, Flow};
 
 /// The engine drops the quotes before it asks the catalog for a table.
-pub fn note_quoted_paths(parsed: &Statement) {
-    let note = |name: &ObjectName| {
+pub fn note_quoted_paths(parsed: &mut Statement) -> Result<()> {
+    walk::statement(parsed, &mut QuotedPaths)
+}
+
+struct QuotedPaths;
+
+impl VisitorMut for QuotedPaths {
+    type Break = DataFusionError;
+
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> Flow {
+        match statement {
+            ast::Statement::ShowCreate { obj_name, .. } => self.pre_visit_relation(obj_name),
+            _ => Flow::Continue(()),
+        }
+    }
+
+    fn pre_visit_relation(&mut self, name: &mut ObjectName) -> Flow {
         let last = name.0.last().and_then(|part| part.as_ident());
         last.filter(|last| last.quote_style == Some('\'')).iter().for_each(|last| allow_path(&last.value));
-        ControlFlow::<()>::Continue(())
-    };
-    match parsed {
-        Statement::Statement(inner) => {
-            _ = match &**inner {
-                ast::Statement::ShowCreate { obj_name, .. } => note(obj_name),
-                other => visit_relations(other, note),
-            }
-        }
-        Statement::Explain(explain) => note_quoted_paths(&explain.statement),
-        _ => {}
+        Flow::Continue(())
     }
 }
 

@@ -22,7 +22,7 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     named_windows::inline(&mut statement)?;
     refused::check(state, &mut statement)?;
     respell::apply(&mut statement)?;
-    catalog::note_quoted_paths(&statement);
+    catalog::note_quoted_paths(&mut statement)?;
     let context = Context::open(state, &statement).await?;
     if let Some(plan) = show::plan(&context, &statement)? {
         return Ok(plan);

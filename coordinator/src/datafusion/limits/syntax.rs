@@ -1,19 +1,19 @@
 //! Parses a statement, and refuses a tree that the engine could not turn into a plan in bounded steps.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{Break, Continue};
 
-use datafusion::common::{Result, not_impl_err, plan_err};
+use datafusion::common::{DataFusionError, Result, not_impl_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
-    Expr, GroupByExpr, GroupByWithModifier, Query, Select, SetExpr, TableFactor, TableWithJoins, Visit, Visitor,
-    visit_expressions,
+    Expr, GroupByExpr, GroupByWithModifier, Query, Select, SetExpr, TableFactor, TableWithJoins, VisitorMut,
 };
 
 use super::dialect::Watched;
 use super::tokens::{self, Tokens};
 use super::{MAX_CHAINED, MAX_NESTED, budget, refusal, too_long_a_chain};
+use crate::datafusion::ast::walk::{self, Flow, flow};
 
 /// For the parser's own recursion, which is limited, and for each token of a run.
 const STACK_BYTES: usize = 12 << 20;
@@ -35,33 +35,43 @@ pub fn parse(state: &SessionState, sql: &str, views: usize) -> Result<Statement>
         let (dialect, depth) = (Watched::new(count), state.config_options().sql_parser.recursion_limit.get());
         let mut parser = DFParserBuilder::new(all).with_dialect(&dialect).with_recursion_limit(depth).build()?;
         let mut statements = parser.parse_statements()?;
-        let Some(statement) = statements.pop_front() else { return plan_err!("there is no SQL statement to run") };
+        let Some(mut statement) = statements.pop_front() else { return plan_err!("there is no SQL statement to run") };
         if !statements.is_empty() {
             return not_impl_err!("a request holds a single SQL statement; send each on its own");
         }
         let mut shape = Shape { copies_left: 20_000 + 8 * count, ..Shape::default() };
-        if let Break(why) = visit(&statement, &mut shape) {
-            return Err(refusal(why));
-        }
+        visit(&mut statement, &mut shape)?;
         budget::allow_for_chain(shape.longest_chain);
         Ok(statement)
     })
 }
 
-fn visit(statement: &Statement, shape: &mut Shape) -> ControlFlow<String> {
+fn visit(statement: &mut Statement, shape: &mut Shape) -> Result<()> {
     match statement {
-        Statement::Statement(statement) => statement.visit(shape),
-        Statement::Explain(explain) => visit(&explain.statement, shape),
-        Statement::CopyTo(copy) => match &copy.source {
-            CopyToSource::Query(query) => query.visit(shape),
-            CopyToSource::Relation(_) => Continue(()),
+        Statement::Statement(statement) => walk::part(statement, shape),
+        Statement::Explain(explain) => visit(&mut explain.statement, shape),
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => walk::part(query, shape),
+            CopyToSource::Relation(_) => Ok(()),
         },
         Statement::CreateExternalTable(table) => {
-            table.columns.visit(shape)?;
-            table.order_exprs.visit(shape)?;
-            table.constraints.visit(shape)
+            walk::part(&mut table.columns, shape)?;
+            walk::part(&mut table.order_exprs, shape)?;
+            walk::part(&mut table.constraints, shape)
         }
-        Statement::Reset(_) => Continue(()),
+        Statement::Reset(_) => Ok(()),
+    }
+}
+
+/// Counts expressions.
+struct Count<'a>(&'a mut usize);
+
+impl VisitorMut for Count<'_> {
+    type Break = DataFusionError;
+
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> Flow {
+        *self.0 += 1;
+        Continue(())
     }
 }
 
@@ -90,38 +100,37 @@ struct Place {
 }
 
 impl Shape {
-    fn enter(&mut self, operators: usize, relations: usize, copies: usize) -> ControlFlow<String> {
+    fn enter(&mut self, operators: usize, relations: usize, copies: usize) -> Flow {
         let above = self.path.last().copied().unwrap_or(Place { copies: 1, ..Place::default() });
         let (operators, relations) = (above.operators + operators, above.relations + relations);
         let here = Place { operators, relations, copies: above.copies * copies, is_case: false, ..above };
         self.longest_chain = self.longest_chain.max(operators).max(relations);
         if self.longest_chain > MAX_CHAINED {
-            return Break(too_long_a_chain());
+            return Break(refusal(too_long_a_chain()));
         }
         self.depths += operators + relations;
         if self.depths > MAX_DEPTHS {
-            return Break(format!("the statement's values times its chained operators pass the limit of {MAX_DEPTHS}"));
+            return Break(refusal(format!(
+                "the statement's values times its chained operators pass the limit of {MAX_DEPTHS}"
+            )));
         }
         let Some(left) = self.copies_left.checked_sub(here.copies) else {
             let by = "nested BETWEEN, ANY, ALL or conditions of CASE, or by named windows";
-            return Break(format!("the statement's operands are repeated past the limit, by {by}"));
+            return Break(refusal(format!("the statement's operands are repeated past the limit, by {by}")));
         };
         self.copies_left = left;
         self.path.push(here);
         Continue(())
     }
 
-    fn note_windows(&mut self, select: Option<&Select>) -> ControlFlow<String> {
+    fn note_windows(&mut self, select: Option<&mut Select>) -> Flow {
         let here = self.path.last_mut().expect("it was just entered");
         here.windows = 0;
         let Some(select) = select else { return Continue(()) };
-        visit_expressions(&select.named_window, |_| {
-            here.windows += 1;
-            Continue(())
-        })
+        flow(walk::part(&mut select.named_window, &mut Count(&mut here.windows)))
     }
 
-    fn leave(&mut self) -> ControlFlow<String> {
+    fn leave(&mut self) -> Flow {
         self.path.pop();
         Continue(())
     }
@@ -155,26 +164,26 @@ fn grouping_sets(key: &Expr) -> usize {
     }
 }
 
-fn check_grouping_sets(count: usize) -> ControlFlow<String> {
+fn check_grouping_sets(count: usize) -> Flow {
     match count > MAX_GROUPING_SETS {
-        true => Break(format!("GROUP BY makes over {MAX_GROUPING_SETS} grouping sets, which is the limit")),
+        true => Break(refusal(format!("GROUP BY makes over {MAX_GROUPING_SETS} grouping sets, which is the limit"))),
         false => Continue(()),
     }
 }
 
-impl Visitor for Shape {
-    type Break = String;
+impl VisitorMut for Shape {
+    type Break = DataFusionError;
 
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
         self.enter(0, set_depth(&query.body) + query.pipe_operators.len(), 1)?;
-        self.note_windows(query.body.as_select())
+        self.note_windows(if let SetExpr::Select(select) = &mut *query.body { Some(select) } else { None })
     }
 
-    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<String> {
+    fn post_visit_query(&mut self, _: &mut Query) -> Flow {
         self.leave()
     }
 
-    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<String> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
         if let GroupByExpr::Expressions(keys, modifiers) = &select.group_by {
             let modified = modifiers.iter().map(|modifier| match modifier {
                 GroupByWithModifier::Cube => subsets(keys.len()),
@@ -188,25 +197,26 @@ impl Visitor for Shape {
         self.note_windows(Some(select))
     }
 
-    fn post_visit_select(&mut self, _: &Select) -> ControlFlow<String> {
+    fn post_visit_select(&mut self, _: &mut Select) -> Flow {
         self.leave()
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<String> {
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Flow {
         match factor {
             // No visitor sees into its pattern, which can be of any depth. The engine does not run it anyway.
-            TableFactor::MatchRecognize { .. } => Break("MATCH_RECOGNIZE is not supported".to_owned()),
+            TableFactor::MatchRecognize { .. } => Break(refusal("MATCH_RECOGNIZE is not supported".to_owned())),
             TableFactor::NestedJoin { table_with_joins, .. } => self.enter(0, table_with_joins.joins.len(), 1),
             TableFactor::Table { .. } => self.enter(0, 0, 1),
             _ => self.enter(0, 1, 1),
         }
     }
 
-    fn post_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<String> {
+    fn post_visit_table_factor(&mut self, _: &mut TableFactor) -> Flow {
         self.leave()
     }
 
-    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        let expr = &*expr;
         check_grouping_sets(grouping_sets(expr))?;
         let as_condition = if self.conditions.remove(&std::ptr::from_ref(expr)) { 2 } else { 1 };
         let (operators, copies) = match expr {
@@ -230,12 +240,12 @@ impl Visitor for Shape {
         here.is_case = matches!(expr, Expr::Case { .. }) || (within_case && matches!(expr, Expr::Nested(_)));
         here.cases += usize::from(here.is_case && !within_case);
         match here.cases > MAX_CASES {
-            true => Break(format!("CASE nests within other expressions over {MAX_CASES} levels deep")),
+            true => Break(refusal(format!("CASE nests within other expressions over {MAX_CASES} levels deep"))),
             false => Continue(()),
         }
     }
 
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<String> {
+    fn post_visit_expr(&mut self, _: &mut Expr) -> Flow {
         self.leave()
     }
 }

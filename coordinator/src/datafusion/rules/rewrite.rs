@@ -1,4 +1,6 @@
 //! Changes parts of a plan's expressions, and leaves the names of its columns alone.
+//!
+//! The functions take their closures as `dyn`, since each type of closure would compile the engine's walks once more.
 
 use std::sync::Arc;
 
@@ -25,7 +27,7 @@ impl AnalyzerRule for Rewrite {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        Ok(plan.transform_up_with_subqueries(|node| rewrite_holding(node, self.wanted, self.change))?.data)
+        Ok(plan.transform_up_with_subqueries(|node| rewrite_holding(node, self.wanted, &self.change))?.data)
     }
 }
 
@@ -33,7 +35,7 @@ impl AnalyzerRule for Rewrite {
 pub fn rewrite_holding(
     plan: LogicalPlan,
     wanted: fn(&Expr) -> bool,
-    change: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+    change: &dyn Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
     let holds = |expr: &Expr| expr.exists(|part| Ok(wanted(part)));
     let stop_at_one =
@@ -42,7 +44,7 @@ pub fn rewrite_holding(
         return Ok(Transformed::no(plan));
     }
     let schema = input_schema(&plan)?;
-    rewrite_named(plan, holds, |part| change(part, &schema))
+    rewrite_named(plan, &holds, &|part| change(part, &schema))
 }
 
 /// The columns that a node's expressions can name.
@@ -60,8 +62,8 @@ pub fn input_schema(plan: &LogicalPlan) -> Result<DFSchemaRef> {
 /// Applies `change` from the leaves up to those of the node's expressions that `holds` picks, and keeps their names.
 pub fn rewrite_named(
     plan: LogicalPlan,
-    holds: impl Fn(&Expr) -> Result<bool>,
-    change: impl Fn(Expr) -> Result<Transformed<Expr>>,
+    holds: &dyn Fn(&Expr) -> Result<bool>,
+    change: &dyn Fn(Expr) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
     let names = NamePreserver::new(&plan);
     let named = |expr: Expr| {
@@ -69,7 +71,7 @@ pub fn rewrite_named(
             return Ok(Transformed::no(expr));
         }
         let name = names.save(&expr);
-        Ok(expr.transform_up(&change)?.update_data(|expr| name.restore(unnamed(expr))))
+        Ok(expr.transform_up(change)?.update_data(|expr| name.restore(unnamed(expr))))
     };
     plan.map_expressions(
         |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },

@@ -41,7 +41,7 @@ impl OptimizerRule for BothZeros {
             test.list.push(lit(other));
             Ok(Transformed::yes(part))
         };
-        rewrite_holding(plan, |part| missing_zero(part).is_some(), add)
+        rewrite_holding(plan, |part| missing_zero(part).is_some(), &add)
     }
 }
 

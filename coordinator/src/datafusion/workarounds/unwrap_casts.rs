@@ -90,7 +90,7 @@ fn rewrite_casts(
     plan: LogicalPlan,
     change: fn(Expr, &DFSchema) -> Transformed<Expr>,
 ) -> Result<Transformed<LogicalPlan>> {
-    rewrite_holding(plan, |part| is_conversion(part) || is_hidden(part), |part, schema| Ok(change(part, schema)))
+    rewrite_holding(plan, |part| is_conversion(part) || is_hidden(part), &|part, schema| Ok(change(part, schema)))
 }
 
 /// Functions such as `arrow_cast` become casts while they are simplified.

@@ -64,11 +64,9 @@ fn expressions(node: LogicalPlan, outer: &[&DFSchema]) -> Result<Transformed<Log
     };
     let (schema, inputs) = (input_schema(&node)?, Vec::from_iter(inputs.iter().map(Arc::as_ref)));
     let (scope, around) = (Scope { schema: &schema, inputs: &inputs }, [outer, &[&schema]].concat());
-    rewrite_named(
-        node,
-        |expr| Ok(!matches!(expr, Expr::Column(_))),
-        |part| correlations(part, outer, &around)?.transform_data(|part| operands::coerce(part, scope)),
-    )
+    rewrite_named(node, &|expr| Ok(!matches!(expr, Expr::Column(_))), &|part| {
+        correlations(part, outer, &around)?.transform_data(|part| operands::coerce(part, scope))
+    })
 }
 
 /// Coerces a subquery, or tells a reference to an outer column what type that now has.
