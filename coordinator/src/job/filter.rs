@@ -10,6 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::columns::Column;
+use super::keys;
+use super::numbers::Exact;
 use crate::datafusion::limits::{MAX_CHAINED, allow_for_chain};
 
 const FORMS: &str = r#"{"column": "id", "op": "<", "value": 5}, {"and": [...]}, {"or": [...]} or {"not": {...}}"#;
@@ -20,9 +22,11 @@ pub struct Filter {
     and: Option<Vec<Filter>>,
     or: Option<Vec<Filter>>,
     not: Option<Box<Filter>>,
+    #[serde(default, deserialize_with = "keys::column")]
     column: Option<String>,
+    #[serde(default, deserialize_with = "keys::op")]
     op: Option<String>,
-    value: Option<Value>,
+    value: Option<Exact>,
 }
 
 impl Filter {
@@ -51,7 +55,8 @@ impl Filter {
             }
             (None, None, Some(term), (None, None, None)) => term.translate(schema).map(not),
             (None, None, None, (Some(name), Some(op), value)) => {
-                condition(&Column::find(schema, name)?, op, value.as_ref()).map_err(|error| error.in_column(name))
+                let value = value.as_ref().map(|Exact(value)| value);
+                condition(&Column::find(schema, name)?, op, value).map_err(|error| error.in_column(name))
             }
             _ => Err(Error::invalid(format!("a filter is one of {FORMS}"))),
         }

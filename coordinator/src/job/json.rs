@@ -3,35 +3,59 @@
 use std::collections::HashMap;
 
 use pagescan_error::{Error, Result};
-use pagescan_protocol::work::PageRequest;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::filter::Filter;
-use super::numbers;
+use super::keys;
+use super::numbers::Whole;
 use crate::datafusion::limits::REQUEST_BYTES;
 
 pub const EXAMPLE: &str = r#"{"location": "events/", "columns": ["id"], "rows": [7, 0]}"#;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object")]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
 pub struct Job {
+    #[serde(deserialize_with = "keys::table")]
     pub table: Option<String>,
+    #[serde(deserialize_with = "keys::location")]
     pub location: Option<String>,
+    #[serde(deserialize_with = "keys::columns")]
     pub columns: Option<Vec<String>>,
+    #[serde(deserialize_with = "keys::filter")]
     pub filter: Option<Filter>,
-    pub limit: Option<usize>,
+    #[serde(deserialize_with = "keys::limit")]
+    pub limit: Option<Whole<usize>>,
     /// Positions in the whole table, whose files count in the order of their paths.
-    pub rows: Option<Vec<u64>>,
+    #[serde(deserialize_with = "keys::rows")]
+    pub rows: Option<Vec<Whole<u64>>>,
+    #[serde(deserialize_with = "keys::files")]
     pub files: Option<Vec<FileRows>>,
-    pub pages: Option<Vec<PageRequest>>,
+    #[serde(deserialize_with = "keys::pages")]
+    pub pages: Option<Vec<ChunkPages>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"{"file": ..., "rows": [...]}"#)]
 pub struct FileRows {
+    #[serde(deserialize_with = "keys::file")]
     pub file: String,
-    pub rows: Vec<u64>,
+    #[serde(deserialize_with = "keys::rows")]
+    pub rows: Vec<Whole<u64>>,
+}
+
+/// It has the keys of a page ticket.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"{"file": ..., "column": ..., "row_group": ..., "page_ids": [...]}"#)]
+pub struct ChunkPages {
+    #[serde(deserialize_with = "keys::file")]
+    pub file: String,
+    #[serde(deserialize_with = "keys::column")]
+    pub column: String,
+    #[serde(deserialize_with = "keys::row_group")]
+    pub row_group: Whole<u32>,
+    #[serde(deserialize_with = "keys::page_ids")]
+    pub page_ids: Vec<Whole<u32>>,
 }
 
 impl Job {
@@ -40,8 +64,12 @@ impl Job {
             return Err(Error::invalid(format!("the job is over {} MiB long; split it", REQUEST_BYTES >> 20)));
         }
         let bad = |why: &dyn std::fmt::Display| Error::invalid(format!("bad job ({why}); a job looks like {EXAMPLE}"));
-        let json = numbers::exact(json.trim_start_matches('\u{feff}'));
-        let job: Self = serde_json::from_str(&json).map_err(|error| bad(&explain(&error, &json)))?;
+        let json = json.trim_start_matches('\u{feff}');
+        // The parser would take a list for the fields in order.
+        if json.trim_start().starts_with('[') {
+            return Err(bad(&"it is a list, and no object"));
+        }
+        let job: Self = serde_json::from_str(json).map_err(|error| bad(&error))?;
         let scans = job.filter.is_some() || job.limit.is_some();
         let ways = [scans, job.rows.is_some(), job.files.is_some(), job.pages.is_some()];
         if ways.into_iter().filter(|&given| given).count() > 1 {
@@ -69,23 +97,4 @@ pub fn is_job(ticket: &[u8]) -> bool {
     const KEYS: [&str; 8] = ["table", "location", "columns", "filter", "limit", "rows", "files", "pages"];
     let keys = serde_json::from_slice::<HashMap<String, IgnoredAny>>(ticket).unwrap_or_default();
     !keys.contains_key("file") && KEYS.iter().any(|key| keys.contains_key(*key))
-}
-
-/// The parser gives the place of a value of the wrong kind, and not its key.
-fn explain(error: &serde_json::Error, json: &str) -> String {
-    let message = error.to_string();
-    let Some((what, _)) =
-        message.rsplit_once(" at line ").filter(|_| error.is_data() && message.starts_with("invalid"))
-    else {
-        return message;
-    };
-    let line_start: usize = json.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
-    let whole = "expected a whole number, 0 or more";
-    let what = ["usize", "u64", "u32"]
-        .iter()
-        .fold(what.to_owned(), |what, own| what.replace(&format!("expected {own}"), whole));
-    match numbers::key_at(json, line_start + error.column()) {
-        Some(key) => format!("`{key}` has an {what}"),
-        None => what,
-    }
 }

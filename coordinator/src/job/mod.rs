@@ -4,6 +4,7 @@ mod columns;
 mod fetch;
 mod filter;
 mod json;
+mod keys;
 mod numbers;
 mod order;
 mod positions;
@@ -21,6 +22,7 @@ use pagescan_error::{Error, Result};
 
 use self::json::Job;
 pub use self::json::{EXAMPLE, is_job};
+use self::numbers::Whole;
 use crate::catalog::{self, ParquetTable, statement};
 use crate::runtime::errors::from_engine;
 use crate::scan::ScanPlanner;
@@ -75,7 +77,7 @@ fn scan(job: &Job, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
         let exprs = columns.iter().map(|column| column.to_expr().alias(column.field.name()));
         plan = plan.project(exprs).map_err(from_engine)?;
     }
-    if let Some(limit) = job.limit {
+    if let Some(Whole(limit)) = job.limit {
         plan = plan.limit(0, Some(limit.min(i64::MAX as usize))).map_err(from_engine)?;
     }
     plan.build().map_err(from_engine)

@@ -8,9 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_error::{Error, ErrorKind, Result, choices, id_choices};
 use pagescan_format::ids::{ChunkId, PageId, RowGroupId};
 use pagescan_protocol::stats::Stats;
-use pagescan_protocol::work::{MapRequest, PageRequest};
+use pagescan_protocol::work::MapRequest;
 
-use super::json::{FileRows, Job};
+use super::json::{ChunkPages, FileRows, Job};
+use super::numbers::Whole;
 use crate::catalog::statement;
 use crate::scan::ScanPlanner;
 use crate::table::{Snapshot, SnapshotCache, TableFile};
@@ -68,8 +69,8 @@ impl Numbering {
         Self { starts, rows }
     }
 
-    fn place(&self, positions: &[u64], name: &str, runs: &mut Vec<Run>) -> Result<()> {
-        for &position in positions {
+    fn place(&self, positions: &[Whole<u64>], name: &str, runs: &mut Vec<Run>) -> Result<()> {
+        for &Whole(position) in positions {
             if position >= self.rows {
                 let choices = id_choices(self.rows as usize);
                 return Err(Error::invalid(format!("no row {position}; {choices}")).in_file(name));
@@ -89,7 +90,7 @@ fn push(runs: &mut Vec<Run>, group: Group, rows: Range<u64>) {
     }
 }
 
-pub fn of_table_rows(snapshot: &Snapshot, location: &str, positions: &[u64]) -> Result<Vec<Run>> {
+pub fn of_table_rows(snapshot: &Snapshot, location: &str, positions: &[Whole<u64>]) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
     Numbering::of(snapshot, 0..snapshot.files.len()).place(positions, location, &mut runs).map(|()| runs)
 }
@@ -107,8 +108,8 @@ pub fn of_file_rows(snapshot: &Snapshot, entries: &[FileRows]) -> Result<Vec<Run
 }
 
 /// The file's position in the snapshot, and the chunk within it.
-pub fn chunk_of(snapshot: &Snapshot, entry: &PageRequest) -> Result<(usize, ChunkId)> {
-    let (file, row_group) = (find_file(snapshot, &entry.file)?, RowGroupId(entry.row_group));
+pub fn chunk_of(snapshot: &Snapshot, entry: &ChunkPages) -> Result<(usize, ChunkId)> {
+    let (file, row_group) = (find_file(snapshot, &entry.file)?, RowGroupId(entry.row_group.0));
     let footer = &snapshot.files[file].footer;
     let leaf = footer.check_row_group(row_group).and_then(|()| footer.find_leaf(&entry.column));
     Ok((file, ChunkId { row_group, leaf: leaf.map_err(|error| error.in_file(&entry.file))? }))
@@ -117,7 +118,7 @@ pub fn chunk_of(snapshot: &Snapshot, entry: &PageRequest) -> Result<(usize, Chun
 /// The rows that start in each page. `chunks` has one for each entry.
 pub async fn of_pages(
     planner: &ScanPlanner,
-    entries: &[PageRequest],
+    entries: &[ChunkPages],
     chunks: &[(usize, ChunkId)],
     stats: &mut Stats,
 ) -> Result<Vec<Run>> {
@@ -146,7 +147,7 @@ pub async fn of_pages(
     let mut runs = Vec::new();
     for (entry, &(at, chunk)) in entries.iter().zip(chunks) {
         let (file, starts) = (&snapshot.files[at], &starts[numbers[&(at, chunk)]]);
-        for page in entry.page_ids.iter().copied().map(PageId) {
+        for page in entry.page_ids.iter().map(|&Whole(id)| PageId(id)) {
             let missing = || Error::invalid(format!("no page {page}; {}", id_choices(starts.len())));
             let start = *starts.get(page.index()).ok_or_else(|| locate(missing(), file, chunk))?;
             let end = starts.get(page.index() + 1).map_or(file.footer.rows(chunk.row_group), |&next| next);
