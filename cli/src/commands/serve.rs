@@ -17,7 +17,7 @@ pub struct ServeArgs {
     /// The folder to serve. Nothing outside it is read
     #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
     pub data_dir: PathBuf,
-    /// Workers, which take the GPUs in turn [default: one for each GPU]
+    /// Workers, among which the GPUs are divided [default: 1]
     #[arg(long, value_name = "N", env = "PAGESCAN_WORKERS", value_parser = value_parser!(u16).range(1..=64))]
     pub workers: Option<u16>,
     #[command(flatten)]

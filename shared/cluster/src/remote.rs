@@ -119,11 +119,11 @@ impl WorkerApi for RemoteWorker {
     }
 
     fn index_files(&self, location: String, files: Vec<FileToIndex>) -> IndexStream {
-        let holder = self.clone();
+        let worker = self.clone();
         let events = async move {
             let action = Action::new(calls::INDEX_FILES, calls::encode(&(location, files))?);
-            let answers = holder.open(holder.client.clone().do_action(action)).await?;
-            Ok(answers.map(move |answer| calls::decode(&answer.map_err(|status| holder.failure(status))?.body)))
+            let answers = worker.open(worker.client.clone().do_action(action)).await?;
+            Ok(answers.map(move |answer| calls::decode(&answer.map_err(|status| worker.failure(status))?.body)))
         };
         events.try_flatten_stream().boxed()
     }
