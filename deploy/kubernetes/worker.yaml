@@ -5,7 +5,7 @@ metadata:
 spec:
   selector:
     matchLabels: { app: pagescan, role: worker }
-  # One at a time, so that every file with two copies keeps a holder.
+  # One at a time, so that every file with two copies keeps a replica.
   updateStrategy:
     rollingUpdate: { maxUnavailable: 1 }
   minReadySeconds: 10

@@ -1,6 +1,7 @@
 """The calls that the ADBC driver never makes, and those of the JDBC driver, as bytes on the wire."""
 
 import itertools
+import json
 
 import pyarrow as pa
 import pytest
@@ -265,3 +266,9 @@ def test_only_a_single_row_makes_a_large_message(server, strict):
     assert len(fetch(server, descriptor)["x"][0].as_py()) == 5_000_000
     with pytest.raises(Exception, match="larger than max"):
         fetch(server, descriptor, strict)
+
+
+def test_workers_are_listed_as_json(server):
+    [worker] = json.loads(server.action("list-workers")[0])
+    assert set(worker) == {"node", "url", "condition", "problem"}
+    assert set(worker["condition"]) == {"gpus", "scans", "totals"}

@@ -12,12 +12,14 @@ use super::members::Member;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// As JSON, this is what clients get from the action `list-workers`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WorkerReport {
     /// The id of its data folder, in a cluster.
     pub node: Option<String>,
     pub url: Option<String>,
     /// Present if it answered.
+    #[serde(rename = "condition")]
     pub health: Option<Health>,
     /// Otherwise, why not.
     pub problem: Option<String>,

@@ -20,7 +20,7 @@ const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 1 << 30;
 /// A peer that is frozen or cut off is noticed within these two together.
 const PING_AFTER: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CHANNELS: usize = 4096;
 /// A stage's error travels in headers, with any value that it quotes. Past this it would look like a broken stream.
 const HEADER_BYTES: u32 = 64 << 20;
@@ -89,7 +89,7 @@ impl Dialer {
         let endpoint = match (url.starts_with("https:"), self.tls.clone()) {
             (true, tls) => {
                 let tls = tls.unwrap_or_else(|| ClientTlsConfig::new().with_native_roots());
-                endpoint.tls_config(tls.timeout(PATIENCE)).map_err(failed)?
+                endpoint.tls_config(tls.timeout(PING_TIMEOUT)).map_err(failed)?
             }
             (false, None) => endpoint,
             (false, Some(_)) => {
@@ -97,9 +97,9 @@ impl Dialer {
             }
         };
         Ok(endpoint
-            .connect_timeout(PATIENCE)
+            .connect_timeout(PING_TIMEOUT)
             .http2_keep_alive_interval(PING_AFTER)
-            .keep_alive_timeout(PATIENCE)
+            .keep_alive_timeout(PING_TIMEOUT)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .http2_max_header_list_size(HEADER_BYTES)

@@ -23,7 +23,7 @@ use tonic::transport::{Server, ServerTlsConfig};
 
 const HANDSHAKE: &str = "/arrow.flight.protocol.FlightService/Handshake";
 /// A client that is frozen or cut off loses its calls after twice this.
-const PATIENCE: Duration = Duration::from_secs(15);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// A query's calls follow each other more closely than this.
 const QUIET: Duration = Duration::from_secs(2);
 
@@ -62,10 +62,10 @@ impl Gate {
             }
         }));
         let mut server =
-            Server::builder().http2_keepalive_interval(Some(PATIENCE)).http2_keepalive_timeout(Some(PATIENCE));
+            Server::builder().http2_keepalive_interval(Some(PING_TIMEOUT)).http2_keepalive_timeout(Some(PING_TIMEOUT));
         if let Some(tls) = self.tls.clone() {
             let unusable = |error| Error::invalid(format!("the TLS files are unusable: {}", with_causes(&error)));
-            server = server.tls_config(tls.timeout(PATIENCE)).map_err(unusable)?;
+            server = server.tls_config(tls.timeout(PING_TIMEOUT)).map_err(unusable)?;
         }
         // With Nagle's algorithm, every small exchange would wait 40 ms for an acknowledgement.
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));

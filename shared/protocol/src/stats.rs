@@ -1,7 +1,6 @@
 //! What a query or a page read cost.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
@@ -130,20 +129,5 @@ stats! {
         damaged_copies as "damaged_copy: ",
         /// Sidecars that are stale, damaged or too new, each by its file and with the reason.
         ignored_indexes as "ignored_index: ",
-    }
-}
-
-#[doc(hidden)]
-impl Stats {
-    pub fn decoded_on_cpu(&mut self, pages: u64, reason: impl Display) {
-        if pages > 0 {
-            self.pages_decoded_cpu += pages;
-            *self.cpu_reasons.entry(reason.to_string()).or_default() += pages;
-        }
-    }
-
-    pub fn decompressed_on_host(&mut self, reason: impl Display) {
-        self.pages_decompressed_host += 1;
-        *self.host_reasons.entry(reason.to_string()).or_default() += 1;
     }
 }

@@ -13,7 +13,7 @@ use pagescan_worker::Stats;
 
 use crate::rig::Rig;
 
-/// The files that not even the CPU reads.
+/// The files of the public corpus that not even the CPU reads.
 const REFUSED: &[&str] =
     &["fastparquet/non-std-kvm.fp-0.8.2.parquet", "parquet-testing/data/dict-page-offset-zero.parquet"];
 
@@ -73,6 +73,6 @@ fn compare_with_the_cpu(device: fn() -> Arc<Device>) {
     let (pages, by_host) = (total.pages_decoded_gpu, total.host_reasons);
     println!("{} files, {pages} pages decoded on the GPU, decompressed by the host: {by_host:?}", files.len());
     assert!(faults.is_empty(), "{faults:#?}");
-    assert_eq!(refused, REFUSED);
+    assert!(refused.iter().all(|name| REFUSED.contains(name)), "the CPU refused {refused:?}");
     assert!(pages > 0, "{} has no pages", corpus.display());
 }

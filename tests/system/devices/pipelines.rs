@@ -16,6 +16,15 @@ use crate::rig::{Client, RUNTIME, Rig, Truth};
 
 #[test]
 fn one_scan_reaches_both_gpus_of_a_lone_worker() {
+    scan_on_two_gpus(true);
+}
+
+#[test]
+fn it_does_so_without_retries_too() {
+    scan_on_two_gpus(false);
+}
+
+fn scan_on_two_gpus(retries: bool) {
     // Each row group is large enough for a request of its own.
     let (rig, ids) = (Rig::new(), Arc::new(Int64Array::from_iter_values(0..1_200_000)) as ArrayRef);
     let batch = RecordBatch::try_from_iter([("id", ids)]).unwrap();
@@ -27,7 +36,8 @@ fn one_scan_reaches_both_gpus_of_a_lone_worker() {
     let second = |_: &Settings| Gpu::on(failing, 2, rig.memory, rig.hang_timeout);
     let worker = Arc::into_inner(rig.worker(Some(&testing::emulated_with(Options::default())), None)).unwrap();
     let worker: Arc<dyn WorkerApi> = Arc::new(worker.with_pipeline(1, second).unwrap());
-    let coordinator = Coordinator::with_pipelines(vec![(worker.clone(), 2)], Default::default()).unwrap();
+    let settings = pagescan_coordinator::Settings { retries, ..Default::default() };
+    let coordinator = Coordinator::with_pipelines(vec![(worker.clone(), 2)], settings).unwrap();
 
     let stats = Client(Arc::new(coordinator)).agrees(&Truth::of(&[("t", &batch)]), "select sum(id) from t");
     assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu), (60, 60), "{stats:?}");

@@ -43,7 +43,7 @@ pub fn run(
         // For a few rows, the time goes on a page of each column, and no other slice shares it.
         let spread = in_own_pool && rows.count() <= BATCH_ROWS as u64;
         columns.append(decode::columns(spec, &slice.unit, &rest, &rows, spread, source, stats)?);
-        stats.decoded_on_cpu(stats.pages_read - before, reason);
+        reason.count_decoded(stats.pages_read - before, stats);
 
         match &spec.output {
             Output::Rows(projection) => batches.extend(columns.batches(projection, &schema)?),

@@ -11,7 +11,7 @@ use super::decode::decoder::{Decoder, Selection};
 use super::decode::output;
 use super::decode::output::DeviceArray;
 use super::decode::pack::pack;
-use super::decode::resident::Resident;
+use super::decode::upload::Uploads;
 use super::device::LanePermit;
 use super::query::aggregate;
 use super::query::program::{Program, Programs};
@@ -88,13 +88,13 @@ pub fn in_parts<T>(
                 spec,
                 slices: &slices,
                 candidates,
-                resident: Resident::new(on_host),
+                uploads: Uploads::new(on_host),
                 source,
                 stats,
             };
             match step(&mut decoder) {
-                Ok(result) => Ok((result, decoder.resident.data_pages())),
-                Err(Stop::Refused(tag, fault)) => Err(decoder.resident.locate_fault(&slices, tag, fault).into()),
+                Ok(result) => Ok((result, decoder.uploads.data_pages())),
+                Err(Stop::Refused(tag, fault)) => Err(decoder.uploads.locate_fault(&slices, tag, fault).into()),
                 Err(stop) => Err(stop),
             }
         });
@@ -166,7 +166,7 @@ fn rows(decoder: &mut Decoder<'_>, work: &Work<'_>, projection: &[usize]) -> Res
             )?);
             // A column without a reason is a constant, which has no pages.
             if let Some(reason) = reason(column) {
-                decoder.stats.decoded_on_cpu(decoder.stats.pages_read - before, reason);
+                reason.count_decoded(decoder.stats.pages_read - before, decoder.stats);
             }
         }
     }

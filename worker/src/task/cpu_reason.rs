@@ -5,6 +5,8 @@ use pagescan_format::page::header::Encoding;
 use pagescan_kernels::abi::Fault;
 use parquet::basic::Type as Physical;
 
+use crate::Stats;
+
 /// Its texts are the keys of `cpu_reasons` and `host_reasons` in the statistics, so users rely on them.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CpuReason {
@@ -84,4 +86,20 @@ pub enum CpuReason {
     OldLevels,
     #[error("the GPU could not unpack a page of the task")]
     GpuCouldNotDecompress,
+}
+
+impl CpuReason {
+    /// Counts pages that the CPU decoded for this reason.
+    pub fn count_decoded(&self, pages: u64, stats: &mut Stats) {
+        if pages > 0 {
+            stats.pages_decoded_cpu += pages;
+            *stats.cpu_reasons.entry(self.to_string()).or_default() += pages;
+        }
+    }
+
+    /// Counts a page that the host decompressed for this reason.
+    pub fn count_decompressed(&self, stats: &mut Stats) {
+        stats.pages_decompressed_host += 1;
+        *stats.host_reasons.entry(self.to_string()).or_default() += 1;
+    }
 }

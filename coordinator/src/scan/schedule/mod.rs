@@ -97,7 +97,9 @@ impl Schedule {
     /// With `stay`, a unit leaves its assigned worker only if that fails.
     pub fn new(assignments: Vec<Assignment>, pipelines: Vec<usize>, stay: bool) -> Self {
         let has_choice = |assignment: &Assignment| assignment.replicas.len() > 1 || pipelines[assignment.worker] > 1;
-        let (adaptive, workers) = (!stay && assignments.iter().any(has_choice), pipelines.len());
+        let workers = pipelines.len();
+        // A lone worker's units stay anyway, and it needs them in batches to use all its pipelines.
+        let adaptive = (!stay || workers == 1) && assignments.iter().any(has_choice);
         let (mut units, mut queues) = (Vec::<Unit>::with_capacity(assignments.len()), Queues::new(workers));
         for assignment in assignments {
             let replicas = match units.last() {

@@ -17,7 +17,7 @@ use tonic::transport::ClientTlsConfig;
 
 use super::store::{Change, Entries, Entry, Events, Store};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// With parts of at most 256 KiB, a page stays under 32 MiB.
 const PAGE_KEYS: i64 = 128;
 
@@ -75,13 +75,13 @@ impl Etcd {
             if url.contains('@') {
                 return Err(Error::invalid("an etcd URL takes no user; give --etcd-user and --etcd-password-file"));
             }
-            let options = ConnectOptions::new().with_connect_timeout(PATIENCE).with_require_leader(true);
+            let options = ConnectOptions::new().with_connect_timeout(CALL_TIMEOUT).with_require_leader(true);
             let options = options.with_auto_token_refresh(true);
             // etcd hangs up on a client that pings more often than every five seconds.
-            let mut options = options.with_keep_alive(2 * PATIENCE, PATIENCE).with_keep_alive_while_idle(false);
+            let mut options = options.with_keep_alive(2 * CALL_TIMEOUT, CALL_TIMEOUT).with_keep_alive_while_idle(false);
             if tls.is_some() || url.starts_with("https:") {
                 let tls = tls.clone().unwrap_or_else(|| ClientTlsConfig::new().with_native_roots());
-                options = options.with_tls(tls.timeout(PATIENCE));
+                options = options.with_tls(tls.timeout(CALL_TIMEOUT));
             }
             let client = Client::connect([url], Some(options)).await.map_err(|error| failure(url, describe(&error)))?;
             members.push(Member { url: url.clone(), client, logged_in: false.into() });
@@ -115,7 +115,7 @@ impl Etcd {
                 }
                 call(client).await
             };
-            failed = match tokio::time::timeout(PATIENCE, attempt).await {
+            failed = match tokio::time::timeout(CALL_TIMEOUT, attempt).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => failure(url, describe(&error)),
                 Err(_) => failure(url, "no answer"),

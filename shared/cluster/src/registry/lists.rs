@@ -46,11 +46,11 @@ pub struct Found {
 
 /// A listing that etcd does not have yet.
 #[derive(Debug, Clone)]
-pub(super) struct Sighting {
+pub(super) struct PendingList {
     pub run: u64,
     pub paths: Paths,
     pub began: Moment,
-    /// What earlier runs had, in sightings that were never saved.
+    /// What earlier runs had, in lists that were never saved.
     pub inherited: Paths,
 }
 
@@ -82,10 +82,10 @@ pub fn may_lie_under(path: &str, location: &str) -> bool {
     fixed.zip(steps(path)).all(|(one, other)| one == other)
 }
 
-/// The changes that would store these sightings.
+/// The changes that would store these lists.
 pub(super) fn storing<'a>(
     state: &State,
-    seen: impl IntoIterator<Item = (&'a Place, &'a Sighting)>,
+    seen: impl IntoIterator<Item = (&'a Place, &'a PendingList)>,
 ) -> Result<Vec<Change>> {
     let (mut writing, locations) = (Writing::new(state), state.locations()?);
     for (place, seen) in seen.into_iter().filter(|(place, _)| state.keeps(place, &locations)) {
@@ -143,14 +143,14 @@ impl State {
     }
 
     /// The files that are present and those that are missing, given what is stored and what was seen.
-    pub(super) fn reconcile(&self, place: &Place, seen: &Sighting) -> Result<(Paths, Paths)> {
+    pub(super) fn reconcile(&self, place: &Place, seen: &PendingList) -> Result<(Paths, Paths)> {
         let list = key(LISTS, place);
         let mut known = union(&[&self.items(&key(MISSING, place))?, &seen.inherited]);
         let mut present = seen.paths.clone();
         if self.read(&key(RUNS, place))? != Some(seen.run) {
             known = union(&[&known, &self.items(&list)?]);
         } else if self.entries.get(&list).is_some_and(|stored| stored.revision > seen.began.0) {
-            // A list that was stored after the sighting began may be newer or older, so the files of both count.
+            // A list that was stored after this listing began may be newer or older, so the files of both count.
             present = union(&[&present, &self.items(&list)?]);
         }
         let missing = known.iter().filter(|path| present.binary_search(path).is_err()).cloned().collect();

@@ -9,7 +9,7 @@ use pagescan_error::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::lists::{self, Place, Sighting};
+use super::lists::{self, PendingList, Place};
 use super::records::{Definition, FORMAT_KEY, State, TABLES, check_format, format_revision, put, touch_format};
 use super::store::{Change, Events, Store};
 
@@ -27,7 +27,7 @@ pub struct Registry {
     store: Arc<dyn Store>,
     state: watch::Receiver<State>,
     /// File lists that etcd does not have yet.
-    pub(super) unsaved: Mutex<BTreeMap<Place, Sighting>>,
+    pub(super) unsaved: Mutex<BTreeMap<Place, PendingList>>,
 }
 
 async fn keep_current(store: Arc<dyn Store>, mut events: Events, state: &watch::Sender<State>) {

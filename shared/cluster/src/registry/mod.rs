@@ -9,8 +9,8 @@ mod lease;
 mod lists;
 mod mirror;
 mod parts;
+mod pending;
 mod records;
-mod sightings;
 mod store;
 
 #[cfg(feature = "etcd")]

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::candidates::{Candidates, Survivors};
 use super::launches::Launches;
 use super::list_rows;
-use super::resident::{Leaf, Request, Resident, ResidentPage};
+use super::upload::{DevicePage, Leaf, Request, Uploads};
 use crate::Stats;
 use crate::gpu::plan::layout::{Purpose, element_bytes, for_compute};
 use crate::gpu::stop::Stop;
@@ -61,7 +61,7 @@ pub struct Decoder<'a> {
     pub spec: &'a ScanSpec,
     pub slices: &'a [Slice],
     pub candidates: Candidates<'a>,
-    pub resident: Resident,
+    pub uploads: Uploads,
     pub source: PageSource<'a>,
     pub stats: &'a mut Stats,
 }
@@ -75,10 +75,10 @@ pub struct Target {
     pub entries: Option<(Ptr, Ptr)>,
 }
 
-/// A resident page that holds a selected row.
+/// An uploaded page that holds a selected row.
 pub struct WantedPage {
     pub slice: usize,
-    pub page: ResidentPage,
+    pub page: DevicePage,
     pub rows: Range<u64>,
     pub continues: bool,
 }
@@ -105,7 +105,7 @@ impl Decoder<'_> {
             for (column, stored) in columns.iter().filter_map(|&column| Some((column, slice.unit.stored(column)?))) {
                 for (position, chunk) in stored.chunks.iter().enumerate() {
                     let leaf = Leaf { column, position };
-                    if self.resident.chunks.contains_key(&(at, leaf))
+                    if self.uploads.chunks.contains_key(&(at, leaf))
                         || !self.is_wanted(at, slice.rows.span(), selection)
                     {
                         continue;
@@ -117,14 +117,14 @@ impl Decoder<'_> {
                 }
             }
         }
-        self.resident.load(self.lane, self.read_permits, self.slices, &requests, self.source, self.stats)?;
-        list_rows::number_lists(self.lane, &mut self.resident, &requests)
+        self.uploads.load(self.lane, self.read_permits, self.slices, &requests, self.source, self.stats)?;
+        list_rows::number_lists(self.lane, &mut self.uploads, &requests)
     }
 
     /// Of a loaded leaf, in order.
     pub fn wanted_pages(&self, leaf: Leaf, selection: Option<&Selection>) -> Vec<WantedPage> {
         let mut wanted = Vec::new();
-        for (slice, chunk) in (0..self.slices.len()).filter_map(|at| Some((at, self.resident.chunks.get(&(at, leaf))?)))
+        for (slice, chunk) in (0..self.slices.len()).filter_map(|at| Some((at, self.uploads.chunks.get(&(at, leaf))?)))
         {
             for (id, &page) in chunk.pages.iter().filter_map(|page| Some((page.id?, page))) {
                 let (rows, continues) = (chunk.map.rows_of(id), chunk.map.pages[id.index()].continues);
@@ -200,7 +200,7 @@ impl Decoder<'_> {
             for WantedPage { slice, page, rows, .. } in self.wanted_pages(leaf, selection) {
                 let mut task = PageTask { values: array.values, valid: array.valid, mask, ranks, layout, ..page.task };
                 if let Some(own) =
-                    self.resident.chunks[&(slice, leaf)].dictionary.filter(|_| page.encoding.uses_dictionary())
+                    self.uploads.chunks[&(slice, leaf)].dictionary.filter(|_| page.encoding.uses_dictionary())
                 {
                     task.dictionary = match dictionary {
                         Some((of_slice, decoded)) if of_slice == slice => decoded,

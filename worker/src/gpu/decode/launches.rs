@@ -10,7 +10,7 @@ use pagescan_kernels::{Lane, PageEncoding};
 use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::resident::ResidentPage;
+use super::upload::DevicePage;
 use crate::gpu::stop::Stop;
 use crate::pages::decompress::has_room_for_entries;
 use crate::task::CpuReason;
@@ -82,7 +82,7 @@ impl Launches {
     pub fn add_dictionary(
         &mut self,
         lane: &mut Lane,
-        page: &ResidentPage,
+        page: &DevicePage,
         leaf: &ColumnDescriptor,
         layout: Layout,
     ) -> Result<Ptr, Stop> {

@@ -7,7 +7,7 @@ use pagescan_kernels::abi::{Depth, EntryArgs, LevelTask, Levels, PageTask, Ptr};
 
 use super::decoder::{Decoder, Selection, mask_of};
 use super::launches::{Spans, parts};
-use super::resident::Leaf;
+use super::upload::Leaf;
 use crate::gpu::plan::shape::{Kind, Shape};
 use crate::gpu::stop::Stop;
 

@@ -2,18 +2,18 @@
 
 use pagescan_kernels::Lane;
 
-use super::resident::{Request, Resident};
+use super::upload::{Request, Uploads};
 use crate::gpu::stop::Stop;
 use crate::pages::{RowStarts, numbering};
 use crate::task::CpuReason;
 
 /// Counts the rows in list pages that have just been loaded. It numbers a map that lacks them, and checks any other.
-pub fn number_lists(lane: &mut Lane, resident: &mut Resident, requests: &[Request]) -> Result<(), Stop> {
+pub fn number_lists(lane: &mut Lane, uploads: &mut Uploads, requests: &[Request]) -> Result<(), Stop> {
     let key = |request: &Request| (request.slice, request.leaf);
     let is_list =
-        |request: &&Request| resident.chunks[&key(request)].pages.iter().any(|page| page.task.max_repetition > 0);
+        |request: &&Request| uploads.chunks[&key(request)].pages.iter().any(|page| page.task.max_repetition > 0);
     let lists: Vec<&Request> = requests.iter().filter(is_list).collect();
-    let pages = lists.iter().flat_map(|request| &resident.chunks[&key(request)].pages);
+    let pages = lists.iter().flat_map(|request| &uploads.chunks[&key(request)].pages);
     // SAFETY: the loader has placed each page's data and levels.
     let counted = unsafe { lane.count_rows(&Vec::from_iter(pages.map(|page| page.task))) }?;
     let mut counted = counted.into_iter().map(|page| RowStarts { count: page.count, continues: page.continues != 0 });
@@ -21,7 +21,7 @@ pub fn number_lists(lane: &mut Lane, resident: &mut Resident, requests: &[Reques
     // The CPU reads such a chunk whole, or names its fault.
     let disagreement = || Stop::NeedsCpu(CpuReason::ListPagesDisagree);
     for request in lists {
-        let Some(chunk) = resident.chunks.get_mut(&key(request)) else { continue };
+        let Some(chunk) = uploads.chunks.get_mut(&key(request)) else { continue };
         let starts: Vec<RowStarts> = counted.by_ref().take(chunk.pages.len()).collect();
         if !chunk.map.numbered {
             chunk.map = numbering::record(&request.chunk, &starts).ok_or_else(disagreement)?;

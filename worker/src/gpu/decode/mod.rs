@@ -8,4 +8,4 @@ mod levels;
 mod list_rows;
 pub mod output;
 pub mod pack;
-pub mod resident;
+pub mod upload;

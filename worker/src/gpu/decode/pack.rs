@@ -9,7 +9,7 @@ use pagescan_kernels::{HostBytes, Lane};
 
 use super::decoder::{Decoder, DeviceColumn, Selection, Target};
 use super::levels::{self, LeafLevels};
-use super::resident::Leaf;
+use super::upload::Leaf;
 use crate::gpu::plan::layout::Purpose;
 use crate::gpu::plan::shape::{Kind, Shape};
 use crate::gpu::stop::Stop;

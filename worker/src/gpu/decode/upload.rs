@@ -70,23 +70,23 @@ pub struct Request {
 }
 
 #[derive(Clone, Copy)]
-pub struct ResidentPage {
+pub struct DevicePage {
     pub id: Option<PageId>,
     pub encoding: Encoding,
     /// With the page's own fields filled in: its data, levels and tag.
     pub task: PageTask,
 }
 
-pub struct ResidentChunk {
+pub struct DeviceChunk {
     pub map: Arc<PageMap>,
-    pub dictionary: Option<ResidentPage>,
-    pub pages: Vec<ResidentPage>,
+    pub dictionary: Option<DevicePage>,
+    pub pages: Vec<DevicePage>,
 }
 
 /// The pages that a task has on the device.
-pub struct Resident {
+pub struct Uploads {
     /// By slice and leaf.
-    pub chunks: HashMap<(usize, Leaf), ResidentChunk>,
+    pub chunks: HashMap<(usize, Leaf), DeviceChunk>,
     /// By tag: each page's slice, chunk and id.
     tagged: Vec<(usize, ChunkId, Option<PageId>)>,
     /// Whether the host decompresses every page.
@@ -94,7 +94,7 @@ pub struct Resident {
     compressed: BTreeMap<Codec, Vec<CompressedPage>>,
 }
 
-impl Resident {
+impl Uploads {
     pub fn new(all_on_host: bool) -> Self {
         Self { chunks: HashMap::new(), tagged: Vec::new(), all_on_host, compressed: BTreeMap::new() }
     }
@@ -139,7 +139,7 @@ impl Resident {
             for requests in requests.chunk_by(same_slice) {
                 for (request, loaded) in requests.iter().zip(loader.load(&wanted(requests), lane, stats)?) {
                     let stored = file.footer.chunk(request.chunk.id);
-                    self.admit(request, loaded, |resident, page, tag| resident.queue_stored(lane, stored, page, tag))?;
+                    self.admit(request, loaded, |uploads, page, tag| uploads.queue_stored(lane, stored, page, tag))?;
                 }
             }
         }
@@ -192,16 +192,16 @@ impl Resident {
         let mut decompressed = host_decompress::decompress(file, for_host);
         for (request, loaded) in requests.iter().zip(loaded) {
             let chunk = file.footer.chunk(request.chunk.id);
-            self.admit(request, loaded, |resident, page, tag| {
-                let Some(reason) = resident.host_reason(lane, chunk, &page.header) else {
+            self.admit(request, loaded, |uploads, page, tag| {
+                let Some(reason) = uploads.host_reason(lane, chunk, &page.header) else {
                     let sent =
                         LoadedPage { id: page.id, header: page.header.clone(), stored: lane.upload(&page.stored)? };
-                    return resident.queue_stored(lane, chunk, &sent, tag);
+                    return uploads.queue_stored(lane, chunk, &sent, tag);
                 };
                 let DecompressedPage { header, body } =
                     decompressed.next().expect("pages are admitted in the same order")?;
                 if chunk.compression_codec() != CompressionCodec::UNCOMPRESSED && header.uses_codec() {
-                    stats.decompressed_on_host(reason);
+                    reason.count_decompressed(stats);
                 }
                 Ok(page_task(&header, chunk.column_descr(), lane.upload(&body)?, body.len() as u32, tag))
             })?;
@@ -215,15 +215,15 @@ impl Resident {
         loaded: LoadedChunk<Data>,
         mut task_of: impl FnMut(&mut Self, &LoadedPage<Data>, u32) -> Result<PageTask, Stop>,
     ) -> Result<(), Stop> {
-        let mut resident = |page: LoadedPage<Data>| -> Result<ResidentPage, Stop> {
+        let mut upload = |page: LoadedPage<Data>| -> Result<DevicePage, Stop> {
             self.tagged.push((request.slice, request.chunk.id, page.id));
             let task = task_of(self, &page, self.tagged.len() as u32 - 1)?;
-            Ok(ResidentPage { id: page.id, encoding: page.header.encoding, task })
+            Ok(DevicePage { id: page.id, encoding: page.header.encoding, task })
         };
-        let dictionary = loaded.dictionary.map(&mut resident).transpose()?;
-        let pages = loaded.pages.into_iter().map(resident).collect::<Result<_, _>>()?;
+        let dictionary = loaded.dictionary.map(&mut upload).transpose()?;
+        let pages = loaded.pages.into_iter().map(upload).collect::<Result<_, _>>()?;
         let map = request.chunk.map.clone();
-        self.chunks.insert((request.slice, request.leaf), ResidentChunk { map, dictionary, pages });
+        self.chunks.insert((request.slice, request.leaf), DeviceChunk { map, dictionary, pages });
         Ok(())
     }
 

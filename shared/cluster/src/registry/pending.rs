@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use pagescan_error::Result;
 
-use super::lists::{DIGESTS, Found, MISSING, Moment, Paths, Place, Sighting, key, may_lie_under, storing, union};
+use super::lists::{DIGESTS, Found, MISSING, Moment, Paths, PendingList, Place, key, may_lie_under, storing, union};
 use super::mirror::Registry;
 use super::parts::Writing;
 use super::records::{LISTS, State, format_revision};
@@ -55,10 +55,10 @@ impl Registry {
 
     /// Remembers what folders hold under a location, if it is a table's. Says whether there is anything to save.
     pub fn note_lists(&self, location: &str, began: Moment, lists: Vec<Found>) -> Result<bool> {
-        let sighting = |Found { folder, run, paths }| {
-            ((location.to_owned(), folder), Sighting { run, paths, began, inherited: Paths::default() })
+        let pending = |Found { folder, run, paths }| {
+            ((location.to_owned(), folder), PendingList { run, paths, began, inherited: Paths::default() })
         };
-        let lists: BTreeMap<Place, Sighting> = lists.into_iter().map(sighting).collect();
+        let lists: BTreeMap<Place, PendingList> = lists.into_iter().map(pending).collect();
         let changed = !self.read(|state| storing(state, &lists))?.is_empty();
         let mut unsaved = self.unsaved.lock();
         for (place, mut seen) in lists {
