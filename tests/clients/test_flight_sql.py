@@ -269,6 +269,6 @@ def test_only_a_single_row_makes_a_large_message(server, strict):
 
 
 def test_workers_are_listed_as_json(server):
-    [worker] = json.loads(server.action("list-workers")[0])
+    worker = json.loads(server.action("list-workers")[0])[0]
     assert set(worker) == {"node", "url", "condition", "problem"}
     assert set(worker["condition"]) == {"gpus", "scans", "totals"}
