@@ -73,6 +73,6 @@ fn compare_with_the_cpu(device: fn() -> Arc<Device>) {
     let (pages, by_host) = (total.pages_decoded_gpu, total.host_reasons);
     println!("{} files, {pages} pages decoded on the GPU, decompressed by the host: {by_host:?}", files.len());
     assert!(faults.is_empty(), "{faults:#?}");
-    assert!(refused.iter().all(|name| REFUSED.contains(name)), "the CPU refused {refused:?}");
+    assert_eq!(refused, Vec::from_iter(REFUSED.iter().copied().filter(|name| corpus.join(name).exists())));
     assert!(pages > 0, "{} has no pages", corpus.display());
 }
