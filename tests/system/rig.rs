@@ -1,10 +1,12 @@
 //! A data folder, and workers and coordinators over it.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::{Field, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
@@ -12,10 +14,12 @@ use pagescan_cluster::dial::Dialer;
 use pagescan_cluster::listen::Gate;
 use pagescan_cluster::remote::RemoteWorker;
 use pagescan_coordinator::{Coordinator, stage_routes};
+use pagescan_format::ids::RowGroupId;
 use pagescan_format::types::{retyped, table_type};
 use pagescan_kernels::{Device, LaneMemory};
 use pagescan_protocol::api::WorkerApi;
 use pagescan_protocol::flight::ipc::with_layouts;
+use pagescan_protocol::work::{Output, ScanRequest, ScanSpec, WorkUnit};
 use pagescan_tests::files;
 use pagescan_worker::internal::{DataFolder, Gpu, Worker, WorkerService};
 use pagescan_worker::{DeviceChoice, Error, ErrorKind, PageReader, PageRequest, Result, Settings, Stats};
@@ -101,6 +105,29 @@ impl Rig {
             Arc::new(RemoteWorker::new(&url, &dialer).unwrap())
         })
     }
+}
+
+/// A scan of these rows of `t`, which has this one column and one row group, as a coordinator would ask for it.
+pub fn scan_request(worker: &Worker, column: Field, rows: Range<u64>) -> ScanRequest {
+    let spec = ScanSpec {
+        paths: vec![vec![column.name().clone()]],
+        columns: Arc::new(Schema::new(vec![column])),
+        pruning: false,
+        filter: None,
+        output: Output::Rows(vec![0]),
+    };
+    let unit = WorkUnit {
+        file: RUNTIME.block_on(worker.list("t")).unwrap().0.files.remove(0),
+        row_group: RowGroupId(0),
+        ordinal: 0,
+        rows: rows.into(),
+        pages: Vec::new(),
+        partition: Vec::new(),
+        spellings: Default::default(),
+        bytes: 0,
+        filter_bytes: 0,
+    };
+    ScanRequest { query: Default::default(), spec: spec.into(), units: vec![unit], slow_start: false, requests_left: 1 }
 }
 
 pub fn request(file: &str, column: &str, page_ids: &[u32]) -> PageRequest {

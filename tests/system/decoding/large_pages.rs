@@ -4,18 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float32Array, Int64Array, ListArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field};
 use futures::TryStreamExt;
-use pagescan_format::ids::RowGroupId;
 use pagescan_kernels::{Device, on_each_device, testing};
 use pagescan_protocol::api::WorkerApi;
-use pagescan_protocol::work::{Output, ScanRequest, ScanSpec, WorkUnit};
 use pagescan_tests::by_hand::{self, data_page, deltas, dictionary_page, ints, levels, runs};
 use pagescan_tests::files::{pages_of, without_index};
 use pagescan_tests::tables;
 use parquet::basic::{Compression, Encoding};
 
-use crate::rig::{RUNTIME, Rig, Truth, assert_mentions};
+use crate::rig::{RUNTIME, Rig, Truth, assert_mentions, scan_request};
 
 on_each_device!(
     blocks_share_a_large_page,
@@ -99,31 +97,7 @@ fn damage_in_a_shared_page_of_deltas_is_named(device: Arc<Device>) {
 
     // For the last page's last rows, no block meets the bad length but by skipping it.
     let worker = rig.worker(Some(&device), None);
-    let spec = ScanSpec {
-        columns: Arc::new(Schema::new(vec![Field::new("x", DataType::BinaryView, false)])),
-        paths: vec![vec!["x".to_owned()]],
-        pruning: false,
-        filter: None,
-        output: Output::Rows(vec![0]),
-    };
-    let unit = WorkUnit {
-        file: RUNTIME.block_on(worker.list("t")).unwrap().0.files.remove(0),
-        row_group: RowGroupId(0),
-        ordinal: 0,
-        rows: (69_000..70_000).into(),
-        pages: Vec::new(),
-        partition: Vec::new(),
-        spellings: Default::default(),
-        bytes: 0,
-        filter_bytes: 0,
-    };
-    let request = ScanRequest {
-        query: Default::default(),
-        spec: spec.into(),
-        units: vec![unit],
-        slow_start: false,
-        requests_left: 1,
-    };
+    let request = scan_request(&worker, Field::new("x", DataType::BinaryView, false), 69_000..70_000);
     let events = RUNTIME.block_on(worker.scan(request).try_collect::<Vec<_>>());
     assert_mentions(events.unwrap_err(), &["column x, row group 0, page 0:"]);
 }

@@ -7,12 +7,17 @@ use pagescan_kernels::{Device, on_each_device};
 use pagescan_tests::by_hand::{self, data_page, ints, levels};
 use pagescan_tests::files::{pages_of, without_index};
 use pagescan_tests::{footer, tables};
-use pagescan_worker::internal::inspect;
+use pagescan_worker::internal::{ChunkReport, inspect};
 use parquet::basic::Encoding::PLAIN;
 
 use crate::rig::{Rig, Truth, column, request};
 
 on_each_device!(any_rows_of_pages_that_split_them_can_be_read, an_offset_index_over_split_rows_is_distrusted);
+
+fn first_chunk(rig: &Rig) -> ChunkReport {
+    let mut file = inspect(&Default::default(), rig.path("t").to_str().unwrap(), None, None).unwrap();
+    file.row_groups.remove(0).columns.remove(0)
+}
 
 fn two_columns() -> RecordBatch {
     let numbers = |step| Arc::new(Int32Array::from_iter_values((0..600).map(|row| row * step))) as ArrayRef;
@@ -41,12 +46,7 @@ fn sizes_may_leave_headers_out() {
     let (rig, batch) = (Rig::new(), two_columns().project(&[0]).unwrap());
     for (page_rows, in_index) in [(100, false), (100, true), (600, true)] {
         rig.write("t", &batch, pages_of(page_rows).set_dictionary_enabled(false));
-        let chunk = inspect(&Default::default(), rig.path("t").to_str().unwrap(), None, None)
-            .unwrap()
-            .row_groups
-            .remove(0)
-            .columns
-            .remove(0);
+        let chunk = first_chunk(&rig);
         if in_index {
             let pages: Vec<_> = chunk
                 .pages
@@ -125,12 +125,7 @@ fn any_rows_of_pages_that_split_them_can_be_read(device: Arc<Device>) {
 fn an_offset_index_over_split_rows_is_distrusted(device: Arc<Device>) {
     let rig = Rig::new();
     let expected = split_list(&rig);
-    let chunk = inspect(&Default::default(), rig.path("t").to_str().unwrap(), None, None)
-        .unwrap()
-        .row_groups
-        .remove(0)
-        .columns
-        .remove(0);
+    let chunk = first_chunk(&rig);
     let pages: Vec<_> = chunk
         .pages
         .iter()

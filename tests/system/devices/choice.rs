@@ -6,19 +6,19 @@
 use std::sync::Arc;
 
 use arrow::array::{BinaryArray, Int64Array, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field};
 use futures::TryStreamExt;
-use pagescan_format::ids::{LeafId, PageId, RowGroupId};
+use pagescan_format::ids::{LeafId, PageId};
 use pagescan_kernels::testing;
 use pagescan_protocol::api::WorkerApi;
-use pagescan_protocol::work::{Output, ScanEvent, ScanRequest, ScanSpec, WorkUnit};
+use pagescan_protocol::work::{ScanEvent, ScanRequest};
 use pagescan_tests::files::pages_of;
 use pagescan_worker::internal::Worker;
 use pagescan_worker::{DeviceChoice, Result, Stats};
 use parquet::basic::Compression;
 use parquet::file::properties::EnabledStatistics;
 
-use crate::rig::{Client, RUNTIME, Rig, assert_mentions, column};
+use crate::rig::{Client, RUNTIME, Rig, assert_mentions, column, scan_request};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -57,25 +57,9 @@ fn place(stats: &Stats) -> String {
 
 /// A request for all of `t`, which claims that it has this many stored bytes.
 fn request(worker: &Worker, bytes: u64) -> ScanRequest {
-    let spec = ScanSpec {
-        columns: Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, false)])),
-        paths: vec![vec!["id".to_owned()]],
-        pruning: false,
-        filter: None,
-        output: Output::Rows(vec![0]),
-    };
-    let unit = WorkUnit {
-        file: RUNTIME.block_on(worker.list("t")).unwrap().0.files.remove(0),
-        row_group: RowGroupId(0),
-        ordinal: 0,
-        rows: (0..300).into(),
-        pages: Vec::new(),
-        partition: Vec::new(),
-        spellings: Default::default(),
-        bytes,
-        filter_bytes: 0,
-    };
-    ScanRequest { query: Default::default(), spec: spec.into(), units: vec![unit], slow_start: false, requests_left: 1 }
+    let mut request = scan_request(worker, Field::new("id", DataType::Int64, false), 0..300);
+    request.units[0].bytes = bytes;
+    request
 }
 
 fn place_of(worker: &Worker, request: ScanRequest) -> String {
