@@ -10,9 +10,11 @@ pub const TILE: u32 = 4 * THREADS;
 pub const SECTION_BYTES: u32 = 4096;
 /// A block's share of a large Snappy page, when decompressed.
 pub const SNAPPY_PIECE_BYTES: u32 = 128 << 10;
+/// The scratch memory that a ZSTD block takes, besides its literals and sequences.
+pub const ZSTD_BLOCK_ROOM: u32 = 192;
 
 /// An address on the device.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Ptr(pub u64);
 
@@ -57,7 +59,7 @@ macro_rules! declare {
         )*
         $(
             $(#[$doc])*
-            #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+            #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
             #[repr(C)]
             pub struct $name { $($(#[$field_doc])* pub $field: $rust,)* }
         )*
@@ -125,6 +127,17 @@ declare! {
         /// LZ4 that may be in Hadoop's frames.
         MaybeFramed = 3,
     }
+
+    /// Where a [`Plane`] has its values.
+    enum PlaneForm {
+        /// Nowhere: these rows come from their pages.
+        Absent = 0,
+        Tiles = 1,
+        /// Text of which each row is an entry of its own.
+        RowNumbers = 2,
+        /// Every row has `constant`. For a null, `valid` is one tile of zeros.
+        Constant = 3,
+    }
     ---
     struct View {
         data: Ptr to "const u8",
@@ -164,18 +177,35 @@ declare! {
         pieces_per_task: u32,
     }
 
-    /// nvCOMP's arrays, and a valid stream to give it in place of one that it must not see.
-    struct NvcompArgs {
-        tasks: Ptr to "const CompressedPage",
-        inputs: Ptr to "const u8*",
-        input_sizes: Ptr to "u64",
-        written: Ptr to "const u64",
-        statuses: Ptr to "const u32",
-        placeholder: Ptr to "const u8",
+    struct ZstdPage {
+        page: CompressedPage,
+        scratch: Ptr to "u8",
+        scratch_bytes: u64,
+        /// Frames count as blocks.
+        max_blocks: u64,
+    }
+
+    /// The blocks that have something to decode. Both counts start at zero.
+    struct ZstdQueue {
+        /// With room for the address of every block that the pages may have.
+        blocks: Ptr to "u64",
+        length: Ptr to "u32",
+        taken: Ptr to "u32",
+    }
+
+    struct ZstdArgs {
+        tasks: Ptr to "const ZstdPage",
+        sequence_queue: ZstdQueue,
+        literal_queue: ZstdQueue,
         status: Ptr to "u64",
-        placeholder_bytes: u32,
-        is_gzip: u32,
         pages: u64,
+    }
+
+    struct GzipArgs {
+        tasks: Ptr to "const CompressedPage",
+        /// The bytes from 0 to 255.
+        all_bytes: Ptr to "const u8",
+        status: Ptr to "u64",
     }
 
     struct Layout {
@@ -343,6 +373,123 @@ declare! {
         rows: u64,
     }
 
+    /// [`TILE`] rows of a plane. See `tiles.cuh`.
+    struct Tile {
+        base: u64,
+        /// In words.
+        start: u32,
+        width: u32,
+    }
+
+    /// Up to 64 bits of each value of a column, in one segment of rows.
+    struct Plane {
+        tiles: Ptr to "const Tile",
+        /// With three to spare at the end.
+        words: Ptr to "const u32",
+        /// A bit for each row, in whole tiles, or null if no row is null.
+        valid: Ptr to "const u32",
+        /// These two are null except for text.
+        offsets: Ptr to "const u32",
+        bytes: Ptr to "const u8",
+        constant: u64,
+        form: u32,
+        is_ascii: u32,
+    }
+
+    /// Rows `start..end` of a segment, of which there are some.
+    struct Stretch {
+        segment: u32,
+        start: u32,
+        end: u32,
+        /// The work in the stretches before it, in a unit that the kernel states.
+        before: u32,
+    }
+
+    struct TileSource {
+        stretches: Ptr to "const Stretch",
+        /// `plane_count` for each segment.
+        planes: Ptr to "const Plane",
+        stretch_count: u32,
+        plane_count: u32,
+        /// The work in all stretches.
+        count: u32,
+        unused: u32,
+    }
+
+    struct UnpackTarget {
+        values: Ptr to "u8",
+        /// A byte for each row, or null.
+        valid: Ptr to "u8",
+        first_plane: u32,
+        plane_count: u32,
+        /// A number is cut to this size, or extended by its sign.
+        element_bytes: u32,
+        /// Otherwise text is copied, and all of it has the element's size.
+        wants_views: u32,
+    }
+
+    struct UnpackArgs {
+        source: TileSource,
+        targets: Ptr to "const UnpackTarget",
+        /// As for a [`PageTask`].
+        mask: Ptr to "const u32",
+        ranks: Ptr to "const u32",
+        status: Ptr to "u64",
+        target_count: u32,
+        unused: u32,
+    }
+
+    /// What packing finds out about a segment. It starts as zeros.
+    struct PackSizes {
+        words: u64,
+        text_bytes: u64,
+        /// How many different texts there are, or any number above the task's `max_entries`.
+        different: u32,
+        has_nulls: u32,
+        /// Whether a text has a byte beyond ASCII. Only the last kernel sets it.
+        has_wide_characters: u32,
+        unused: u32,
+    }
+
+    /// A decoded segment on its way into tiles.
+    struct PackTask {
+        values: Ptr to "const u8",
+        /// A byte for each row, or null.
+        valid: Ptr to "const u8",
+        sizes: Ptr to "PackSizes",
+        /// By plane, and then by tile.
+        tiles: Ptr to "Tile",
+        /// These five are null except for text. A hash table of rows plus one, which starts as zeros.
+        table: Ptr to "u32",
+        /// For each slot of the table, its entry.
+        codes: Ptr to "u32",
+        /// For each row, its slot.
+        slots: Ptr to "u32",
+        entries: Ptr to "View",
+        /// For each tile of entries, the size of their text, and later its start.
+        text_starts: Ptr to "u64",
+        /// Where the last kernel writes. The tiles of further planes follow the first's.
+        packed: Plane,
+        rows: u32,
+        value_bytes: u32,
+        table_size: u32,
+        max_entries: u32,
+    }
+
+    struct PackTileArgs {
+        tasks: Ptr to "const PackTask",
+        status: Ptr to "u64",
+        blocks_per_task: u32,
+        unused: u32,
+    }
+
+    /// A row of tiles that has passed a filter.
+    struct Hit {
+        stretch: u32,
+        /// Within its segment.
+        row: u32,
+    }
+
     /// One argument of a generated kernel: a column, a literal or a list.
     struct Slot {
         low: u64,
@@ -389,6 +536,9 @@ declare! {
         table: Ptr to "u32",
         /// By copy, then group, then aggregate.
         partials: Ptr to "Partial",
+        tiles: TileSource,
+        counts: Ptr to "u32",
+        hits: Ptr to "Hit",
         status: Ptr to "u64",
         rows: u32,
         /// Whether the rows have passed the filter already. Its columns are then not needed.
@@ -397,7 +547,7 @@ declare! {
         table_size: u32,
         groups: u32,
         copies: u32,
-        unused: u32,
+        capacity: u32,
     }
 }
 

@@ -13,13 +13,10 @@ pub enum Error {
          `pip install nvidia-cuda-nvrtc` and set PAGESCAN_CUDA_LIBS to the folder that holds the library"
     )]
     NoNvrtc,
-    #[error(
-        "nvCOMP 6 (libnvcomp.so.6) was not found; install pagescan's wheel with its gpu extra, or run \
-         `pip install 'nvidia-libnvcomp-cu13==6.*'` and add the folder that holds the library to PAGESCAN_CUDA_LIBS"
-    )]
-    NoNvcomp,
     #[error("CUDA failed: {0}")]
     Cuda(String),
+    #[error("the GPU is out of memory")]
+    OutOfMemory,
     #[error("a kernel did not compile: {0}")]
     Compile(String),
     /// A rare kernel did not compile or load when it was first needed. The others may still work.
@@ -35,6 +32,9 @@ pub enum Error {
 
 impl From<cudarc::driver::DriverError> for Error {
     fn from(error: cudarc::driver::DriverError) -> Self {
-        Error::Cuda(format!("{:?}", error.0))
+        match error.0 {
+            cudarc::driver::sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory,
+            other => Error::Cuda(format!("{other:?}")),
+        }
     }
 }

@@ -16,12 +16,11 @@ pub use error::{Error, Result};
 pub use launch::arrays::Extremes;
 pub use launch::codecs::Codec;
 pub use launch::encodings::PageEncoding;
-pub use runtime::backend::NvcompFormat;
-pub use runtime::device::{Device, DeviceBuffer, QueryKernel};
+pub use launch::tiles::{Decoded, Measured, planes_for};
+pub use runtime::device::{Device, DeviceBuffer, QueryKernel, Yielding};
 pub use runtime::driver::{GpuInfo, driver_version, gpus};
 #[cfg(feature = "emulator")]
 pub use runtime::emulator;
 pub use runtime::lane::{HostBytes, Lane, LaneMemory};
-pub use runtime::nvcomp::has_nvcomp;
 pub use runtime::queue::{Timing, WaitClock};
 pub use runtime::{nvrtc, resources};

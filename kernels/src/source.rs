@@ -9,9 +9,10 @@
 //! | `encodings` | Decoding of a page's values |
 //! | `nested` | Repetition and definition levels, and the offsets of lists |
 //! | `arrays` | Work on decoded arrays |
+//! | `tiles` | Packing arrays into the cache's tiles, and unpacking them |
 //! | `query` | The kernels around a query's generated code |
 
-use crate::abi::{DECLARATIONS, SECTION_BYTES, SNAPPY_PIECE_BYTES, THREADS, TILE};
+use crate::abi::{DECLARATIONS, SECTION_BYTES, SNAPPY_PIECE_BYTES, THREADS, TILE, ZSTD_BLOCK_ROOM};
 
 macro_rules! files {
     ($($name:literal),*) => {
@@ -26,6 +27,7 @@ pub(crate) fn constants() -> String {
         ("TILE", TILE),
         ("SECTION_BYTES", SECTION_BYTES),
         ("SNAPPY_PIECE_BYTES", SNAPPY_PIECE_BYTES),
+        ("ZSTD_BLOCK_ROOM", ZSTD_BLOCK_ROOM),
     ];
     constants.map(|(name, value)| format!("constexpr unsigned {name} = {value};\n")).concat()
 }
@@ -43,26 +45,49 @@ pub(crate) fn fixed() -> Vec<(Demand, String)> {
     use Demand::{Common, Rare};
 
     let pages = files!("include/hybrid.cuh", "include/convert.cuh", "include/page.cuh");
+    let zstd = files!("codecs/zstd/block.cuh");
     let modules = [
         (Common, ["", files!("codecs/lz77.cuh", "codecs/snappy.cu", "codecs/snappy_pieces.cu")]),
         (Common, [pages, files!("encodings/plain.cu")]),
         (Common, [pages, files!("encodings/dictionary.cu", "encodings/rle_boolean.cu")]),
         (Common, [pages, files!("encodings/byte_array.cu")]),
+        (Common, [pages, files!("arrays/fill.cu", "arrays/pack_bits.cu", "arrays/strings.cu", "arrays/summarize.cu")]),
+        (Common, [pages, files!("nested/levels.cu", "nested/entries.cu")]),
+        (Rare, ["", files!("codecs/lz77.cuh", "codecs/lz4.cu")]),
         (
-            Common,
+            Rare,
             [
-                pages,
+                zstd,
                 files!(
-                    "codecs/nvcomp.cu",
-                    "arrays/fill.cu",
-                    "arrays/pack_bits.cu",
-                    "arrays/strings.cu",
-                    "arrays/summarize.cu"
+                    "codecs/zstd/fse.cuh",
+                    "codecs/zstd/sequences.cuh",
+                    "codecs/zstd/literals.cuh",
+                    "codecs/zstd/entropy.cu"
                 ),
             ],
         ),
-        (Common, [pages, files!("nested/levels.cu", "nested/entries.cu")]),
-        (Rare, ["", files!("codecs/lz77.cuh", "codecs/lz4.cu")]),
+        (
+            Rare,
+            [
+                zstd,
+                files!("codecs/zstd/frames.cu", "codecs/lz77.cuh", "codecs/zstd/xxhash.cuh", "codecs/zstd/output.cu"),
+            ],
+        ),
+        (
+            Rare,
+            [
+                "",
+                files!(
+                    "codecs/lz77.cuh",
+                    "codecs/gzip/huffman.cuh",
+                    "codecs/gzip/deflate.cuh",
+                    "codecs/gzip/crc32.cuh",
+                    "codecs/gzip/gzip.cu"
+                ),
+            ],
+        ),
+        (Rare, [files!("query/query.cuh", "query/grouping.cuh"), files!("tiles/pack.cu")]),
+        (Rare, [files!("include/convert.cuh", "include/tiles.cuh"), files!("tiles/unpack.cu")]),
         (Rare, [pages, files!("encodings/split.cu")]),
         (
             Rare,
@@ -97,6 +122,10 @@ pub enum QueryStep {
     Reduce,
     /// For many groups.
     Scatter,
+    /// These three read the cache's tiles, and those above read arrays.
+    SelectTiles,
+    ReduceTiles,
+    GroupTiles,
 }
 
 impl QueryStep {
@@ -106,18 +135,25 @@ impl QueryStep {
             QueryStep::FindGroups => "find_groups",
             QueryStep::Reduce => "reduce_groups",
             QueryStep::Scatter => "scatter_groups",
+            QueryStep::SelectTiles => "select_tiles",
+            QueryStep::ReduceTiles => "reduce_tiles",
+            QueryStep::GroupTiles => "group_tiles",
         }
     }
 }
 
 /// `generated` defines what the step's source says that it needs.
 pub fn query(step: QueryStep, generated: &str) -> String {
-    let kernel = match step {
-        QueryStep::Filter => files!("query/filter.cu"),
-        QueryStep::FindGroups => files!("query/find_groups.cu"),
-        QueryStep::Reduce => files!("query/reduce_groups.cu"),
-        QueryStep::Scatter => files!("query/scatter_groups.cu"),
+    let (arrays, tiles) = (files!("query/array_rows.cuh"), files!("include/tiles.cuh", "query/tile_rows.cuh"));
+    let (rows, kernel) = match step {
+        QueryStep::Filter => (arrays, files!("query/filter.cu")),
+        QueryStep::FindGroups => (arrays, files!("query/find_groups.cu")),
+        QueryStep::Reduce => (arrays, files!("query/reduce_groups.cu")),
+        QueryStep::Scatter => (arrays, files!("query/scatter_groups.cu")),
+        QueryStep::SelectTiles => (tiles, files!("query/select_tiles.cu")),
+        QueryStep::ReduceTiles => (tiles, files!("query/reduce_tiles.cu")),
+        QueryStep::GroupTiles => (tiles, files!("query/group_table.cuh", "query/group_tiles.cu")),
     };
     let library = files!("include/block.cuh", "query/query.cuh", "query/grouping.cuh");
-    [files!("include/platform.cuh"), DECLARATIONS, library, "#line 1 \"generated\"\n", generated, kernel].concat()
+    [files!("include/platform.cuh"), DECLARATIONS, library, rows, "#line 1 \"generated\"\n", generated, kernel].concat()
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use pagescan_kernels::abi::{CompressedPage, Conversion, Layout, PageTask, Ptr, Span};
-use pagescan_kernels::{Codec, Device, Lane, LaneMemory, NvcompFormat, PageEncoding, gpus};
+use pagescan_kernels::{Codec, Device, Lane, LaneMemory, PageEncoding, gpus};
 use pagescan_tests::by_hand;
 use tpchgen::generators::{LineItem, LineItemGenerator};
 
@@ -97,8 +97,8 @@ impl Bench {
         let compress = |page: &Vec<u8>| match codec {
             Codec::Snappy => Ok(snap::raw::Encoder::new().compress_vec(page)?),
             Codec::Lz4 => Ok(lz4_flex::compress(page)),
-            Codec::Nvcomp(NvcompFormat::Zstd) => zstd::bulk::compress(page, 1),
-            Codec::Nvcomp(NvcompFormat::Gzip) => {
+            Codec::Zstd => zstd::bulk::compress(page, 1),
+            Codec::Gzip => {
                 let mut member = flate2::write::GzEncoder::new(Vec::new(), Default::default());
                 member.write_all(page).and_then(|()| member.finish())
             }
@@ -106,8 +106,8 @@ impl Bench {
         let kernel = match codec {
             Codec::Snappy => "snappy",
             Codec::Lz4 => "decompress_lz4",
-            Codec::Nvcomp(NvcompFormat::Zstd) => "nvcomp_zstd",
-            Codec::Nvcomp(NvcompFormat::Gzip) => "nvcomp_gzip",
+            Codec::Zstd => "zstd",
+            Codec::Gzip => "decompress_gzip",
         };
         let stored = pages.iter().map(compress).collect::<std::io::Result<Vec<_>>>()?;
         self.measure(case, kernel, |lane, batch| {
@@ -188,7 +188,7 @@ fn gather(lane: &mut Lane, views: Ptr, rows: usize) -> Result<(Ptr, usize)> {
 fn main() -> Result<()> {
     let device = Device::open(gpus()?.first().ok_or("no GPU is visible")?)?;
     device.compile_rare_kernels()?;
-    let memory = LaneMemory { device_bytes: 14 << 30, piece_bytes: 4 << 20, separate_allocations: false };
+    let memory = LaneMemory { device_bytes: 16 << 30, piece_bytes: 4 << 20, separate_allocations: false };
     let mut bench = Bench {
         lane: Lane::new(device.clone(), memory)?,
         rows: LineItemGenerator::new(30.0, 1, 1).iter().take(DIFFERENT_PAGES * PAGE_ROWS).collect(),
@@ -197,9 +197,7 @@ fn main() -> Result<()> {
     println!("{:<28}{:>6}{:>9}{:>10}{:>10}", "kernel", "pages", "ms", "GB/s in", "GB/s out");
     let (numbers, text, codes, booleans) =
         (bench.pages(numbers), bench.pages(text), bench.pages(codes), bench.pages(booleans));
-    let by_nvcomp =
-        [NvcompFormat::Zstd, NvcompFormat::Gzip].map(Codec::Nvcomp).into_iter().filter(|_| device.has_nvcomp());
-    for codec in [Codec::Snappy, Codec::Lz4].into_iter().chain(by_nvcomp) {
+    for codec in [Codec::Snappy, Codec::Lz4, Codec::Zstd, Codec::Gzip] {
         for (case, pages) in [("numbers", &numbers), ("text", &text), ("codes", &codes)] {
             bench.decompress(case, codec, pages)?;
         }

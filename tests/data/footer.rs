@@ -67,3 +67,12 @@ pub fn set_offset_index(path: &Path, index: &[u8]) {
         chunk.set_offset_index_offset(Some(end)).set_offset_index_length(Some(index.len() as i32))
     });
 }
+
+/// Makes the footer claim this uncompressed size for each row group.
+pub fn set_row_group_bytes(path: &Path, bytes: i64) {
+    let mut builder = read(path).into_builder();
+    for group in builder.take_row_groups() {
+        builder = builder.add_row_group(group.into_builder().set_total_byte_size(bytes).build().unwrap());
+    }
+    ParquetMetaDataWriter::new(File::options().append(true).open(path).unwrap(), &builder.build()).finish().unwrap();
+}

@@ -14,11 +14,11 @@ on_each_device!(
     lz4_in_hadoops_frames,
 );
 
-fn lane(device: Arc<Device>) -> Lane {
+pub fn lane(device: Arc<Device>) -> Lane {
     Lane::new(device, LaneMemory { device_bytes: 64 << 20, piece_bytes: 50_000, separate_allocations: true }).unwrap()
 }
 
-fn decompress(lane: &mut Lane, codec: Codec, streams: &[(Vec<u8>, usize)]) -> Result<Vec<Vec<u8>>> {
+pub fn decompress(lane: &mut Lane, codec: Codec, streams: &[(Vec<u8>, usize)]) -> Result<Vec<Vec<u8>>> {
     decompress_as(lane, codec, Form::Whole, streams)
 }
 
@@ -54,7 +54,7 @@ fn compress(codec: Codec, data: &[u8]) -> (Vec<u8>, usize) {
     }
 }
 
-fn text(random: &mut StdRng, words: usize) -> Vec<u8> {
+pub fn text(random: &mut StdRng, words: usize) -> Vec<u8> {
     let choices = ["carefully ", "final ", "deposits ", "sleep ", "é", "above the ", "x"];
     (0..words).flat_map(|_| choices.choose(random).unwrap().bytes()).collect()
 }

@@ -3,3 +3,4 @@
 mod budget;
 mod codecs;
 mod emulator;
+mod zstd_and_gzip;

@@ -2,6 +2,7 @@
 //! are one program, since each would take long to link.
 
 mod bad_files;
+mod cache;
 mod decoding;
 mod devices;
 mod distribution;

@@ -46,6 +46,8 @@ impl Rig {
         // Small pieces make most uploads and downloads take several.
         let mut settings = Settings::default();
         settings.max_read = 16 << 10;
+        // Most tests are about reading pages.
+        settings.gpu_cache = Some(0);
         let memory = LaneMemory { device_bytes: 64 << 20, piece_bytes: 16 << 10, separate_allocations: true };
         Self { folder: tempfile::tempdir().unwrap(), settings, memory, hang_timeout: Duration::from_secs(3600) }
     }
@@ -73,8 +75,10 @@ impl Rig {
     ) -> Result<Arc<Worker>> {
         let mut settings = self.settings.clone();
         settings.device = choice;
-        let gpu = |_: &Settings| match device {
-            Some(device) => Gpu::on(device.clone(), 2, self.memory, self.hang_timeout),
+        let gpu = |settings: &Settings| match device {
+            Some(device) => {
+                Gpu::on(device.clone(), 2, self.memory, self.hang_timeout).map(|gpu| gpu.with_cache(settings.gpu_cache))
+            }
             None => Err(Error::new(ErrorKind::Device, "the rig has no GPU")),
         };
         Ok(Arc::new(Worker::new(DataFolder::confined(self.folder.path())?, settings, url, gpu)?))

@@ -1,4 +1,5 @@
-//! Runs the sqllogictest files in `tests/sql/`, on each device and with pruning on and off.
+//! Runs the sqllogictest files in `tests/sql/`, on each device and with pruning on and off. On a GPU they also run
+//! with its cache.
 //!
 //! `write PATH QUERY` is a statement of these files alone. It keeps the query's rows as a Parquet file, with two rows in
 //! a page and four in a row group, so that a few rows give pruning something to do. A cell is printed as Arrow prints
@@ -6,11 +7,12 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::compute::concat_batches;
 use pagescan_coordinator::Settings;
 use pagescan_error::Error;
-use pagescan_kernels::{Device, on_each_device};
+use pagescan_kernels::{Device, on_each_device, testing};
 use pagescan_tests::files::pages_of;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
@@ -24,8 +26,9 @@ struct Database {
 }
 
 impl Database {
-    fn new(device: Option<&Arc<Device>>, pruning: bool) -> Self {
-        let rig = Rig::new();
+    fn new(device: Option<&Arc<Device>>, pruning: bool, cached: bool) -> Self {
+        let mut rig = Rig::new();
+        rig.settings.gpu_cache = Some(if cached { 4 << 20 } else { 0 });
         let client = Client::with(vec![rig.worker(device, None)], Settings { pruning, ..Settings::default() });
         Self { rig, client }
     }
@@ -40,6 +43,11 @@ impl DB for Database {
             let (batches, _) = self.client.try_batches(query)?;
             let batch = concat_batches(&batches[0].schema(), &batches)?;
             self.rig.write(path, &batch, pages_of(2).set_max_row_group_row_count(Some(4)));
+            if self.rig.settings.gpu_cache != Some(0) {
+                // The cache takes no file that has only just been written. Some of these files cannot be read whole.
+                std::thread::sleep(Duration::from_millis(30));
+                _ = self.client.try_batches(&format!("select * from '{path}'"));
+            }
             return Ok(DBOutput::StatementComplete(batch.num_rows() as u64));
         }
         let mut rows = rows(&self.client.try_batches(sql)?.0);
@@ -55,11 +63,11 @@ fn files() -> Vec<PathBuf> {
     Vec::from_iter(wanted.map(|entry| entry.path()))
 }
 
-fn run_files(device: Option<&Arc<Device>>, pruning: bool) {
+fn run_files(device: Option<&Arc<Device>>, pruning: bool, cached: bool) {
     let (files, mut failures) = (files(), Vec::new());
     assert!(!files.is_empty(), "no file matches PAGESCAN_SQL_FILES");
     for file in files {
-        let mut runner = Runner::new(|| async { Ok(Database::new(device, pruning)) });
+        let mut runner = Runner::new(|| async { Ok(Database::new(device, pruning, cached)) });
         for record in sqllogictest::parse_file(&file).unwrap() {
             failures.extend(runner.run(record).err().map(|failure| failure.display(false).to_string()));
         }
@@ -68,19 +76,26 @@ fn run_files(device: Option<&Arc<Device>>, pruning: bool) {
 }
 
 fn with_pruning(device: Arc<Device>) {
-    run_files(Some(&device), true);
+    run_files(Some(&device), true, false);
 }
 
 fn without_pruning(device: Arc<Device>) {
-    run_files(Some(&device), false);
+    run_files(Some(&device), false, false);
+}
+
+/// The emulator would take many minutes to compile a second kernel for each case.
+#[test]
+#[ignore = "needs a GPU"]
+fn with_the_cache() {
+    run_files(Some(&testing::gpu()), true, true);
 }
 
 #[test]
 fn cpu_with_pruning() {
-    run_files(None, true);
+    run_files(None, true, false);
 }
 
 #[test]
 fn cpu_without_pruning() {
-    run_files(None, false);
+    run_files(None, false, false);
 }

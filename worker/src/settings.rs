@@ -38,6 +38,9 @@ pub struct Settings {
     pub gpu: usize,
     /// Bytes of GPU memory for decoding, 64 MiB or more. By default a quarter of the GPU's, up to 16 GiB.
     pub gpu_memory: Option<u64>,
+    /// The most bytes of table data that scans keep on the GPU, and 0 for none. By default they may use most of the
+    /// memory that is free. Reads of single pages keep nothing.
+    pub gpu_cache: Option<u64>,
     /// How pages are read from disk.
     pub io: Io,
     /// Two reads merge if at most this many bytes lie between them. 4 KiB by default.
@@ -56,6 +59,7 @@ impl Default for Settings {
             device: DeviceChoice::Auto,
             gpu: 0,
             gpu_memory: None,
+            gpu_cache: None,
             io: Io::Buffered,
             coalesce_gap: 4 << 10,
             max_read: 4 << 20,

@@ -47,6 +47,9 @@ pub struct DecodingArgs {
     /// Each pipeline's GPU memory pool [default: a quarter of the GPU's memory, up to 16GiB, shared by its pipelines]
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_GPU_MEMORY", value_parser = size::parse)]
     pub gpu_memory: Option<u64>,
+    /// The most table data that each pipeline keeps on its GPU, and 0 for none [default: most of the free memory, and none for one statement]
+    #[arg(long, value_name = "BYTES", env = "PAGESCAN_GPU_CACHE", value_parser = size::parse)]
+    pub gpu_cache: Option<u64>,
     /// Memory for footers and page indexes, in the coordinator and in each worker
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_METADATA_CACHE", value_parser = size::parse, default_value = size::exact(Settings::default().metadata_cache))]
     pub metadata_cache: u64,
@@ -88,6 +91,7 @@ impl DecodingArgs {
         settings.coalesce_gap = self.coalesce_gap;
         settings.max_read = self.max_read;
         settings.gpu_memory = self.gpu_memory;
+        settings.gpu_cache = self.gpu_cache;
         settings.metadata_cache = self.metadata_cache;
         settings.index_dir = self.index_dir.clone();
         settings

@@ -33,10 +33,23 @@ fn may_change_rows(mut sql: &str) -> bool {
 }
 
 impl Connection {
-    pub fn new(args: &ConnectionArgs) -> Result<Self> {
+    /// For a single request, after which nothing could use what it had left on the GPU.
+    pub fn for_one(args: &ConnectionArgs) -> Result<Self> {
+        Self::new(args, Some(0))
+    }
+
+    pub fn for_several(args: &ConnectionArgs) -> Result<Self> {
+        Self::new(args, None)
+    }
+
+    fn new(args: &ConnectionArgs, default_gpu_cache: Option<u64>) -> Result<Self> {
         Ok(match &args.connect {
             Some(url) => Connection::Remote(Remote::new(url, &args.credentials.settings())?),
-            None => Connection::Embedded(Arc::new(embedded::coordinator(args.embedded())?)),
+            None => {
+                let mut settings = args.embedded();
+                settings.worker.gpu_cache = settings.worker.gpu_cache.or(default_gpu_cache);
+                Connection::Embedded(Arc::new(embedded::coordinator(settings)?))
+            }
         })
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use pagescan_kernels::{Device, GpuInfo, driver_version, gpus, has_nvcomp, nvrtc};
+use pagescan_kernels::{Device, GpuInfo, driver_version, gpus, nvrtc};
 use pagescan_server::display::rounded;
 use pagescan_worker::internal::DataFolder;
 
@@ -48,11 +48,7 @@ impl Finding {
 fn gpu_findings() -> (Vec<Finding>, usize) {
     let version = |(major, minor)| format!("{major}.{minor}");
     let driver = Finding::of("Driver", driver_version().map(|found| format!("for CUDA {}", version(found))));
-    let nvcomp = has_nvcomp().then(|| "ZSTD and gzip pages with checksums are decompressed on the GPU".to_owned());
-    let libraries = [
-        Finding::of("NVRTC", nvrtc::version().map(version)),
-        Finding::of("nvCOMP", nvcomp.ok_or(pagescan_kernels::Error::NoNvcomp)),
-    ];
+    let libraries = [Finding::of("NVRTC", nvrtc::version().map(version))];
     let why_none = match gpus() {
         Ok(gpus) if !gpus.is_empty() => {
             let gpus =

@@ -26,7 +26,7 @@ fn identifier(name: &str) -> String {
 
 pub async fn run(IndexArgs { path, lookup, connection, result }: IndexArgs) -> Result<()> {
     interrupt::listen(false)?;
-    let connection = Connection::new(&connection)?;
+    let connection = Connection::for_one(&connection)?;
     let lookups = Vec::from_iter(lookup.iter().map(|name| identifier(name))).join(", ");
     connection.script(&format!("create index on {} ({lookups})", identifier(&path)), &result).await
 }

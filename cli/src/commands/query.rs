@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use pagescan_coordinator::split_script;
 use pagescan_worker::internal::{start_timeline, timeline_json};
 
 use crate::args::{ConnectionArgs, ResultArgs};
@@ -30,14 +31,20 @@ pub async fn run(args: QueryArgs) -> Result<()> {
     interrupt::listen(args.sql.is_none() && stdin().is_terminal())?;
     check_distinct(&[&args.result.files()[..], &[("--timeline", args.timeline.as_deref())]].concat())?;
     let timeline = args.timeline.as_deref().map(|path| Destination::new(path, false)).transpose()?;
-    let connection = Connection::new(&args.connection)?;
+    let script = match args.sql {
+        None if !stdin().is_terminal() => Some(std::io::read_to_string(stdin())?),
+        given => given,
+    };
+    let connection = match script.as_deref().map(split_script) {
+        Some((statements, last)) if statements.len() + last.iter().len() <= 1 => Connection::for_one(&args.connection),
+        _ => Connection::for_several(&args.connection),
+    }?;
     if timeline.is_some() {
         start_timeline();
     }
-    match &args.sql {
+    match &script {
         Some(script) => connection.script(script, &args.result).await,
-        None if stdin().is_terminal() => prompt::run(&connection, args.result).await,
-        None => connection.script(&std::io::read_to_string(stdin())?, &args.result).await,
+        None => prompt::run(&connection, args.result).await,
     }?;
     timeline.map_or(Ok(()), |file| file.write(&timeline_json().to_string()))
 }

@@ -28,7 +28,7 @@ pub async fn run(args: ScanArgs) -> Result<()> {
     let job = read(&args.job).with_context(|| format!("cannot read the job from {}", args.job.display()))?;
     check_distinct(&[&[("the job", Some(&*args.job))][..], &args.result.files()].concat())?;
     interrupt::listen(false)?;
-    let request = Connection::new(&args.connection)?.job(job);
+    let request = Connection::for_one(&args.connection)?.job(job);
     response::deliver(&args.result, [request]).await
 }
 

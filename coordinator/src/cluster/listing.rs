@@ -96,7 +96,8 @@ impl Cluster {
                     unreachable
                         .insert(at, Error::new(ErrorKind::WorkerLost, format!("another node is at {}", member.name())));
                 }
-                Ok((listing, cost)) => {
+                Ok((mut listing, cost)) => {
+                    member.cached.update(&mut listing);
                     stats.add(&cost);
                     listings.push((at, listing));
                 }

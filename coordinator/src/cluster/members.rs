@@ -14,6 +14,8 @@ use pagescan_protocol::flight::calls::VERSION;
 use pagescan_protocol::load::Load;
 use parking_lot::Mutex;
 
+use super::cached::CachedFiles;
+
 /// A worker that has been lost gets this long to show that it is back.
 const RECHECK_TIMEOUT: Duration = Duration::from_secs(1);
 /// When etcd stalls, every lease ends with no fault of its worker. So one that did not leave is still asked for
@@ -26,6 +28,7 @@ pub struct Member {
     pub pipelines: usize,
     /// What this process has asked of it.
     pub load: Load,
+    pub cached: CachedFiles,
     /// The id of its data folder, and how it registered.
     pub node: Option<(String, WorkerRecord)>,
     lost: AtomicBool,
@@ -43,6 +46,7 @@ impl Member {
             api,
             pipelines,
             load: Load::default(),
+            cached: CachedFiles::default(),
             node: None,
             lost: false.into(),
             lapsed: Mutex::default(),
@@ -151,6 +155,7 @@ fn connect((id, record): (String, WorkerRecord), dialer: &Dialer) -> Result<Arc<
         api,
         pipelines: record.gpus.len().max(1),
         load: Load::default(),
+        cached: CachedFiles::default(),
         node: Some((id, record)),
         lost: false.into(),
         lapsed: Mutex::default(),

@@ -1,6 +1,7 @@
 //! The workers, and what they report: their files, which of those are replicas of each other, footers and indexes.
 //! Every call that planning makes to a worker goes through [`Cluster`].
 
+mod cached;
 mod copies;
 mod listing;
 mod members;

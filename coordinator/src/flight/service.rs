@@ -16,6 +16,7 @@ use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::calls::{self, STATS_HEADER};
 use pagescan_protocol::flight::ipc::{self, FlightStream};
+use pagescan_protocol::query_id::MOMENTS;
 use prost::Message;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
@@ -80,6 +81,7 @@ impl FlightService for CoordinatorService {
 
     /// A result has one endpoint, since drivers open all at once and some ignore their order.
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        tracing::trace!(target: MOMENTS, "GetFlightInfo has arrived");
         let (headers, _, descriptor) = request.into_parts();
         let asked = match sql::command(&descriptor.cmd)? {
             Some(command) => sql::asked(command, &headers)?,
@@ -104,6 +106,7 @@ impl FlightService for CoordinatorService {
         let cmd = Some(descriptor.cmd).filter(|cmd| cmd.len() <= MAX_ECHOED_BYTES).unwrap_or_default();
         let info = info.with_descriptor(FlightDescriptor::new_cmd(cmd));
         let endpoint = FlightEndpoint::new().with_ticket(Ticket { ticket });
+        tracing::trace!(target: MOMENTS, "GetFlightInfo is answered");
         // `pagescan query` follows a query's progress by its id.
         Ok(Response::new(info.with_app_metadata(id).with_endpoint(endpoint)))
     }
@@ -121,6 +124,7 @@ impl FlightService for CoordinatorService {
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        tracing::trace!(target: MOMENTS, "DoGet has arrived");
         let (ticket, headers) = (&request.get_ref().ticket, request.metadata());
         Ok(Response::new(match sql::command(ticket)? {
             Some(Command::TicketStatementQuery(ticket)) => {

@@ -14,6 +14,7 @@ use datafusion::prelude::SessionContext;
 use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
 
 use super::admission::Admission;
@@ -38,8 +39,10 @@ type Runnable = (Arc<dyn ExecutionPlan>, Arc<TaskContext>);
 /// A plan that is ready to run within the limits.
 fn physical<'a>(state: &'a SessionState, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
     Box::pin(async {
+        tracing::trace!(target: MOMENTS, "the logical plan is made");
         let guarded = state.create_physical_plan(plan).await.and_then(limits::memory::guard);
         limits::checkpoint();
+        tracing::trace!(target: MOMENTS, "the physical plan is made");
         guarded.map_err(from_engine)
     })
 }
@@ -119,6 +122,7 @@ impl StatementPlanner {
     /// Only for work that is apart from the threads that serve already.
     pub fn plan_here<'a>(&'a self, source: &'a Source) -> BoxFuture<'a, Result<Planned>> {
         Box::pin(async move {
+            tracing::trace!(target: MOMENTS, "planning has its thread");
             limits::allow_for_source(source.memory_bytes());
             let started = Instant::now();
             let planning = self.plan_in_scope(source).map_err(|error| statement::with_fault(error, &source.text));

@@ -15,7 +15,7 @@ use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use pagescan_error::{ErrorKind, Result};
-use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::query_id::{MOMENTS, QueryId};
 use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -120,6 +120,7 @@ impl Query {
             let staged = plan.exists(|node| Ok(node.is::<DistributedExec>())).map_err(from_engine)?;
             let (pool, record, sender) = (context.memory_pool().clone(), self.record.clone(), sender.clone());
             let attempt = async move {
+                tracing::trace!(target: MOMENTS, "the plan has its thread");
                 let mut sent = false;
                 let all = async {
                     let mut batches = execute_stream(plan.clone(), context.clone())?;
@@ -132,6 +133,7 @@ impl Query {
                             backpressure::send(sending, &plan, &record, context.memory_pool()).await?;
                         }
                     }
+                    tracing::trace!(target: MOMENTS, "the plan has ended");
                     Ok(())
                 };
                 Ok((all.await.map_err(from_engine), sent))

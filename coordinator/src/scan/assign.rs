@@ -10,6 +10,8 @@ use crate::cluster::{Member, Replica, Workers};
 
 /// What a unit costs besides its bytes, as bytes.
 const OVERHEAD: u64 = 4096;
+/// About how many times as fast a GPU goes through what it has cached.
+const CACHED_SPEED: u64 = 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Assignment {
@@ -19,15 +21,24 @@ pub struct Assignment {
     pub replicas: Arc<[Replica]>,
     /// The worker of one of the replicas.
     pub worker: usize,
+    /// The workers whose GPUs have it cached. If there are any, it goes to no other while they do well.
+    pub holders: Vec<usize>,
 }
 
 impl Assignment {
     pub fn new(unit: WorkUnit, file: usize, replicas: Arc<[Replica]>) -> Self {
-        Self { unit, file, worker: replicas[0].worker, replicas }
+        Self { unit, file, worker: replicas[0].worker, replicas, holders: Vec::new() }
     }
 
     pub fn weight(&self) -> f64 {
-        self.unit.bytes.saturating_add(OVERHEAD) as f64
+        let speed = if self.holders.is_empty() { 1 } else { CACHED_SPEED };
+        (self.unit.bytes / speed).saturating_add(OVERHEAD) as f64
+    }
+
+    /// The workers that it may be given to at first.
+    fn choices(&self) -> impl Iterator<Item = usize> {
+        let all = self.replicas.iter().map(|replica| replica.worker);
+        all.filter(|worker| self.holders.is_empty() || self.holders.contains(worker))
     }
 }
 
@@ -35,14 +46,14 @@ impl Assignment {
 /// the least choice go first, and among those the largest. They keep their order.
 pub fn assign(mut assignments: Vec<Assignment>, workers: &Workers) -> Vec<Assignment> {
     let mut order: Vec<&mut Assignment> = assignments.iter_mut().collect();
-    order.sort_by_cached_key(|assignment| (assignment.replicas.len(), Reverse(assignment.unit.bytes)));
+    order.sort_by_cached_key(|assignment| (assignment.choices().count(), Reverse(assignment.unit.bytes)));
     let load = |member: &Arc<Member>| match member.is_lost() {
         true => f64::INFINITY,
         false => member.load.bytes() as f64 / member.pipelines as f64,
     };
     let mut loads: Vec<f64> = workers.iter().map(load).collect();
     for assignment in order {
-        let choices = assignment.replicas.iter().map(|replica| replica.worker);
+        let choices = assignment.choices();
         assignment.worker = choices.min_by(|&one, &other| loads[one].total_cmp(&loads[other])).unwrap_or_default();
         loads[assignment.worker] += assignment.weight() / workers[assignment.worker].pipelines as f64;
     }

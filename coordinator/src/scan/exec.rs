@@ -21,6 +21,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::{StreamExt, TryStreamExt, stream};
+use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::Output;
 use parking_lot::Mutex;
 
@@ -161,10 +162,11 @@ impl ExecutionPlan for ScanExec {
             progress.lock().record(buckets, &committed.stats, &committed.reads);
             let always = ALWAYS_SHOWN.iter().filter(|_| counters.is_empty()).map(|&name| (name.to_owned(), 0));
             for (name, value) in always.chain(committed.stats.counters()).collect::<Vec<_>>() {
+                let is_peak = Stats::is_peak(&name);
                 let counter = counters
                     .entry(name)
                     .or_insert_with_key(|name| MetricBuilder::new(&metrics).counter(name.clone(), partition));
-                counter.add(value as usize);
+                counter.add((value as usize).saturating_sub(if is_peak { counter.value() } else { 0 }));
             }
             output_rows.add(committed.batches.iter().map(RecordBatch::num_rows).sum());
         };

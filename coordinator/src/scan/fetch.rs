@@ -12,7 +12,7 @@ use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::api::ScanStream;
-use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::query_id::{MOMENTS, QueryId};
 use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::{Commit, ScanEvent, ScanRequest, ScanSpec};
@@ -74,6 +74,7 @@ impl Fetcher {
                 requests_left,
             },
         );
+        tracing::trace!(target: MOMENTS, "work units are sent");
         let events = match failures {
             0 | 1 => api.scan(request),
             _ => tokio::time::sleep(PAUSE).map(move |()| api.scan(request)).flatten_stream().boxed(),
@@ -119,6 +120,7 @@ impl Fetcher {
                 _ => {}
             }
         };
+        tracing::trace!(target: MOMENTS, "a commit marker is back");
         let now = self.waited.as_secs_f64();
         let mut committed = match step {
             Ok((batches, Commit { next, mut stats, reads })) => {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use pagescan_error::Result;
 use pagescan_format::ids::{ChunkId, PageId};
+use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
-use pagescan_protocol::work::{ScanSpec, WorkUnit};
+use pagescan_protocol::work::{Output, ScanSpec, WorkUnit};
 use serde::{Deserialize, Serialize};
 
 use super::assign::{Assignment, assign};
@@ -52,6 +53,7 @@ impl ScanPlanner {
 
     /// With a `limit`, any that many rows of the result will do.
     pub async fn plan(&self, location: &str, spec: ScanSpec, limit: Option<usize>) -> Result<ScanPlan> {
+        tracing::trace!(target: MOMENTS, "pruning begins");
         let mut stats = Stats::default();
         stats.files_total = self.snapshot.files.len() as u64;
         (stats.bytes_total, stats.row_groups_total) = (self.snapshot.bytes, self.snapshot.row_groups);
@@ -67,6 +69,7 @@ impl ScanPlanner {
             });
         }
         let assignments = self.assign(&spec, &candidates, &mut stats).await?.into();
+        tracing::trace!(target: MOMENTS, "work units are assigned");
         let slow_start = limit.is_some() && spec.filter.is_some();
         Ok(ScanPlan {
             tag: ScanTag::fresh(),
@@ -103,11 +106,26 @@ impl ScanPlanner {
         };
         let wanted = candidates.iter().map(indexed).collect();
         let maps = pipeline::page_indexes(&self.cluster, &self.snapshot, candidates, wanted, false, stats).await?;
+        let has_caches = self.snapshot.workers.iter().any(|worker| !worker.cached.is_empty());
         let assignment = |(candidate, maps): (&Candidate, Indexes)| {
             let file = self.file(candidate);
-            Assignment::new(unit(file, candidate, spec, &maps), candidate.file, file.listed.replicas.clone())
+            let holders = if has_caches { self.holders(spec, candidate) } else { Vec::new() };
+            let unit = unit(file, candidate, spec, &maps);
+            Assignment { holders, ..Assignment::new(unit, candidate.file, file.listed.replicas.clone()) }
         };
         Ok(assign(candidates.iter().zip(maps).map(assignment).collect(), &self.snapshot.workers))
+    }
+
+    /// The workers that have cached the columns which a candidate is sure to need whole.
+    fn holders(&self, spec: &ScanSpec, candidate: &Candidate) -> Vec<usize> {
+        let columns = match (&spec.output, &spec.filter) {
+            (Output::Rows(_), Some(_)) => spec.filter_columns(),
+            _ => &spec.filter_columns() | &spec.output_columns(),
+        };
+        let (file, workers) = (self.file(candidate), &self.snapshot.workers);
+        let needed = chunks(file, candidate, columns.into_iter().map(|column| &spec.paths[column]));
+        let holding = file.listed.replicas.iter().filter(|own| workers[own.worker].cached.has(own.stamp, &needed));
+        holding.map(|replica| replica.worker).filter(|&worker| !workers[worker].is_lost()).collect()
     }
 
     fn file(&self, candidate: &Candidate) -> &TableFile {

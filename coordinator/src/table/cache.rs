@@ -8,6 +8,7 @@ use std::time::Instant;
 use pagescan_error::Result;
 use pagescan_format::cache::Cache;
 use pagescan_format::footer::Footer;
+use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
 
@@ -41,6 +42,7 @@ impl SnapshotCache {
         unreachable: &mut Unreachable,
         stats: &mut Stats,
     ) -> Result<Arc<Snapshot>> {
+        tracing::trace!(target: MOMENTS, "a table is named");
         let (started, key) = (Instant::now(), location.to_owned());
         let (prefix, files) = self.cluster.list(location, view, unreachable, stats).await?;
         let earlier = self.by_location.get(&key);
@@ -48,6 +50,7 @@ impl SnapshotCache {
             Arc::ptr_eq(&earlier.workers, &view.workers) && earlier.files.iter().map(|file| &file.listed).eq(&files)
         });
         stats.listing_microseconds += started.elapsed().as_micros() as u64;
+        tracing::trace!(target: MOMENTS, "its files are checked");
         if let Some(unchanged) = unchanged {
             return Ok(unchanged);
         }

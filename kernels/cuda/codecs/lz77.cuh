@@ -1,4 +1,4 @@
-// What Snappy and LZ4 share. One block decompresses a stream.
+// What all the codecs share, of which ZSTD and gzip use only the third step. One block decompresses a stream.
 //
 // A stream is a chain of elements, made of literals and copies of earlier output, and only the element
 // before tells where the next one starts. The block takes the input a window at a time:
@@ -154,19 +154,28 @@ DEVICE void mark_sources(State& state, u32 source, u32 place, u32 length, u32 ch
     }
 }
 
+DEVICE void clear_sources(State& state) {
+    for (u32 byte = threadIdx.x; byte < CHUNK; byte += THREADS) state.sources[byte] = NO_SOURCE;
+    __syncthreads();
+}
+
+// Writes a chunk whose sources are marked, once a barrier has followed the marking.
+DEVICE void follow_sources(State& state, const u8* input, u8* output, u32 chunk_start, u32 count) {
+    resolve_strip(state, chunk_start, count);
+    __syncthreads();
+    write_chunk(state, input, output, chunk_start, count);
+    __syncthreads();
+}
+
 // Builds the output from `written` to `end`. `mark(chunk_start, count)` marks the sources of this thread's elements.
 template <class Mark> DEVICE void write_window(State& state, const u8* input, u8* output, u32& written, u32 end, Mark mark) {
     while (written < end) {
         const u32 count = lesser(end - written, CHUNK);
-        for (u32 byte = threadIdx.x; byte < CHUNK; byte += THREADS) state.sources[byte] = NO_SOURCE;
-        __syncthreads();
+        clear_sources(state);
         mark(written, count);
         __syncthreads();
-        resolve_strip(state, written, count);
-        __syncthreads();
-        write_chunk(state, input, output, written, count);
+        follow_sources(state, input, output, written, count);
         written += count;
-        __syncthreads();
     }
 }
 

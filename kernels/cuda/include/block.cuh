@@ -57,6 +57,28 @@ struct Greatest {
     template <class T> DEVICE T operator()(T left, T right) const { return left < right ? right : left; }
 };
 
+// Over the warp's threads up to this one, and with it.
+template <class T, class Combine> DEVICE T warp_scan(T value, Combine combine) {
+    for (u32 step = 1; step < WARP; step *= 2) {
+        const T below = __shfl_up_sync(ALL_LANES, value, step);
+        if (threadIdx.x % WARP >= step) value = combine(below, value);
+    }
+    return value;
+}
+
+// Another lane's value of any type that is a whole number of words.
+template <class T> DEVICE T shuffled(T value, u32 lane) {
+    u32 words[sizeof(T) / 4];
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (u32& word : words) word = __shfl_sync(ALL_LANES, word, lane);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+
+// The lowest lanes get the value of one of the highest.
+template <class T> DEVICE T shuffled_up(T value, u32 distance) { return shuffled(value, (threadIdx.x - distance) % WARP); }
+
 template <class T> struct Scanned {
     T before;  // Over the threads below this one.
     T total;
@@ -67,10 +89,7 @@ template <class T> struct ScanState { T warps[WARPS]; };
 // Zero must be the identity of `combine`. The state is free for use again on return.
 template <class T, class Combine> DEVICE Scanned<T> block_scan(ScanState<T>& state, T value, Combine combine) {
     const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    for (u32 step = 1; step < WARP; step *= 2) {
-        const T below = __shfl_up_sync(ALL_LANES, value, step);
-        if (lane >= step) value = combine(below, value);
-    }
+    value = warp_scan(value, combine);
     const T below = __shfl_up_sync(ALL_LANES, value, 1);
     if (lane == WARP - 1) state.warps[warp] = value;
     __syncthreads();

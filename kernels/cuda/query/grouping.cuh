@@ -41,12 +41,14 @@ template <class T> struct Key {
 
 struct Count {
     typedef u32 Value;
+    static constexpr bool ZERO_IS_NEUTRAL = true;
     static DEVICE Value combine(Value, Value) { return 0; }
     static DEVICE void combine_into(Slot&, Value, bool&) {}
 };
 
 struct IntegerSum {
     typedef i128 Value;
+    static constexpr bool ZERO_IS_NEUTRAL = true;
     static DEVICE Value combine(Value left, Value right) { return (u128)left + (u128)right; }
 
     // Each addition carries for itself, so the sum is exact once all have ended.
@@ -59,6 +61,7 @@ struct IntegerSum {
 
 struct FloatSum {
     typedef double Value;
+    static constexpr bool ZERO_IS_NEUTRAL = false;
     static DEVICE Value combine(Value left, Value right) { return left + right; }
     static DEVICE void combine_into(Slot& state, Value value, bool&) { atomicAdd((double*)&state.low, value); }
 };
@@ -67,6 +70,7 @@ struct FloatSum {
 // turns back into a value.
 template <class T, bool greatest, bool is_signed> struct Extreme {
     typedef T Value;
+    static constexpr bool ZERO_IS_NEUTRAL = false;
     static DEVICE Value combine(Value left, Value right) { return (left < right) == greatest ? right : left; }
 
     static DEVICE void combine_into(Slot& state, Value value, bool& needs_cpu) {
@@ -80,6 +84,11 @@ DEVICE Slot to_slot(i128 value) { return {(u64)value, (u64)(value >> 64)}; }
 DEVICE Slot to_slot(i64 value) { return to_slot((i128)value); }
 DEVICE Slot to_slot(u32 value) { return {value, 0}; }
 DEVICE Slot to_slot(double value) { return {(u64)__double_as_longlong(value), 0}; }
+DEVICE Slot to_slot(const View& value) { return {(u64)value.data, value.length}; }
+
+DEVICE void from_slot(const Slot& slot, i64& value) { value = slot.low; }
+DEVICE void from_slot(const Slot& slot, i128& value) { value = slot_int(slot); }
+DEVICE void from_slot(const Slot& slot, View& value) { value = slot_bytes(slot); }
 
 // One thread's share of an aggregate.
 template <class Kind> struct Accumulator {
@@ -90,7 +99,7 @@ template <class Kind> struct Accumulator {
 
     DEVICE void add(Value other, u32 other_count) {
         if (other_count == 0) return;
-        value = count ? Kind::combine(value, other) : other;
+        value = count || Kind::ZERO_IS_NEUTRAL ? Kind::combine(value, other) : other;
         count += other_count;
     }
 
@@ -100,3 +109,24 @@ template <class Kind> struct Accumulator {
         atomicAdd(&partial.count, (u64)count);
     }
 };
+
+struct ReduceState {
+    alignas(16) u8 values[THREADS * 16];
+    u32 counts[THREADS];
+};
+
+// Merges the block's accumulators, in the same order on every run.
+template <class Kind> DEVICE void finish(Accumulator<Kind>& own, ReduceState& state, Partial& partial) {
+    auto* values = (typename Kind::Value*)state.values;
+#pragma unroll 1
+    for (u32 half = THREADS / 2; half > 0; half /= 2) {
+        if (threadIdx.x >= half && threadIdx.x < 2 * half) {
+            values[threadIdx.x] = own.value;
+            state.counts[threadIdx.x] = own.count;
+        }
+        __syncthreads();
+        if (threadIdx.x < half) own.add(values[threadIdx.x + half], state.counts[threadIdx.x + half]);
+    }
+    if (threadIdx.x == 0) partial = {to_slot(own.value), own.count};
+    __syncthreads();
+}

@@ -5,10 +5,6 @@ DEVICE i128 slot_int(const Slot& slot) { return (i128)((u128)slot.high << 64 | s
 DEVICE double slot_float(const Slot& slot) { return __longlong_as_double(slot.low); }
 DEVICE View slot_bytes(const Slot& slot) { return {(const u8*)slot.low, slot.high}; }
 
-// A column's slot holds its values and its validity, which is absent where no row can be null.
-template <class T> DEVICE T column_value(const Slot& slot, u32 row) { return ((const T*)slot.low)[row]; }
-DEVICE bool column_valid(const Slot& slot, u32 row) { return !slot.high || ((const u8*)slot.high)[row]; }
-
 // The hardware need not keep the sign of a NaN, and the sign decides where it sorts.
 DEVICE double widen_float(u32 bits) {
     if ((bits & 0x7fffffff) <= 0x7f800000) return __uint_as_float(bits);

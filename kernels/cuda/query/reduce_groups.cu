@@ -2,27 +2,6 @@
 // `leaders`, all rows that pass are one group. With them it reads the `mask` and `ranks` of the leaders too.
 // It needs the generated `passes` and `Aggregates`.
 
-struct ReduceState {
-    alignas(16) u8 values[THREADS * 16];
-    u32 counts[THREADS];
-};
-
-// Merges the block's accumulators, in the same order on every run.
-template <class Kind> DEVICE void finish(Accumulator<Kind>& own, ReduceState& state, Partial& partial) {
-    auto* values = (typename Kind::Value*)state.values;
-#pragma unroll 1
-    for (u32 half = THREADS / 2; half > 0; half /= 2) {
-        if (threadIdx.x >= half && threadIdx.x < 2 * half) {
-            values[threadIdx.x] = own.value;
-            state.counts[threadIdx.x] = own.count;
-        }
-        __syncthreads();
-        if (threadIdx.x < half) own.add(values[threadIdx.x + half], state.counts[threadIdx.x + half]);
-    }
-    if (threadIdx.x == 0) partial = {to_slot(own.value), own.count};
-    __syncthreads();
-}
-
 KERNEL(reduce_groups, QueryArgs) {
     SHARED ReduceState state;
     if (already_failed(args.status)) return;

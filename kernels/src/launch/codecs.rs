@@ -3,60 +3,71 @@
 use super::sections_in;
 use crate::Result;
 use crate::abi::{
-    CompressedPage, CutArgs, DecompressArgs, Form, NvcompArgs, Ptr, SNAPPY_PIECE_BYTES, Section, THREADS,
+    CompressedPage, CutArgs, DecompressArgs, Form, GzipArgs, Ptr, SNAPPY_PIECE_BYTES, Section, THREADS,
+    ZSTD_BLOCK_ROOM, ZstdArgs, ZstdPage, ZstdQueue,
 };
-use crate::runtime::backend::{NvcompBatch, NvcompFormat};
 use crate::runtime::lane::Lane;
-use crate::runtime::queue::Command;
 
 /// Blocks share a Snappy page that holds more than this. Writers aim for 1 MiB, and overshoot a little.
 const LARGE_SNAPPY_PAGE: u32 = 3 << 19;
 
+const ZSTD_BLOCK_BYTES: u32 = 128 << 10;
+/// A page with more blocks than one for this much of its output is left to the host.
+const ZSTD_SMALL_BLOCK_BYTES: u64 = 1024;
+const WARPS: usize = THREADS as usize / 32;
+
+/// The kernels of ZSTD and gzip leave to the host whatever they do not accept, so they never call a page damaged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Codec {
     Snappy,
     /// Each page's form says whether it may have Hadoop's frames.
     Lz4,
-    /// Only where [`crate::Device::has_nvcomp`].
-    Nvcomp(NvcompFormat),
-}
-
-/// A stream that holds one byte.
-fn one_byte(format: NvcompFormat) -> &'static [u8] {
-    match format {
-        NvcompFormat::Zstd => &[0x28, 0xb5, 0x2f, 0xfd, 0x20, 1, 0x09, 0, 0, 0],
-        NvcompFormat::Gzip => &[0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3, 0x63, 0, 0, 0x8d, 0xef, 0x02, 0xd2, 1, 0, 0, 0],
-    }
+    Zstd,
+    Gzip,
 }
 
 impl Lane {
     /// # Safety
-    /// Each page's input and output are allocated at their stated sizes, no outputs overlap, and none for nvCOMP
-    /// is empty. Unlike our own kernels, nvCOMP trusts the bytes of a page, and damaged ones can cost the whole
-    /// CUDA context.
+    /// Each page's input and output are allocated at their stated sizes, and no outputs overlap.
     pub unsafe fn decompress(&mut self, codec: Codec, mut pages: Vec<CompressedPage>) -> Result<()> {
         // Blocks start in order, so the longest should not be last.
         pages.sort_by_key(|page| std::cmp::Reverse(page.output_bytes));
-        let is_cut = |page: &CompressedPage| codec == Codec::Snappy && page.output_bytes > LARGE_SNAPPY_PAGE;
-        let large = pages.partition_point(is_cut);
-        pages[..large].iter_mut().for_each(|page| page.form = Form::Cut as u32);
-        let args = DecompressArgs { tasks: self.upload(&pages)?, status: self.status };
         // SAFETY: the caller's promise, with a block for each page.
         unsafe {
             match codec {
-                Codec::Snappy => {
-                    let mut tasks = args.tasks;
-                    for alike in
-                        pages[..large].chunk_by(|left, right| left.output_bytes.ilog2() == right.output_bytes.ilog2())
-                    {
-                        self.decompress_pieces(alike, tasks)?;
-                        tasks = tasks.plus(size_of_val(alike));
-                    }
-                    self.launch_fixed("decompress_snappy", pages.len(), args)
+                Codec::Snappy => self.decompress_snappy(pages),
+                Codec::Lz4 => {
+                    let args = DecompressArgs { tasks: self.upload(&pages)?, status: self.status };
+                    self.launch_fixed("decompress_lz4", pages.len(), args)
                 }
-                Codec::Lz4 => self.launch_fixed("decompress_lz4", pages.len(), args),
-                Codec::Nvcomp(format) => self.call_nvcomp(format, &pages, args.tasks),
+                Codec::Zstd => self.decompress_zstd(&pages),
+                Codec::Gzip => {
+                    let (tasks, all_bytes) = (self.upload(&pages)?, self.upload(&Vec::from_iter(0..=u8::MAX))?);
+                    self.launch_fixed(
+                        "decompress_gzip",
+                        pages.len(),
+                        GzipArgs { tasks, all_bytes, status: self.status },
+                    )
+                }
             }
+        }
+    }
+
+    /// # Safety
+    /// As [`Self::decompress`], with the largest page first.
+    unsafe fn decompress_snappy(&mut self, mut pages: Vec<CompressedPage>) -> Result<()> {
+        let large = pages.partition_point(|page| page.output_bytes > LARGE_SNAPPY_PAGE);
+        pages[..large].iter_mut().for_each(|page| page.form = Form::Cut as u32);
+        let args = DecompressArgs { tasks: self.upload(&pages)?, status: self.status };
+        let mut tasks = args.tasks;
+        // SAFETY: the caller's promise, with a block for each page.
+        unsafe {
+            for alike in pages[..large].chunk_by(|left, right| left.output_bytes.ilog2() == right.output_bytes.ilog2())
+            {
+                self.decompress_pieces(alike, tasks)?;
+                tasks = tasks.plus(size_of_val(alike));
+            }
+            self.launch_fixed("decompress_snappy", pages.len(), args)
         }
     }
 
@@ -78,58 +89,32 @@ impl Lane {
     }
 
     /// # Safety
-    /// As [`Self::decompress_pieces`].
-    unsafe fn call_nvcomp(&mut self, format: NvcompFormat, pages: &[CompressedPage], tasks: Ptr) -> Result<()> {
-        let sizes = || pages.iter().map(|page| page.output_bytes as usize);
-        let scratch_bytes =
-            self.queue.stream.nvcomp_scratch_bytes(format, pages.len(), sizes().max().unwrap_or(0), sizes().sum())?;
-        let mut array = |field: fn(&CompressedPage) -> u64| self.upload(&pages.iter().map(field).collect::<Vec<_>>());
-        let batch = NvcompBatch {
-            format,
-            pages: pages.len(),
-            inputs: array(|page| page.input.0)?,
-            input_sizes: array(|page| page.input_bytes.into())?,
-            outputs: array(|page| page.output.0)?,
-            output_sizes: array(|page| page.output_bytes.into())?,
-            written: self.allocate(pages.len() * size_of::<u64>())?,
-            statuses: self.allocate(pages.len() * size_of::<u32>())?,
-            scratch: self.allocate(scratch_bytes)?,
-            scratch_bytes,
+    /// As [`Self::decompress`].
+    unsafe fn decompress_zstd(&mut self, pages: &[CompressedPage]) -> Result<()> {
+        let mut tasks = Vec::with_capacity(pages.len());
+        for &page in pages {
+            let bytes = u64::from(page.output_bytes);
+            let max_blocks = 16 + bytes / ZSTD_SMALL_BLOCK_BYTES;
+            // A literal takes one byte. A sequence takes eight, and yields at least three.
+            let scratch_bytes = bytes * 8 / 3 + max_blocks * u64::from(ZSTD_BLOCK_ROOM);
+            tasks.push(ZstdPage { page, scratch: self.allocate(scratch_bytes as usize)?, scratch_bytes, max_blocks });
+        }
+        let max_blocks: u64 = tasks.iter().map(|task| task.max_blocks).sum();
+        let mut queue = || -> Result<ZstdQueue> {
+            let (blocks, counts) = (self.allocate(max_blocks as usize * size_of::<Ptr>())?, self.upload(&[0_u32; 2])?);
+            Ok(ZstdQueue { blocks, length: counts, taken: counts.plus(size_of::<u32>()) })
         };
-        let args = NvcompArgs {
-            tasks,
-            inputs: batch.inputs,
-            input_sizes: batch.input_sizes,
-            written: batch.written,
-            statuses: batch.statuses,
-            placeholder: self.upload(one_byte(format))?,
-            status: self.status,
-            placeholder_bytes: one_byte(format).len() as u32,
-            is_gzip: (format == NvcompFormat::Gzip).into(),
-            pages: pages.len() as u64,
-        };
-        let name = if format == NvcompFormat::Gzip { "nvcomp_gzip" } else { "nvcomp_zstd" };
-        // SAFETY: the caller's promise, with a thread for each page.
+        let (sequence_queue, literal_queue) = (queue()?, queue()?);
+        let (tasks, count) = (self.upload(&tasks)?, pages.len());
+        let args = ZstdArgs { tasks, sequence_queue, literal_queue, status: self.status, pages: count as u64 };
+        // Compressors may cut blocks short. Warps that find the queue empty cost next to nothing.
+        let likely_blocks: usize =
+            pages.iter().map(|page| 2 * (page.output_bytes / ZSTD_BLOCK_BYTES) as usize + 1).sum();
+        // SAFETY: the caller's promise, and the scratch memory and the queues have just been given their sizes.
         unsafe {
-            self.launch_fixed("screen_for_nvcomp", Self::blocks_for(pages.len()), args)?;
-            self.queue.push(name, Command::Nvcomp(batch));
-            self.launch_fixed("check_nvcomp", Self::blocks_for(pages.len()), args)
+            self.launch_fixed("survey_zstd", count.div_ceil(WARPS), args)?;
+            self.launch_fixed("decode_zstd", 2 * likely_blocks.div_ceil(WARPS), args)?;
+            self.launch_fixed("write_zstd", count, args)
         }
-    }
-
-    /// nvCOMP loads its kernels when it is first called, which a query should not have to wait for.
-    pub fn warm_up(&mut self) -> Result<()> {
-        if !self.device.has_nvcomp() {
-            return Ok(());
-        }
-        self.begin()?;
-        for format in [NvcompFormat::Zstd, NvcompFormat::Gzip] {
-            let (input, input_bytes) = (self.upload(one_byte(format))?, one_byte(format).len() as u32);
-            let page =
-                CompressedPage { input, output: self.allocate(1)?, input_bytes, output_bytes: 1, ..Default::default() };
-            // SAFETY: the stream is valid, and both ends have just been allocated.
-            unsafe { self.decompress(Codec::Nvcomp(format), vec![page]) }?;
-        }
-        self.finish()
     }
 }

@@ -8,6 +8,7 @@ pub mod codecs;
 pub mod encodings;
 mod nested;
 mod query;
+pub mod tiles;
 
 use bytemuck::Pod;
 

@@ -10,38 +10,16 @@ use crate::abi::Ptr;
 #[derive(Debug, Clone, Copy)]
 pub struct Function(pub usize);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum NvcompFormat {
-    Zstd,
-    Gzip,
-}
-
-/// Arrays on the device with an element for each page, which is a `u64` in all but the last.
-pub struct NvcompBatch {
-    pub format: NvcompFormat,
-    pub pages: usize,
-    pub inputs: Ptr,
-    pub input_sizes: Ptr,
-    pub outputs: Ptr,
-    pub output_sizes: Ptr,
-    /// Receives how much each page held.
-    pub written: Ptr,
-    /// Receives a `u32` that is 0 where all went well.
-    pub statuses: Ptr,
-    /// As large as [`Stream::nvcomp_scratch_bytes`] asks for.
-    pub scratch: Ptr,
-    pub scratch_bytes: usize,
-}
-
 pub trait Backend: Send + Sync {
-    fn has_nvcomp(&self) -> bool;
-
     /// Aligned to 16 bytes or more.
     fn allocate(&self, bytes: usize) -> Result<Ptr>;
 
     /// # Safety
     /// `memory` came from `allocate(bytes)`, and no queued work uses it.
     unsafe fn free(&self, memory: Ptr, bytes: usize);
+
+    /// The bytes that no process has taken, and the bytes in all.
+    fn free_and_total(&self) -> Result<(usize, usize)>;
 
     fn compile(&self, code: &str) -> Result<Box<dyn Module>>;
 
@@ -71,13 +49,6 @@ pub trait Stream: Send {
     /// # Safety
     /// `args` points to the kernel's argument struct, whose pointers are valid for what the kernel does.
     unsafe fn launch(&self, function: Function, blocks: u32, args: *const c_void) -> Result<()>;
-
-    /// For this many pages, of which the largest and all together have these sizes when decompressed.
-    fn nvcomp_scratch_bytes(&self, format: NvcompFormat, pages: usize, largest: usize, total: usize) -> Result<usize>;
-
-    /// # Safety
-    /// The batch is as [`NvcompBatch`] says.
-    unsafe fn call_nvcomp(&self, batch: &NvcompBatch) -> Result<()>;
 
     /// Sets one of two fences after the work queued so far.
     fn set_fence(&self, fence: usize) -> Result<()>;

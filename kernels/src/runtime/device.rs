@@ -1,7 +1,7 @@
 //! A GPU with its kernels loaded.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -17,9 +17,16 @@ const MAX_QUERY_KERNELS: usize = 1024;
 
 type Compilation = OnceLock<Result<Arc<QueryKernel>>>;
 
+/// A holder of memory that it can do without.
+pub trait Yielding: Send + Sync {
+    /// Frees some of it. False if there was none.
+    fn give_back(&self) -> bool;
+}
+
 pub struct Device {
     fixed: FixedKernels,
     queries: Mutex<HashMap<(QueryStep, String), Arc<Compilation>>>,
+    yielding: Mutex<Vec<Weak<dyn Yielding>>>,
     pub(crate) backend: Arc<dyn Backend>,
 }
 
@@ -39,7 +46,7 @@ impl Device {
     pub(crate) fn on(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
         let fixed = FixedKernels::new();
         fixed.compile(&*backend, Demand::Common)?;
-        Ok(Arc::new(Self { fixed, queries: Mutex::default(), backend }))
+        Ok(Arc::new(Self { fixed, queries: Mutex::default(), yielding: Mutex::default(), backend }))
     }
 
     /// Otherwise each is compiled when it is first launched.
@@ -49,10 +56,6 @@ impl Device {
 
     pub(crate) fn fixed_kernel(&self, name: &'static str) -> Result<Function> {
         self.fixed.function(&*self.backend, name).map_err(|cause| Error::Missing(name, cause.into()))
-    }
-
-    pub fn has_nvcomp(&self) -> bool {
-        self.backend.has_nvcomp()
     }
 
     /// False once an error has ruined the context, and every call fails.
@@ -70,16 +73,50 @@ impl Device {
             queries.entry(key).or_default().clone()
         };
         let compile = || {
-            let (module, name) = (self.backend.compile(&source::query(step, generated))?, step.kernel_name());
+            let (code, name) = (source::query(step, generated), step.kernel_name());
+            let module = self.with_room(|| self.backend.compile(&code))?;
             Ok(Arc::new(QueryKernel { name, function: module.function(name)?, _module: module }))
         };
         entry.get_or_init(compile).clone()
     }
 
+    /// `None` if [`Self::query_kernel`] has not been asked for it, and otherwise whether that would return at once.
+    pub fn query_kernel_state(&self, step: QueryStep, generated: &str) -> Option<bool> {
+        self.queries.lock().get(&(step, generated.to_owned())).map(|entry| entry.get().is_some())
+    }
+
     /// Memory outside any lane's pool.
     pub fn allocate(&self, bytes: usize) -> Result<DeviceBuffer> {
+        self.with_room(|| self.allocate_if_free(bytes))
+    }
+
+    /// The same, without taking memory back from anyone.
+    pub fn allocate_if_free(&self, bytes: usize) -> Result<DeviceBuffer> {
         let address = self.backend.allocate(whole_words(bytes))?;
         Ok(DeviceBuffer { address, bytes, backend: self.backend.clone() })
+    }
+
+    /// The bytes that no process has taken, and the bytes in all.
+    pub fn free_and_total(&self) -> Result<(usize, usize)> {
+        self.backend.free_and_total()
+    }
+
+    /// From now on, whatever finds the GPU full takes memory back from this holder.
+    pub fn take_back_from(&self, holder: Weak<dyn Yielding>) {
+        let mut holders = self.yielding.lock();
+        holders.retain(|other| other.strong_count() > 0);
+        holders.push(holder);
+    }
+
+    /// Tries again for as long as memory is short and a holder gives some back.
+    pub(crate) fn with_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            let outcome = attempt();
+            let holders = || Vec::from_iter(self.yielding.lock().iter().filter_map(Weak::upgrade));
+            if !matches!(outcome, Err(Error::OutOfMemory)) || !holders().iter().any(|holder| holder.give_back()) {
+                return outcome;
+            }
+        }
     }
 }
 

@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result, sys};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use super::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
-use super::nvcomp::{Nvcomp, has_nvcomp};
+use super::backend::{Backend, Function, Module, Stream};
 use super::nvrtc;
 use crate::abi::{Ptr, THREADS};
 use crate::{Error, Result};
@@ -81,10 +80,6 @@ impl Cuda {
 }
 
 impl Backend for Cuda {
-    fn has_nvcomp(&self) -> bool {
-        has_nvcomp()
-    }
-
     fn allocate(&self, bytes: usize) -> Result<Ptr> {
         self.bind()?;
         // SAFETY: the memory is uninitialised, and only kernels and copies will see it.
@@ -94,6 +89,11 @@ impl Backend for Cuda {
     unsafe fn free(&self, memory: Ptr, _: usize) {
         // SAFETY: the caller's promise. A failure means a dead context, whose memory is gone anyway.
         _ = self.bind().map(|_| unsafe { result::free_sync(memory.0) });
+    }
+
+    fn free_and_total(&self) -> Result<(usize, usize)> {
+        self.bind()?;
+        Ok(result::mem_get_info()?)
     }
 
     fn compile(&self, code: &str) -> Result<Box<dyn Module>> {
@@ -179,15 +179,6 @@ impl Stream for CudaQueue {
         let (function, stream) = (function.0 as sys::CUfunction, self.stream.cu_stream());
         // SAFETY: the caller's promise. The driver copies the argument before it returns.
         Ok(unsafe { result::launch_kernel(function, (blocks, 1, 1), (THREADS, 1, 1), 0, stream, &mut [args as _]) }?)
-    }
-
-    fn nvcomp_scratch_bytes(&self, format: NvcompFormat, pages: usize, largest: usize, total: usize) -> Result<usize> {
-        Nvcomp::get()?.scratch_bytes(format, pages, largest, total, self.stream.cu_stream().cast())
-    }
-
-    unsafe fn call_nvcomp(&self, batch: &NvcompBatch) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { Nvcomp::get()?.decompress(batch, self.stream.cu_stream().cast()) }
     }
 
     fn set_fence(&self, fence: usize) -> Result<()> {

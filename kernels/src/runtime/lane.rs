@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::backend::Function;
 use super::device::{Device, DeviceBuffer, QueryKernel};
-use super::queue::{Command, Queue, Timing, WaitClock};
+use super::queue::{Launch, Queue, Timing, WaitClock};
 use crate::abi::{Fault, Ptr};
 use crate::{Error, Result};
 
@@ -66,7 +66,7 @@ impl Lane {
         memory.piece_bytes = memory.piece_bytes.next_multiple_of(PAGE_BYTES);
         memory.device_bytes -= memory.device_bytes % ALIGNMENT;
         let pool = if memory.separate_allocations { None } else { Some(device.allocate(memory.device_bytes)?) };
-        let queue = Queue::new(device.backend.stream(2 * memory.piece_bytes)?);
+        let queue = Queue::new(device.with_room(|| device.backend.stream(2 * memory.piece_bytes))?);
         let (separate, results, launched) = (Vec::new(), Vec::new(), Vec::new());
         Ok(Self {
             queue,
@@ -85,6 +85,11 @@ impl Lane {
 
     pub fn device(&self) -> &Arc<Device> {
         &self.device
+    }
+
+    /// The size of its pool.
+    pub fn device_bytes(&self) -> usize {
+        self.memory.device_bytes
     }
 
     /// Notes when the device does each copy and kernel, until [`Self::stop_timing`].
@@ -264,7 +269,7 @@ impl Lane {
         if blocks > 0 {
             let args = bytemuck::pod_collect_to_vec(&[args]);
             // SAFETY: the caller's promise.
-            unsafe { self.queue.push(name, Command::Launch { function, blocks: blocks as u32, args }) }
+            unsafe { self.queue.push(Launch { name, function, blocks: blocks as u32, args }) }
         }
     }
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
-/// Where NVIDIA's wheels put NVRTC and nvCOMP.
-const IN_WHEELS: [&str; 2] = ["nvidia/cu13/lib", "nvidia/libnvcomp/lib64"];
+/// Where NVIDIA's wheels put NVRTC.
+const IN_WHEELS: &str = "nvidia/cu13/lib";
 
 /// The folders of wheels that are installed under the same prefix as `PREFIX/bin/pagescan`, or straight into it.
 fn beside(program: &Path) -> Vec<PathBuf> {
@@ -17,7 +17,7 @@ fn beside(program: &Path) -> Vec<PathBuf> {
     let below = ["lib", "lib64"].into_iter().flat_map(|name| read_dir(prefix.join(name))).flatten().flatten();
     let pythons = below.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
     let sites = pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.path().join(name)));
-    sites.chain([prefix.to_owned()]).flat_map(|site| IN_WHEELS.map(|folder| site.join(folder))).collect()
+    sites.chain([prefix.to_owned()]).map(|site| site.join(IN_WHEELS)).collect()
 }
 
 /// Loads for good the files whose names start like this, from the folders in `PAGESCAN_CUDA_LIBS` or else from wheels

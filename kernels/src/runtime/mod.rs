@@ -11,7 +11,6 @@ pub mod emulator;
 mod fixed;
 pub mod lane;
 mod libraries;
-pub mod nvcomp;
 pub mod nvrtc;
 pub mod queue;
 pub mod resources;

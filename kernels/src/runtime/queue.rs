@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::backend::{Function, NvcompBatch, Stream};
+use super::backend::{Function, Stream};
 use crate::Result;
 use crate::abi::Ptr;
 
@@ -37,9 +37,11 @@ impl WaitClock {
     }
 }
 
-pub(crate) enum Command {
-    Launch { function: Function, blocks: u32, args: Vec<u64> },
-    Nvcomp(NvcompBatch),
+pub(crate) struct Launch {
+    pub name: &'static str,
+    pub function: Function,
+    pub blocks: u32,
+    pub args: Vec<u64>,
 }
 
 /// From an offset in the pinned memory.
@@ -53,7 +55,7 @@ pub(crate) struct Queue {
     pub stream: Box<dyn Stream>,
     pub clock: WaitClock,
     upload: Option<Upload>,
-    commands: Vec<(&'static str, Command)>,
+    launches: Vec<Launch>,
     busy: bool,
     /// While timing, what lies between each pair of the stream's stamps.
     timed: Option<Vec<&'static str>>,
@@ -61,13 +63,13 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, clock: WaitClock::default(), upload: None, commands: Vec::new(), busy: false, timed: None }
+        Self { stream, clock: WaitClock::default(), upload: None, launches: Vec::new(), busy: false, timed: None }
     }
 
     /// Drops what is held back, and waits for the rest.
     pub fn reset(&mut self) -> Result<()> {
         self.upload = None;
-        self.commands.clear();
+        self.launches.clear();
         self.wait()
     }
 
@@ -101,21 +103,16 @@ impl Queue {
     }
 
     /// # Safety
-    /// As the stream's call that the command stands for, until the next wait or reset.
-    pub unsafe fn push(&mut self, name: &'static str, command: Command) {
-        self.commands.push((name, command));
+    /// As [`Stream::launch`], until the next wait or reset.
+    pub unsafe fn push(&mut self, launch: Launch) {
+        self.launches.push(launch);
     }
 
     pub fn send_all(&mut self) -> Result<()> {
         self.send_upload()?;
-        for (name, command) in std::mem::take(&mut self.commands) {
+        for Launch { name, function, blocks, args } in std::mem::take(&mut self.launches) {
             // SAFETY: the promise made to `push`.
-            self.send(name, |stream| unsafe {
-                match command {
-                    Command::Launch { function, blocks, args } => stream.launch(function, blocks, args.as_ptr().cast()),
-                    Command::Nvcomp(batch) => stream.call_nvcomp(&batch),
-                }
-            })?;
+            self.send(name, |stream| unsafe { stream.launch(function, blocks, args.as_ptr().cast()) })?;
         }
         Ok(())
     }

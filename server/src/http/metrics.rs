@@ -19,7 +19,7 @@ type Labelled<Metric> = Family<[(&'static str, String); 1], Metric>;
 type Measure = (&'static str, &'static str, fn(&Stats) -> u64);
 
 /// Of a coordinator's queries, and of a worker's scans.
-const READS: [Measure; 5] = [
+const READS: [Measure; 7] = [
     ("read_bytes", "Bytes asked of the operating system", |stats| stats.bytes_read),
     ("reads", "Read calls", |stats| stats.read_requests),
     ("gpu_pages", "Data pages decoded on a GPU", |stats| stats.pages_decoded_gpu),
@@ -27,6 +27,8 @@ const READS: [Measure; 5] = [
     ("skipped_pages", "Data pages skipped since none of their rows passed the filter", |stats| {
         stats.pages_skipped_by_filter
     }),
+    ("gpu_cache_hits", "Segments of columns that a GPU had in its cache", |stats| stats.gpu_cache_hits),
+    ("gpu_cache_misses", "Segments of columns that a GPU needed and did not have", |stats| stats.gpu_cache_misses),
 ];
 const PLANS: [Measure; 5] = [
     ("table_bytes", "The size of the scanned tables, before pruning", |stats| stats.bytes_total),
@@ -104,6 +106,8 @@ fn register_cluster(registry: &mut Registry, workers: &[WorkerReport]) {
         |lost: bool| health_of_running(workers).flat_map(|worker| &worker.gpus).filter(|gpu| gpu.lost == lost).count();
     let states = [("working", gpus(false)), ("lost", gpus(true))];
     registry.register("gpus", "GPU pipelines of the workers that answer", gauges("state", states));
+    let cached: u64 = health_of_running(workers).flat_map(|worker| &worker.gpus).map(|gpu| gpu.cache_bytes).sum();
+    registry.register("gpu_cache_bytes", "Table data that their GPUs keep", ConstGauge::new(cached as i64));
 }
 
 fn register_own(registry: &mut Registry, workers: &[WorkerReport]) {
@@ -113,11 +117,13 @@ fn register_own(registry: &mut Registry, workers: &[WorkerReport]) {
         let total: u64 = health_of_running(workers).map(|worker| amount(&worker.totals)).sum();
         registry.register(format!("worker_{name}"), help, ConstCounter::new(total));
     }
-    let mut lost = BTreeMap::<usize, usize>::new();
+    let (mut lost, mut cached) = (BTreeMap::<usize, usize>::new(), BTreeMap::<usize, usize>::new());
     for gpu in health_of_running(workers).flat_map(|worker| &worker.gpus) {
         *lost.entry(gpu.ordinal).or_default() |= usize::from(gpu.lost);
+        *cached.entry(gpu.ordinal).or_default() += gpu.cache_bytes as usize;
     }
     registry.register("worker_gpu_lost", "Whether a GPU has failed", gauges("gpu", lost));
+    registry.register("worker_gpu_cache_bytes", "Table data that a GPU keeps", gauges("gpu", cached));
 }
 
 /// `coordinator` and `own_workers` are those of this process, if it has any.
@@ -155,6 +161,11 @@ mod tests {
         register_own(&mut registry, &with_a_lost_gpu());
         encode(&mut text, &registry).unwrap();
         for line in [r#"gpus{state="lost"} 1"#, r#"worker_gpu_lost{gpu="0"} 0"#, r#"worker_gpu_lost{gpu="1"} 1"#] {
+            assert!(text.lines().any(|other| other == line), "{text}");
+        }
+        for line in
+            ["gpu_cache_bytes 3000000", r#"worker_gpu_cache_bytes{gpu="0"} 3000000"#, "worker_gpu_cache_hits_total 7"]
+        {
             assert!(text.lines().any(|other| other == line), "{text}");
         }
     }

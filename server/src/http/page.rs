@@ -75,6 +75,7 @@ fn worker_table(workers: &[WorkerReport]) -> Markup {
                 thead { tr {
                     th { "Worker" } th { "State" } th { "GPUs" }
                     th.number { "Scans" } th.number { "Read" } th.number { "GPU pages" } th.number { "CPU pages" }
+                    th.number { "GPU cache" }
                 } }
                 tbody { @for worker in workers { (worker_row(worker)) } }
             } }
@@ -101,11 +102,19 @@ fn worker_row(worker: &WorkerReport) -> Markup {
             td.number { (rounded(health.totals.bytes_read)) }
             td.number { (grouped(health.totals.pages_decoded_gpu)) }
             td.number { (grouped(health.totals.pages_decoded_cpu)) }
+            td.number {
+                (rounded(health.gpus.iter().map(|gpu| gpu.cache_bytes).sum()))
+                div.faint { (hits_and_misses(&health.totals)) }
+            }
         } @else {
             td { (badge("away")) }
-            td.problem colspan="5" { (escaped(worker.problem.as_deref().unwrap_or_default())) }
+            td.problem colspan="6" { (escaped(worker.problem.as_deref().unwrap_or_default())) }
         }
     } }
+}
+
+fn hits_and_misses(stats: &Stats) -> String {
+    format!("{} hits, {} misses", grouped(stats.gpu_cache_hits), grouped(stats.gpu_cache_misses))
 }
 
 fn query_table(queries: &[&QueryReport]) -> Markup {
@@ -198,8 +207,16 @@ pub mod tests {
     use super::*;
 
     pub fn with_a_lost_gpu() -> Vec<WorkerReport> {
-        let gpus = [false, true].map(|lost| GpuHealth { ordinal: lost.into(), name: "H100".to_owned(), lost });
-        let health = Some(Health { gpus: gpus.into(), ..Health::default() });
+        let cache_bytes = |lost: bool| if lost { 0 } else { 3_000_000 };
+        let gpu = |lost: bool| GpuHealth {
+            ordinal: lost.into(),
+            name: "H100".to_owned(),
+            lost,
+            cache_bytes: cache_bytes(lost),
+        };
+        let mut totals = Stats::default();
+        (totals.gpu_cache_hits, totals.gpu_cache_misses) = (7, 2);
+        let health = Some(Health { gpus: [false, true].map(gpu).into(), totals, ..Health::default() });
         vec![WorkerReport { node: None, url: None, health, problem: None }]
     }
 
@@ -208,6 +225,10 @@ pub mod tests {
         let page = worker_table(&with_a_lost_gpu()).into_string();
         assert!(
             page.contains(r#"<div>0: H100</div><div>1: H100 <span class="badge lost">lost</span></div>"#),
+            "{page}"
+        );
+        assert!(
+            page.contains(&format!(r#"{}<div class="faint">7 hits, 2 misses</div>"#, rounded(3_000_000))),
             "{page}"
         );
     }

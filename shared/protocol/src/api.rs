@@ -1,5 +1,6 @@
 //! A worker as others see it, whether it is in this process or across the network.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use pagescan_error::{Error, Result};
-use pagescan_format::ids::ChunkId;
+use pagescan_format::ids::{ChunkId, LeafId, RowGroupId};
 use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
 use serde::{Deserialize, Serialize};
@@ -36,10 +37,29 @@ pub struct Listing {
     pub unreadable: Vec<(Arc<str>, Error)>,
     /// By position in `files`, for those that [`WorkerApi::examine`] has read.
     pub digests: Vec<(usize, u64)>,
+    /// By position in `files`, what the worker's GPUs have cached. Only a worker with a URL tells.
+    pub cached: Vec<(usize, CachedChunks)>,
     /// The id of the data folder, in a cluster. Another worker may have taken over an address.
     pub node: Option<String>,
     /// It differs each time that the worker starts.
     pub run: u64,
+}
+
+/// The chunks of one file that are cached.
+pub type CachedChunks = BTreeMap<RowGroupId, LeafSet>;
+
+/// Some of a file's leaves. It is a hint: beyond 128 leaves, several share a bit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeafSet(u128);
+
+impl LeafSet {
+    pub fn insert(&mut self, leaf: LeafId) {
+        self.0 |= 1 << (leaf.0 % u128::BITS);
+    }
+
+    pub fn contains(self, leaf: LeafId) -> bool {
+        self.0 >> (leaf.0 % u128::BITS) & 1 == 1
+    }
 }
 
 impl Listing {

@@ -20,4 +20,6 @@ pub struct GpuHealth {
     pub name: String,
     /// Whether it has failed, so that the CPU does its work.
     pub lost: bool,
+    /// The table data in its cache.
+    pub cache_bytes: u64,
 }

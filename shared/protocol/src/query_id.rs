@@ -6,6 +6,9 @@ use std::str::FromStr;
 use pagescan_error::Error;
 use serde::{Deserialize, Serialize};
 
+/// The target of the log's lines, at the level `trace`, whose times show where a short query spends its time.
+pub const MOMENTS: &str = "pagescan::moments";
+
 /// Names a query on every node. It is written as 16 hexadecimal digits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]

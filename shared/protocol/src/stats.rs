@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 macro_rules! stats {
     (
         counters { $($(#[$doc:meta])* $name:ident,)* }
+        peaks { $($(#[$peak_doc:meta])* $peak:ident,)* }
         tallies { $($(#[$tally_doc:meta])* $tally:ident as $prefix:literal,)* }
     ) => {
         /// What was pruned, what was read and where it was decoded. `--stats` writes this as JSON.
@@ -14,6 +15,7 @@ macro_rules! stats {
         #[non_exhaustive]
         pub struct Stats {
             $($(#[$doc])* pub $name: u64,)*
+            $($(#[$peak_doc])* pub $peak: u64,)*
             $($(#[$tally_doc])* pub $tally: BTreeMap<String, u64>,)*
         }
 
@@ -21,6 +23,7 @@ macro_rules! stats {
         impl Stats {
             pub fn add(&mut self, other: &Stats) {
                 $(self.$name += other.$name;)*
+                $(self.$peak = self.$peak.max(other.$peak);)*
                 $(for (reason, count) in &other.$tally {
                     *self.$tally.entry(reason.clone()).or_default() += count;
                 })*
@@ -28,16 +31,23 @@ macro_rules! stats {
 
             /// What is not zero, as named counters, which is all that DataFusion's metrics carry between nodes.
             pub fn counters(&self) -> Vec<(String, u64)> {
-                let fixed = [$((stringify!($name), self.$name)),*].into_iter().filter(|(_, count)| *count > 0);
+                let fixed = [$((stringify!($name), self.$name),)* $((stringify!($peak), self.$peak),)*];
+                let fixed = fixed.into_iter().filter(|(_, count)| *count > 0);
                 let mut counters: Vec<_> = fixed.map(|(name, count)| (name.to_owned(), count)).collect();
                 $(counters.extend(self.$tally.iter().map(|(reason, count)| (format!("{}{reason}", $prefix), *count)));)*
                 counters
+            }
+
+            /// Whether the counter of this name keeps its greatest value, where the others add up.
+            pub fn is_peak(name: &str) -> bool {
+                [$(stringify!($peak)),*].contains(&name)
             }
 
             /// The reverse of [`Self::counters`]. Other names are ignored.
             pub fn add_counter(&mut self, name: &str, value: u64) {
                 match name {
                     $(stringify!($name) => self.$name += value,)*
+                    $(stringify!($peak) => self.$peak = self.$peak.max(value),)*
                     _ => {
                         $(if let Some(reason) = name.strip_prefix($prefix) {
                             *self.$tally.entry(reason.to_owned()).or_default() += value;
@@ -103,6 +113,10 @@ stats! {
         pages_decompressed_host,
         /// GPU tasks that read all their columns at once, since the filter had been leaving nearly every page.
         tasks_in_one_phase,
+        /// Segments of columns that a GPU had in its cache, and so were not read.
+        gpu_cache_hits,
+        /// Those that it needed and did not have.
+        gpu_cache_misses,
         /// Rows that workers returned. A partial aggregate is one row.
         rows_returned,
         /// Work units that were sent to a worker over Flight.
@@ -117,6 +131,10 @@ stats! {
         listing_microseconds,
         /// The rest of the time from SQL to assigned work units.
         planning_microseconds,
+    }
+    peaks {
+        /// The most that any one GPU's cache held meanwhile.
+        gpu_cache_bytes,
     }
     tallies {
         /// `pages_decoded_cpu`, split by why the GPU did not decode them.

@@ -95,6 +95,13 @@ pub struct WorkUnit {
     pub filter_bytes: u64,
 }
 
+impl WorkUnit {
+    /// The value of one of the scan's columns that the file does not store.
+    pub fn constant(&self, column: usize) -> Option<&Value> {
+        self.partition.iter().find(|(other, _)| *other == column).map(|(_, value)| value)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScanRequest {
     pub query: QueryId,

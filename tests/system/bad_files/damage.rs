@@ -3,8 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use pagescan_kernels::emulator::Options;
-use pagescan_kernels::{Device, on_each_device, testing};
+use pagescan_kernels::{Device, on_each_device};
 use pagescan_tests::by_hand::{self, Chunk, data_page, delta_lengths, deltas, dictionary_page, ints, levels, runs};
 use pagescan_tests::files::pages_of;
 use pagescan_tests::tables;
@@ -15,9 +14,7 @@ use parquet::column::page::Page;
 
 use crate::rig::{Rig, assert_mentions, request};
 
-on_each_device!(a_bad_page_is_named, nvcomp_gets_only_pages_with_checksums, damaged_zstd_and_gzip_give_no_wrong_values);
-
-const NO_CHECKSUM: &str = "ZSTD or gzip without a page checksum";
+on_each_device!(a_bad_page_is_named, zstd_and_gzip_need_no_page_checksum, damaged_zstd_and_gzip_give_no_wrong_values);
 
 /// The values in pages of this many rows, in ZSTD and in gzip. Both codecs add their own checksums.
 fn zstd_and_gzip(values: &[i32], rows: usize) -> [(Compression, Vec<(Page, usize)>); 2] {
@@ -36,29 +33,14 @@ fn zstd_and_gzip(values: &[i32], rows: usize) -> [(Compression, Vec<(Page, usize
     [(Compression::ZSTD(Default::default()), pages(&zstd)), (Compression::GZIP(Default::default()), pages(&gzip))]
 }
 
-/// The pages are large enough for several of the host's threads to share them.
-fn host_reasons(device: &Arc<Device>) -> Vec<(String, u64)> {
-    let (rig, values) = (Rig::new(), Vec::from_iter(0..240_000));
-    let [zstd, gzip] = zstd_and_gzip(&values, 20_000).map(|(codec, pages)| {
+fn zstd_and_gzip_need_no_page_checksum(device: Arc<Device>) {
+    let (rig, values) = (Rig::new(), Vec::from_iter(0..60_000));
+    for (codec, pages) in zstd_and_gzip(&values, 5000) {
         let chunk = Chunk::with_checksums(codec, &pages, |at| at % 3 == 1);
-        by_hand::write_chunks(&rig.path("t"), "required int32 x;", 240_000, &[chunk]);
-        let stats = rig.both_give(device, &values);
-        assert_eq!((stats.pages_read, stats.pages_decoded_gpu), (12, 12), "each page is read once");
-        Vec::from_iter(stats.host_reasons)
-    });
-    assert_eq!(zstd, gzip);
-    zstd
-}
-
-fn nvcomp_gets_only_pages_with_checksums(device: Arc<Device>) {
-    let reasons = host_reasons(&device);
-    assert_eq!((&reasons[0], reasons.len() == 1), (&(NO_CHECKSUM.to_owned(), 8), device.has_nvcomp()));
-}
-
-#[test]
-fn without_nvcomp_the_host_decompresses_for_the_gpu() {
-    let reasons = host_reasons(&testing::emulated_with(Options { has_nvcomp: false, ..Options::default() }));
-    assert_eq!(reasons, [(NO_CHECKSUM.to_owned(), 8), ("nvCOMP is not installed".to_owned(), 4)]);
+        by_hand::write_chunks(&rig.path("t"), "required int32 x;", 60_000, &[chunk]);
+        let stats = rig.both_give(&device, &values);
+        assert_eq!((stats.pages_read, stats.pages_decoded_gpu, stats.pages_decompressed_host), (12, 12, 0));
+    }
 }
 
 fn damaged_zstd_and_gzip_give_no_wrong_values(device: Arc<Device>) {
@@ -73,7 +55,7 @@ fn damaged_zstd_and_gzip_give_no_wrong_values(device: Arc<Device>) {
                 by_hand::write_chunks(&rig.path(&file), "required int32 x;", 40, &[chunk]);
                 match reader.read(&request(&file, "x", &[0])) {
                     // Some bits of a frame's header mean nothing.
-                    Ok(read) => assert!(*read.arrays[0] == expected && read.stats.pages_decompressed_host == 1),
+                    Ok(read) => assert!(*read.arrays[0] == expected),
                     Err(error) => {
                         assert_mentions(error, &["page 0", if has_checksum { "checksum" } else { "corrupt" }])
                     }

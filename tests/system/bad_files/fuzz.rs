@@ -87,7 +87,6 @@ fn pages() {
     damaged_pages(testing::emulated_with(Options { sanitized, ..Options::default() }), &random::every_codec());
 }
 
-/// These pages have no checksums, so none of them reaches nvCOMP.
 #[test]
 #[ignore = "needs a GPU"]
 fn pages_on_a_gpu() {

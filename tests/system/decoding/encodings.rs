@@ -197,8 +197,8 @@ fn one_page_may_have_several_frames(device: Arc<Device>) {
         (Compression::LZ4, in_parts(&hadoop), 0),
         (Compression::LZ4, lz4_flex::compress(&plain), 0),
         (Compression::LZ4, frame.finish().unwrap(), 1),
-        (Compression::GZIP(Default::default()), in_parts(&gzip), 1),
-        (Compression::ZSTD(Default::default()), in_parts(&|part| zstd::bulk::compress(part, 1).unwrap()), 1),
+        (Compression::GZIP(Default::default()), in_parts(&gzip), 0),
+        (Compression::ZSTD(Default::default()), in_parts(&|part| zstd::bulk::compress(part, 1).unwrap()), 0),
     ];
     for (codec, stored, by_host) in cases {
         let chunk = Chunk::with_checksums(codec, &[(data_page(3000, PLAIN, &[&stored]), plain.len())], |_| true);
@@ -217,7 +217,7 @@ fn each_column_has_its_own_codec(device: Arc<Device>) {
     let truth = Truth::of(&[("t", &batch)]);
     rig.client(None).agrees(&truth, "select * from t");
     let stats = rig.client(Some(&device)).agrees(&truth, "select * from t");
-    assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu, stats.pages_decompressed_host), (7, 0, 3));
+    assert_eq!((stats.pages_decoded_gpu, stats.pages_decoded_cpu, stats.pages_decompressed_host), (7, 0, 1));
 }
 
 fn the_oldest_levels_are_packed_from_the_top_bit(device: Arc<Device>) {

@@ -5,6 +5,7 @@
 pub mod inspect;
 pub mod inventory;
 mod metrics;
+mod placement;
 pub mod reader;
 mod replicas;
 pub mod service;

@@ -1,5 +1,5 @@
-//! A worker, as the coordinator and other workers call it. It has one pipeline for each of its GPUs, and gives a scan to
-//! the one with the least work.
+//! A worker, as the coordinator and other workers call it. It has one pipeline for each of its GPUs, and gives a unit to
+//! the one that has it cached, or else to the one with the least work.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -8,7 +8,6 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
 use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
 use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
@@ -17,12 +16,12 @@ use pagescan_protocol::indexing::{FileToIndex, IndexStream};
 use pagescan_protocol::load::Load;
 use pagescan_protocol::work::{FileVersion, MapRequest, ScanRequest};
 
-use super::inspect;
 use super::metrics::ScanMetrics;
 use super::replicas::Digests;
+use super::{inspect, placement};
 use crate::gpu::Gpu;
 use crate::runtime::pool::in_parallel;
-use crate::scan::{self, PageRead, Pipeline};
+use crate::scan::{PageRead, Pipeline};
 use crate::storage::local::{DataFolder, LocalStorage};
 use crate::{DeviceChoice, Error, PageRequest, Result, Settings, index};
 
@@ -120,7 +119,8 @@ impl WorkerApi for Worker {
         let location = location.to_owned();
         let (listing, stats) = self.on_metadata_pool(move |pipeline| pipeline.metadata.list(&location)).await?;
         let digests = self.digests.known(&listing.files);
-        Ok((Listing { digests, node: self.node.clone(), run: self.run, ..listing }, stats))
+        let cached = if self.url.is_some() { placement::cached(&self.pipelines, &listing.files) } else { Vec::new() };
+        Ok((Listing { digests, cached, node: self.node.clone(), run: self.run, ..listing }, stats))
     }
 
     async fn examine(&self, files: Vec<FileVersion>, decode: bool) -> Result<Vec<Result<u64>>> {
@@ -159,11 +159,8 @@ impl WorkerApi for Worker {
     }
 
     fn scan(&self, request: ScanRequest) -> ScanStream {
-        let lightest = self.pipelines.iter().min_by_key(|(pipeline, load)| (pipeline.gpu().is_err(), load.bytes()));
-        let (pipeline, load) = lightest.unwrap_or(&self.pipelines[0]);
-        let bytes = request.units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add);
         let counted = self.metrics.meter(Some(request.query), &request.units);
-        counted(load.under(bytes, scan::run(pipeline.clone(), request)).boxed())
+        counted(placement::run(&self.pipelines, request))
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {

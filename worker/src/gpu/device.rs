@@ -8,6 +8,7 @@ use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::cache::Cache;
 use super::watchdog::Watchdog;
 use crate::runtime::pool::{Pool, cores};
 use crate::runtime::timeline;
@@ -39,6 +40,7 @@ pub struct Gpu {
     /// A thread for each lane.
     pub(crate) pool: Pool,
     pub(crate) watchdog: Arc<Watchdog>,
+    pub(crate) cache: Option<Arc<Cache>>,
 }
 
 /// One task's exclusive use of a lane.
@@ -68,22 +70,19 @@ impl Gpu {
             piece_bytes: settings.max_read.max(MIN_PIECE_BYTES) as usize,
             separate_allocations: false,
         };
-        Ok(Self {
-            source: Source::Driver(info),
-            device: OnceLock::new(),
-            memory,
-            idle: Mutex::default(),
-            read_permits: Semaphore::new(cores().min(MAX_READERS)),
-            pool: Pool::new("gpu", lanes)?,
-            watchdog: Watchdog::start(HANG_TIMEOUT)?,
-        })
+        Ok(Self::new(Source::Driver(info), lanes, memory, HANG_TIMEOUT)?.with_cache(settings.gpu_cache))
     }
 
     /// On a device that is already open, though like any other it counts as started only once it is used.
     /// `memory.piece_bytes` is at least the settings' `max_read`. A device that does not answer for `timeout` has hung.
     pub fn on(device: Arc<Device>, lanes: usize, memory: LaneMemory, timeout: Duration) -> Result<Self> {
+        Self::new(Source::Given(device), lanes, memory, timeout)
+    }
+
+    fn new(source: Source, lanes: usize, memory: LaneMemory, timeout: Duration) -> Result<Self> {
         Ok(Self {
-            source: Source::Given(device),
+            source,
+            cache: None,
             device: OnceLock::new(),
             memory,
             idle: Mutex::default(),
@@ -91,6 +90,12 @@ impl Gpu {
             pool: Pool::new("gpu", lanes)?,
             watchdog: Watchdog::start(timeout)?,
         })
+    }
+
+    /// With a cache of up to this many bytes, as in [`Settings::gpu_cache`].
+    pub fn with_cache(mut self, limit: Option<u64>) -> Self {
+        self.cache = (limit != Some(0)).then(|| Cache::new(limit.unwrap_or(u64::MAX) as usize));
+        self
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -110,9 +115,15 @@ impl Gpu {
 
     /// The first call creates the context and compiles the common kernels.
     pub(crate) fn device(&self) -> Result<&Arc<Device>> {
-        let open = || match &self.source {
-            Source::Driver(info) => Device::open(info).map_err(device_error),
-            Source::Given(device) => Ok(device.clone()),
+        let open = || {
+            let device = match &self.source {
+                Source::Driver(info) => Device::open(info).map_err(device_error)?,
+                Source::Given(device) => device.clone(),
+            };
+            if let Some(cache) = &self.cache {
+                device.take_back_from(Arc::<Cache>::downgrade(cache));
+            }
+            Ok(device)
         };
         self.device.get_or_init(open).as_ref().map_err(Error::clone)
     }
@@ -139,7 +150,7 @@ impl Gpu {
         while idle.len() < self.pool.threads() {
             idle.push(self.new_lane()?);
         }
-        idle[0].warm_up().map_err(device_error)
+        Ok(())
     }
 
     /// Call it from the pool's threads, whose number is what limits the lanes.
@@ -173,7 +184,7 @@ impl Drop for Gpu {
     /// Freeing anything would wait for a GPU that has hung.
     fn drop(&mut self) {
         if self.watchdog.check().is_err() {
-            std::mem::forget((std::mem::take(self.idle.get_mut()), self.device.take()));
+            std::mem::forget((std::mem::take(self.idle.get_mut()), self.device.take(), self.cache.take()));
         }
     }
 }

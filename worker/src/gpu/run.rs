@@ -1,11 +1,15 @@
 //! The steps of a task on the GPU.
 
+use std::collections::HashSet;
+
 use arrow::array::RecordBatch;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::QueryArgs;
 use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::work::{Output, ScanSpec};
 
+use super::cache::Visit;
+use super::decode::cached::CachedColumns;
 use super::decode::candidates::Candidates;
 use super::decode::decoder::{Decoder, Selection};
 use super::decode::output;
@@ -13,6 +17,7 @@ use super::decode::output::DeviceArray;
 use super::decode::pack::pack;
 use super::decode::upload::Uploads;
 use super::device::LanePermit;
+use super::fill::fill;
 use super::query::aggregate;
 use super::query::program::{Program, Programs};
 use super::stop::Stop;
@@ -32,6 +37,7 @@ pub struct Work<'a> {
     pub on_cpu: &'a [(usize, CpuReason)],
     /// Whether to read all columns before filtering.
     pub one_phase: bool,
+    pub cache: Option<&'a Visit>,
 }
 
 /// The slices share one route, and agree in which columns their files have and how they store them.
@@ -42,7 +48,7 @@ pub fn run(
     source: PageSource<'_>,
     stats: &mut Stats,
 ) -> Result<Vec<RecordBatch>, Stop> {
-    let parts = in_parts(permit, work.spec, slices, source, stats, &|decoder| match &work.spec.output {
+    let parts = in_parts(permit, work.spec, work.cache, slices, source, stats, &|decoder| match &work.spec.output {
         Output::Aggregates(aggregation) => {
             let first = work.programs.filter.as_ref().filter(|_| !work.one_phase);
             let selection = first.map(|program| filter(decoder, program)).transpose()?;
@@ -61,7 +67,7 @@ pub fn run_to_device(
     source: PageSource<'_>,
     stats: &mut Stats,
 ) -> Result<Vec<DeviceArray>, Stop> {
-    in_parts(permit, spec, slices, source, stats, &|decoder| {
+    in_parts(permit, spec, None, slices, source, stats, &|decoder| {
         let packed = pack(decoder, &[0], None, Lane::allocate_result)?.remove(0);
         output::to_device(decoder.lane, packed, spec.columns.field(0).data_type())
     })
@@ -71,29 +77,29 @@ pub fn run_to_device(
 pub fn in_parts<T>(
     permit: &mut LanePermit<'_>,
     spec: &ScanSpec,
+    cache: Option<&Visit>,
     slices: &[Slice],
     source: PageSource<'_>,
     stats: &mut Stats,
     step: &dyn Fn(&mut Decoder<'_>) -> Result<T, Stop>,
 ) -> Result<Vec<T>, Stop> {
     let (mut results, mut waiting, mut decoded) = (Vec::new(), vec![(slices.to_vec(), 0)], 0);
-    let mut on_host = false;
+    let (mut on_host, mut claimed) = (false, HashSet::new());
     while let Some((slices, halvings)) = waiting.pop() {
+        let mut wanted = Vec::new();
         let outcome = Candidates::new(&slices).ok_or(Stop::PoolFull).and_then(|candidates| {
             let (lane, read_permits) = (&mut *permit.lane, permit.read_permits);
             lane.begin()?;
-            let mut decoder = Decoder {
-                lane,
-                read_permits,
-                spec,
-                slices: &slices,
-                candidates,
-                uploads: Uploads::new(on_host),
-                source,
-                stats,
-            };
-            match step(&mut decoder) {
-                Ok(result) => Ok((result, decoder.uploads.data_pages())),
+            let (uploads, cached) = (Uploads::new(on_host), CachedColumns::new(cache, &mut claimed));
+            let mut decoder =
+                Decoder { lane, read_permits, spec, slices: &slices, candidates, uploads, cached, source, stats };
+            let outcome = step(&mut decoder);
+            wanted = std::mem::take(&mut decoder.cached.wanted);
+            match outcome {
+                Ok(result) => {
+                    decoder.cached.count(decoder.stats);
+                    Ok((result, decoder.uploads.data_pages()))
+                }
                 Err(Stop::Refused(tag, fault)) => Err(decoder.uploads.locate_fault(&slices, tag, fault).into()),
                 Err(stop) => Err(stop),
             }
@@ -102,6 +108,10 @@ pub fn in_parts<T>(
             Ok((result, pages)) => {
                 results.push(result);
                 decoded += pages;
+            }
+            Err(Stop::FillCache) => {
+                fill(permit, spec, &slices, wanted, source, stats);
+                waiting.push((slices, halvings));
             }
             Err(Stop::NeedsHost) if !on_host => {
                 on_host = true;

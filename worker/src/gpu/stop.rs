@@ -13,6 +13,8 @@ pub enum Stop {
     PoolFull,
     /// It may yet work, with every page decompressed by the host.
     NeedsHost,
+    /// It has claimed columns for the cache, and starts again once they are there.
+    FillCache,
     /// Only the CPU can do it, for this reason.
     NeedsCpu(CpuReason),
     /// A kernel's verdict on the page with this tag, before the page has been named.
@@ -26,6 +28,7 @@ impl Stop {
             Stop::Failed(error) => Err(error),
             Stop::PoolFull => Ok(CpuReason::PageTooLarge),
             Stop::NeedsHost => Ok(CpuReason::Kernel(Fault::NeedsHost)),
+            Stop::FillCache => Err(Error::internal("a task stopped for the cache, and was not started again")),
             Stop::NeedsCpu(reason) => Ok(reason),
             Stop::Refused(_, fault) => Err(Error::damaged(fault)),
         }

@@ -38,7 +38,7 @@ pub fn summarize(
         Class::Float { .. } => Order::Float,
         Class::Bytes => Order::Bytes,
     };
-    let parts = in_parts(permit, spec, std::slice::from_ref(slice), source, stats, &|decoder| {
+    let parts = in_parts(permit, spec, None, std::slice::from_ref(slice), source, stats, &|decoder| {
         let column = decoder.for_kernels([0].into(), None)?[&0];
         let (mut pages, mut spans) = (Vec::new(), Vec::new());
         for chunk in decoder.slices[0].unit.chunks() {

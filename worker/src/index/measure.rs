@@ -29,8 +29,13 @@ use crate::task::{CpuReason, Route};
 use crate::{ErrorKind, Result, Stats, gpu};
 
 /// The size of a slice where there is no pipeline to ask.
-const WITHOUT_PIPELINE: SliceSize =
-    SliceSize { stored_bytes: 8 << 20, memory_bytes: 128 << 20, row_bytes: 16, zstd_scratch: false };
+const WITHOUT_PIPELINE: SliceSize = SliceSize {
+    stored_bytes: 8 << 20,
+    memory_bytes: 128 << 20,
+    row_bytes: 16,
+    zstd_scratch: false,
+    in_segments: false,
+};
 
 pub struct Measurement<'a> {
     pub file: &'a Arc<ParquetFile>,

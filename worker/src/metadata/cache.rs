@@ -80,7 +80,8 @@ impl MetadataCache {
         Ok((listing, stats))
     }
 
-    fn cached(&self, path: &str, stamp: u64) -> Option<Arc<ParquetFile>> {
+    /// The file with this stamp, if it needs no reading.
+    pub fn cached(&self, path: &str, stamp: u64) -> Option<Arc<ParquetFile>> {
         self.files.get(&path.into()).filter(|file| file.version.stamp == stamp)
     }
 

@@ -70,14 +70,23 @@ impl Pool {
                 _ = sender.send(without_panic(work).unwrap_or_else(|message| Err(Error::internal(message))));
             }
         };
+        self.queue(priority, Box::new(work));
+        async { receiver.await.map_err(Error::internal)? }
+    }
+
+    /// Queues `work` at low priority, for nobody to wait for.
+    pub fn run_in_background(&self, work: impl FnOnce() + Send + 'static) {
+        self.queue(Priority::Low, Box::new(move || _ = without_panic(work)));
+    }
+
+    fn queue(&self, priority: Priority, work: Box<dyn FnOnce() + Send>) {
         let due = Instant::now() + if priority == Priority::Low { MAX_DELAY } else { Duration::ZERO };
-        self.waiting.lock().insert((due, self.arrivals.fetch_add(1, Ordering::Relaxed)), Box::new(work));
+        self.waiting.lock().insert((due, self.arrivals.fetch_add(1, Ordering::Relaxed)), work);
         let waiting = self.waiting.clone();
         self.threads.spawn(move || {
             let first = waiting.lock().pop_first();
             first.into_iter().for_each(|(_, work)| work());
         });
-        async { receiver.await.map_err(Error::internal)? }
     }
 }
 

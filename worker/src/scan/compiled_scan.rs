@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use pagescan_protocol::work::ScanSpec;
 
+use crate::gpu::cache::Visit;
 use crate::gpu::{self, LanePermit, Programs};
 use crate::pages::PageSource;
 use crate::task::CpuReason;
@@ -15,6 +16,8 @@ pub struct CompiledScan {
     pub spec: Arc<ScanSpec>,
     /// Or why the whole scan stays on the CPU.
     pub programs: Result<Programs, CpuReason>,
+    /// For a query's scan on a GPU that has one.
+    pub cache: Option<Visit>,
 }
 
 /// Where a task is running.
@@ -27,7 +30,7 @@ pub enum Placement<'a, 'lane> {
 impl CompiledScan {
     /// `gpu` is an error that gives the reason, if no GPU is to be used.
     pub fn new(spec: Arc<ScanSpec>, gpu: Result<(), CpuReason>) -> Self {
-        Self { programs: gpu.and_then(|()| Programs::generate(&spec)), spec }
+        Self { programs: gpu.and_then(|()| Programs::generate(&spec)), spec, cache: None }
     }
 
     /// On a GPU, `on_cpu` are the columns that it leaves to the CPU, and `one_phase` makes it read all the
@@ -43,7 +46,7 @@ impl CompiledScan {
     ) -> Result<Vec<RecordBatch>> {
         let reason = match (placement, &self.programs) {
             (Placement::Gpu(permit), Ok(programs)) => {
-                let work = gpu::Work { spec: &self.spec, programs, on_cpu, one_phase };
+                let work = gpu::Work { spec: &self.spec, programs, on_cpu, one_phase, cache: self.cache.as_ref() };
                 match gpu::run(permit, &work, slices, source, stats) {
                     Ok(batches) => return Ok(batches),
                     Err(stop) => stop.into_cpu_reason()?,

@@ -33,12 +33,14 @@ pub struct Workload {
     pub narrow: bool,
     /// See [`is_scattered`].
     pub scattered: bool,
+    /// Whether the GPU has all its data and its kernel already, and so is faster for any amount of work.
+    pub cached: bool,
 }
 
 impl Workload {
     /// For work that reads all of this many stored bytes.
     pub fn of_bytes(bytes: u64) -> Self {
-        Self { bytes, narrow: false, scattered: false }
+        Self { bytes, narrow: false, scattered: false, cached: false }
     }
 
     pub fn of_request(request: &ScanRequest, gpu: Option<&Gpu>) -> Self {
@@ -49,7 +51,7 @@ impl Workload {
             && matches!(request.spec.output, Output::Rows(_))
             && has_second_phase(&request.spec);
         let scattered = gpu.is_some_and(Gpu::is_started) && is_scattered(request, bytes);
-        Self { bytes: if narrow { filter_bytes } else { bytes }, narrow, scattered }
+        Self { bytes: if narrow { filter_bytes } else { bytes }, narrow, scattered, cached: false }
     }
 
     pub fn is_large(&self) -> bool {
@@ -70,7 +72,7 @@ fn is_scattered(request: &ScanRequest, bytes: u64) -> bool {
 /// Whether a pipeline's GPU should take this work.
 pub fn use_gpu(choice: DeviceChoice, gpu: &Gpu, workload: Workload) -> Result<(), CpuReason> {
     let enough = if gpu.is_started() { WORTH_A_GPU } else { WORTH_STARTING_A_GPU };
-    if choice == DeviceChoice::Auto && !workload.scattered && workload.bytes < enough {
+    if choice == DeviceChoice::Auto && !workload.scattered && !workload.cached && workload.bytes < enough {
         Err(CpuReason::TooLittleWork)
     } else {
         Ok(())

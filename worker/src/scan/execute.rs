@@ -66,13 +66,17 @@ impl Executor {
         // Before any error too, since a file that is being rewritten looks damaged.
         task.slices.iter().try_for_each(|slice| slice.unit.file.check_unchanged(self.pipeline.storage()))?;
         let batches = outcome?;
-        task.stats.rows_returned += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
-        let reads = reads::take(&self.compiled.spec, &task.slices);
-        let commit = ScanEvent::Commit(Commit { next: task.next, stats: task.stats, reads });
-        Ok(Finished {
+        task.ruled_out.append(&mut reads::take(&self.compiled.spec, &task.slices));
+        Ok(self.finish(batches, Commit { next: task.next, stats: task.stats, reads: task.ruled_out }))
+    }
+
+    pub fn finish(&self, batches: Vec<RecordBatch>, mut commit: Commit) -> Finished {
+        commit.stats.rows_returned += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+        commit.stats.gpu_cache_bytes = self.pipeline.cache().map_or(0, |cache| cache.held_bytes());
+        Finished {
             bytes: memory_held(&batches),
-            events: batches.into_iter().map(ScanEvent::Batch).chain([commit]).collect(),
-        })
+            events: batches.into_iter().map(ScanEvent::Batch).chain([ScanEvent::Commit(commit)]).collect(),
+        }
     }
 
     fn decode(&self, slices: &[Slice], route: &Route, stats: &mut Stats) -> Result<Vec<RecordBatch>> {
@@ -96,10 +100,13 @@ impl Executor {
         let probes = self.dictionaries.iter().flat_map(DictionaryFilter::probes).flat_map(|probe| &probe.programs);
         let probes = probes.flat_map(|programs| programs.kernels().take(1));
         let mut kernels = self.compiled.programs.iter().flat_map(Programs::kernels).chain(probes).take(MAX_AHEAD);
+        let started = self.tasks_started.fetch_add(1, Relaxed);
+        // The next query of this shape may find its columns cached, and should not have to wait for that kernel.
+        if let (0, Some(_), Ok(programs)) = (started, &self.compiled.cache, &self.compiled.programs) {
+            programs.for_tiles().into_iter().for_each(|kernel| _ = self.pipeline.has_or_compiles(kernel));
+        }
         // The very first only compiles what it meets, since it may be the only one.
-        if let Some((step, code)) =
-            self.tasks_started.fetch_add(1, Relaxed).checked_sub(1).and_then(|at| kernels.nth(at))
-        {
+        if let Some((step, code)) = started.checked_sub(1).and_then(|at| kernels.nth(at)) {
             // A failure will show when the kernel is needed.
             _ = device.query_kernel(step, code);
         }
@@ -137,6 +144,10 @@ impl Executor {
         };
         let one_phase = matches!(placement, Placement::Gpu(_)) && (self.scattered || phases.choose_one());
         let batches = self.compiled.run(&mut placement, &live, on_cpu, one_phase, source, stats)?;
+        // The pages that were not read may have been cached.
+        if stats.gpu_cache_hits > 0 {
+            return Ok(batches);
+        }
         let skipped = live.iter().map(Slice::pages).sum::<u64>().saturating_sub(stats.pages_read);
         stats.pages_skipped_by_filter += skipped;
         if one_phase {

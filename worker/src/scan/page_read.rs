@@ -12,8 +12,8 @@ use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::device_choice::Workload;
 use super::pipeline::Pipeline;
-use super::run::Scan;
 use super::size::slice_size;
+use super::steps::{Scan, Sizing, Step};
 use crate::gpu::{self, DeviceArray, Gpu, LanePermit};
 use crate::metadata::leaf;
 use crate::pages::{Chunk, numbering};
@@ -79,9 +79,9 @@ impl PageRead {
 
     pub fn stream(self, pipeline: Arc<Pipeline>) -> (SchemaRef, ScanStream) {
         let (schema, scan) =
-            (self.spec.output_schema(), Scan::new(pipeline, self.spec, Workload::of_bytes(self.bytes), false));
-        let tasks = scan.tasks(0, self.unit, &self.rows, self.bytes, self.stats);
-        (schema, scan.events(stream::iter(tasks).map(Ok).boxed()))
+            (self.spec.output_schema(), Scan::new(pipeline, self.spec, Workload::of_bytes(self.bytes), false, None));
+        let tasks = scan.tasks(0, self.unit, &self.rows, Sizing::BytesLeft(self.bytes), self.stats);
+        (schema, scan.events(stream::iter(tasks).map(Step::Task).map(Ok).boxed()))
     }
 
     /// The column, in the layout that callers get.

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::health::GpuHealth;
 
 use super::device_choice::{Workload, find_gpu, use_gpu};
-use crate::gpu::Gpu;
+use crate::gpu::cache::Cache;
+use crate::gpu::{Gpu, Program};
 use crate::metadata::cache::MetadataCache;
 use crate::pages::PageSource;
 use crate::runtime::pool::{Pool, cores};
@@ -73,9 +75,27 @@ impl Pipeline {
         use_gpu(self.settings.device, gpu, workload).map(|()| gpu)
     }
 
+    /// That of its GPU, while that works.
+    pub fn cache(&self) -> Option<&Arc<Cache>> {
+        self.gpu().ok()?.cache.as_ref()
+    }
+
+    /// Whether its GPU has this kernel. If not, it is compiled in the background.
+    pub fn has_or_compiles(&self, (step, program): (QueryStep, &Program)) -> bool {
+        let Some(device) = self.gpu().ok().and_then(|gpu| gpu.device().ok()) else { return false };
+        let known = device.query_kernel_state(step, program.code());
+        if known.is_none() {
+            let (device, code) = (device.clone(), program.code().to_owned());
+            // A failure will show when the kernel is needed.
+            self.cpu_pool.run_in_background(move || _ = device.query_kernel(step, &code));
+        }
+        known == Some(true)
+    }
+
     pub fn gpu_health(&self) -> Option<GpuHealth> {
         let name = self.gpu.as_ref().ok()?.name().to_owned();
-        Some(GpuHealth { ordinal: self.settings.gpu, name, lost: self.has_lost_its_gpu() })
+        let cache_bytes = self.cache().map_or(0, |cache| cache.held_bytes());
+        Some(GpuHealth { ordinal: self.settings.gpu, name, lost: self.has_lost_its_gpu(), cache_bytes })
     }
 
     pub fn has_lost_its_gpu(&self) -> bool {

@@ -1,158 +1,95 @@
-//! Runs a scan: units become slices, slices are grouped into tasks, and tasks run side by side. Results
-//! leave in source order, each task's followed by a commit marker.
+//! Runs a scan request: sorts its units by what the GPU cache holds of them, and plans each sort's steps.
 
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
-use futures::stream::{self, BoxStream};
+use futures::stream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use pagescan_format::rows::RowRanges;
 use pagescan_protocol::api::ScanStream;
-use pagescan_protocol::work::{Position, ScanRequest, ScanSpec};
+use pagescan_protocol::work::{ScanRequest, ScanSpec, WorkUnit};
 
-use super::compiled_scan::CompiledScan;
+use super::cached;
 use super::device_choice::Workload;
-use super::execute::{Executor, Finished};
-use super::phases::Phases;
 use super::pipeline::Pipeline;
-use super::size::{result_bytes, slice_size};
-use crate::runtime::pool::{Priority, cores};
-use crate::runtime::timeline;
+use super::steps::{Scan, Sizing, Step};
+use crate::gpu::Programs;
+use crate::gpu::cache::Visit;
+use crate::gpu::tiles::{CachedUnit, Cover, Survey};
 use crate::runtime::window::{self, Window};
-use crate::task::slice::{self, Slice};
-use crate::task::unit::Unit;
-use crate::task::{CpuReason, Route, Task};
-use crate::{Error, Result, Stats, gpu};
+use crate::task::CpuReason;
 
-/// Results that a scan may hold for its client, for each core. This bounds a slow client's cost.
-const UNSENT_BYTES: usize = 64 << 20;
-/// Small tasks spread a scattered scan over every lane.
-const SCATTERED_TASK_BYTES: u64 = 1 << 20;
+/// The kernels number one launch's rows in 32 bits, and its units are bound together if they must be.
+const MAX_RUN_ROWS: u64 = i32::MAX as u64;
+const MAX_RUN_UNITS: usize = 4096;
 
-pub struct Scan {
-    executor: Executor,
-    workload: Workload,
-    priority: Priority,
-    slow_start: bool,
+/// Results must leave in the units' order, so only units that follow each other can share a launch.
+#[expect(clippy::large_enum_variant, reason = "most parts are single units")]
+enum Part {
+    /// With its position in the request.
+    Uncached(usize, WorkUnit),
+    /// Units of which the cache holds the same, and their rows.
+    Cached(Vec<CachedUnit>, u64),
 }
 
 pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
     let mut bytes_left = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
-    let workload = Workload::of_request(&request, pipeline.gpu().ok());
+    let mut workload = Workload::of_request(&request, pipeline.gpu().ok());
+    let visit = pipeline.cache().map(|cache| Visit::new(cache.clone(), request.query));
+    let parts = parts(&pipeline, &request.spec, visit.as_ref(), request.units);
+    workload.cached = matches!(pipeline.gpu_for(workload), Err(CpuReason::TooLittleWork))
+        && is_ready_on_the_gpu(&pipeline, &request.spec, &parts);
     let window = Window { running: pipeline.metadata_pool.threads(), bytes: 0, slow_start: request.slow_start };
-    let scan = Scan::new(pipeline, request.spec, workload, request.slow_start);
+    let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit);
     let planner = scan.clone();
-    let planned = stream::iter(request.units).enumerate().map(move |(at, work)| {
-        let (scan, bytes) = (planner.clone(), bytes_left);
-        bytes_left = bytes_left.saturating_sub(work.bytes);
-        let plan = planner.executor.pipeline.metadata_pool.run_at(scan.priority, move || {
-            let (_span, mut stats) = (timeline::span("locate pages"), Stats::default());
-            let Executor { pipeline, compiled: CompiledScan { spec, .. }, .. } = &scan.executor;
-            let unit = Unit::bind(&pipeline.metadata, spec, &work, pipeline.pages(), &mut stats)?;
-            Ok(scan.tasks(at, unit, &work.rows, bytes, stats))
-        });
+    let planned = stream::iter(parts).map(move |part| {
+        let (scan, left) = (planner.clone(), bytes_left);
+        let plan = match part {
+            Part::Uncached(at, work) => {
+                bytes_left = left.saturating_sub(work.bytes);
+                let bind =
+                    move || Ok(scan.bind(at, &work, Sizing::BytesLeft(left))?.into_iter().map(Step::Task).collect());
+                planner.executor.pipeline.metadata_pool.run_at(planner.priority, bind).left_future()
+            }
+            Part::Cached(units, _) => {
+                bytes_left = units.iter().fold(left, |left, unit| left.saturating_sub(unit.work.bytes));
+                cached::plan(scan, units, left).boxed().right_future()
+            }
+        };
         Ok((0, plan))
     });
     let planned = window::in_order(planned.boxed(), window, |_| 0);
-    scan.events(planned.map_ok(|tasks| stream::iter(tasks).map(Ok)).try_flatten().boxed())
+    scan.events(planned.map_ok(|steps: Vec<Step>| stream::iter(steps).map(Ok)).try_flatten().boxed())
 }
 
-impl Scan {
-    pub fn new(pipeline: Arc<Pipeline>, spec: Arc<ScanSpec>, workload: Workload, slow_start: bool) -> Arc<Self> {
-        let compiled = CompiledScan::new(spec, pipeline.gpu_for(workload).map(drop));
-        let priority = if workload.is_large() { Priority::Low } else { Priority::High };
-        Arc::new(Self {
-            executor: Executor::new(pipeline, compiled, workload.scattered),
-            workload,
-            priority,
-            slow_start,
-        })
-    }
-
-    /// A task for each slice of the request's unit number `at`, from which on there are `bytes_left` to read.
-    pub fn tasks(&self, at: usize, unit: Unit, rows: &RowRanges, bytes_left: u64, mut stats: Stats) -> Vec<Task> {
-        let Executor { pipeline, compiled, .. } = &self.executor;
-        let route = match (&compiled.programs, pipeline.gpu()) {
-            (Err(reason), _) => Route::Cpu(reason.clone()),
-            (Ok(_), Err(reason)) => Route::Cpu(reason),
-            (Ok(_), Ok(_)) if rows.is_empty() => Route::Cpu(CpuReason::NoPageNeeded),
-            (Ok(_), Ok(_)) => gpu::route(&compiled.spec, &unit),
+fn parts(pipeline: &Pipeline, spec: &ScanSpec, visit: Option<&Visit>, units: Vec<WorkUnit>) -> Vec<Part> {
+    let (mut survey, mut parts) = (visit.map(|visit| Survey::new(spec, visit, &pipeline.metadata)), Vec::new());
+    for (at, work) in units.into_iter().enumerate() {
+        let rows = work.rows.count();
+        let found = match &mut survey {
+            Some(survey) if rows <= MAX_RUN_ROWS => survey.look_up(at, work),
+            _ => Err(work),
         };
-        let gpu = pipeline.gpu().ok().filter(|_| matches!(route, Route::Gpu(_)));
-        let mut target = slice_size(pipeline, gpu, &compiled.spec, if self.slow_start { 0 } else { bytes_left });
-        if self.workload.scattered {
-            target.stored_bytes = SCATTERED_TASK_BYTES;
-        } else if self.workload.narrow && !self.slow_start {
-            target.stored_bytes = target.memory_bytes;
-        }
-        let slices = slice::cut(Arc::new(unit), rows, target);
-        let last = slices.len() - 1;
-        let task = |(index, slice): (usize, Slice)| {
-            let next = if index == last {
-                Position { unit: at + 1, row: 0 }
-            } else {
-                Position { unit: at, row: slice.rows.span().end }
-            };
-            Task {
-                weight: slice.weight,
-                slices: vec![slice],
-                route: route.clone(),
-                next,
-                stats: std::mem::take(&mut stats),
+        match (found, parts.last_mut()) {
+            (Ok(unit), Some(Part::Cached(run, total)))
+                if run[0].cover == unit.cover && run.len() < MAX_RUN_UNITS && *total + rows <= MAX_RUN_ROWS =>
+            {
+                run.push(unit);
+                *total += rows;
             }
-        };
-        slices.into_iter().enumerate().map(task).collect()
-    }
-
-    /// Groups the tasks, runs them side by side, and yields their results in order.
-    pub fn events(self: Arc<Self>, tasks: BoxStream<'static, Result<Task>>) -> ScanStream {
-        let grouped =
-            stream::try_unfold((self.clone(), tasks.fuse(), None::<Task>), |(scan, mut tasks, carried)| async {
-                let Some(mut task) = (if carried.is_some() { carried } else { tasks.try_next().await? }) else {
-                    return Ok::<_, Error>(None);
-                };
-                // A GPU's task that turns out too large is halved. Nothing would bound the CPU's.
-                let phases = scan.executor.phases.as_ref().filter(|_| matches!(task.route, Route::Gpu(_)));
-                let max_weight = phases.map_or(1.0, Phases::max_weight);
-                loop {
-                    match tasks.try_next().await? {
-                        Some(next) if task.can_absorb(&next, max_weight) => task.absorb(next),
-                        next => return Ok(Some((task, (scan, tasks, next)))),
-                    }
-                }
-            });
-        let threads = match (&self.executor.compiled.programs, self.executor.pipeline.gpu()) {
-            (Ok(_), Ok(gpu)) => gpu.pool.threads().max(cores()),
-            _ => cores(),
-        };
-        // A few more than there are threads, so that none is idle until the client next asks for a result.
-        let window = Window {
-            running: threads + threads.div_ceil(2),
-            bytes: UNSENT_BYTES * cores(),
-            slow_start: self.slow_start,
-        };
-        let started =
-            grouped.map_ok(move |task| (result_bytes(&self.executor.compiled.spec, &task), self.clone().start(task)));
-        window::in_order(started.boxed(), window, |finished| finished.bytes)
-            .map_ok(|finished| stream::iter(finished.events).map(Ok))
-            .try_flatten()
-            .boxed()
-    }
-
-    /// If the GPU fails or hangs under a task, the CPU starts it afresh.
-    fn start(self: Arc<Self>, task: Task) -> BoxFuture<'static, Result<Finished>> {
-        let (scan, priority) = (self.clone(), self.priority);
-        let (Route::Gpu(_), Ok(gpu)) = (&task.route, self.executor.pipeline.gpu()) else {
-            return self.executor.pipeline.cpu_pool.run_at(priority, move || scan.executor.run(task)).boxed();
-        };
-        let spare = task.clone();
-        let on_gpu = gpu.watchdog.unless_lost(gpu.pool.run_at(priority, move || scan.executor.run(task)));
-        async move {
-            match on_gpu.await {
-                Ok(outcome) => outcome,
-                Err(_) => self.start(spare).await,
-            }
+            (Ok(unit), _) => parts.push(Part::Cached(vec![unit], rows)),
+            (Err(work), _) => parts.push(Part::Uncached(at, work)),
         }
-        .boxed()
     }
+    parts
+}
+
+/// Compiling takes longer than the CPU takes for a small scan. So the first of a shape stays there, and the next does not.
+fn is_ready_on_the_gpu(pipeline: &Pipeline, spec: &ScanSpec, parts: &[Part]) -> bool {
+    let is_cached = |part: &Part| matches!(part, Part::Cached(units, _) if units[0].cover == Cover::All);
+    let is_compiled = |programs: Programs| match programs.aggregates {
+        Some(_) => programs.aggregating_tiles().is_some_and(|kernel| pipeline.has_or_compiles(kernel)),
+        None => {
+            spec.filter.is_none() || programs.selecting_tiles().is_some_and(|kernel| pipeline.has_or_compiles(kernel))
+        }
+    };
+    !parts.is_empty() && parts.iter().all(is_cached) && Programs::generate(spec).is_ok_and(is_compiled)
 }

@@ -32,6 +32,7 @@ pub fn slice_size(pipeline: &Pipeline, gpu: Option<&Gpu>, spec: &ScanSpec, bytes
             + decoded_bytes(spec, spec.output_columns())
             + if grouping { GROUPING_BYTES } else { 0 },
         zstd_scratch: gpu.is_some(),
+        in_segments: false,
     }
 }
 
@@ -53,7 +54,7 @@ pub fn result_bytes(spec: &ScanSpec, task: &Task) -> usize {
 }
 
 /// The size of a decoded row of these columns, without the bytes of its strings.
-fn decoded_bytes(spec: &ScanSpec, columns: BTreeSet<usize>) -> u64 {
+pub fn decoded_bytes(spec: &ScanSpec, columns: BTreeSet<usize>) -> u64 {
     let width = |column: usize| element_bytes(spec.columns.field(column).data_type(), Purpose::Output).unwrap_or(16);
     columns.into_iter().map(|column| u64::from(width(column)) + 1).sum()
 }

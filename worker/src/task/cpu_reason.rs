@@ -78,12 +78,6 @@ pub enum CpuReason {
     // The host only decompresses a page, and the GPU decodes it.
     #[error("Brotli has no GPU decoder")]
     Brotli,
-    #[error("ZSTD or gzip without a page checksum")]
-    NoChecksum,
-    #[error("nvCOMP is not installed")]
-    NoNvcomp,
-    #[error("levels in the oldest encoding")]
-    OldLevels,
     #[error("the GPU could not unpack a page of the task")]
     GpuCouldNotDecompress,
 }

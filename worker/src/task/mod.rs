@@ -7,12 +7,14 @@
 pub mod columns;
 mod cpu_reason;
 pub mod partial;
+pub mod segments;
 pub mod slice;
 pub mod unit;
 
 use std::sync::Arc;
 
 pub use cpu_reason::CpuReason;
+use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::work::Position;
 use slice::Slice;
 
@@ -38,6 +40,8 @@ pub struct Task {
     pub next: Position,
     /// What it has cost so far.
     pub stats: Stats,
+    /// Rows that the GPU cache has ruled out, which its marker reports too.
+    pub ruled_out: Vec<SliceReads>,
 }
 
 impl Task {
@@ -59,5 +63,6 @@ impl Task {
         self.weight += other.weight;
         self.next = other.next;
         self.stats.add(&other.stats);
+        self.ruled_out.append(&mut other.ruled_out);
     }
 }

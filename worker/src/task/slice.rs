@@ -1,16 +1,18 @@
 //! Cuts a unit into slices of a size that decodes well. It does no I/O.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use pagescan_format::ids::PageId;
 use pagescan_format::rows::RowRanges;
 use parquet::basic::CompressionCodec;
 
+use super::segments::Segments;
 use super::unit::Unit;
 use crate::pages::{Chunk, value_bytes};
 
-/// What nvCOMP asks for, for each byte that it is to produce.
-const ZSTD_SCRATCH: f64 = 3.1;
+/// The GPU's scratch memory for each byte that ZSTD is to produce.
+pub const ZSTD_SCRATCH: f64 = 2.9;
 /// A nested value's levels, and its mark of being there.
 const LEVEL_BYTES: u64 = 3;
 
@@ -18,6 +20,8 @@ const LEVEL_BYTES: u64 = 3;
 const MAX_WASTE: f64 = 0.25;
 /// or until the slice is this many times too large.
 const MAX_EXCESS: f64 = 8.0;
+/// A segment is cut after all if it needs this many times the memory of a slice.
+const MAX_SEGMENT_MEMORY: f64 = 2.0;
 
 #[derive(Clone)]
 pub struct Slice {
@@ -44,9 +48,11 @@ pub struct SliceSize {
     /// The memory that a row takes beside its pages and the bytes of its strings.
     pub row_bytes: u64,
     pub zstd_scratch: bool,
+    /// Whether the GPU cache may keep what is decoded. It takes only whole segments.
+    pub in_segments: bool,
 }
 
-/// Cuts fall where the largest column's pages start. There is always at least one slice.
+/// Cuts fall where the largest column's pages start, or else between segments. There is always at least one slice.
 pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: SliceSize) -> Vec<Slice> {
     let footer = &unit.file.footer;
     let Some(largest) = unit.chunks().max_by_key(|chunk| footer.chunk(chunk.id).compressed_size()) else {
@@ -74,9 +80,21 @@ pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: SliceSize) -> Vec<Slice> {
             first: start == 0,
         });
     };
-    let pages = largest.map.pages_holding(rows);
-    for &page in pages.iter().take(if largest.map.numbered { usize::MAX } else { 1 }) {
-        let held = largest.map.rows_of(page);
+    let segments = Segments::of(footer, largest.id.row_group);
+    let is_bearable = |segment| {
+        let held = segments.rows_of(segment);
+        let count = (held.end - held.start) as f64;
+        count * row_weight <= MAX_EXCESS && count * memory <= MAX_SEGMENT_MEMORY * target.memory_bytes as f64
+    };
+    // Where pruning has left few rows, nothing will be cached.
+    let is_dense = rows.count() as f64 >= group_rows / 2.0;
+    let parts: Vec<Range<u64>> = if target.in_segments && is_dense && segments.holding(rows).all(is_bearable) {
+        segments.holding(rows).map(|segment| segments.rows_of(segment)).collect()
+    } else {
+        let pages = largest.map.pages_holding(rows).into_iter();
+        pages.take(if largest.map.numbered { usize::MAX } else { 1 }).map(|page| largest.map.rows_of(page)).collect()
+    };
+    for held in parts {
         let wasted = || unit.chunks().map(|chunk| straddling_bytes(chunk, held.start)).sum::<u64>() as f64;
         let weight = covered * row_weight;
         let is_due = weight >= MAX_EXCESS || (weight >= 1.0 && wasted() <= MAX_WASTE * covered * stored);

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::FieldRef;
+use pagescan_format::footer::Found;
 use pagescan_format::ids::{ChunkId, RowGroupId};
 use pagescan_format::value::Value;
 use pagescan_protocol::work::{ScanSpec, WorkUnit};
@@ -83,8 +84,7 @@ impl Unit {
         let mut sources = Vec::with_capacity(found.len());
         for (at, column) in found.into_iter().enumerate() {
             let Some(column) = column else {
-                let value = work.partition.iter().find(|(column, _)| *column == at).map(|(_, value)| value.clone());
-                sources.push(ColumnSource::Constant(value));
+                sources.push(ColumnSource::Constant(work.constant(at).cloned()));
                 continue;
             };
             let mut chunks: Vec<Chunk> = chunks.by_ref().take(column.leaves().count()).collect();
@@ -95,11 +95,7 @@ impl Unit {
             for chunk in chunks.iter_mut().filter(|chunk| !chunk.map.numbered && spec.filter.is_none()) {
                 *chunk = numbering::with_best_map(&file, chunk, source, stats)?;
             }
-            let (node, field) = match &work.spellings.of(&spec.paths[at])[1..] {
-                [] => (column.column.node.clone(), column.column.field.clone()),
-                below => leaf::struct_field(column.column, below).map_err(named)?,
-            };
-            let field = leaf::with_int96_for(spec.columns.field(at).data_type(), field, &file.footer, column.leaves());
+            let (node, field) = stored_as(&file, spec, work, at, &column).map_err(named)?;
             sources.push(ColumnSource::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() - 1 }));
         }
         let origin = Origin { ordinal: work.ordinal, row_group: work.row_group, candidate_rows: work.rows.count() };
@@ -116,6 +112,21 @@ impl Unit {
     pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
         (0..self.sources.len()).filter_map(|column| self.stored(column)).flat_map(|stored| &stored.chunks)
     }
+}
+
+/// How a file stores the scan's column number `at`, which it has as `found`.
+pub fn stored_as(
+    file: &ParquetFile,
+    spec: &ScanSpec,
+    work: &WorkUnit,
+    at: usize,
+    found: &Found<'_>,
+) -> Result<(TypePtr, FieldRef)> {
+    let (node, field) = match &work.spellings.of(&spec.paths[at])[1..] {
+        [] => (found.column.node.clone(), found.column.field.clone()),
+        below => leaf::struct_field(found.column, below)?,
+    };
+    Ok((node, leaf::with_int96_for(spec.columns.field(at).data_type(), field, &file.footer, found.leaves())))
 }
 
 /// Reads are worked out from the unit's rows. They must stay within the pages that it names.

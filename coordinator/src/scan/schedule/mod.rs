@@ -106,7 +106,9 @@ impl Schedule {
                 Some(last) if Arc::ptr_eq(&last.assignment.replicas, &assignment.replicas) => last.replicas.clone(),
                 _ => assignment.replicas.iter().map(|replica| replica.worker).collect(),
             };
-            queues.push(units.len(), assignment.weight(), assignment.worker, &replicas);
+            let first_choice =
+                if assignment.holders.is_empty() { replicas.clone() } else { assignment.holders[..].into() };
+            queues.push(units.len(), assignment.weight(), assignment.worker, &first_choice);
             units.push(Unit { weight: assignment.weight(), assignment, replicas, begun: false });
         }
         Self {

@@ -50,7 +50,12 @@ impl Schedule {
         let movable = |&at: &usize| self.units[at].replicas.iter().any(|&other| is_sound(other, at));
         let late: Vec<usize> =
             own.batches.iter().copied().filter(|id| self.batches[id].units.iter().any(movable)).collect();
-        self.workers[worker].is_straggler |= !late.is_empty();
+        if !late.is_empty() && !std::mem::replace(&mut self.workers[worker].is_straggler, true) {
+            // What waits for it because it has that cached is now open to the other replicas.
+            for at in self.queues.take(worker, worker, &|_| true, f64::INFINITY) {
+                self.queues.push(at, self.units[at].weight, worker, &self.units[at].replicas);
+            }
+        }
         for id in late {
             for at in self.close(id, now) {
                 self.queues.push(at, self.units[at].weight, worker, &self.units[at].replicas);

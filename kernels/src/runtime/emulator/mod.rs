@@ -7,14 +7,13 @@ mod compile;
 
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::ffi::c_void;
-use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
 use libloading::Library;
 
-use super::backend::{Backend, Function, Module, NvcompBatch, NvcompFormat, Stream};
+use super::backend::{Backend, Function, Module, Stream};
 use crate::abi::Ptr;
 use crate::{Device, Error, Result, source};
 
@@ -39,7 +38,8 @@ pub struct Options {
     pub schedule: Schedule,
     /// Everything that it compiles must also compile with NVRTC for each of these.
     pub architectures: &'static [u32],
-    pub has_nvcomp: bool,
+    /// Allocations fail beyond this.
+    pub memory_bytes: usize,
     /// Sets in after this many launches.
     pub failure: Option<(Failure, u64)>,
     /// The module with this kernel does not load.
@@ -55,7 +55,7 @@ impl Default for Options {
         Self {
             schedule: Schedule::Mixed,
             architectures: &[],
-            has_nvcomp: true,
+            memory_bytes: 16 << 30,
             failure: None,
             missing: None,
             sanitized: false,
@@ -65,12 +65,13 @@ impl Default for Options {
 }
 
 pub fn device(options: Options) -> Result<Arc<Device>> {
-    Device::on(Arc::new(Emulator { options, launches: Arc::default() }))
+    Device::on(Arc::new(Emulator { options, launches: Arc::default(), allocated: 0.into() }))
 }
 
 struct Emulator {
     options: Options,
     launches: Arc<AtomicU64>,
+    allocated: AtomicUsize,
 }
 
 /// New memory holds this, so that reading what nothing wrote gives a wrong answer.
@@ -86,11 +87,9 @@ fn pinned_layout(bytes: usize) -> Layout {
 }
 
 impl Backend for Emulator {
-    fn has_nvcomp(&self) -> bool {
-        self.options.has_nvcomp
-    }
-
     fn allocate(&self, bytes: usize) -> Result<Ptr> {
+        let within = |allocated: usize| allocated.checked_add(bytes).filter(|&all| all <= self.options.memory_bytes);
+        self.allocated.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map_err(|_| Error::OutOfMemory)?;
         // SAFETY: the layout is not empty, and the write stays within it.
         unsafe {
             let memory = alloc(layout(bytes));
@@ -101,8 +100,13 @@ impl Backend for Emulator {
     }
 
     unsafe fn free(&self, memory: Ptr, bytes: usize) {
+        self.allocated.fetch_sub(bytes, Ordering::Relaxed);
         // SAFETY: the caller's promise.
         unsafe { dealloc(memory.0 as *mut u8, layout(bytes)) }
+    }
+
+    fn free_and_total(&self) -> Result<(usize, usize)> {
+        Ok((self.options.memory_bytes - self.allocated.load(Ordering::Relaxed), self.options.memory_bytes))
     }
 
     fn compile(&self, code: &str) -> Result<Box<dyn Module>> {
@@ -178,32 +182,6 @@ impl Stream for Immediate {
         // SAFETY: `function` came from `Module::function`, and the arguments are the caller's promise.
         let together = unsafe { std::mem::transmute::<usize, Entry>(function.0)(args, blocks, schedule) };
         together.then_some(()).ok_or_else(|| Error::Cuda("a block's threads did not all reach a barrier".to_owned()))
-    }
-
-    fn nvcomp_scratch_bytes(&self, _: NvcompFormat, _: usize, _: usize, total: usize) -> Result<usize> {
-        Ok(total)
-    }
-
-    /// The `zstd` and `flate2` crates stand in for nvCOMP.
-    unsafe fn call_nvcomp(&self, batch: &NvcompBatch) -> Result<()> {
-        for page in 0..batch.pages {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let of = |array: Ptr| (array.0 as *mut usize).add(page);
-                let input = std::slice::from_raw_parts(*of(batch.inputs) as *const u8, *of(batch.input_sizes));
-                let output = std::slice::from_raw_parts_mut(*of(batch.outputs) as *mut u8, *of(batch.output_sizes));
-                let written = match batch.format {
-                    NvcompFormat::Zstd => zstd::bulk::decompress_to_buffer(input, output),
-                    NvcompFormat::Gzip => {
-                        let mut member = flate2::bufread::GzDecoder::new(input);
-                        member.read_exact(output).and_then(|()| Ok(output.len() + member.read(&mut [0])?))
-                    }
-                };
-                *(batch.statuses.0 as *mut u32).add(page) = written.is_err().into();
-                *of(batch.written) = written.unwrap_or(0);
-            }
-        }
-        Ok(())
     }
 
     fn start_clock(&mut self) -> Result<()> {

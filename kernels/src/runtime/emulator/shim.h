@@ -162,6 +162,13 @@ inline unsigned __ballot_sync(unsigned, int predicate) {
     return word;
 }
 
+inline unsigned __match_any_sync(unsigned, unsigned value) {
+    const emulator::Fiber* warp = emulator::exchange(value);
+    unsigned word = 0;
+    for (unsigned lane = 0; lane < emulator::LANES; lane++) word |= (unsigned)(warp[lane].received == value) << lane;
+    return word;
+}
+
 inline void __syncwarp() { emulator::exchange(0); }
 inline int __any_sync(unsigned lanes, int predicate) { return __ballot_sync(lanes, predicate) != 0; }
 
@@ -178,6 +185,22 @@ template <class T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
 template <class T> T atomicCAS(T* at, T expected, T value) { return std::exchange(*at, T(*at == expected ? value : *at)); }
 template <class T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
 template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, T(std::max(*at, value))); }
+
+inline void __threadfence() {}
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> shift % 32;
+}
+
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
+}
+
+inline unsigned __brev(unsigned word) {
+    unsigned reversed = 0;
+    for (unsigned bit = 0; bit < 32; bit++) reversed |= (word >> bit & 1) << (31 - bit);
+    return reversed;
+}
 
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }

@@ -9,6 +9,7 @@ use pagescan_kernels::abi::{FillArgs, Layout, PageTask, Ptr, Span, View};
 use pagescan_protocol::work::ScanSpec;
 use tokio::sync::Semaphore;
 
+use super::cached::CachedColumns;
 use super::candidates::{Candidates, Survivors};
 use super::launches::Launches;
 use super::list_rows;
@@ -62,6 +63,7 @@ pub struct Decoder<'a> {
     pub slices: &'a [Slice],
     pub candidates: Candidates<'a>,
     pub uploads: Uploads,
+    pub cached: CachedColumns<'a>,
     pub source: PageSource<'a>,
     pub stats: &'a mut Stats,
 }
@@ -98,7 +100,8 @@ impl Decoder<'_> {
         spans.any(|span| selection.is_none_or(|selection| selection.survivors.any_in(span)))
     }
 
-    /// Loads those of the columns' pages that hold a selected row and are not on the device yet.
+    /// Loads those of the columns' pages that hold a selected row and are not on the device yet, as pages or in the
+    /// cache. It stops instead if some are worth caching first.
     pub fn load(&mut self, columns: &[usize], selection: Option<&Selection>) -> Result<(), Stop> {
         let mut requests = Vec::new();
         for (at, slice) in self.slices.iter().enumerate() {
@@ -107,15 +110,20 @@ impl Decoder<'_> {
                     let leaf = Leaf { column, position };
                     if self.uploads.chunks.contains_key(&(at, leaf))
                         || !self.is_wanted(at, slice.rows.span(), selection)
+                        || self.cached.find(self.spec, at, slice, column)
                     {
                         continue;
                     }
                     let chunk = numbering::with_best_map(&slice.unit.file, chunk, self.source, self.stats)?;
                     let mut pages = chunk.map.pages_holding(&slice.rows);
                     pages.retain(|&page| self.is_wanted(at, chunk.map.rows_of(page), selection));
+                    self.cached.consider(self.spec, self.lane, at, slice, column, &pages);
                     requests.push(Request { slice: at, leaf, chunk, pages });
                 }
             }
+        }
+        if !self.cached.wanted.is_empty() {
+            return Err(Stop::FillCache);
         }
         self.uploads.load(self.lane, self.read_permits, self.slices, &requests, self.source, self.stats)?;
         list_rows::number_lists(self.lane, &mut self.uploads, &requests)
@@ -162,6 +170,19 @@ impl Decoder<'_> {
         Ok(arrays)
     }
 
+    /// Loads and decodes all rows of these stored columns, each to its layout.
+    pub fn to_layouts(&mut self, columns: &[(usize, Layout)]) -> Result<Vec<DeviceColumn>, Stop> {
+        self.load(&Vec::from_iter(columns.iter().map(|(column, _)| *column)), None)?;
+        let mut targets = Vec::new();
+        for &(column, layout) in columns {
+            let (array, _) = self.array_of(column, layout.target_bytes, None)?;
+            targets.push(Target { leaf: Leaf { column, position: 0 }, array, layout, entries: None });
+        }
+        // SAFETY: each array has just been given an element for each row.
+        unsafe { self.decode(&targets, None) }?;
+        Ok(targets.iter().map(|target| target.array).collect())
+    }
+
     /// An array for a flat column's selected rows, and its size. If the files lack the column, it is filled in.
     pub fn flat_array(
         &mut self,
@@ -169,9 +190,19 @@ impl Decoder<'_> {
         purpose: Purpose,
         selection: Option<&Selection>,
     ) -> Result<(DeviceColumn, usize), Stop> {
-        let (rows, data_type) = (self.rows(selection), self.spec.columns.field(column).data_type());
+        let data_type = self.spec.columns.field(column).data_type();
         let width =
             element_bytes(data_type, purpose).ok_or_else(|| Stop::NeedsCpu(CpuReason::Type(data_type.clone())))?;
+        self.array_of(column, width, selection)
+    }
+
+    fn array_of(
+        &mut self,
+        column: usize,
+        width: u32,
+        selection: Option<&Selection>,
+    ) -> Result<(DeviceColumn, usize), Stop> {
+        let rows = self.rows(selection);
         let nullable = |slice: &Slice| match &slice.unit.sources[column] {
             ColumnSource::Stored(stored) => slice.unit.file.footer.leaf(stored.chunks[0].id.leaf).max_def_level() > 0,
             ColumnSource::Constant(value) => value.is_none(),
@@ -218,8 +249,12 @@ impl Decoder<'_> {
                 launches.add_page(page.encoding, descriptor, task, spans)?;
             }
         }
+        let arrays = targets.iter().map(|own| (own.leaf.column, own.array.values, own.array.valid, own.layout));
         // SAFETY: the caller's promise, and the loader has checked a flat page's rows against its map.
-        unsafe { launches.run(self.lane) }
+        unsafe {
+            self.cached.unpack(self.lane, self.slices, arrays, mask_of(selection))?;
+            launches.run(self.lane)
+        }
     }
 
     fn fill(

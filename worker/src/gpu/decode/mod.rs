@@ -1,5 +1,6 @@
 //! From a task's pages to arrays on the device: upload, decompression, levels and values.
 
+pub mod cached;
 pub mod candidates;
 pub mod decoder;
 mod host_decompress;
@@ -8,4 +9,5 @@ mod levels;
 mod list_rows;
 pub mod output;
 pub mod pack;
+pub mod tile_table;
 pub mod upload;

@@ -61,17 +61,22 @@ pub fn pack(
 
 fn constant(decoder: &mut Decoder<'_>, column: usize, selection: Option<&Selection>) -> Result<Packed, Stop> {
     let (array, bytes) = decoder.flat_array(column, Purpose::Output, selection)?;
-    let data_type = plain_type(decoder.spec.columns.field(column).data_type());
-    let conversion = match data_type {
-        DataType::Utf8 | DataType::Binary => Conversion::View,
-        DataType::Boolean => Conversion::Bool,
-        _ => Conversion::Copy,
-    };
-    let (values, decoded) = (Some((array.values, bytes)), Some((array, conversion as u32)));
-    Ok(Packed { values, decoded, ..Packed::empty(data_type, decoder.rows(selection)) })
+    Ok(Packed::flat(decoder.spec.columns.field(column).data_type(), array, bytes, decoder.rows(selection)))
 }
 
 impl Packed {
+    /// An array of this many bytes in the table's own type, as it is before [`finish_leaves`].
+    pub fn flat(in_table: &DataType, array: DeviceColumn, bytes: usize, rows: usize) -> Self {
+        let data_type = plain_type(in_table);
+        let conversion = match data_type {
+            DataType::Utf8 | DataType::Binary => Conversion::View,
+            DataType::Boolean => Conversion::Bool,
+            _ => Conversion::Copy,
+        };
+        let (values, decoded) = (Some((array.values, bytes)), Some((array, conversion as u32)));
+        Self { values, decoded, ..Self::empty(data_type, rows) }
+    }
+
     fn empty(data_type: DataType, rows: usize) -> Self {
         Self { data_type, rows, validity: None, offsets: None, values: None, children: Vec::new(), decoded: None }
     }
@@ -142,7 +147,7 @@ impl ArrayBuilder<'_> {
 }
 
 /// From bytes to bits, and from views to offsets and bytes.
-fn finish_leaves(lane: &mut Lane, leaves: Vec<&mut Packed>, allocate: Allocate) -> Result<(), Stop> {
+pub fn finish_leaves(lane: &mut Lane, leaves: Vec<&mut Packed>, allocate: Allocate) -> Result<(), Stop> {
     let views = |leaf: &&mut Packed| {
         leaf.decoded
             .filter(|(_, conversion)| *conversion == Conversion::View as u32)
@@ -185,7 +190,8 @@ fn string_sizes(lane: &mut Lane, columns: &[(Ptr, usize)]) -> Result<Vec<HostByt
     }
 }
 
-fn gather_strings(
+/// `sizes` are those of each block of rows.
+pub fn gather_strings(
     lane: &mut Lane,
     views: Ptr,
     rows: usize,

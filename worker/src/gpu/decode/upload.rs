@@ -1,8 +1,7 @@
 //! Brings pages to the device, and decompresses them there or on the way.
 //!
-//! Our own kernels check what they read, so Snappy and LZ4 go straight to the device. nvCOMP does not: it may turn a
-//! damaged page into wrong values. So ZSTD and gzip are read into host memory, and each page's header decides. One with
-//! a checksum, which the loader has verified, goes on as it is. The host decompresses the others.
+//! The kernels check what they read, so pages go straight to the device. Only Brotli, and a task with a page that the
+//! kernels did not accept, go through host memory.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -14,7 +13,7 @@ use pagescan_format::ids::{ChunkId, PageId};
 use pagescan_format::page::header::{Encoding, PageHeader, PageKind};
 use pagescan_format::page::map::PageMap;
 use pagescan_kernels::abi::{CompressedPage, Fault, Form, PageTask, Ptr};
-use pagescan_kernels::{Codec, Lane, NvcompFormat};
+use pagescan_kernels::{Codec, Lane};
 use parquet::basic::CompressionCodec;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
@@ -122,9 +121,8 @@ impl Uploads {
         let same_file = |left: &&Request, right: &&Request| Arc::ptr_eq(file_of(left), file_of(right));
         let same_slice = |left: &&Request, right: &&Request| left.slice == right.slice;
         let (straight, through_host): (Vec<&Request>, Vec<&Request>) = requests.iter().partition(|request| {
-            use CompressionCodec::{LZ4, LZ4_RAW, SNAPPY, UNCOMPRESSED};
             let codec = file_of(request).footer.chunk(request.chunk.id).compression_codec();
-            matches!(codec, UNCOMPRESSED | SNAPPY | LZ4 | LZ4_RAW) && !self.all_on_host
+            (codec == CompressionCodec::UNCOMPRESSED || device_codec(codec).is_some()) && !self.all_on_host
         });
 
         let bytes: u64 = straight.iter().map(|request| request.chunk.map.stored_bytes(&request.pages)).sum();
@@ -160,19 +158,7 @@ impl Uploads {
         Ok(())
     }
 
-    /// Why the host is to decompress a page that it has read, or `None` if nvCOMP may have it.
-    fn host_reason(&self, lane: &Lane, chunk: &ColumnChunkMetaData, header: &PageHeader) -> Option<CpuReason> {
-        match chunk.compression_codec() {
-            CompressionCodec::BROTLI => Some(CpuReason::Brotli),
-            CompressionCodec::ZSTD | CompressionCodec::GZIP if header.crc.is_none() => Some(CpuReason::NoChecksum),
-            _ if self.all_on_host => Some(CpuReason::GpuCouldNotDecompress),
-            codec if device_codec(lane, codec).is_none() => Some(CpuReason::NoNvcomp),
-            _ if decompress::has_old_levels(header, chunk.column_descr()) => Some(CpuReason::OldLevels),
-            _ => None,
-        }
-    }
-
-    /// Sends pages on from host memory.
+    /// Decompresses pages in host memory, and sends them on.
     fn send(
         &mut self,
         lane: &mut Lane,
@@ -182,22 +168,18 @@ impl Uploads {
         stats: &mut Stats,
     ) -> Result<(), Stop> {
         let _span = timeline::span("decompress and send");
-        let mut for_host = Vec::new();
+        let mut stored = Vec::new();
         for (request, loaded) in requests.iter().zip(&loaded) {
-            let (id, chunk) = (request.chunk.id, file.footer.chunk(request.chunk.id));
-            let pages = loaded.dictionary.iter().chain(&loaded.pages);
-            let pages = pages.filter(|page| self.host_reason(lane, chunk, &page.header).is_some());
-            for_host.extend(pages.map(|page| (id, page.clone())));
+            stored.extend(loaded.dictionary.iter().chain(&loaded.pages).map(|page| (request.chunk.id, page.clone())));
         }
-        let mut decompressed = host_decompress::decompress(file, for_host);
+        let mut decompressed = host_decompress::decompress(file, stored);
         for (request, loaded) in requests.iter().zip(loaded) {
             let chunk = file.footer.chunk(request.chunk.id);
-            self.admit(request, loaded, |uploads, page, tag| {
-                let Some(reason) = uploads.host_reason(lane, chunk, &page.header) else {
-                    let sent =
-                        LoadedPage { id: page.id, header: page.header.clone(), stored: lane.upload(&page.stored)? };
-                    return uploads.queue_stored(lane, chunk, &sent, tag);
-                };
+            let reason = match chunk.compression_codec() {
+                CompressionCodec::BROTLI => CpuReason::Brotli,
+                _ => CpuReason::GpuCouldNotDecompress,
+            };
+            self.admit(request, loaded, |_, _, tag| {
                 let DecompressedPage { header, body } =
                     decompressed.next().expect("pages are admitted in the same order")?;
                 if chunk.compression_codec() != CompressionCodec::UNCOMPRESSED && header.uses_codec() {
@@ -241,7 +223,7 @@ impl Uploads {
         }
         let body = page.stored.plus(header.header_bytes as usize);
         let task = page_task(header, chunk.column_descr(), body, header.compressed_bytes, tag);
-        let Some(codec) = device_codec(lane, chunk.compression_codec()).filter(|_| header.uses_codec()) else {
+        let Some(codec) = device_codec(chunk.compression_codec()).filter(|_| header.uses_codec()) else {
             return Ok(task);
         };
         let (input_bytes, output_bytes) = (task.data_bytes, header.uncompressed_bytes - header.bare_level_bytes());
@@ -261,12 +243,12 @@ impl Uploads {
     }
 }
 
-fn device_codec(lane: &Lane, codec: CompressionCodec) -> Option<Codec> {
+fn device_codec(codec: CompressionCodec) -> Option<Codec> {
     match codec {
         CompressionCodec::SNAPPY => Some(Codec::Snappy),
         CompressionCodec::LZ4 | CompressionCodec::LZ4_RAW => Some(Codec::Lz4),
-        CompressionCodec::ZSTD if lane.device().has_nvcomp() => Some(Codec::Nvcomp(NvcompFormat::Zstd)),
-        CompressionCodec::GZIP if lane.device().has_nvcomp() => Some(Codec::Nvcomp(NvcompFormat::Gzip)),
+        CompressionCodec::ZSTD => Some(Codec::Zstd),
+        CompressionCodec::GZIP => Some(Codec::Gzip),
         _ => None,
     }
 }

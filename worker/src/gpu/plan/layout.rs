@@ -1,9 +1,10 @@
 //! How a column's stored values become a device array.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use pagescan_format::footer::Footer;
 use pagescan_format::types::{Class, Widening, leaf_types, table_type};
 use pagescan_kernels::abi::{Conversion, Layout, View};
+use pagescan_kernels::planes_for;
 use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 
@@ -33,6 +34,11 @@ pub fn element_bytes(data_type: &DataType, purpose: Purpose) -> Option<u32> {
     })
 }
 
+/// How many planes of tiles a generated kernel reads a column of this type from.
+pub fn planes_of(data_type: &DataType) -> Option<usize> {
+    Some(planes_for(element_bytes(data_type, Purpose::Compute)?, Class::of(data_type) == Some(Class::Bytes)))
+}
+
 /// The type to decode a leaf as, where the host must convert it to `file_type`, and otherwise that type.
 pub fn carrier(leaf: &ColumnDescriptor, file_type: &DataType) -> DataType {
     match (leaf.physical_type(), file_type) {
@@ -50,11 +56,27 @@ pub fn carrier(leaf: &ColumnDescriptor, file_type: &DataType) -> DataType {
 
 /// The layout of a column with a value for each row, for a generated kernel, or why there is none.
 pub fn for_compute(footer: &Footer, column: &StoredColumn, in_table: &DataType) -> Result<Layout, CpuReason> {
-    let file_type = table_type(leaf_types(column.field.data_type())[0]);
+    leaf_for_compute(footer.leaf(column.chunks[0].id.leaf), &column.field, in_table)
+}
+
+/// The same from the column's first leaf, and the file's own field.
+pub fn leaf_for_compute(leaf: &ColumnDescriptor, field: &Field, in_table: &DataType) -> Result<Layout, CpuReason> {
     if in_table.is_nested() {
         return Err(CpuReason::NestedColumn);
     }
-    layout(footer.leaf(column.chunks[0].id.leaf), &file_type, in_table, Purpose::Compute)
+    layout(leaf, &table_type(leaf_types(field.data_type())[0]), in_table, Purpose::Compute)
+}
+
+/// The layout that the cache packs a column from, unless it is nested. It is the one for generated kernels where there
+/// is one, and unpacking gives any other.
+pub fn for_cache(leaf: &ColumnDescriptor, field: &Field, in_table: &DataType) -> Option<Layout> {
+    if in_table.is_nested() || leaf.max_rep_level() > 0 {
+        return None;
+    }
+    leaf_for_compute(leaf, field, in_table).ok().or_else(|| {
+        let own = carrier(leaf, &table_type(leaf_types(field.data_type())[0]));
+        [Purpose::Compute, Purpose::Output].into_iter().find_map(|purpose| layout(leaf, &own, &own, purpose).ok())
+    })
 }
 
 /// The layout for a leaf of `file_type` in a table column of `table_type`, or why there is none.

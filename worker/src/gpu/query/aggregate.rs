@@ -101,21 +101,34 @@ fn states(
         program.run(lane, step, columns, blocks, QueryArgs { partials, copies: copies as u32, ..args })?;
         lane.download(&[(partials, bytes)])?.remove(0)
     };
+    Ok(merge(aggregates, partials.typed(), Partials { groups, keys: 0, by_atomics: !few })?)
+}
+
+/// How a kernel has laid out its partial states: by copy, then by group, and then each group's keys and aggregates.
+#[derive(Clone, Copy)]
+pub struct Partials {
+    pub groups: usize,
+    pub keys: usize,
+    pub by_atomics: bool,
+}
+
+/// An array for each aggregate, with the copies of each group merged.
+pub fn merge(aggregates: &[Aggregate], partials: &[Partial], shape: Partials) -> Result<Vec<ArrayRef>, Error> {
     let merged = |(at, aggregate): (usize, &Aggregate)| {
-        let (merge, mut states) = (Merge::of(aggregate), vec![State::default(); groups]);
+        let (merge, mut states) = (Merge::of(aggregate), vec![State::default(); shape.groups]);
         let least = if is_signed(aggregate) { i64::MIN.into() } else { 0 };
-        let own = partials.typed::<Partial>()[at..].iter().step_by(aggregates.len());
-        for (group, partial) in (0..groups).cycle().zip(own) {
-            let value = match (step, merge) {
-                (QueryStep::Scatter, Merge::Greatest) => least + i128::from(partial.value.low),
-                (QueryStep::Scatter, Merge::Least) => least + i128::from(!partial.value.low),
+        let own = partials[shape.keys + at..].iter().step_by(shape.keys + aggregates.len());
+        for (group, partial) in (0..shape.groups).cycle().zip(own) {
+            let value = match (shape.by_atomics, merge) {
+                (true, Merge::Greatest) => least + i128::from(partial.value.low),
+                (true, Merge::Least) => least + i128::from(!partial.value.low),
                 _ => bytemuck::cast(partial.value),
             };
             merge.add(&mut states[group], State { value, count: partial.count, overflowed: false });
         }
         to_array(aggregate, &states)
     };
-    Ok(aggregates.iter().enumerate().map(merged).collect::<Result<_, Error>>()?)
+    aggregates.iter().enumerate().map(merged).collect()
 }
 
 /// Fetches the leaders' values of the keys' columns, and computes the keys from them.

@@ -9,7 +9,7 @@ use pagescan_format::types::{Class, Widening};
 use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Expr, Operator, like};
 
-use crate::gpu::plan::layout::{Purpose, element_bytes};
+use crate::gpu::plan::layout::{Purpose, element_bytes, planes_of};
 use crate::task::CpuReason;
 
 /// Compiling takes seconds beyond this.
@@ -28,6 +28,8 @@ pub enum Argument {
 pub struct Writer<'a> {
     pub schema: &'a Schema,
     pub arguments: Vec<Argument>,
+    /// The columns that the code reads from tiles, in the order of their planes, each with how many it has.
+    pub planes: Vec<(usize, usize)>,
     body: String,
     terms: usize,
     columns: HashMap<usize, usize>,
@@ -67,7 +69,16 @@ fn key(class: Class, term: usize) -> String {
 impl<'a> Writer<'a> {
     pub fn new(schema: &'a Schema) -> Self {
         let (body, reached) = (String::new(), "true".to_owned());
-        Self { schema, arguments: Vec::new(), body, terms: 0, columns: HashMap::new(), reached, ordered: true }
+        Self {
+            schema,
+            arguments: Vec::new(),
+            planes: Vec::new(),
+            body,
+            terms: 0,
+            columns: HashMap::new(),
+            reached,
+            ordered: true,
+        }
     }
 
     /// The code so far, as the start of one function.
@@ -84,6 +95,14 @@ impl<'a> Writer<'a> {
     fn slot(&mut self, argument: Argument) -> String {
         self.arguments.push(argument);
         format!("args.slots[{}]", self.arguments.len() - 1)
+    }
+
+    /// The number of a column's first plane.
+    fn plane(&mut self, column: usize) -> usize {
+        if self.planes.iter().all(|&(other, _)| other != column) {
+            self.planes.push((column, planes_of(self.schema.field(column).data_type()).unwrap_or(1)));
+        }
+        self.planes.iter().take_while(|&&(other, _)| other != column).map(|(_, planes)| planes).sum()
     }
 
     /// Writes the code for an expression, and returns its term's number.
@@ -128,8 +147,8 @@ impl<'a> Writer<'a> {
         let always = || "true".to_owned();
         Ok(match expr {
             Expr::Column(column) => {
-                let slot = self.slot(Argument::Column(*column));
-                let load = |stored: &str| format!("column_value<{stored}>({slot}, row)");
+                let (slot, plane) = (self.slot(Argument::Column(*column)), self.plane(*column));
+                let load = |stored: &str| format!("column_value<{stored}, {plane}>({slot}, row)");
                 let value = match own {
                     Class::Bool => load("u8"),
                     Class::Int { bytes, signed } => {
@@ -138,7 +157,7 @@ impl<'a> Writer<'a> {
                     Class::Float { bytes: 4 } => format!("widen_float({})", load("u32")),
                     Class::Float { .. } | Class::Bytes => load(held_as(own)),
                 };
-                (value, format!("column_valid({slot}, row)"))
+                (value, format!("column_valid<{plane}>({slot}, row)"))
             }
             Expr::Literal(None, _) => ("{}".to_owned(), "false".to_owned()),
             Expr::Literal(Some(value), _) => {
@@ -196,7 +215,11 @@ impl<'a> Writer<'a> {
             Expr::Arithmetic(operator, left, right, _) => self.arithmetic(*operator, left, right, data_type)?,
             Expr::Length(operand) => {
                 let term = self.term(operand)?;
-                (format!("characters(v{term})"), format!("ok{term}"))
+                let shortcut = match **operand {
+                    Expr::Column(column) => format!("is_ascii<{}>(row) ? (i64)v{term}.length : ", self.plane(column)),
+                    _ => String::new(),
+                };
+                (format!("{shortcut}characters(v{term})"), format!("ok{term}"))
             }
             Expr::Case(branches, otherwise) => self.case(branches, otherwise)?,
         })

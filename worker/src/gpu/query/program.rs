@@ -16,9 +16,15 @@ use crate::gpu::decode::decoder::DeviceColumn;
 use crate::task::CpuReason;
 use crate::task::partial::Merge;
 
+/// A block's shared memory holds this many planes of tiles or, when it groups, fewer. A key takes the room of three.
+const MAX_PLANES: usize = 80;
+const MAX_GROUPING_PLANES: usize = 40;
+
 pub struct Program {
     code: String,
     arguments: Vec<Argument>,
+    /// See [`Writer::planes`].
+    pub planes: Vec<(usize, usize)>,
 }
 
 /// The programs that a scan may need. Each kernel is compiled when it is first used.
@@ -28,6 +34,8 @@ pub struct Programs {
     pub keys: Option<Program>,
     /// With the filter, unless there are keys.
     pub aggregates: Option<Program>,
+    /// All three in one, where there are keys. Tiles are grouped in one pass.
+    groups: Option<Program>,
 }
 
 impl Programs {
@@ -36,10 +44,12 @@ impl Programs {
         let program = |filter: Option<&Expr>, rest: &dyn Fn(&mut Writer<'_>) -> Result<String, CpuReason>| {
             let mut writer = Writer::new(&spec.columns);
             let code = passes(&mut writer, filter)? + &rest(&mut writer)?;
-            Ok::<_, CpuReason>(Program { code, arguments: writer.arguments })
+            let mut program = Program { code, arguments: writer.arguments, planes: writer.planes };
+            program.code += &format!("constexpr u32 PLANES = {};\n", program.plane_count());
+            Ok::<_, CpuReason>(program)
         };
         let filter = spec.filter.as_ref();
-        let mut programs = Self { filter: None, keys: None, aggregates: None };
+        let mut programs = Self { filter: None, keys: None, aggregates: None, groups: None };
         if filter.is_some() {
             programs.filter = Some(program(filter, &|_| Ok(String::new()))?);
         }
@@ -50,8 +60,30 @@ impl Programs {
             }
             let states = |writer: &mut Writer<'_>| aggregates(writer, &aggregation.aggregates, grouped);
             programs.aggregates = Some(program(filter.filter(|_| !grouped), &states)?);
+            let all = |writer: &mut Writer<'_>| Ok(keys(writer, &aggregation.keys)? + &states(writer)?);
+            let fits = |all: &Program| all.plane_count() + 3 * aggregation.keys.len() <= MAX_GROUPING_PLANES;
+            programs.groups = grouped.then(|| program(filter, &all).ok()).flatten().filter(fits);
         }
         Ok(programs)
+    }
+
+    /// The program that finds the rows of tiles that pass the filter.
+    pub fn selecting_tiles(&self) -> Option<(QueryStep, &Program)> {
+        Some((QueryStep::SelectTiles, self.filter.as_ref().filter(|program| program.can_read_tiles())?))
+    }
+
+    /// The program that filters and aggregates tiles.
+    pub fn aggregating_tiles(&self) -> Option<(QueryStep, &Program)> {
+        let (step, program) = match self.keys {
+            Some(_) => (QueryStep::GroupTiles, &self.groups),
+            None => (QueryStep::ReduceTiles, &self.aggregates),
+        };
+        Some((step, program.as_ref().filter(|program| program.can_read_tiles())?))
+    }
+
+    /// The one of those two that the scan runs once all its columns are cached.
+    pub fn for_tiles(&self) -> Option<(QueryStep, &Program)> {
+        self.aggregating_tiles().or(self.selecting_tiles())
     }
 
     /// The kernels that a task is likely to run.
@@ -66,7 +98,7 @@ impl Programs {
     }
 }
 
-const PARAMETERS: &str = "const QueryArgs& args, u32 row, bool& needs_cpu";
+const PARAMETERS: &str = "const QueryArgs& args, Row row, bool& needs_cpu";
 
 fn passes(writer: &mut Writer<'_>, filter: Option<&Expr>) -> Result<String, CpuReason> {
     let term = filter.map(|filter| writer.term(filter)).transpose()?;
@@ -75,7 +107,8 @@ fn passes(writer: &mut Writer<'_>, filter: Option<&Expr>) -> Result<String, CpuR
 }
 
 fn keys(writer: &mut Writer<'_>, keys: &[Expr]) -> Result<String, CpuReason> {
-    let (mut members, mut hash, mut equal) = (String::new(), "0".to_owned(), "true".to_owned());
+    let (mut members, mut visits) = (String::new(), String::new());
+    let (mut hash, mut equal) = ("0".to_owned(), "true".to_owned());
     for (at, key) in keys.iter().enumerate() {
         let term = writer.term(key)?;
         let (held, value) = match class(&key.data_type(writer.schema))? {
@@ -87,12 +120,16 @@ fn keys(writer: &mut Writer<'_>, keys: &[Expr]) -> Result<String, CpuReason> {
         writer.line(format!("k{at} = {{{value}, ok{term}}};"));
         hash = format!("k{at}.mixed_into({hash})");
         equal += &format!(" && k{at} == other.k{at}");
+        visits += &format!("visit(k{at}); ");
     }
-    let body = writer.take_body();
+    let (body, count) = (writer.take_body(), keys.len());
     Ok(format!(
         "struct Keys {{
-{members}DEVICE Keys({PARAMETERS}) {{
+static constexpr u32 COUNT = {count};
+{members}DEVICE Keys() {{}}
+DEVICE Keys({PARAMETERS}) {{
 {body}}}
+template <class Visit> DEVICE void each(Visit visit) {{ {visits}}}
 DEVICE u64 hash() const {{ return {hash}; }}
 DEVICE bool operator==(const Keys& other) const {{ return {equal}; }}
 }};
@@ -143,10 +180,22 @@ template <class Visit> DEVICE void each(Visit visit) {{ {visits}}}
 }
 
 impl Program {
+    pub fn code(&self) -> &str {
+        &self.code
+    }
+
+    pub fn plane_count(&self) -> usize {
+        self.planes.iter().map(|(_, planes)| planes).sum()
+    }
+
+    fn can_read_tiles(&self) -> bool {
+        (1..=MAX_PLANES).contains(&self.plane_count())
+    }
+
     /// Queues one of the kernels that this program serves.
     ///
     /// # Safety
-    /// `columns` has all that the step reads, with an element for each row. The arguments but for `slots`
+    /// `columns` has all the arrays that the step reads, with an element for each row. The arguments but for `slots`
     /// and `status`, and `blocks`, are as the step's source says.
     pub unsafe fn run(
         &self,
