@@ -4,7 +4,7 @@ from pathlib import Path
 from . import chart, suites
 from .data import Data
 
-ALL = (suites.hot, suites.index, suites.cpu, suites.clients, suites.memory, suites.cold)
+ALL = (suites.hot, suites.cached, suites.index, suites.cpu, suites.clients, suites.memory, suites.cold)
 SUITES = {suite.__name__: suite for suite in ALL}
 
 parser = argparse.ArgumentParser("scripts/bench", description="Runs the end-to-end benchmarks.")

@@ -41,7 +41,8 @@ class Server:
 
 
 @contextmanager
-def started(data: Data, tables: set[str], *flags: str) -> Iterator[Server]:
+def started(data: Data, tables: set[str], *flags: str, cached: bool = False) -> Iterator[Server]:
+    flags += () if cached else ("--gpu-cache", "0")
     for table in tables:
         data.files(table)
     command = [os.environ["PAGESCAN"], "serve", "--listen", "127.0.0.1:0", "--data-dir", str(data.root), *flags]

@@ -22,10 +22,19 @@ DISK_THREADS = 32
 
 def hot(data: Data) -> list[Timing]:
     """Every query from the page cache, beside DuckDB."""
+    return _every_query(data, cached=False)
+
+
+def cached(data: Data) -> None:
+    """Every query from the GPU cache, beside DuckDB."""
+    _every_query(data, cached=True)
+
+
+def _every_query(data: Data, cached: bool) -> list[Timing]:
     tables = {query.table for query in queries.ALL}
     for table in tables:
         data.load(table)
-    with server.started(data, tables) as ours:
+    with server.started(data, tables, cached=cached) as ours:
         peer = peers.duck(data, tables)
         return [race(data, query, ours, peer, 5, lambda: None) for query in queries.ALL]
 
