@@ -1,6 +1,7 @@
 //! The coordinator's Flight service: Flight SQL, jobs, page tickets, and an operator's actions.
 
 mod admin;
+mod encoding;
 mod service;
 mod sql;
 mod tickets;

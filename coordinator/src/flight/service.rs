@@ -21,9 +21,9 @@ use prost::Message;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::admin;
 use super::sql::{self, Asked, catalog, session};
 use super::tickets::Pending;
+use super::{admin, encoding};
 use crate::datafusion::limits::REQUEST_BYTES;
 use crate::job;
 use crate::query::source::{Form, Source};
@@ -56,7 +56,7 @@ fn job_source(json: &[u8], headers: &MetadataMap) -> Result<Source> {
 
 /// `held` is kept until the result has been sent.
 fn result(query: Query, headers: &MetadataMap, held: impl Send + 'static) -> FlightStream {
-    let messages = ipc::encode_batches(Arc::new(plain_schema(&query.schema())), query.run());
+    let messages = encoding::messages(Arc::new(plain_schema(&query.schema())), query.run());
     let stats = async move {
         let json = serde_json::to_vec(&query.stats().await?).map_err(Error::internal)?;
         Ok(FlightData::new().with_app_metadata(json))

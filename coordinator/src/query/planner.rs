@@ -1,5 +1,6 @@
 //! From SQL or a job to a physical plan, on a thread apart from those that serve.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -172,8 +173,18 @@ impl StatementPlanner {
         (self.session)().state_ref().read().catalog_list().clone()
     }
 
+    /// It has no functions. A plan holds its own, and copying them all would add to the time of every lookup.
     fn context(&self, state: &SessionState) -> Arc<TaskContext> {
-        Arc::new(TaskContext::from(state).with_runtime(self.runtime.for_query()))
+        Arc::new(TaskContext::new(
+            None,
+            state.session_id().to_owned(),
+            state.config().clone(),
+            HashMap::new(),
+            HashMap::new(),
+            HashMap::new(),
+            HashMap::new(),
+            self.runtime.for_query(),
+        ))
     }
 
     /// It changes nothing.
@@ -231,8 +242,11 @@ impl StatementPlanner {
             }
             (_, Some(workers)) if stages::is_worth_stages(&plan).await.map_err(from_engine)? => {
                 let unreachable = statement::with(|statement| statement.unreachable.clone());
-                stages::staged_session(state, workers, &unreachable, &self.cluster.settings.dialer)
-                    .map_err(from_engine)?
+                let state = stages::staged_session(state, workers, &unreachable, &self.cluster.settings.dialer);
+                let state = state.map_err(from_engine)?;
+                // Stages are encoded and decoded, which looks functions up by name.
+                let context = Arc::new(TaskContext::from(&state).with_runtime(self.runtime.for_query()));
+                return Ok((physical(&state, &plan).await?, context));
             }
             _ => state,
         };

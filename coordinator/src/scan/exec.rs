@@ -28,7 +28,7 @@ use parking_lot::Mutex;
 use super::fetch::Committed;
 use super::plan::{ScanPlan, ScanPlanner};
 use super::progress::{Buckets, ScanProgress};
-use super::{dynamic, fetch};
+use super::{dynamic, fetch, groups};
 use crate::cluster::Workers;
 use crate::runtime::errors::to_engine;
 
@@ -82,6 +82,11 @@ impl ScanExec {
 
     pub fn buckets(&self) -> Buckets {
         Buckets { row_groups: self.plan.stats.row_groups_total }
+    }
+
+    /// For a scan of aggregates that runs in one piece, about how many rows it returns at most, if its footers tell.
+    pub fn likely_groups(&self) -> Option<u64> {
+        groups::estimate(&self.planner.as_ref().filter(|_| !self.plan.staged)?.snapshot, &self.plan)
     }
 
     pub fn with_plan(&self, plan: ScanPlan) -> Arc<dyn ExecutionPlan> {

@@ -7,6 +7,7 @@ mod assign;
 mod dynamic;
 mod exec;
 mod fetch;
+mod groups;
 mod plan;
 pub mod progress;
 pub mod schedule;

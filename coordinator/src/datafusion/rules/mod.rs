@@ -15,6 +15,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 use self::analyzer::{bound_functions, casts_through_utc, check_overflow, check_saturation, coerce_values};
 use self::optimizer::check_limits::CheckLimits;
+use self::physical::merge_few_groups::MergeFewGroups;
 use self::physical::plain_groups::PlainGroups;
 use self::physical::push_down_aggregates::PushDownAggregates;
 use self::physical::push_down_fields::PushDownFields;
@@ -48,6 +49,7 @@ impl Rules {
         let pushdown = rules.physical_at("aggregate_statistics") + 1;
         rules.physical.insert(pushdown, Arc::new(PushDownFields));
         rules.physical.insert(pushdown + 1, Arc::new(PushDownAggregates));
+        rules.physical.insert(pushdown + 2, Arc::new(MergeFewGroups));
         rules.physical.insert(rules.physical_at("EnsureCooperative"), Arc::new(YieldAboveJoins));
         // The engine's last rule checks the finished plan.
         rules.physical.insert(rules.physical.len() - 1, Arc::new(PlainGroups));

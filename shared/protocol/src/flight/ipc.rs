@@ -143,7 +143,8 @@ pub fn encode_pages(schema: &Schema, events: ScanStream) -> FlightStream {
     encode_batches(Arc::new(plain_schema(schema)), batches)
 }
 
-fn flatten(first: FlightData, rest: impl Stream<Item = Result<Vec<FlightData>>> + Send + 'static) -> FlightStream {
+/// A stream of the first message, and then the others.
+pub fn flatten(first: FlightData, rest: impl Stream<Item = Result<Vec<FlightData>>> + Send + 'static) -> FlightStream {
     let rest = rest.map_ok(|messages| stream::iter(messages).map(Ok)).map_err(Status::from).try_flatten();
     stream::iter([Ok(first)]).chain(rest).boxed()
 }

@@ -2,6 +2,7 @@
 //! operators above a `ScanExec`, has `scan::translate` express them, and puts a scan that does their work in their
 //! place. [`push_down_aggregates`] is the model for one that would hand over a join.
 
+pub mod merge_few_groups;
 pub mod plain_groups;
 pub mod push_down_aggregates;
 pub mod push_down_fields;
