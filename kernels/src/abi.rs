@@ -12,6 +12,8 @@ pub const SECTION_BYTES: u32 = 4096;
 pub const SNAPPY_PIECE_BYTES: u32 = 128 << 10;
 /// The scratch memory that a ZSTD block takes, besides its literals and sequences.
 pub const ZSTD_BLOCK_ROOM: u32 = 192;
+/// Integers of this many bits, with their sign, are small. The product of one and the sum of two then fits in 64.
+pub const SMALL_BITS: u32 = 31;
 
 /// An address on the device.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -448,7 +450,8 @@ declare! {
         has_nulls: u32,
         /// Whether a text has a byte beyond ASCII. Only the last kernel sets it.
         has_wide_characters: u32,
-        unused: u32,
+        /// Whether a value, taken as a signed integer, needs over [`SMALL_BITS`].
+        has_large_numbers: u32,
     }
 
     /// A decoded segment on its way into tiles.

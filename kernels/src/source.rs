@@ -12,7 +12,7 @@
 //! | `tiles` | Packing arrays into the cache's tiles, and unpacking them |
 //! | `query` | The kernels around a query's generated code |
 
-use crate::abi::{DECLARATIONS, SECTION_BYTES, SNAPPY_PIECE_BYTES, THREADS, TILE, ZSTD_BLOCK_ROOM};
+use crate::abi::{DECLARATIONS, SECTION_BYTES, SMALL_BITS, SNAPPY_PIECE_BYTES, THREADS, TILE, ZSTD_BLOCK_ROOM};
 
 macro_rules! files {
     ($($name:literal),*) => {
@@ -27,6 +27,7 @@ pub(crate) fn constants() -> String {
         ("TILE", TILE),
         ("SECTION_BYTES", SECTION_BYTES),
         ("SNAPPY_PIECE_BYTES", SNAPPY_PIECE_BYTES),
+        ("SMALL_BITS", SMALL_BITS),
         ("ZSTD_BLOCK_ROOM", ZSTD_BLOCK_ROOM),
     ];
     constants.map(|(name, value)| format!("constexpr unsigned {name} = {value};\n")).concat()

@@ -18,6 +18,7 @@ on_each_device!(
     frames_and_members_of_every_kind,
     checksums_are_checked,
     a_flood_of_tiny_blocks_is_left_to_the_host,
+    so_is_gzip_that_only_one_thread_could_walk,
 );
 
 /// With a block ending at least every `flush` bytes.
@@ -113,6 +114,38 @@ fn a_flood_of_tiny_blocks_is_left_to_the_host(device: Arc<Device>) {
     for (codec, stream) in [(Codec::Zstd, zstd(&data, 5, &[])), (Codec::Gzip, gzip(&data, 5, 6))] {
         assert!(is_left_to_the_host(decompress(&mut lane, codec, &[(stream, data.len())])), "{codec:?}");
     }
+}
+
+/// One literal, and then copies of three bytes whose two codes are each the bit 0. `padding` more literals shift them.
+fn copies_of_two_bits(copies: usize, padding: usize) -> (Vec<u8>, usize) {
+    let mut bits = Vec::new();
+    let mut put = |value: u32, count: u32| bits.extend((0..count).map(|at| value >> at & 1));
+    // The last block, with its own codes for 258 lengths and one distance, and 18 lengths of the code for those.
+    [(1, 1), (2, 2), (1, 5), (0, 5), (14, 4)].into_iter().for_each(|(value, count)| put(value, count));
+    // In that code, the lengths 1, 2 and 3 and a run of zeros are 00, 01, 10 and 11.
+    [0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 2, 0, 2].into_iter().for_each(|length| put(length, 3));
+    // The bytes 0 and 1 get 110 and 111, the end 10, and the copy and its distance 0. Codes are written top bit first.
+    [(1, 2), (1, 2), (3, 2), (127, 7), (3, 2), (105, 7), (2, 2), (0, 2), (0, 2)]
+        .into_iter()
+        .for_each(|(value, count)| put(value, count));
+    (0..=padding).for_each(|_| put(3, 3));
+    (0..copies).for_each(|_| put(0, 2));
+    put(1, 2);
+    let body = bits.chunks(8).map(|byte| byte.iter().rfold(0, |all, &bit| all << 1 | bit as u8));
+    let bytes = 1 + padding + 3 * copies;
+    let sound = gzip(&vec![0; bytes], usize::MAX, 1);
+    ([&sound[..10], &Vec::from_iter(body), &sound[sound.len() - 8..]].concat(), bytes)
+}
+
+/// Threads guess that an element starts at an even bit. At an odd one, none ever falls into step.
+fn so_is_gzip_that_only_one_thread_could_walk(device: Arc<Device>) {
+    let mut lane = lane(device);
+    let refused = [0, 1].map(|padding| {
+        let (stream, bytes) = copies_of_two_bits(220_000, padding);
+        assert_eq!(flate2::read::GzDecoder::new(&*stream).read_to_end(&mut Vec::new()).unwrap(), bytes);
+        is_left_to_the_host(decompress(&mut lane, Codec::Gzip, &[(stream, bytes)]))
+    });
+    assert_ne!(refused[0], refused[1]);
 }
 
 fn seeds() -> Range<u64> {

@@ -17,6 +17,7 @@ pub mod coercion;
 mod delegate;
 pub mod functions;
 pub mod limits;
+pub mod passes;
 pub mod rules;
 pub mod session;
 pub mod values;

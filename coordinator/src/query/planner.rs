@@ -25,7 +25,7 @@ use crate::cluster::{Cluster, Membership, Workers};
 use crate::datafusion::arrange::ArrangeExec;
 use crate::datafusion::limits::memory::Tables;
 use crate::datafusion::limits::{self, threads};
-use crate::datafusion::session;
+use crate::datafusion::{passes, session};
 use crate::job::{self, JobPlan};
 use crate::runtime::errors::from_engine;
 use crate::runtime::{Runtime, query_id};
@@ -224,7 +224,7 @@ impl StatementPlanner {
             // An earlier one may have changed a table while it ran.
             self.tables.recount();
         }
-        let state = match (&plan, workers) {
+        let mut state = match (&plan, workers) {
             (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_), _) => {
                 self.define(&state, plan, sql).await?;
                 self.tables.recount();
@@ -250,6 +250,7 @@ impl StatementPlanner {
             }
             _ => state,
         };
+        passes::limit_for(&plan, &mut state).map_err(from_engine)?;
         let context = self.context(&state);
         Ok((physical(&state, &plan).await?, context))
     }

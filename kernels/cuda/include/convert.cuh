@@ -47,6 +47,12 @@ DEVICE u32 convert_bytes(const Layout& layout, const u8* source, u32 bytes, u8* 
     }
     case Conversion::BigEndian: {
         if (bytes > 16) return Fault::LongDecimal;
+        if (bytes - 1 < 8) {
+            const u32 first = load_bits(source, 0, 8 * lesser(bytes, 4u)), second = bytes > 4 ? load_bits(source, 32, 8 * bytes - 32) : 0;
+            const i64 value = (i64)((u64)__byte_perm(first, 0, 0x0123) << 32 | __byte_perm(second, 0, 0x0123)) >> (64 - 8 * bytes);
+            store_int(target, layout.target_bytes, value, value >> 63);
+            return 0;
+        }
         u128 value = bytes && source[0] >= 0x80 ? ~(u128)0 : 0;
         for (u32 at = 0; at < bytes; at++) value = value << 8 | source[at];
         store_int(target, layout.target_bytes, (u64)value, (u64)(value >> 64));

@@ -40,20 +40,26 @@ struct alignas(16) Cursor {
         return cursor;
     }
 
-    // For a value of up to four bytes.
+    // For a value that fits in four bytes.
     DEVICE u32 low_word(u32 row) const {
         const u32 bit = row * width;
-        return (u32)base + (__funnelshift_r(words[bit / 32], words[bit / 32 + 1], bit) & (u32)mask);
+        const u32* at = words + bit / 32;
+        return (u32)base + (__funnelshift_r(__ldg(at), __ldg(at + 1), bit) & (u32)mask);
     }
 
     DEVICE u64 number(u32 row) const {
-        const u32 bit = row * width, middle = words[bit / 32 + 1], last = width > 32 ? words[bit / 32 + 2] : 0;
-        return base + (((u64)__funnelshift_r(middle, last, bit) << 32 | __funnelshift_r(words[bit / 32], middle, bit)) & mask);
+        const u32 bit = row * width;
+        const u32* at = words + bit / 32;
+        const u32 middle = __ldg(at + 1), last = width > 32 ? __ldg(at + 2) : 0;
+        return base + (((u64)__funnelshift_r(middle, last, bit) << 32 | __funnelshift_r(__ldg(at), middle, bit)) & mask);
     }
 
+    DEVICE u32 entry(u32 row) const { return low_word(row) + row * step; }
+
     DEVICE View text(u32 row) const {
-        const u32 entry = low_word(row) + row * step, start = offsets[entry];
-        return {bytes + start, offsets[entry + 1] - start};
+        const u32* at = offsets + entry(row);
+        const u32 start = __ldg(at);
+        return {bytes + start, __ldg(at + 1) - start};
     }
 
     DEVICE bool is_valid(u32 row) const { return !has_nulls || valid[row / 32] >> row % 32 & 1; }

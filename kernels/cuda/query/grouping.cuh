@@ -13,6 +13,7 @@ DEVICE u64 mix_value(u64 hash, i128 value) { return mix(mix(hash, (u64)value), (
 
 DEVICE u64 mix_value(u64 hash, const View& value) {
     const u32 length = (u32)value.length;
+#pragma unroll 1
     for (u32 at = 0; at < length; at += 4) hash = mix(hash, load_bits(value.data + at, 0, 8 * lesser(length - at, 4u)));
     return mix(hash, length);
 }
@@ -59,6 +60,14 @@ struct IntegerSum {
     }
 };
 
+// For values of up to 32 bits. No kernel has 2^31 rows.
+struct SmallSum {
+    typedef i64 Value;
+    static constexpr bool ZERO_IS_NEUTRAL = true;
+    static DEVICE Value combine(Value left, Value right) { return left + right; }
+    static DEVICE void combine_into(Slot& state, Value value, bool& needs_cpu) { IntegerSum::combine_into(state, value, needs_cpu); }
+};
+
 struct FloatSum {
     typedef double Value;
     static constexpr bool ZERO_IS_NEUTRAL = false;
@@ -98,8 +107,8 @@ template <class Kind> struct Accumulator {
     u32 count = 0;
 
     DEVICE void add(Value other, u32 other_count) {
-        if (other_count == 0) return;
-        value = count || Kind::ZERO_IS_NEUTRAL ? Kind::combine(value, other) : other;
+        if (Kind::ZERO_IS_NEUTRAL) value = Kind::combine(value, other_count ? other : 0);
+        else if (other_count) value = count ? Kind::combine(value, other) : other;
         count += other_count;
     }
 

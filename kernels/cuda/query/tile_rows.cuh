@@ -18,6 +18,9 @@ template <class T, u32 PLANE> DEVICE T column_value(const Slot&, Row row) {
     return value;
 }
 
+// The number of a text's entry.
+template <u32 PLANE> DEVICE u32 column_entry(Row row) { return row.cursors[PLANE].entry(row.in_tile); }
+
 template <u32 PLANE> DEVICE bool column_valid(const Slot&, Row row) { return row.cursors[PLANE].is_valid(row.in_tile); }
 template <u32 PLANE> DEVICE bool is_ascii(Row row) { return row.cursors[PLANE].is_ascii; }
 

@@ -25,6 +25,11 @@ DEVICE i64 plane_value(const PackTask& task, u32 plane, u32 row) {
     return task.value_bytes == 1 ? *(const i8*)at : task.value_bytes == 2 ? *(const i16*)at : task.value_bytes == 4 ? *(const i32*)at : ((const i64*)at)[plane];
 }
 
+DEVICE bool is_small_number(const PackTask& task, u32 row) {
+    const i64 low = plane_value(task, 0, row), sign = low >> (SMALL_BITS - 1);
+    return sign == low >> 63 && (task.value_bytes <= 8 || (task.value_bytes == 16 && plane_value(task, 1, row) == sign));
+}
+
 // Numbers the different values of text, whatever encoding its pages had. A null counts as an empty string. The table has
 // room for one more entry from each thread after the limit is reached.
 KERNEL(find_entries, PackTileArgs) {
@@ -59,8 +64,12 @@ KERNEL(measure_tiles, PackTileArgs) {
     const PackTask& task = block.task;
     const u32 first = block.index * TILE;
     if (first >= task.rows) return;
-    bool has_values = false, has_nulls = false;
-    for (u32 row = first + threadIdx.x; row < lesser(first + TILE, task.rows); row += THREADS) (has_value(task, row) ? has_values : has_nulls) = true;
+    bool has_values = false, has_nulls = false, has_large_numbers = false;
+    for (u32 row = first + threadIdx.x; row < lesser(first + TILE, task.rows); row += THREADS) {
+        (has_value(task, row) ? has_values : has_nulls) = true;
+        has_large_numbers |= !task.table && has_value(task, row) && !is_small_number(task, row);
+    }
+    if (__syncthreads_or(has_large_numbers) && threadIdx.x == 0) atomicMax(&task.sizes->has_large_numbers, 1u);
     has_values = __syncthreads_or(has_values);
     if (__syncthreads_or(has_nulls) && threadIdx.x == 0) atomicMax(&task.sizes->has_nulls, 1u);
 
@@ -153,7 +162,7 @@ DEVICE void write_entries_text(PackState& state, const PackTask& task, u32 index
     if (__syncthreads_or(seen & 0x80) && threadIdx.x == 0) atomicMax(&task.sizes->has_wide_characters, 1u);
 }
 
-KERNEL(write_tiles, PackTileArgs) {
+CROWDED_KERNEL(write_tiles, PackTileArgs, 4) {
     SHARED PackState state;
     const PackBlock block(args);
     const PackTask& task = block.task;

@@ -70,6 +70,11 @@ impl Measured {
         i32::try_from(self.sizes.text_bytes).ok().map(|_| self.parts().iter().sum())
     }
 
+    /// Whether all its values, taken as signed integers, have at most [`SMALL_BITS`](crate::abi::SMALL_BITS).
+    pub fn is_small(&self) -> bool {
+        !self.is_text() && self.sizes.has_large_numbers == 0
+    }
+
     fn first_plane(&self, mut memory: Ptr) -> Plane {
         let [tiles, words, valid, offsets, bytes] = self.parts().map(|bytes| {
             let start = memory;

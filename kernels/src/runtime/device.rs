@@ -1,6 +1,6 @@
 //! A GPU with its kernels loaded.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -23,10 +23,15 @@ pub trait Yielding: Send + Sync {
     fn give_back(&self) -> bool;
 }
 
+pub(crate) type Holders = Arc<Mutex<Vec<Weak<dyn Yielding>>>>;
+
+/// By ordinal. Several pipelines of one process may each open the same GPU.
+static HOLDERS: Mutex<BTreeMap<usize, Holders>> = Mutex::new(BTreeMap::new());
+
 pub struct Device {
     fixed: FixedKernels,
     queries: Mutex<HashMap<(QueryStep, String), Arc<Compilation>>>,
-    yielding: Mutex<Vec<Weak<dyn Yielding>>>,
+    yielding: Holders,
     pub(crate) backend: Arc<dyn Backend>,
 }
 
@@ -40,13 +45,14 @@ pub struct QueryKernel {
 impl Device {
     /// Creates a context and compiles the common kernels.
     pub fn open(gpu: &GpuInfo) -> Result<Arc<Self>> {
-        Self::on(Arc::new(Cuda::new(gpu)))
+        let holders = HOLDERS.lock().entry(gpu.ordinal).or_default().clone();
+        Self::on(Arc::new(Cuda::new(gpu)), holders)
     }
 
-    pub(crate) fn on(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
+    pub(crate) fn on(backend: Arc<dyn Backend>, yielding: Holders) -> Result<Arc<Self>> {
         let fixed = FixedKernels::new();
         fixed.compile(&*backend, Demand::Common)?;
-        Ok(Arc::new(Self { fixed, queries: Mutex::default(), yielding: Mutex::default(), backend }))
+        Ok(Arc::new(Self { fixed, queries: Mutex::default(), yielding, backend }))
     }
 
     /// Otherwise each is compiled when it is first launched.
@@ -77,7 +83,11 @@ impl Device {
             let module = self.with_room(|| self.backend.compile(&code))?;
             Ok(Arc::new(QueryKernel { name, function: module.function(name)?, _module: module }))
         };
-        entry.get_or_init(compile).clone()
+        let kernel = entry.get_or_init(compile).clone();
+        if let Err(Error::OutOfMemory) = kernel {
+            self.queries.lock().remove(&(step, generated.to_owned()));
+        }
+        kernel
     }
 
     /// `None` if [`Self::query_kernel`] has not been asked for it, and otherwise whether that would return at once.

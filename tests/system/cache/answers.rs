@@ -23,6 +23,8 @@ on_each_device!(
     nested_columns_are_read_beside_cached_ones,
     groups_beyond_the_table_and_rows_beyond_the_list,
     an_overflow_is_still_an_error,
+    arithmetic_at_the_ends_of_the_small_numbers,
+    rows_by_position_and_limits,
 );
 
 const ROWS: usize = 12_000;
@@ -110,8 +112,10 @@ fn evicting_under_several_queries(device: Arc<Device>) {
     const LIMIT: u64 = 200 << 10;
     let rig = rig(Some(LIMIT));
     let (truth, client) = (write_table(&rig), rig.client(Some(&device)));
+    let idle = "select i16, i32, i64, u32, u64, clock, moment, dec18, f64 from t";
+    let held = [(); 3].map(|()| client.agrees(&truth, idle).gpu_cache_hits)[2];
     let run = |seed: u64| {
-        let (mut queries, mut all) = (QUERIES.repeat(2), pagescan_worker::Stats::default());
+        let (mut queries, mut all) = (QUERIES[2..].repeat(2), pagescan_worker::Stats::default());
         queries.shuffle(&mut StdRng::seed_from_u64(seed));
         queries.iter().for_each(|sql| all.add(&client.agrees(&truth, sql)));
         all
@@ -123,6 +127,7 @@ fn evicting_under_several_queries(device: Arc<Device>) {
             assert!((LIMIT / 2..=LIMIT).contains(&all.gpu_cache_bytes), "{all:?}");
         }
     });
+    assert!(client.agrees(&truth, idle).gpu_cache_hits < held, "nothing was evicted");
 }
 
 fn every_layout_comes_back_as_it_was_stored(device: Arc<Device>) {
@@ -231,4 +236,51 @@ fn an_overflow_is_still_an_error(device: Arc<Device>) {
         assert_mentions(client.error(sql).to_lowercase(), &["overflow"]);
     }
     assert_mentions(client.error("select 7 / x, count(*) from t group by 1").to_lowercase(), &["zero"]);
+}
+
+/// Kernels for small numbers compute in fewer bits, and check less.
+fn arithmetic_at_the_ends_of_the_small_numbers(device: Arc<Device>) {
+    let rig = rig(Some(8 << 20));
+    let client = rig.client(Some(&device));
+    for (table, most) in [("small", 1_i64 << 30), ("large", (1 << 30) + 1)] {
+        let ends = |period: usize| {
+            Int64Array::from_iter_values((0..3000).map(|row| if row / period % 2 == 0 { -most } else { most - 1 }))
+        };
+        let decimal = |period| cast(&ends(period), &DataType::Decimal128(12, 0)).unwrap();
+        let batch = nullable([
+            ("a", Arc::new(ends(1)) as _),
+            ("b", Arc::new(ends(2)) as _),
+            ("c", decimal(4)),
+            ("d", decimal(8)),
+        ]);
+        rig.write(table, &batch, pages_of(1000));
+        let_files_settle();
+        client.query(&format!("select * from {table}"));
+        let aggregates = "sum(a), sum(a + b), min(a - b), max(a * b), min(a * (a + b)), max((a + b) * (a + b)), \
+                          sum(c * d), sum(c * (d + 0.5) * c), sum((c - 1073741824) * (d + 1073741823)), count(c)";
+        for sql in
+            [format!("select {aggregates} from {table}"), format!("select a + b, {aggregates} from {table} group by 1")]
+        {
+            let (mut expected, (mut actual, stats)) = (rig.client(None).query(&sql).0, client.query(&sql));
+            expected.sort();
+            actual.sort();
+            assert_eq!((actual, stats.pages_read), (expected, 0), "{sql}");
+        }
+        assert_mentions(client.error(&format!("select max(a * b * a) from {table}")).to_lowercase(), &["overflow"]);
+    }
+}
+
+fn rows_by_position_and_limits(device: Arc<Device>) {
+    let rig = rig(Some(8 << 20));
+    write_table(&rig);
+    let (client, cpu) = (rig.client(Some(&device)), rig.client(None));
+    client.query("select * from t");
+    let job = r#"{"location": "t", "rows": [11999, 7, 7, 6000, 2999, 3000, 7024]}"#;
+    let (rows, stats) = client.job(job);
+    assert_eq!((rows, stats.pages_read), (cpu.job(job).0, 0));
+    for sql in ["select * from t limit 3100", "select * from t where id % 7 > 0 limit 10"] {
+        let (rows, stats) = client.query(sql);
+        assert_eq!((rows, stats.pages_read), (cpu.query(sql).0, 0), "{sql}");
+        assert!(stats.row_groups_read <= 2, "{sql}: {stats:?}");
+    }
 }

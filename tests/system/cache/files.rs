@@ -81,9 +81,12 @@ fn damage_in_pages_that_only_the_cache_wanted_fails_no_query(device: Arc<Device>
     std::fs::write(rig.path("t"), bytes).unwrap();
     let_files_settle();
     let client = rig.client(Some(&device));
-    for _ in 0..2 {
-        assert_eq!(client.query("select sum(x) from t where id >= 100").0, [[(100..5000).sum::<i64>().to_string()]]);
-    }
+    let bytes = [(); 2].map(|()| {
+        let (rows, stats) = client.query("select sum(x) from t where id >= 100");
+        assert_eq!(rows, [[(100..5000).sum::<i64>().to_string()]]);
+        stats.bytes_read - stats.metadata_bytes_read
+    });
+    assert!(bytes[0] > bytes[1] + 50 * 800 + 800, "the first tries to cache both columns: {bytes:?}");
     assert_mentions(client.error("select sum(x) from t"), &["column x", "page 0"]);
 }
 

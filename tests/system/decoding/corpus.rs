@@ -19,7 +19,7 @@ const REFUSED: &[&str] =
 
 /// The host decompresses such pages for the GPU, as `docs/sql.md` says under "What runs where". It also takes over when
 /// a codec's kernel fails, so allowing any other reason would hide a fault.
-const HOST_REASONS: [&str; 2] = ["Brotli has no GPU decoder", "ZSTD or gzip without a page checksum"];
+const HOST_REASONS: [&str; 1] = ["Brotli has no GPU decoder"];
 
 #[test]
 #[ignore = "needs the corpus: scripts/test-corpus FOLDER"]

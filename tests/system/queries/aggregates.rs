@@ -201,3 +201,17 @@ fn other_aggregates_stay_with_datafusion() {
     client.agrees(&truth, "select sum(id), count(*) from (select id from t limit 10)");
     client.agrees(&truth, "select flag, count(*), sum(i8) from t group by rollup (flag)");
 }
+
+#[test]
+fn few_groups_are_merged_on_one_thread_and_many_on_all() {
+    let rig = Rig::new();
+    let numbers = |of: fn(i64) -> i64| Arc::new(Int64Array::from_iter_values((0..100_000).map(of))) as ArrayRef;
+    let batch = RecordBatch::try_from_iter([("id", numbers(|row| row)), ("kind", numbers(|row| row % 5))]).unwrap();
+    rig.write("t", &batch, pages_of(10_000));
+    let client = rig.client(None);
+    let is_spread = |keys: &str| {
+        let plan = client.query(&format!("explain select {keys}, count(*) from t group by {keys}")).0.concat().concat();
+        plan.contains("FinalPartitioned")
+    };
+    assert_eq!(["kind", "kind % 2", "id", "kind, id"].map(is_spread), [false, false, true, true]);
+}

@@ -94,7 +94,8 @@ impl Gpu {
 
     /// With a cache of up to this many bytes, as in [`Settings::gpu_cache`].
     pub fn with_cache(mut self, limit: Option<u64>) -> Self {
-        self.cache = (limit != Some(0)).then(|| Cache::new(limit.unwrap_or(u64::MAX) as usize));
+        self.cache = (limit != Some(0))
+            .then(|| Cache::new(limit.unwrap_or(u64::MAX) as usize, self.memory.separate_allocations));
         self
     }
 

@@ -3,7 +3,7 @@
 //! It reads a little that the task does not need, so nothing that goes wrong here fails the task. That then reads its
 //! pages as if there were no cache, and meets any fault that concerns it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use pagescan_kernels::Decoded;
 use pagescan_kernels::abi::{Layout, Ptr};
@@ -33,7 +33,8 @@ pub fn fill(
     stats: &mut Stats,
 ) {
     let _span = timeline::span("fill the cache");
-    for mut batch in batches(wanted, permit.lane.device_bytes()) {
+    let mut waiting = VecDeque::from(batches(wanted, permit.lane.device_bytes()));
+    while let Some(mut batch) = waiting.pop_front() {
         let whole =
             |own: &Vec<Wanted>| Slice { rows: whole_segments(&slices[own[0].slice]), ..slices[own[0].slice].clone() };
         let slices = Vec::from_iter(batch.iter().map(whole));
@@ -52,9 +53,13 @@ pub fn fill(
             Err(Stop::NeedsHost) => attempt(true),
             outcome => outcome,
         };
-        if let Err(stop) = outcome {
-            tracing::debug!("not cached: {stop:?}");
-            batch.into_iter().flatten().flat_map(|wanted| wanted.claims).for_each(Claim::fail);
+        let Err(stop) = outcome else { continue };
+        tracing::debug!("not cached: {stop:?}");
+        let all = Vec::from_iter(batch.into_iter().flatten());
+        match all.len() {
+            // One of them is at fault, or they are too much together.
+            2.. => waiting.extend(all.into_iter().map(|alone| vec![vec![alone]])),
+            _ => all.into_iter().flat_map(|alone| alone.claims).for_each(Claim::fail),
         }
     }
 }
@@ -108,6 +113,8 @@ fn pack(decoder: &mut Decoder<'_>, batch: &mut Batch) -> Result<(), Stop> {
     // SAFETY: each segment lies within an array that has just been decoded.
     let measured = unsafe { decoder.lane.measure_tiles(&decoded) }?;
     decoder.stats.pages_decoded_gpu += decoder.uploads.data_pages();
+    // Other queries may have listed this version, and take what is cached for it without a look at the file.
+    decoder.slices.iter().try_for_each(|slice| decoder.source.check_unchanged(&slice.unit.file))?;
 
     let (mut placed, mut claims) = (Vec::new(), Vec::new());
     for (mut claim, measured) in batch.drain(..).flatten().flat_map(|own| own.claims).zip(measured) {
@@ -122,6 +129,8 @@ fn pack(decoder: &mut Decoder<'_>, batch: &mut Batch) -> Result<(), Stop> {
     }
     // SAFETY: the segments were measured together, and each claim holds a block of the size that was found.
     let planes = unsafe { decoder.lane.write_tiles(&placed) }?;
-    claims.into_iter().zip(planes).for_each(|(claim, planes)| claim.fulfil(planes));
+    for ((claim, planes), (measured, _)) in claims.into_iter().zip(planes).zip(placed) {
+        claim.fulfil(planes, measured.is_small());
+    }
     Ok(())
 }

@@ -149,6 +149,11 @@ impl MetadataCache {
         self.sidecars.open(self.storage(), file, stats)
     }
 
+    /// Whether [`Self::locate`] would find where this chunk's rows are without reading.
+    pub fn has_numbered_map(&self, file: &FileVersion, chunk: ChunkId) -> bool {
+        self.maps.get(&(file.clone(), chunk)).is_some_and(|known| known.map.numbered)
+    }
+
     pub fn has_map(&self, key: &(FileVersion, ChunkId)) -> bool {
         self.maps.get(key).is_some()
     }

@@ -16,6 +16,11 @@ impl<'a> PageSource<'a> {
         Self { storage }
     }
 
+    /// Fails if pages that have been read may be of another version of the file.
+    pub fn check_unchanged(self, file: &ParquetFile) -> Result<()> {
+        file.check_unchanged(self.storage)
+    }
+
     /// For pages of this very version of the file. Opening has a cost, so use one loader for as many as possible.
     pub fn loader(self, file: &ParquetFile) -> Result<PageLoader<'_>> {
         Ok(PageLoader::new(file, file.open(self.storage)?))

@@ -1,6 +1,6 @@
 //! A scan's description made ready to run on slices, on a GPU where it can and else on the CPU.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use pagescan_protocol::work::ScanSpec;
@@ -14,8 +14,9 @@ use crate::{Result, Stats, cpu};
 
 pub struct CompiledScan {
     pub spec: Arc<ScanSpec>,
-    /// Or why the whole scan stays on the CPU.
-    pub programs: Result<Programs, CpuReason>,
+    /// Or why no GPU is to be used.
+    pub gpu: Result<(), CpuReason>,
+    programs: OnceLock<Result<Programs, CpuReason>>,
     /// For a query's scan on a GPU that has one.
     pub cache: Option<Visit>,
 }
@@ -30,7 +31,12 @@ pub enum Placement<'a, 'lane> {
 impl CompiledScan {
     /// `gpu` is an error that gives the reason, if no GPU is to be used.
     pub fn new(spec: Arc<ScanSpec>, gpu: Result<(), CpuReason>) -> Self {
-        Self { programs: gpu.and_then(|()| Programs::generate(&spec)), spec, cache: None }
+        Self { spec, gpu, programs: OnceLock::new(), cache: None }
+    }
+
+    /// Or why the whole scan stays on the CPU. A scan of cached columns may never need them.
+    pub fn programs(&self) -> &Result<Programs, CpuReason> {
+        self.programs.get_or_init(|| self.gpu.clone().and_then(|()| Programs::generate(&self.spec)))
     }
 
     /// On a GPU, `on_cpu` are the columns that it leaves to the CPU, and `one_phase` makes it read all the
@@ -44,7 +50,7 @@ impl CompiledScan {
         source: PageSource<'_>,
         stats: &mut Stats,
     ) -> Result<Vec<RecordBatch>> {
-        let reason = match (placement, &self.programs) {
+        let reason = match (placement, self.programs()) {
             (Placement::Gpu(permit), Ok(programs)) => {
                 let work = gpu::Work { spec: &self.spec, programs, on_cpu, one_phase, cache: self.cache.as_ref() };
                 match gpu::run(permit, &work, slices, source, stats) {
@@ -55,6 +61,6 @@ impl CompiledScan {
             (Placement::Gpu(_), Err(reason)) => reason.clone(),
             (Placement::Cpu(reason), _) => (*reason).clone(),
         };
-        cpu::run(&self.spec, slices, source, &reason, self.programs.is_err(), stats)
+        cpu::run(&self.spec, slices, source, &reason, self.programs().is_err(), stats)
     }
 }

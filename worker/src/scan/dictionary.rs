@@ -50,7 +50,7 @@ impl DictionaryFilter {
                 output: Output::Aggregates(Aggregation { keys: Vec::new(), aggregates: vec![count.clone()] }),
                 ..spec.clone()
             };
-            CompiledScan::new(Arc::new(spec), scan.programs.as_ref().map(drop).map_err(Clone::clone))
+            CompiledScan::new(Arc::new(spec), scan.programs().as_ref().map(drop).map_err(Clone::clone))
         };
         Some(Self { counts: predicate.terms.iter().map(probe).collect(), predicate })
     }

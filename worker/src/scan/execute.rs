@@ -1,9 +1,9 @@
 //! Runs one task, on the thread that a pool has given it: probes dictionaries, decodes, and makes the commit marker.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayData, RecordBatch};
 use pagescan_kernels::Device;
@@ -14,9 +14,10 @@ use super::dictionary::DictionaryFilter;
 use super::phases::{Phases, has_second_phase};
 use super::pipeline::Pipeline;
 use super::reads;
-use crate::gpu::Programs;
+use crate::gpu::{Facts, Programs, TileKernel};
 use crate::runtime::timeline;
 use crate::task::slice::Slice;
+use crate::task::unit::Unit;
 use crate::task::{CpuReason, Route, Task};
 use crate::{DeviceChoice, Result, Stats};
 
@@ -29,7 +30,8 @@ pub struct Executor {
     pub compiled: CompiledScan,
     /// `None` if the filter needs every column anyway.
     pub phases: Option<Phases>,
-    dictionaries: Option<DictionaryFilter>,
+    /// Made when a task first needs it.
+    dictionaries: OnceLock<Option<DictionaryFilter>>,
     /// Whether a GPU reads all columns at once, whatever the filter leaves.
     scattered: bool,
     tasks_started: AtomicUsize,
@@ -55,9 +57,12 @@ fn memory_held(batches: &[RecordBatch]) -> usize {
 
 impl Executor {
     pub fn new(pipeline: Arc<Pipeline>, compiled: CompiledScan, scattered: bool) -> Self {
-        let (phases, dictionaries) =
-            (has_second_phase(&compiled.spec).then(Phases::default), DictionaryFilter::new(&compiled));
-        Self { pipeline, compiled, phases, dictionaries, scattered, tasks_started: 0.into() }
+        let phases = has_second_phase(&compiled.spec).then(Phases::default);
+        Self { pipeline, compiled, phases, dictionaries: OnceLock::new(), scattered, tasks_started: 0.into() }
+    }
+
+    fn dictionaries(&self) -> Option<&DictionaryFilter> {
+        self.dictionaries.get_or_init(|| DictionaryFilter::new(&self.compiled)).as_ref()
     }
 
     pub fn run(&self, mut task: Task) -> Result<Finished> {
@@ -96,14 +101,16 @@ impl Executor {
     }
 
     /// The first tasks each compile another of the scan's kernels, so that none has to compile them all in turn.
-    fn compile_ahead(&self, device: &Device) {
-        let probes = self.dictionaries.iter().flat_map(DictionaryFilter::probes).flat_map(|probe| &probe.programs);
+    fn compile_ahead(&self, device: &Device, unit: &Unit) {
+        let probes =
+            self.dictionaries().into_iter().flat_map(DictionaryFilter::probes).flat_map(CompiledScan::programs);
         let probes = probes.flat_map(|programs| programs.kernels().take(1));
-        let mut kernels = self.compiled.programs.iter().flat_map(Programs::kernels).chain(probes).take(MAX_AHEAD);
+        let mut kernels = self.compiled.programs().iter().flat_map(Programs::kernels).chain(probes).take(MAX_AHEAD);
         let started = self.tasks_started.fetch_add(1, Relaxed);
         // The next query of this shape may find its columns cached, and should not have to wait for that kernel.
-        if let (0, Some(_), Ok(programs)) = (started, &self.compiled.cache, &self.compiled.programs) {
-            programs.for_tiles().into_iter().for_each(|kernel| _ = self.pipeline.has_or_compiles(kernel));
+        if started == 0 && self.compiled.cache.is_some() {
+            let spec = &self.compiled.spec;
+            TileKernel::of(spec, Facts::guess(spec, unit)).inspect(|kernel| _ = self.pipeline.has_or_compiles(kernel));
         }
         // The very first only compiles what it meets, since it may be the only one.
         if let Some((step, code)) = started.checked_sub(1).and_then(|at| kernels.nth(at)) {
@@ -120,13 +127,12 @@ impl Executor {
         stats: &mut Stats,
     ) -> Result<Vec<RecordBatch>> {
         if let Placement::Gpu(permit) = &placement {
-            self.compile_ahead(permit.lane.device());
+            self.compile_ahead(permit.lane.device(), &slices[0].unit);
         }
         let (source, mut live) = (self.pipeline.pages(), Vec::with_capacity(slices.len()));
         for slice in slices {
             let probe = || {
-                self.dictionaries
-                    .as_ref()
+                self.dictionaries()
                     .map_or(Ok(true), |filter| filter.may_match(&slice.unit, &mut placement, &self.pipeline, stats))
             };
             // A probe on a lost GPU may have failed, or may never end.

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::health::GpuHealth;
 
 use super::device_choice::{Workload, find_gpu, use_gpu};
 use crate::gpu::cache::Cache;
-use crate::gpu::{Gpu, Program};
+use crate::gpu::{Gpu, TileKernel};
 use crate::metadata::cache::MetadataCache;
 use crate::pages::PageSource;
 use crate::runtime::pool::{Pool, cores};
@@ -81,7 +80,7 @@ impl Pipeline {
     }
 
     /// Whether its GPU has this kernel. If not, it is compiled in the background.
-    pub fn has_or_compiles(&self, (step, program): (QueryStep, &Program)) -> bool {
+    pub fn has_or_compiles(&self, &TileKernel { step, ref program }: &TileKernel) -> bool {
         let Some(device) = self.gpu().ok().and_then(|gpu| gpu.device().ok()) else { return false };
         let known = device.query_kernel_state(step, program.code());
         if known.is_none() {

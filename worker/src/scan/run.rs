@@ -2,24 +2,30 @@
 
 use std::sync::Arc;
 
-use futures::stream;
+use futures::future::{BoxFuture, ready};
+use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_protocol::api::ScanStream;
-use pagescan_protocol::work::{ScanRequest, ScanSpec, WorkUnit};
+use pagescan_protocol::work::{Output, ScanRequest, ScanSpec, WorkUnit};
 
-use super::cached;
+use super::cached::{self, Planned};
 use super::device_choice::Workload;
+use super::execute::Executor;
 use super::pipeline::Pipeline;
-use super::steps::{Scan, Sizing, Step};
-use crate::gpu::Programs;
+use super::steps::{Scan, Sizing, Step, Unbound};
+use crate::gpu::TileKernel;
 use crate::gpu::cache::Visit;
 use crate::gpu::tiles::{CachedUnit, Cover, Survey};
+use crate::runtime::pool::without_panic;
 use crate::runtime::window::{self, Window};
 use crate::task::CpuReason;
+use crate::task::unit::Unit;
+use crate::{Error, Result};
 
-/// The kernels number one launch's rows in 32 bits, and its units are bound together if they must be.
+/// The kernels number one launch's rows in 32 bits.
 const MAX_RUN_ROWS: u64 = i32::MAX as u64;
-const MAX_RUN_UNITS: usize = 4096;
+/// So few units are bound without waking another thread, unless that needs reading.
+const LOOKUP_UNITS: usize = 4;
 
 /// Results must leave in the units' order, so only units that follow each other can share a launch.
 #[expect(clippy::large_enum_variant, reason = "most parts are single units")]
@@ -33,44 +39,74 @@ enum Part {
 pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
     let mut bytes_left = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
     let mut workload = Workload::of_request(&request, pipeline.gpu().ok());
+    let is_lookup = request.units.len() <= LOOKUP_UNITS;
     let visit = pipeline.cache().map(|cache| Visit::new(cache.clone(), request.query));
-    let parts = parts(&pipeline, &request.spec, visit.as_ref(), request.units);
+    let parts = parts(&pipeline, &request.spec, visit.as_ref(), request.units, request.slow_start);
     workload.cached = matches!(pipeline.gpu_for(workload), Err(CpuReason::TooLittleWork))
         && is_ready_on_the_gpu(&pipeline, &request.spec, &parts);
     let window = Window { running: pipeline.metadata_pool.threads(), bytes: 0, slow_start: request.slow_start };
     let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit);
-    let planner = scan.clone();
+    let (planner, binder) = (scan.clone(), scan.clone());
     let planned = stream::iter(parts).map(move |part| {
-        let (scan, left) = (planner.clone(), bytes_left);
+        let left = bytes_left;
         let plan = match part {
             Part::Uncached(at, work) => {
                 bytes_left = left.saturating_sub(work.bytes);
-                let bind =
-                    move || Ok(scan.bind(at, &work, Sizing::BytesLeft(left))?.into_iter().map(Step::Task).collect());
-                planner.executor.pipeline.metadata_pool.run_at(planner.priority, bind).left_future()
+                let unit =
+                    Unbound { at, work, sizing: Sizing::BytesLeft(left), has_cached_filter: false, marker: None };
+                ready(vec![Planned::Unit(unit)]).left_future()
             }
             Part::Cached(units, _) => {
                 bytes_left = units.iter().fold(left, |left, unit| left.saturating_sub(unit.work.bytes));
-                cached::plan(scan, units, left).boxed().right_future()
+                cached::plan(planner.clone(), units, left).boxed().right_future()
             }
         };
-        Ok((0, plan))
+        Ok((0, plan.map(Ok)))
     });
-    let planned = window::in_order(planned.boxed(), window, |_| 0);
-    scan.events(planned.map_ok(|steps: Vec<Step>| stream::iter(steps).map(Ok)).try_flatten().boxed())
+    let bound = in_order(planned.boxed(), window).map_ok(move |planned| (0, bind(binder.clone(), planned, is_lookup)));
+    scan.events(in_order(bound.boxed(), window))
 }
 
-fn parts(pipeline: &Pipeline, spec: &ScanSpec, visit: Option<&Visit>, units: Vec<WorkUnit>) -> Vec<Part> {
+/// Runs the futures ahead, and yields all that each returns.
+fn in_order<T: Send + 'static>(
+    queue: BoxStream<'static, Result<(usize, impl Future<Output = Result<Vec<T>>> + Send + 'static)>>,
+    window: Window,
+) -> BoxStream<'static, Result<T>> {
+    window::in_order(queue, window, |_| 0).map_ok(|all| stream::iter(all).map(Ok)).try_flatten().boxed()
+}
+
+fn bind(scan: Arc<Scan>, planned: Planned, is_lookup: bool) -> BoxFuture<'static, Result<Vec<Step>>> {
+    let unit = match planned {
+        Planned::Step(step) => return ready(Ok(vec![step])).boxed(),
+        Planned::Unit(unit) => unit,
+    };
+    let (Executor { pipeline, compiled, .. }, own) = (&scan.executor, scan.clone());
+    let is_quick = is_lookup && Unit::is_located(&pipeline.metadata, &compiled.spec, &unit.work);
+    let bind = move || Ok(own.bind(unit)?.into_iter().map(Step::Task).collect());
+    match is_quick {
+        true => ready(without_panic(bind).unwrap_or_else(|why| Err(Error::internal(why)))).boxed(),
+        false => pipeline.metadata_pool.run_at(scan.priority, bind).boxed(),
+    }
+}
+
+/// With `slow_start`, runs double in length, since the first rows may be all that is wanted.
+fn parts(
+    pipeline: &Pipeline,
+    spec: &ScanSpec,
+    visit: Option<&Visit>,
+    units: Vec<WorkUnit>,
+    slow_start: bool,
+) -> Vec<Part> {
     let (mut survey, mut parts) = (visit.map(|visit| Survey::new(spec, visit, &pipeline.metadata)), Vec::new());
     for (at, work) in units.into_iter().enumerate() {
-        let rows = work.rows.count();
+        let (rows, max_units) = (work.rows.count(), if slow_start { at.div_ceil(2) } else { usize::MAX });
         let found = match &mut survey {
             Some(survey) if rows <= MAX_RUN_ROWS => survey.look_up(at, work),
             _ => Err(work),
         };
         match (found, parts.last_mut()) {
             (Ok(unit), Some(Part::Cached(run, total)))
-                if run[0].cover == unit.cover && run.len() < MAX_RUN_UNITS && *total + rows <= MAX_RUN_ROWS =>
+                if run[0].cover == unit.cover && run.len() < max_units && *total + rows <= MAX_RUN_ROWS =>
             {
                 run.push(unit);
                 *total += rows;
@@ -85,11 +121,17 @@ fn parts(pipeline: &Pipeline, spec: &ScanSpec, visit: Option<&Visit>, units: Vec
 /// Compiling takes longer than the CPU takes for a small scan. So the first of a shape stays there, and the next does not.
 fn is_ready_on_the_gpu(pipeline: &Pipeline, spec: &ScanSpec, parts: &[Part]) -> bool {
     let is_cached = |part: &Part| matches!(part, Part::Cached(units, _) if units[0].cover == Cover::All);
-    let is_compiled = |programs: Programs| match programs.aggregates {
-        Some(_) => programs.aggregating_tiles().is_some_and(|kernel| pipeline.has_or_compiles(kernel)),
-        None => {
-            spec.filter.is_none() || programs.selecting_tiles().is_some_and(|kernel| pipeline.has_or_compiles(kernel))
+    let is_ready = |part: &Part| match part {
+        Part::Cached(units, _) => {
+            let facts = CachedUnit::facts_of_all(units);
+            let kernel = match spec.output {
+                Output::Aggregates(_) => TileKernel::aggregating(spec, facts),
+                Output::Rows(_) if spec.filter.is_none() => return true,
+                Output::Rows(_) => TileKernel::selecting(spec, facts),
+            };
+            kernel.is_some_and(|kernel| pipeline.has_or_compiles(&kernel))
         }
+        _ => false,
     };
-    !parts.is_empty() && parts.iter().all(is_cached) && Programs::generate(spec).is_ok_and(is_compiled)
+    !parts.is_empty() && parts.iter().all(is_cached) && parts.iter().all(is_ready)
 }

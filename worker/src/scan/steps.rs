@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_format::rows::RowRanges;
 use pagescan_protocol::api::ScanStream;
-use pagescan_protocol::work::{Position, ScanSpec, WorkUnit};
+use pagescan_protocol::work::{Commit, Position, ScanSpec, WorkUnit};
 
 use super::compiled_scan::CompiledScan;
 use super::device_choice::Workload;
@@ -45,6 +45,17 @@ pub enum Step {
     Other(usize, BoxFuture<'static, Result<Finished>>),
 }
 
+/// A unit that is to become tasks.
+pub struct Unbound {
+    /// Its position in the request.
+    pub at: usize,
+    pub work: WorkUnit,
+    pub sizing: Sizing,
+    pub has_cached_filter: bool,
+    /// For the last that is left of some cached units, the marker of them all.
+    pub marker: Option<Commit>,
+}
+
 /// How large a unit's tasks should be.
 #[derive(Debug, Clone, Copy)]
 pub enum Sizing {
@@ -62,7 +73,8 @@ impl Scan {
         slow_start: bool,
         cache: Option<Visit>,
     ) -> Arc<Self> {
-        let compiled = CompiledScan { cache, ..CompiledScan::new(spec, pipeline.gpu_for(workload).map(drop)) };
+        let mut compiled = CompiledScan::new(spec, pipeline.gpu_for(workload).map(drop));
+        compiled.cache = cache;
         let priority = if workload.is_large() { Priority::Low } else { Priority::High };
         Arc::new(Self {
             executor: Executor::new(pipeline, compiled, workload.scattered),
@@ -72,18 +84,27 @@ impl Scan {
         })
     }
 
-    /// Finds the pages of the request's unit number `at`, and returns its tasks. It may read metadata.
-    pub fn bind(&self, at: usize, work: &WorkUnit, sizing: Sizing) -> Result<Vec<Task>> {
+    /// Finds a unit's pages, and returns its tasks. It may read metadata.
+    pub fn bind(&self, Unbound { at, work, sizing, has_cached_filter, marker }: Unbound) -> Result<Vec<Task>> {
         let (_span, mut stats) = (timeline::span("locate pages"), Stats::default());
-        let Executor { pipeline, compiled: CompiledScan { spec, .. }, .. } = &self.executor;
-        let unit = Unit::bind(&pipeline.metadata, spec, work, pipeline.pages(), &mut stats)?;
-        Ok(self.tasks(at, unit, &work.rows, sizing, stats))
+        let Executor { pipeline, compiled, .. } = &self.executor;
+        let unit = Unit::bind(&pipeline.metadata, &compiled.spec, &work, pipeline.pages(), &mut stats)?;
+        if has_cached_filter && compiled.gpu.is_ok() {
+            // The filter itself costs less than reading a dictionary to try it on.
+            _ = unit.may_match.set(Ok(true));
+        }
+        let mut tasks = self.tasks(at, unit, &work.rows, sizing, stats);
+        if let Some((last, marker)) = tasks.last_mut().zip(marker) {
+            (last.next, last.ruled_out) = (marker.next, marker.reads);
+            last.stats.add(&marker.stats);
+        }
+        Ok(tasks)
     }
 
     /// A task for each slice of the request's unit number `at`.
     pub fn tasks(&self, at: usize, unit: Unit, rows: &RowRanges, sizing: Sizing, mut stats: Stats) -> Vec<Task> {
         let Executor { pipeline, compiled, .. } = &self.executor;
-        let route = match (&compiled.programs, pipeline.gpu()) {
+        let route = match (compiled.programs(), pipeline.gpu()) {
             (Err(reason), _) => Route::Cpu(reason.clone()),
             (Ok(_), Err(reason)) => Route::Cpu(reason),
             (Ok(_), Ok(_)) if rows.is_empty() => Route::Cpu(CpuReason::NoPageNeeded),
@@ -139,7 +160,7 @@ impl Scan {
                     }
                 }
             });
-        let threads = match (&self.executor.compiled.programs, self.executor.pipeline.gpu()) {
+        let threads = match (&self.executor.compiled.gpu, self.executor.pipeline.gpu()) {
             (Ok(_), Ok(gpu)) => gpu.pool.threads().max(cores()),
             _ => cores(),
         };

@@ -11,6 +11,8 @@ use crate::{Error, ErrorKind, Result, Stats};
 
 /// File times advance in ticks, so a file that changes twice within this time may keep its stamp.
 pub const CLOCK_TICK: Duration = Duration::from_millis(20);
+/// The same for a file system that keeps only whole seconds, or pairs of them.
+const COARSE_TICK: Duration = Duration::from_millis(2020);
 
 /// What is known of one version of a file without reading it. A storage leaves at 0 what it does not have.
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +33,8 @@ impl FileStat {
     /// Whether the last change is so long ago that another would change the stamp.
     pub fn has_reliable_stamp(&self) -> bool {
         let changed = SystemTime::UNIX_EPOCH + Duration::new(self.changed[0].max(0) as u64, self.changed[1] as u32);
-        changed.elapsed().unwrap_or_else(|ahead| ahead.duration()) > CLOCK_TICK
+        let tick = if self.changed[1] == 0 { COARSE_TICK } else { CLOCK_TICK };
+        changed.elapsed().unwrap_or_else(|ahead| ahead.duration()) > tick
     }
 }
 
@@ -109,4 +112,18 @@ pub fn aligned_bytes(bytes: usize, alignment: usize, fill: impl FnOnce(&mut [u8]
     let start = memory.as_ptr().align_offset(alignment);
     fill(&mut memory[start..start + bytes])?;
     Ok(Bytes::from(memory).slice(start..start + bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_in_whole_seconds_is_reliable_only_after_two() {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+        let is_reliable = |changed| {
+            FileStat { size: 0, stamp: 0, inode: 0, modified: changed, changed, mode: 0 }.has_reliable_stamp()
+        };
+        assert_eq!([[now - 1, 1], [now, 0], [now - 3, 0]].map(is_reliable), [true, false, true]);
+    }
 }

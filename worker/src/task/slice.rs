@@ -87,7 +87,8 @@ pub fn cut(unit: Arc<Unit>, rows: &RowRanges, target: SliceSize) -> Vec<Slice> {
         count * row_weight <= MAX_EXCESS && count * memory <= MAX_SEGMENT_MEMORY * target.memory_bytes as f64
     };
     // Where pruning has left few rows, nothing will be cached.
-    let is_dense = rows.count() as f64 >= group_rows / 2.0;
+    let is_dense =
+        rows.count() >= segments.holding(rows).map(|segment| segments.rows_of(segment).count() as u64).sum::<u64>() / 2;
     let parts: Vec<Range<u64>> = if target.in_segments && is_dense && segments.holding(rows).all(is_bearable) {
         segments.holding(rows).map(|segment| segments.rows_of(segment)).collect()
     } else {

@@ -57,6 +57,14 @@ impl Unit {
         Self { file, sources, may_match: OnceLock::new(), origin: None }
     }
 
+    /// Whether [`Self::bind`] would read nothing.
+    pub fn is_located(metadata: &MetadataCache, spec: &ScanSpec, work: &WorkUnit) -> bool {
+        let Some(file) = metadata.cached(&work.file.path, work.file.stamp) else { return false };
+        let found = spec.paths.iter().filter_map(|path| file.footer.find(&work.spellings.of(path)));
+        let mut leaves = found.flat_map(|column| column.leaves());
+        leaves.all(|leaf| metadata.has_numbered_map(&work.file, ChunkId { row_group: work.row_group, leaf }))
+    }
+
     pub fn bind(
         metadata: &MetadataCache,
         spec: &ScanSpec,

@@ -11,6 +11,8 @@ using namespace lz77;
 constexpr u32 SEGMENT_BITS = 8 * SEGMENT;
 // An element may reach into the next segment, so none starts in the last.
 constexpr u32 WINDOW_BITS = SEGMENT_BITS * (THREADS - 1);
+// Over a stream, on average. Text takes about 5, and one that took all 256 would be decoded by one thread.
+constexpr u32 ROUNDS_PER_WINDOW = 128;
 constexpr u32 END_OF_BLOCK = 256;
 
 struct InflateState {
@@ -114,6 +116,7 @@ struct Inflater {
     const u8* all_bytes;
     u8* output;
     u32 room, written, bit;
+    u32 rounds_left = 4 * THREADS;
 
     // Returns how many bits the window has, from the start of the byte that `bit` is in.
     DEVICE u32 load() {
@@ -140,7 +143,9 @@ struct Inflater {
         const u32 end = lesser(start + SEGMENT_BITS, loaded);
         u32 entry = threadIdx.x ? start : bit % 8;
         Walk walk(state, entry, end);
+        rounds_left += ROUNDS_PER_WINDOW;
         for (bool moved = true; moved;) {
+            if (rounds_left-- == 0) return false;
             state.copies.entries[threadIdx.x] = walk.ended ? end : walk.exit;
             __syncthreads();
             const u32 told = threadIdx.x && start < loaded ? state.copies.entries[threadIdx.x - 1] : entry;

@@ -46,7 +46,8 @@ template <class Job> DEVICE void work_through(const ZstdQueue& queue, Round<Job>
 
 }  // namespace zstd
 
-CROWDED_KERNEL(decode_zstd, ZstdArgs, 4) {
+// Before sm_90, shared memory allows no more blocks than that anyway.
+CROWDED_KERNEL(decode_zstd, ZstdArgs, __CUDA_ARCH__ >= 900 ? 4 : 3) {
     SHARED union {
         zstd::Round<zstd::SequenceJob> sequences;
         zstd::Round<zstd::LiteralJob> literals;

@@ -125,7 +125,7 @@ struct Survey {
 
 }  // namespace zstd
 
-KERNEL(survey_zstd, ZstdArgs) {
+CROWDED_KERNEL(survey_zstd, ZstdArgs, 2) {
     // Threads of one warp would wait for each other at every branch.
     const u32 at = blockIdx.x * WARPS + threadIdx.x / WARP;
     if (at >= args.pages || threadIdx.x % WARP) return;

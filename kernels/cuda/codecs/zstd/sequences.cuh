@@ -9,14 +9,15 @@ struct SequenceJob {
     // What the walker takes at a time, and what each thread then has to finish.
     static constexpr u32 TOGETHER = 4;
     static constexpr u32 ROUND = TOGETHER * WARP;
-    static constexpr u32 WINDOW_WORDS = 112;
+    static constexpr u32 WINDOW_WORDS = 111;
     static constexpr u32 MAX_SEQUENCE_BITS = 9 + 8 + 9 + 16 + 31 + 16;
     static constexpr u32 WALKERS = 1;
 
     struct Shared {
         Entry literal_lengths[512], offsets[256], match_lengths[512];
         union {
-            u32 window[WINDOW_WORDS + 1];
+            // A read of no bits may start at its very end.
+            u32 window[WINDOW_WORDS + 2];
             TableScratch scratch;
         };
         // Three states to a word.
@@ -24,13 +25,14 @@ struct SequenceJob {
         u32 position;
         // How many sequences the walker is to pass, and then how many it has.
         u32 count;
+        // What the rounds so far have left.
+        u32 output_end, literal_end;
+        History history;
     };
 
     Block* block;
     Backward stream;
     u32 done, window_position;
-    u32 output_end, literal_end;
-    History history;
 
     // Moves past one table's description. With a `table`, it builds that, and sets `log`.
     static DEVICE bool read_table(u32 alphabet, u32 mode, Bytes& rest, Entry* table, u32& log, TableScratch& scratch) {
@@ -50,7 +52,7 @@ struct SequenceJob {
     }
 
     DEVICE bool open(Shared& shared, Block* opened) {
-        *this = {opened, {}, 0, 0, 0, 0, History::inherited()};
+        *this = {opened};
         Bytes own = block->own.after(1);
         u32 logs = 0;
 #pragma unroll 1
@@ -71,7 +73,11 @@ struct SequenceJob {
         if (!stream.open(own)) return false;
         u32 states = 0;
         for (u32 alphabet = 0; alphabet < ALPHABETS; alphabet++) states |= stream.read(logs >> 8 * alphabet & 0xff) << 9 * alphabet;
-        if (threadIdx.x % WARP == 0) shared.states = states;
+        if (threadIdx.x % WARP == 0) {
+            shared.states = states;
+            shared.output_end = shared.literal_end = 0;
+            shared.history = History::inherited();
+        }
         return true;
     }
 
@@ -122,21 +128,20 @@ struct SequenceJob {
         return {offset, named == 0 ? before.second : before.first, named < 2 ? before.third : before.second};
     }
 
-    DEVICE Progress collect(const Shared& shared) {
+    DEVICE Progress collect(Shared& shared) {
         const u32 lane = threadIdx.x % WARP, count = shared.count, first = lane * TOGETHER;
-        const auto entries = [&](u32 at, Entry& of_literals, Entry& of_offset, Entry& of_match) {
+        // Looking them up twice costs less than the registers to keep them in.
+        Entry of_literals, of_offset, of_match;
+        const auto look_up = [&](u32 at) {
             const u32 states = shared.visited[at];
             of_literals = shared.literal_lengths[states & 511];
             of_offset = shared.offsets[states >> 9 & 511];
             of_match = shared.match_lengths[states >> 18];
             return Entry{of_literals.bits + of_offset.bits + of_match.bits};
         };
-        Entry of_literals[TOGETHER], of_offset[TOGETHER], of_match[TOGETHER];
         u32 bits = 0;
-#pragma unroll
-        for (u32 step = 0; step < TOGETHER; step++) {
-            if (first + step < count) bits += entries(first + step, of_literals[step], of_offset[step], of_match[step]).all_bits();
-        }
+#pragma unroll 1
+        for (u32 at = first; at < lesser(first + TOGETHER, count); at++) bits += look_up(at).all_bits();
         const u32 bits_through = warp_scan(bits, Plus());
 
         // Each thread first counts from its own first sequence.
@@ -152,20 +157,22 @@ struct SequenceJob {
                 const u32 width = entry.all_bits() - entry.state_bits();
                 return low_bits(bits_at(shared.window, position -= width), width);
             };
-            const u32 code = (1u << of_offset[step].symbol()) + extra(of_offset[step]);
-            const u32 match = match_length(of_match[step].symbol(), extra(of_match[step]));
-            const u32 literals = literal_length(of_literals[step].symbol(), extra(of_literals[step]));
-            position -= Entry{of_literals[step].bits + of_offset[step].bits + of_match[step].bits}.state_bits();
+            const Entry all = look_up(first + step);
+            const u32 code = (1u << of_offset.symbol()) + extra(of_offset);
+            const u32 match = match_length(of_match.symbol(), extra(of_match));
+            const u32 literals = literal_length(of_literals.symbol(), extra(of_literals));
+            position -= all.state_bits();
             bad |= code >= INHERITED;
             changes = advanced(changes, code, literals > 0);
             own[step] = last = {last.output_end + literals + match, last.literal_end + literals, changes.first};
         }
-        const u32 output_through = output_end + warp_scan(last.output_end, Plus());
-        const u32 literals_through = literal_end + warp_scan(last.literal_end, Plus());
+        const u32 output_through = shared.output_end + warp_scan(last.output_end, Plus());
+        const u32 literals_through = shared.literal_end + warp_scan(last.literal_end, Plus());
         for (u32 step = 1; step < WARP; step *= 2) {
             const History below = shuffled_up(changes, step);
             if (lane >= step) changes = below.then(changes);
         }
+        const History history = shared.history;
         changes = history.then(changes);
         const History below = shuffled_up(changes, 1), before = lane ? below : history;
         bad |= output_through > block->max_bytes || literals_through > block->literal_count;
@@ -179,14 +186,16 @@ struct SequenceJob {
         }
         if (__any_sync(ALL_LANES, bad)) return Progress::Failed;
 
-        output_end = __shfl_sync(ALL_LANES, output_through, WARP - 1);
-        literal_end = __shfl_sync(ALL_LANES, literals_through, WARP - 1);
-        history = shuffled(changes, WARP - 1);
+        __syncwarp();
+        if (lane == WARP - 1) {
+            shared.output_end = output_through;
+            shared.literal_end = literals_through;
+            block->history = shared.history = changes;
+        }
         stream.position -= __shfl_sync(ALL_LANES, bits_through, WARP - 1);
         if ((done += count) < block->sequence_count) return Progress::Going;
-        if (lane == 0) block->history = history;
         // No state follows the last sequence.
-        const i32 unread = entries(count - 1, of_literals[0], of_offset[0], of_match[0]).state_bits();
+        const i32 unread = look_up(count - 1).state_bits();
         return stream.position + unread == stream.start ? Progress::Done : Progress::Failed;
     }
 };

@@ -65,7 +65,7 @@ impl Default for Options {
 }
 
 pub fn device(options: Options) -> Result<Arc<Device>> {
-    Device::on(Arc::new(Emulator { options, launches: Arc::default(), allocated: 0.into() }))
+    Device::on(Arc::new(Emulator { options, launches: Arc::default(), allocated: 0.into() }), Arc::default())
 }
 
 struct Emulator {

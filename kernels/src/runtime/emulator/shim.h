@@ -187,6 +187,7 @@ template <class T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at +
 template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, T(std::max(*at, value))); }
 
 inline void __threadfence() {}
+template <class T> T __ldg(const T* at) { return *at; }
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
     return ((unsigned long long)high << 32 | low) >> shift % 32;
@@ -194,6 +195,13 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
 
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
     return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+    const unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned word = 0;
+    for (unsigned at = 0; at < 4; at++) word |= (bytes >> 8 * (choices >> 4 * at & 7) & 0xff) << 8 * at;
+    return word;
 }
 
 inline unsigned __brev(unsigned word) {

@@ -53,34 +53,41 @@ impl Slab {
     }
 }
 
-#[derive(Default)]
-pub struct Slabs(Vec<Arc<Slab>>);
+pub struct Slabs {
+    all: Vec<Arc<Slab>>,
+    has_one_block_each: bool,
+}
 
 impl Slabs {
+    pub fn new(has_one_block_each: bool) -> Self {
+        Self { all: Vec::new(), has_one_block_each }
+    }
+
     /// A block of `bytes`, which is a multiple of 16. It takes another slab if need be, as long as all stay within `limit`.
     pub fn take(&mut self, device: &Device, bytes: usize, limit: usize) -> Option<Block> {
-        if let Some(block) = self.0.iter().find_map(|slab| slab.take(bytes)) {
+        if let Some(block) = self.all.iter().find_map(|slab| slab.take(bytes)) {
             return Some(block);
         }
         // Those without blocks are too small, and may be what stands in the way of a larger one.
-        self.0.retain(|slab| Arc::strong_count(slab) > 1);
-        let held: usize = self.0.iter().map(|slab| slab.buffer.size()).sum();
+        self.all.retain(|slab| Arc::strong_count(slab) > 1);
+        let held: usize = self.all.iter().map(|slab| slab.buffer.size()).sum();
         let allowed = limit.checked_sub(held).filter(|&allowed| allowed >= bytes)?;
         let (free, total) = device.free_and_total().ok()?;
         let available = allowed.min(free.saturating_sub(total / SPARE_SHARE));
-        let size = (held / 2).clamp(SLAB_BYTES.0, SLAB_BYTES.1).max(bytes).min(available);
+        let usual = if self.has_one_block_each { 0 } else { (held / 2).clamp(SLAB_BYTES.0, SLAB_BYTES.1) };
+        let size = usual.max(bytes).min(available);
         let buffer = (size >= bytes).then(|| device.allocate_if_free(size).ok())??;
-        self.0.push(Arc::new(Slab { buffer, free: Mutex::new([(0, size)].into()) }));
-        self.0.last()?.take(bytes)
+        self.all.push(Arc::new(Slab { buffer, free: Mutex::new([(0, size)].into()) }));
+        self.all.last()?.take(bytes)
     }
 
     pub fn has(&self, slab: &Arc<Slab>) -> bool {
-        self.0.iter().any(|own| Arc::ptr_eq(own, slab))
+        self.all.iter().any(|own| Arc::ptr_eq(own, slab))
     }
 
     /// Lets go of this slab or, without one, of any.
     pub fn remove(&mut self, slab: Option<&Arc<Slab>>) -> Option<Arc<Slab>> {
-        let at = self.0.iter().position(|own| slab.is_none_or(|slab| Arc::ptr_eq(own, slab)))?;
-        Some(self.0.remove(at))
+        let at = self.all.iter().position(|own| slab.is_none_or(|slab| Arc::ptr_eq(own, slab)))?;
+        Some(self.all.remove(at))
     }
 }

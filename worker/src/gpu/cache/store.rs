@@ -33,10 +33,16 @@ const MAX_ABSENT: usize = 1 << 18;
 /// One column of one segment, in tiles. Its memory stays for as long as this is held, even once it is evicted.
 pub struct Packed {
     pub planes: Vec<Plane>,
+    /// See [`pagescan_kernels::Measured::is_small`].
+    pub is_small: bool,
     block: Block,
 }
 
 impl Packed {
+    pub fn has_nulls(&self) -> bool {
+        self.planes[0].valid != Ptr::NULL
+    }
+
     pub fn bytes(&self) -> usize {
         self.block.bytes
     }
@@ -103,8 +109,9 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// Whatever the limit, it takes only memory that is free.
-    pub fn new(limit: usize) -> Arc<Self> {
+    /// Whatever the limit, it takes only memory that is free. With `separate_allocations`, each entry has one of its own,
+    /// so that a memory checker sees its end.
+    pub fn new(limit: usize, separate_allocations: bool) -> Arc<Self> {
         let state = State {
             entries: LruCache::unbounded_with_hasher(Default::default()),
             absent: LruCache::unbounded_with_hasher(Default::default()),
@@ -114,7 +121,7 @@ impl Cache {
             claimed_bytes: 0,
             ceiling: None,
         };
-        Arc::new(Self { limit, state: Mutex::new(state), slabs: Mutex::default() })
+        Arc::new(Self { limit, state: Mutex::new(state), slabs: Mutex::new(Slabs::new(separate_allocations)) })
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -234,33 +241,31 @@ impl Claim {
     pub fn place(&mut self, device: &Device, bytes: usize) -> Option<Ptr> {
         let cache = &self.visit.cache;
         let mut slabs = cache.slabs.lock();
-        loop {
+        cache.state.lock().remember(self.key).bytes = Some(bytes);
+        while bytes <= cache.limit {
             self.block = slabs.take(device, bytes, cache.limit);
             if let Some(block) = &self.block {
                 return Some(block.address());
             }
             let mut state = cache.state.lock();
             let Some(victim) = state.unused_since(self.wanted_before).next().map(|(key, _)| *key) else {
-                state.remember(self.key).bytes = Some(bytes);
-                // One segment that is larger than the limit says nothing about the others.
-                if bytes <= cache.limit {
-                    state.ceiling = Some((state.held_bytes + state.claimed_bytes - self.bytes, Instant::now()));
-                }
-                return None;
+                state.ceiling = Some((state.held_bytes + state.claimed_bytes - self.bytes, Instant::now()));
+                break;
             };
             state.evict(victim);
         }
+        None
     }
 
     /// Adds the entry, whose memory has been placed and written.
-    pub fn fulfil(mut self, planes: Vec<Plane>) {
+    pub fn fulfil(mut self, planes: Vec<Plane>, is_small: bool) {
         let (key, slabs) = (self.key, self.visit.cache.slabs.lock());
         let Some(block) = self.block.take().filter(|block| slabs.has(&block.slab)) else { return };
         let mut state = self.visit.cache.state.lock();
         state.held_bytes += block.bytes;
         *state.counts.entry((key.stamp, key.chunk.row_group, key.chunk.leaf)).or_default() += 1;
         state.absent.pop(&key);
-        state.entries.put(key, Entry { packed: Arc::new(Packed { planes, block }), used: self.visit.began });
+        state.entries.put(key, Entry { packed: Arc::new(Packed { planes, is_small, block }), used: self.visit.began });
     }
 
     /// Keeps other scans from trying the same for a while.

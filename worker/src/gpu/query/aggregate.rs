@@ -8,7 +8,8 @@ use pagescan_kernels::abi::{Partial, QueryArgs};
 use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::expr::{Aggregate, Aggregation, Expr};
 
-use super::program::{Program, Programs, is_signed};
+use super::generate::is_signed;
+use super::program::{Program, Programs};
 use crate::Error;
 use crate::cpu::evaluate;
 use crate::gpu::decode::decoder::{Decoder, DeviceColumn, Selection};
@@ -91,7 +92,7 @@ fn states(
     let (groups, row_blocks) = (args.groups as usize, Lane::blocks_for(args.rows as usize));
     let few = groups <= FEW_GROUPS;
     let copies = (if few { REDUCING_BLOCKS } else { SCATTERED_STATES }).div_ceil(groups).min(row_blocks);
-    let bytes = copies * groups * aggregates.len() * size_of::<Partial>();
+    let bytes = copies * groups * program.state_count() * size_of::<Partial>();
     let (step, blocks, partials) = match few {
         true => (QueryStep::Reduce, copies * groups, lane.allocate(bytes)?),
         false => (QueryStep::Scatter, row_blocks, lane.zeroed((bytes / 4).try_into().map_err(|_| Stop::PoolFull)?)?),
@@ -101,7 +102,7 @@ fn states(
         program.run(lane, step, columns, blocks, QueryArgs { partials, copies: copies as u32, ..args })?;
         lane.download(&[(partials, bytes)])?.remove(0)
     };
-    Ok(merge(aggregates, partials.typed(), Partials { groups, keys: 0, by_atomics: !few })?)
+    Ok(merge(program, aggregates, partials.typed(), Partials { groups, keys: 0, by_atomics: !few })?)
 }
 
 /// How a kernel has laid out its partial states: by copy, then by group, and then each group's keys and aggregates.
@@ -113,11 +114,16 @@ pub struct Partials {
 }
 
 /// An array for each aggregate, with the copies of each group merged.
-pub fn merge(aggregates: &[Aggregate], partials: &[Partial], shape: Partials) -> Result<Vec<ArrayRef>, Error> {
+pub fn merge(
+    program: &Program,
+    aggregates: &[Aggregate],
+    partials: &[Partial],
+    shape: Partials,
+) -> Result<Vec<ArrayRef>, Error> {
     let merged = |(at, aggregate): (usize, &Aggregate)| {
         let (merge, mut states) = (Merge::of(aggregate), vec![State::default(); shape.groups]);
         let least = if is_signed(aggregate) { i64::MIN.into() } else { 0 };
-        let own = partials[shape.keys + at..].iter().step_by(shape.keys + aggregates.len());
+        let own = partials[shape.keys + program.states[at]..].iter().step_by(shape.keys + program.state_count());
         for (group, partial) in (0..shape.groups).cycle().zip(own) {
             let value = match (shape.by_atomics, merge) {
                 (true, Merge::Greatest) => least + i128::from(partial.value.low),

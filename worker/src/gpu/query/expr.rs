@@ -9,6 +9,8 @@ use pagescan_format::types::{Class, Widening};
 use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Expr, Operator, like};
 
+use super::facts::Facts;
+use super::ranges::{Ranges, factors, scaled_literal};
 use crate::gpu::plan::layout::{Purpose, element_bytes, planes_of};
 use crate::task::CpuReason;
 
@@ -27,12 +29,15 @@ pub enum Argument {
 /// that SQL would compute it for.
 pub struct Writer<'a> {
     pub schema: &'a Schema,
+    pub ranges: Ranges<'a>,
     pub arguments: Vec<Argument>,
     /// The columns that the code reads from tiles, in the order of their planes, each with how many it has.
     pub planes: Vec<(usize, usize)>,
     body: String,
     terms: usize,
     columns: HashMap<usize, usize>,
+    /// The integer arithmetic that every row has computed so far, with its terms.
+    computed: Vec<(Expr, usize)>,
     /// The condition on which a row reaches the current term.
     reached: String,
     /// Whether the place of a NaN in the order matters to the current term's user.
@@ -66,17 +71,30 @@ fn key(class: Class, term: usize) -> String {
     }
 }
 
+/// Floats are left out, since literals that compare as equal can give different results.
+fn is_integer_arithmetic(expr: &Expr, schema: &Schema) -> bool {
+    let mut has_floats = false;
+    expr.visit(&mut |part| has_floats |= part.data_type(schema).is_floating());
+    matches!(expr, Expr::Arithmetic(..)) && !has_floats
+}
+
+/// The narrowest C type with this many bits.
+fn signed_type(bits: u32) -> String {
+    format!("i{}", bits.next_power_of_two().max(32))
+}
+
 impl<'a> Writer<'a> {
-    pub fn new(schema: &'a Schema) -> Self {
-        let (body, reached) = (String::new(), "true".to_owned());
+    pub fn new(schema: &'a Schema, facts: Option<Facts>) -> Self {
         Self {
             schema,
+            ranges: Ranges { schema, facts },
             arguments: Vec::new(),
             planes: Vec::new(),
-            body,
+            body: String::new(),
             terms: 0,
             columns: HashMap::new(),
-            reached,
+            computed: Vec::new(),
+            reached: "true".to_owned(),
             ordered: true,
         }
     }
@@ -84,7 +102,16 @@ impl<'a> Writer<'a> {
     /// The code so far, as the start of one function.
     pub fn take_body(&mut self) -> String {
         self.columns.clear();
+        self.computed.clear();
         std::mem::take(&mut self.body)
+    }
+
+    /// The C type of an expression's term.
+    pub fn held(&self, expr: &Expr) -> Result<&'static str, CpuReason> {
+        Ok(match self.ranges.bits(expr) {
+            Some(..=64) => "i64",
+            _ => held_as(class(&expr.data_type(self.schema))?),
+        })
     }
 
     pub fn line(&mut self, line: String) {
@@ -98,7 +125,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The number of a column's first plane.
-    fn plane(&mut self, column: usize) -> usize {
+    pub fn plane(&mut self, column: usize) -> usize {
         if self.planes.iter().all(|&(other, _)| other != column) {
             self.planes.push((column, planes_of(self.schema.field(column).data_type()).unwrap_or(1)));
         }
@@ -121,6 +148,9 @@ impl<'a> Writer<'a> {
         {
             return Ok(term);
         }
+        if let Some((_, term)) = self.computed.iter().find(|(other, _)| other == expr) {
+            return Ok(*term);
+        }
         let data_type = expr.data_type(self.schema);
         let outer = std::mem::replace(&mut self.ordered, ordered);
         let (value, ok) = self.value_and_validity(expr, &data_type)?;
@@ -130,7 +160,7 @@ impl<'a> Writer<'a> {
         if self.terms > MAX_TERMS {
             return Err(CpuReason::TooManyTerms(MAX_TERMS));
         }
-        let held = held_as(class(&data_type)?);
+        let held = self.held(expr)?;
         let definition = format!("const {held} v{term} = {value}; const bool ok{term} = {ok};");
         self.line(match value.contains(&format!(" d{term})")) {
             true => format!("bool d{term} = false; {definition} needs_cpu |= d{term} && ok{term} && {};", self.reached),
@@ -138,6 +168,8 @@ impl<'a> Writer<'a> {
         });
         if let Expr::Column(column) = expr {
             self.columns.insert(*column, term);
+        } else if self.reached == "true" && is_integer_arithmetic(expr, self.schema) {
+            self.computed.push((expr.clone(), term));
         }
         Ok(term)
     }
@@ -151,18 +183,21 @@ impl<'a> Writer<'a> {
                 let load = |stored: &str| format!("column_value<{stored}, {plane}>({slot}, row)");
                 let value = match own {
                     Class::Bool => load("u8"),
+                    Class::Int { bytes: 8.., .. } if self.ranges.bits(expr) <= Some(32) => load("i32"),
                     Class::Int { bytes, signed } => {
                         load(&integer_type(element_bytes(data_type, Purpose::Compute).unwrap_or(bytes), signed))
                     }
                     Class::Float { bytes: 4 } => format!("widen_float({})", load("u32")),
                     Class::Float { .. } | Class::Bytes => load(held_as(own)),
                 };
-                (value, format!("column_valid<{plane}>({slot}, row)"))
+                let is_never_null = self.ranges.is_never_null(expr);
+                (value, if is_never_null { always() } else { format!("column_valid<{plane}>({slot}, row)") })
             }
             Expr::Literal(None, _) => ("{}".to_owned(), "false".to_owned()),
             Expr::Literal(Some(value), _) => {
                 let slot = self.slot(Argument::Literal(value.clone()));
                 let value = match own {
+                    Class::Int { .. } if self.ranges.bits(expr) <= Some(32) => format!("(i32)slot_int({slot})"),
                     Class::Bool | Class::Int { .. } => format!("({})slot_int({slot})", held_as(own)),
                     Class::Float { .. } => format!("slot_float({slot})"),
                     Class::Bytes => format!("slot_bytes({slot})"),
@@ -172,7 +207,7 @@ impl<'a> Writer<'a> {
             Expr::Widen(operand, _) => {
                 let (from, term) = (operand.data_type(self.schema), self.term(operand)?);
                 let value = match Widening::between(&from, data_type) {
-                    Some(Widening::Scale(factor)) => self.scaled(term, factor),
+                    Some(Widening::Scale(factor)) => self.scaled(operand, term, factor),
                     Some(Widening::Double) if from == DataType::UInt64 => format!("(double)(u64)v{term}"),
                     Some(Widening::Same | Widening::Double) => format!("({})v{term}", held_as(own)),
                     Some(Widening::Unit(_)) | None => return Err(CpuReason::Cast { from, to: data_type.clone() }),
@@ -212,7 +247,9 @@ impl<'a> Writer<'a> {
                 let known: String = terms.iter().map(|term| format!(" && ok{term}")).collect();
                 (format!("{not}(false{decided})"), format!("{not}v{} || (true{known})", self.terms))
             }
-            Expr::Arithmetic(operator, left, right, _) => self.arithmetic(*operator, left, right, data_type)?,
+            Expr::Arithmetic(operator, left, right, _) => {
+                self.arithmetic(*operator, [left, right], data_type, self.ranges.bits_if_safe(expr))?
+            }
             Expr::Length(operand) => {
                 let term = self.term(operand)?;
                 let shortcut = match **operand {
@@ -243,48 +280,39 @@ impl<'a> Writer<'a> {
         Ok((format!("{value}v{last}"), format!("{ok}ok{last}")))
     }
 
-    /// A part of the next term.
-    fn scaled(&mut self, term: usize, factor: i128) -> String {
-        if factor == 1 {
-            return format!("v{term}");
+    /// A part of the next term: an operand, which is this term, times a power of ten.
+    fn scaled(&mut self, operand: &Expr, term: usize, factor: i128) -> String {
+        match self.ranges.bits(operand).map(|bits| bits + factor.ilog2() + 1) {
+            _ if factor == 1 => format!("v{term}"),
+            Some(..=64) => format!("(v{term} * {factor}ll)"),
+            _ => {
+                let factor = self.slot(Argument::Literal(Value::Int(factor)));
+                format!("decimal_multiply(v{term}, slot_int({factor}), d{})", self.terms)
+            }
         }
-        let factor = self.slot(Argument::Literal(Value::Int(factor)));
-        format!("decimal_multiply(v{term}, slot_int({factor}), d{})", self.terms)
     }
 
+    /// `safe_bits` are those of the result, if it cannot overflow.
     fn arithmetic(
         &mut self,
         operator: Operator,
-        left: &Expr,
-        right: &Expr,
+        operands: [&Expr; 2],
         result: &DataType,
+        safe_bits: Option<u32>,
     ) -> Result<(String, String), CpuReason> {
-        let types = (left.data_type(self.schema), right.data_type(self.schema), result);
-        let (left, right) = (self.term_for(left, self.ordered)?, self.term_for(right, self.ordered)?);
+        let types = operands.map(|operand| operand.data_type(self.schema));
+        let factors = factors(operator, &types[0], &types[1], result).ok_or(CpuReason::DecimalScales)?;
+        let folded = [0, 1].map(|at| scaled_literal(operands[at], factors[at]));
+        let [first, second] =
+            [0, 1].map(|at| folded[at].as_ref().map_or((operands[at], factors[at]), |literal| (literal, 1)));
+        let (left, right) = (self.term_for(first.0, self.ordered)?, self.term_for(second.0, self.ordered)?);
+        let scaled = [self.scaled(first.0, left, first.1), self.scaled(second.0, right, second.1)];
         let (sign, name, needs_cpu) =
             (operator.symbol(), format!("{operator:?}").to_lowercase(), format!("d{}", self.terms));
-        let value = match (types, class(result)?) {
-            (
-                (
-                    DataType::Decimal128(_, left_scale),
-                    DataType::Decimal128(_, right_scale),
-                    DataType::Decimal128(_, scale),
-                ),
-                _,
-            ) => {
-                let [scale, left_scale, right_scale] = [*scale, left_scale, right_scale].map(i32::from);
-                let digits = match operator {
-                    Operator::Multiply => [0, 0],
-                    Operator::Divide => [scale - left_scale + right_scale, 0],
-                    _ => [scale - left_scale, scale - right_scale],
-                };
-                let factor = |digits: i32| 10_i128.checked_pow(digits.try_into().ok()?);
-                let [Some(left_factor), Some(right_factor)] = digits.map(factor) else {
-                    return Err(CpuReason::DecimalScales);
-                };
-                let (left, right) = (self.scaled(left, left_factor), self.scaled(right, right_factor));
-                format!("decimal_{name}({left}, {right}, {needs_cpu})")
-            }
+        let is_decimal = types.iter().chain([result]).all(|own| matches!(own, DataType::Decimal128(..)));
+        let value = match (safe_bits.map(signed_type), class(result)?) {
+            (Some(held), _) => format!("({held}){} {sign} ({held}){}", scaled[0], scaled[1]),
+            _ if is_decimal => format!("decimal_{name}({}, {}, {needs_cpu})", scaled[0], scaled[1]),
             (_, own @ Class::Int { bytes, signed }) if matches!(operator, Operator::Divide | Operator::Modulo) => {
                 let least = if signed { format!("(i64)(~0ull << {})", 8 * bytes - 1) } else { "0".to_owned() };
                 format!("v{left} {sign} divisor<{}>(v{left}, v{right}, {least}, {needs_cpu})", held_as(own))

@@ -2,4 +2,7 @@
 
 pub mod aggregate;
 mod expr;
+pub mod facts;
+mod generate;
 pub mod program;
+mod ranges;

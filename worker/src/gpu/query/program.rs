@@ -1,89 +1,108 @@
 //! The generated part of a scan's kernels, and their arguments.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use arrow::datatypes::DataType;
-use pagescan_format::types::Class;
 use pagescan_format::value::Value;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Ptr, QueryArgs, Slot};
 use pagescan_kernels::source::QueryStep;
-use pagescan_protocol::expr::{Aggregate, Expr};
+use pagescan_protocol::expr::Expr;
 use pagescan_protocol::work::{Output, ScanSpec};
 
-use super::expr::{Argument, Writer, class, held_as};
+use super::expr::{Argument, Writer};
+use super::facts::Facts;
+use super::generate::{aggregates, identity, keys, passes};
 use crate::gpu::decode::decoder::DeviceColumn;
 use crate::task::CpuReason;
-use crate::task::partial::Merge;
 
-/// A block's shared memory holds this many planes of tiles or, when it groups, fewer. A key takes the room of three.
+/// A block's shared memory holds this many planes of tiles or, when it groups, fewer. A word of the keys' identity takes
+/// the room of a plane.
 const MAX_PLANES: usize = 80;
-const MAX_GROUPING_PLANES: usize = 40;
+const MAX_GROUPING_PLANES: usize = 36;
 
 pub struct Program {
     code: String,
     arguments: Vec<Argument>,
     /// See [`Writer::planes`].
     pub planes: Vec<(usize, usize)>,
+    /// For each aggregate, the partial state that has it.
+    pub states: Vec<usize>,
 }
 
-/// The programs that a scan may need. Each kernel is compiled when it is first used.
+/// What follows the filter in a program, and its [`Program::states`].
+type Rest<'a> = &'a dyn Fn(&mut Writer<'_>) -> Result<(String, Vec<usize>), CpuReason>;
+
+/// The programs that a scan's tasks may need. Each kernel is compiled when it is first used.
 pub struct Programs {
     pub filter: Option<Program>,
     /// With the filter.
     pub keys: Option<Program>,
     /// With the filter, unless there are keys.
     pub aggregates: Option<Program>,
-    /// All three in one, where there are keys. Tiles are grouped in one pass.
-    groups: Option<Program>,
+}
+
+/// A kernel that reads the cache's tiles. It is right only for rows of which its facts hold.
+pub struct TileKernel {
+    pub step: QueryStep,
+    pub program: Program,
+}
+
+impl TileKernel {
+    /// The one that finds the rows which pass the filter.
+    pub fn selecting(spec: &ScanSpec, facts: Facts) -> Option<Self> {
+        let program = Program::new(spec, Some(facts), Some(spec.filter.as_ref()?), &|_| Ok(Default::default()));
+        Self::if_it_fits(QueryStep::SelectTiles, program.ok()?, MAX_PLANES)
+    }
+
+    /// The one that filters and aggregates.
+    pub fn aggregating(spec: &ScanSpec, facts: Facts) -> Option<Self> {
+        let Output::Aggregates(aggregation) = &spec.output else { return None };
+        let program = |rest: Rest<'_>| Program::new(spec, Some(facts), spec.filter.as_ref(), rest).ok();
+        if aggregation.keys.is_empty() {
+            let program = program(&|writer| aggregates(writer, &aggregation.aggregates, false))?;
+            return Self::if_it_fits(QueryStep::ReduceTiles, program, MAX_PLANES);
+        }
+        let identity_words = Cell::new(0);
+        let program = program(&|writer| {
+            let (identity, words) = identity(writer, &aggregation.keys)?;
+            identity_words.set(words);
+            let keys = keys(writer, &aggregation.keys)?;
+            aggregates(writer, &aggregation.aggregates, true).map(|(code, states)| (identity + &keys + &code, states))
+        })?;
+        Self::if_it_fits(QueryStep::GroupTiles, program, MAX_GROUPING_PLANES.saturating_sub(identity_words.get()))
+    }
+
+    /// The one of those two that the scan runs once all its columns are cached.
+    pub fn of(spec: &ScanSpec, facts: Facts) -> Option<Self> {
+        Self::aggregating(spec, facts).or_else(|| Self::selecting(spec, facts))
+    }
+
+    fn if_it_fits(step: QueryStep, mut program: Program, max_planes: usize) -> Option<Self> {
+        let planes: usize = program.planes.iter().map(|(_, planes)| planes).sum();
+        program.code += &format!("constexpr u32 PLANES = {planes};\n");
+        (1..=max_planes).contains(&planes).then_some(Self { step, program })
+    }
 }
 
 impl Programs {
     /// An error is why the CPU must do the scan.
     pub fn generate(spec: &ScanSpec) -> Result<Self, CpuReason> {
-        let program = |filter: Option<&Expr>, rest: &dyn Fn(&mut Writer<'_>) -> Result<String, CpuReason>| {
-            let mut writer = Writer::new(&spec.columns);
-            let code = passes(&mut writer, filter)? + &rest(&mut writer)?;
-            let mut program = Program { code, arguments: writer.arguments, planes: writer.planes };
-            program.code += &format!("constexpr u32 PLANES = {};\n", program.plane_count());
-            Ok::<_, CpuReason>(program)
-        };
+        let program = |filter: Option<&Expr>, rest: Rest<'_>| Program::new(spec, None, filter, rest);
         let filter = spec.filter.as_ref();
-        let mut programs = Self { filter: None, keys: None, aggregates: None, groups: None };
+        let mut programs = Self { filter: None, keys: None, aggregates: None };
         if filter.is_some() {
-            programs.filter = Some(program(filter, &|_| Ok(String::new()))?);
+            programs.filter = Some(program(filter, &|_| Ok(Default::default()))?);
         }
         if let Output::Aggregates(aggregation) = &spec.output {
             let grouped = !aggregation.keys.is_empty();
             if grouped {
-                programs.keys = Some(program(filter, &|writer| keys(writer, &aggregation.keys))?);
+                programs.keys = Some(program(filter, &|writer| Ok((keys(writer, &aggregation.keys)?, Vec::new())))?);
             }
             let states = |writer: &mut Writer<'_>| aggregates(writer, &aggregation.aggregates, grouped);
             programs.aggregates = Some(program(filter.filter(|_| !grouped), &states)?);
-            let all = |writer: &mut Writer<'_>| Ok(keys(writer, &aggregation.keys)? + &states(writer)?);
-            let fits = |all: &Program| all.plane_count() + 3 * aggregation.keys.len() <= MAX_GROUPING_PLANES;
-            programs.groups = grouped.then(|| program(filter, &all).ok()).flatten().filter(fits);
         }
         Ok(programs)
-    }
-
-    /// The program that finds the rows of tiles that pass the filter.
-    pub fn selecting_tiles(&self) -> Option<(QueryStep, &Program)> {
-        Some((QueryStep::SelectTiles, self.filter.as_ref().filter(|program| program.can_read_tiles())?))
-    }
-
-    /// The program that filters and aggregates tiles.
-    pub fn aggregating_tiles(&self) -> Option<(QueryStep, &Program)> {
-        let (step, program) = match self.keys {
-            Some(_) => (QueryStep::GroupTiles, &self.groups),
-            None => (QueryStep::ReduceTiles, &self.aggregates),
-        };
-        Some((step, program.as_ref().filter(|program| program.can_read_tiles())?))
-    }
-
-    /// The one of those two that the scan runs once all its columns are cached.
-    pub fn for_tiles(&self) -> Option<(QueryStep, &Program)> {
-        self.aggregating_tiles().or(self.selecting_tiles())
     }
 
     /// The kernels that a task is likely to run.
@@ -98,98 +117,20 @@ impl Programs {
     }
 }
 
-const PARAMETERS: &str = "const QueryArgs& args, Row row, bool& needs_cpu";
-
-fn passes(writer: &mut Writer<'_>, filter: Option<&Expr>) -> Result<String, CpuReason> {
-    let term = filter.map(|filter| writer.term(filter)).transpose()?;
-    let verdict = term.map_or("true".to_owned(), |term| format!("ok{term} && v{term}"));
-    Ok(format!("DEVICE bool passes({PARAMETERS}) {{\n{}return {verdict};\n}}\n", writer.take_body()))
-}
-
-fn keys(writer: &mut Writer<'_>, keys: &[Expr]) -> Result<String, CpuReason> {
-    let (mut members, mut visits) = (String::new(), String::new());
-    let (mut hash, mut equal) = ("0".to_owned(), "true".to_owned());
-    for (at, key) in keys.iter().enumerate() {
-        let term = writer.term(key)?;
-        let (held, value) = match class(&key.data_type(writer.schema))? {
-            Class::Float { .. } => ("i64", format!("total_order(v{term})")),
-            Class::Bool => ("i64", format!("v{term}")),
-            other => (held_as(other), format!("v{term}")),
-        };
-        members += &format!("Key<{held}> k{at};\n");
-        writer.line(format!("k{at} = {{{value}, ok{term}}};"));
-        hash = format!("k{at}.mixed_into({hash})");
-        equal += &format!(" && k{at} == other.k{at}");
-        visits += &format!("visit(k{at}); ");
-    }
-    let (body, count) = (writer.take_body(), keys.len());
-    Ok(format!(
-        "struct Keys {{
-static constexpr u32 COUNT = {count};
-{members}DEVICE Keys() {{}}
-DEVICE Keys({PARAMETERS}) {{
-{body}}}
-template <class Visit> DEVICE void each(Visit visit) {{ {visits}}}
-DEVICE u64 hash() const {{ return {hash}; }}
-DEVICE bool operator==(const Keys& other) const {{ return {equal}; }}
-}};
-"
-    ))
-}
-
-/// Whether the 64 bits that atomics keep of a least or greatest value have a sign.
-pub fn is_signed(aggregate: &Aggregate) -> bool {
-    !aggregate.state_type.is_unsigned_integer()
-}
-
-fn aggregates(writer: &mut Writer<'_>, aggregates: &[Aggregate], grouped: bool) -> Result<String, CpuReason> {
-    let (mut members, mut visits) = (String::new(), String::new());
-    for (at, aggregate) in aggregates.iter().enumerate() {
-        let merge = Merge::of(aggregate);
-        let term = match merge {
-            Merge::Least | Merge::Greatest => writer.term(&aggregate.argument)?,
-            _ => writer.unordered_term(&aggregate.argument)?,
-        };
-        let extreme = |held| format!("Extreme<{held}, {}, {}>", merge == Merge::Greatest, is_signed(aggregate));
-        let (kind, value) = match (merge, class(&aggregate.state_type)?) {
-            (Merge::Count, _) => ("Count".to_owned(), "0".to_owned()),
-            (Merge::IntegerSum | Merge::FloatSum, _) => (format!("{merge:?}"), format!("v{term}")),
-            (_, Class::Float { .. }) => (extreme("i64"), format!("total_order(v{term})")),
-            (_, other) => (extreme(held_as(other)), format!("v{term}")),
-        };
-        if merge == Merge::IntegerSum
-            && matches!(aggregate.argument.data_type(writer.schema), DataType::Decimal128(29.., _))
-        {
-            writer.line(format!("needs_cpu |= ok{term} && !is_summable(v{term}, args.rows);"));
-        }
-        members += &format!("Accumulator<{kind}> a{at};\n");
-        writer.line(format!("a{at}.add({value}, ok{term});"));
-        visits += &format!("visit(a{at}); ");
-    }
-    let (body, count) = (writer.take_body(), aggregates.len());
-    Ok(format!(
-        "struct Aggregates {{
-static constexpr bool GROUPED = {grouped};
-static constexpr u32 COUNT = {count};
-{members}DEVICE void add({PARAMETERS}) {{
-{body}}}
-template <class Visit> DEVICE void each(Visit visit) {{ {visits}}}
-}};
-"
-    ))
-}
-
 impl Program {
+    fn new(spec: &ScanSpec, facts: Option<Facts>, filter: Option<&Expr>, rest: Rest<'_>) -> Result<Self, CpuReason> {
+        let mut writer = Writer::new(&spec.columns, facts);
+        let (filter, (rest, states)) = (passes(&mut writer, filter)?, rest(&mut writer)?);
+        Ok(Self { code: filter + &rest, arguments: writer.arguments, planes: writer.planes, states })
+    }
+
     pub fn code(&self) -> &str {
         &self.code
     }
 
-    pub fn plane_count(&self) -> usize {
-        self.planes.iter().map(|(_, planes)| planes).sum()
-    }
-
-    fn can_read_tiles(&self) -> bool {
-        (1..=MAX_PLANES).contains(&self.plane_count())
+    /// How many partial states each group has.
+    pub fn state_count(&self) -> usize {
+        self.states.iter().max().map_or(0, |last| last + 1)
     }
 
     /// Queues one of the kernels that this program serves.

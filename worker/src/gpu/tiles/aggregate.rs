@@ -11,7 +11,6 @@ use pagescan_format::types::Class;
 use pagescan_format::value::Value;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Partial, QueryArgs, THREADS};
-use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::expr::Aggregation;
 use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::work::ScanSpec;
@@ -22,7 +21,7 @@ use crate::gpu::cache::Visit;
 use crate::gpu::decode::pack::gather_strings;
 use crate::gpu::decode::tile_table::Work;
 use crate::gpu::query::aggregate::{Partials, merge};
-use crate::gpu::query::program::Program;
+use crate::gpu::query::program::TileKernel;
 use crate::gpu::stop::Stop;
 use crate::task::partial::{to_batches, total_order};
 
@@ -37,10 +36,12 @@ const LIKELY_GROUPS: usize = 64;
 pub fn aggregate(
     lane: &mut Lane,
     (spec, aggregation): (&ScanSpec, &Aggregation),
-    (step, program): (QueryStep, &Program),
+    TileKernel { step, program }: &TileKernel,
     visit: &Visit,
     units: &[CachedUnit],
 ) -> Result<Option<Vec<RecordBatch>>, Stop> {
+    // Loading the kernel may take memory back from the cache, which must not be in use by then.
+    lane.device().query_kernel(*step, program.code())?;
     lane.begin()?;
     let Some(tiles) = UnitTiles::new(lane, spec, visit, units, (&program.planes, Work::Strides))? else {
         return Ok(None);
@@ -48,18 +49,19 @@ pub fn aggregate(
     let rows = units.iter().map(|unit| unit.work.rows.count()).sum::<u64>() as u32;
     let args = QueryArgs { tiles: tiles.table.upload(lane)?, rows, ..QueryArgs::default() };
     let (keys, aggregates) = (aggregation.keys.len(), &aggregation.aggregates);
-    let record_bytes = (keys + aggregates.len()) * size_of::<Partial>();
+    let record = keys + program.state_count();
+    let record_bytes = record * size_of::<Partial>();
     tracing::trace!(target: MOMENTS, "the kernel has its arguments");
     if keys == 0 {
         let blocks = REDUCING_BLOCKS.min(args.tiles.count as usize);
         let partials = lane.allocate(blocks * record_bytes)?;
         // SAFETY: the table has the program's planes, and each block has its partials.
         let partials = unsafe {
-            program.run(lane, step, &BTreeMap::new(), blocks, QueryArgs { partials, ..args })?;
+            program.run(lane, *step, &BTreeMap::new(), blocks, QueryArgs { partials, ..args })?;
             lane.download(&[(partials, blocks * record_bytes)])?.remove(0)
         };
         tracing::trace!(target: MOMENTS, "the kernel has ended");
-        let states = merge(aggregates, partials.typed(), Partials { groups: 1, keys, by_atomics: false })?;
+        let states = merge(program, aggregates, partials.typed(), Partials { groups: 1, keys, by_atomics: false })?;
         return Ok(Some(to_batches(states, &spec.output_schema())?));
     }
 
@@ -70,7 +72,7 @@ pub fn aggregate(
     let args = QueryArgs { table, table_size, counts, partials, capacity: capacity as u32, ..args };
     // SAFETY: the table has the program's planes, there is a record for `capacity` groups, and more are a fault.
     let (groups, records) = unsafe {
-        program.run(lane, step, &BTreeMap::new(), args.tiles.count as usize, args)?;
+        program.run(lane, *step, &BTreeMap::new(), args.tiles.count as usize, args)?;
         let mut fetched =
             lane.download(&[(counts, size_of::<u32>()), (partials, capacity.min(LIKELY_GROUPS) * record_bytes)])?;
         match fetched[0].typed::<u32>()[0] as usize {
@@ -80,11 +82,11 @@ pub fn aggregate(
         }
     };
     tracing::trace!(target: MOMENTS, "the kernel has ended");
-    let records = &records.typed::<Partial>()[..groups * (keys + aggregates.len())];
-    let key = |at: usize| Vec::from_iter(records[at..].iter().step_by(keys + aggregates.len()).copied());
+    let records = &records.typed::<Partial>()[..groups * record];
+    let key = |at: usize| Vec::from_iter(records[at..].iter().step_by(record).copied());
     let schema = spec.output_schema();
     let mut arrays = key_arrays(lane, (0..keys).map(|at| (key(at), schema.field(at).data_type())).collect())?;
-    arrays.extend(merge(aggregates, records, Partials { groups, keys, by_atomics: true })?);
+    arrays.extend(merge(program, aggregates, records, Partials { groups, keys, by_atomics: true })?);
     Ok(Some(to_batches(arrays, &schema)?))
 }
 

@@ -7,7 +7,6 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Hit, Ptr, QueryArgs, UnpackTarget};
-use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::work::ScanSpec;
 
@@ -18,7 +17,7 @@ use crate::gpu::decode::output;
 use crate::gpu::decode::pack::{Packed, finish_leaves};
 use crate::gpu::decode::tile_table::Work;
 use crate::gpu::plan::layout::{Purpose, element_bytes, planes_of};
-use crate::gpu::query::program::Program;
+use crate::gpu::query::program::TileKernel;
 use crate::gpu::stop::Stop;
 use crate::task::columns::Columns;
 
@@ -37,11 +36,13 @@ pub enum Selected {
 pub fn select(
     lane: &mut Lane,
     spec: &ScanSpec,
-    (step, program): (QueryStep, &Program),
+    TileKernel { step, program }: &TileKernel,
     visit: &Visit,
     units: &[CachedUnit],
     max_rows: usize,
 ) -> Result<Option<Selected>, Stop> {
+    // Loading the kernel may take memory back from the cache, which must not be in use by then.
+    lane.device().query_kernel(*step, program.code())?;
     lane.begin()?;
     let Some(tiles) = UnitTiles::new(lane, spec, visit, units, (&program.planes, Work::Strides))? else {
         return Ok(None);
@@ -54,7 +55,7 @@ pub fn select(
         [(counts, (1 + stretches.len()) * size_of::<u32>()), (hits, capacity.min(LIKELY_HITS) * size_of::<Hit>())];
     // SAFETY: the table has the program's planes, and the counts and hits have just been given their sizes.
     let mut fetched = unsafe {
-        program.run(lane, step, &BTreeMap::new(), args.tiles.count as usize, args)?;
+        program.run(lane, *step, &BTreeMap::new(), args.tiles.count as usize, args)?;
         lane.download(&first)?
     };
     tracing::trace!(target: MOMENTS, "the kernel has ended");

@@ -12,6 +12,7 @@ use pagescan_protocol::work::{ScanSpec, WorkUnit};
 use crate::gpu::cache::{Key, Visit};
 use crate::gpu::decode::tile_table::{TileTable, Work};
 use crate::gpu::plan::layout::{Purpose, element_bytes, leaf_for_compute, planes_of};
+use crate::gpu::query::facts::Facts;
 use crate::gpu::stop::Stop;
 use crate::metadata::cache::MetadataCache;
 use crate::metadata::parquet_file::ParquetFile;
@@ -47,6 +48,8 @@ pub struct CachedUnit {
     pub cover: Cover,
     /// About how large a row of the cached columns is.
     pub row_bytes: f64,
+    /// Of the cached columns.
+    pub facts: Facts,
     columns: Arc<FileColumns>,
 }
 
@@ -70,8 +73,8 @@ impl<'a> Survey<'a> {
     #[expect(clippy::result_large_err, reason = "both outcomes hold the unit")]
     pub fn look_up(&mut self, at: usize, work: WorkUnit) -> Result<CachedUnit, WorkUnit> {
         let Some(columns) = self.file_columns(&work) else { return Err(work) };
-        let unit = CachedUnit { work, at, cover: Cover::All, row_bytes: 0.0, columns };
-        let [filter, others] = self.columns.each_ref().map(|columns| unit.cached_row_bytes(self.visit, columns));
+        let mut unit = CachedUnit { work, at, cover: Cover::All, row_bytes: 0.0, facts: Facts::OF_NOTHING, columns };
+        let [filter, others] = self.columns.each_ref().map(|columns| unit.inspect(self.visit, columns));
         match (filter, others) {
             (Some(filter), Some(others)) if filter + others > 0.0 => {
                 Ok(CachedUnit { row_bytes: filter + others, ..unit })
@@ -113,20 +116,29 @@ impl CachedUnit {
         Key::new(&self.work.file, ChunkId { row_group: self.work.row_group, leaf }, segment, layout)
     }
 
-    /// `None` unless all these columns are cached, or constant. It is 0 if none is stored.
-    fn cached_row_bytes(&self, visit: &Visit, columns: &BTreeSet<usize>) -> Option<f64> {
+    /// Notes the facts of these columns, and returns their bytes for each row, which are 0 if none is stored. `None` unless
+    /// all are cached, or constant.
+    fn inspect(&mut self, visit: &Visit, columns: &BTreeSet<usize>) -> Option<f64> {
         let (segments, mut bytes, mut rows) = (self.segments(), 0, 1);
         for segment in segments.holding(&self.work.rows) {
             rows += segments.rows_of(segment).count();
             for &column in columns {
                 match self.columns.sources[column] {
-                    Source::Stored(leaf, layout) => bytes += visit.get(&self.key(leaf, layout, segment))?.bytes(),
-                    Source::Constant => {}
+                    Source::Stored(leaf, layout) => {
+                        let packed = visit.get(&self.key(leaf, layout, segment))?;
+                        self.facts.note(column, packed.has_nulls(), packed.is_small);
+                        bytes += packed.bytes();
+                    }
+                    Source::Constant => self.facts.note_constant(column, self.work.constant(column)),
                     Source::Unfit => return None,
                 }
             }
         }
         Some(bytes as f64 / rows as f64)
+    }
+
+    pub fn facts_of_all<'a>(units: impl IntoIterator<Item = &'a Self>) -> Facts {
+        units.into_iter().fold(Facts::OF_NOTHING, |facts, unit| facts.and(unit.facts))
     }
 
     /// How many of the cache's entries its rows of these columns lie in.
