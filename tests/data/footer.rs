@@ -6,7 +6,7 @@ use std::path::Path;
 
 use parquet::file::metadata::{
     ColumnChunkMetaData, ColumnChunkMetaDataBuilder, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
-    ParquetMetaDataWriter,
+    ParquetMetaDataWriter, RowGroupMetaData,
 };
 
 pub fn read(path: &Path) -> ParquetMetaData {
@@ -23,14 +23,20 @@ pub fn rewrite(
     extra: &[u8],
     change: impl Fn(usize, &ColumnChunkMetaData, ColumnChunkMetaDataBuilder) -> ColumnChunkMetaDataBuilder,
 ) {
-    let mut builder = read(path).into_builder();
-    for (at, group) in builder.take_row_groups().into_iter().enumerate() {
+    rewrite_row_groups(path, extra, |at, group| {
         let chunks = group
             .columns()
             .iter()
             .map(|chunk| change(at, chunk, chunk.clone().into_builder()).build().unwrap())
             .collect();
-        builder = builder.add_row_group(group.into_builder().set_column_metadata(chunks).build().unwrap());
+        group.into_builder().set_column_metadata(chunks).build().unwrap()
+    });
+}
+
+fn rewrite_row_groups(path: &Path, extra: &[u8], change: impl Fn(usize, RowGroupMetaData) -> RowGroupMetaData) {
+    let mut builder = read(path).into_builder();
+    for (at, group) in builder.take_row_groups().into_iter().enumerate() {
+        builder = builder.add_row_group(change(at, group));
     }
     let mut file = File::options().append(true).open(path).unwrap();
     file.write_all(extra).unwrap();
@@ -70,9 +76,5 @@ pub fn set_offset_index(path: &Path, index: &[u8]) {
 
 /// Makes the footer claim this uncompressed size for each row group.
 pub fn set_row_group_bytes(path: &Path, bytes: i64) {
-    let mut builder = read(path).into_builder();
-    for group in builder.take_row_groups() {
-        builder = builder.add_row_group(group.into_builder().set_total_byte_size(bytes).build().unwrap());
-    }
-    ParquetMetaDataWriter::new(File::options().append(true).open(path).unwrap(), &builder.build()).finish().unwrap();
+    rewrite_row_groups(path, &[], |_, group| group.into_builder().set_total_byte_size(bytes).build().unwrap());
 }

@@ -2,11 +2,9 @@
 
 use std::io::{Read, Write};
 use std::ops::Range;
-use std::process::Command;
 use std::sync::Arc;
 
 use pagescan_kernels::abi::Fault;
-use pagescan_kernels::emulator::Options;
 use pagescan_kernels::{Codec, Device, Error, on_each_device, testing};
 use rand::prelude::*;
 use zstd::stream::raw::CParameter;
@@ -148,30 +146,16 @@ fn so_is_gzip_that_only_one_thread_could_walk(device: Arc<Device>) {
     assert_ne!(refused[0], refused[1]);
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(seeds) = std::env::var("PAGESCAN_FUZZ_SEEDS") else { return 0..4 };
-    let (first, end) = seeds.split_once("..").unwrap();
-    first.parse().unwrap()..end.parse().unwrap()
-}
+const SEEDS: Range<u64> = 0..4;
 
 #[test]
 fn damage_stays_in_bounds_under_the_sanitizer() {
-    let library = Command::new("c++").arg("-print-file-name=libasan.so").output().unwrap().stdout;
-    let run = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "zstd_and_gzip::damage_on_the_emulator", "--nocapture"])
-        .env("LD_PRELOAD", String::from_utf8(library).unwrap().trim())
-        .env("ASAN_OPTIONS", "detect_leaks=0")
-        .env("PAGESCAN_SANITIZED", "1")
-        .output()
-        .unwrap();
-    let log = [run.stdout, run.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).concat();
-    assert!(run.status.success() && log.contains("1 passed"), "{log}");
+    testing::run_sanitized(&["zstd_and_gzip::damage_on_the_emulator"]);
 }
 
 #[test]
 fn damage_on_the_emulator() {
-    let sanitized = std::env::var_os("PAGESCAN_SANITIZED").is_some();
-    damage_is_refused_or_decoded_alike(testing::emulated_with(Options { sanitized, ..Options::default() }));
+    damage_is_refused_or_decoded_alike(testing::emulated_for_fuzzing());
 }
 
 #[test]
@@ -196,7 +180,7 @@ fn damage(random: &mut StdRng, stream: &mut Vec<u8>) {
 /// The kernels may leave to the host what it accepts, but never accept what it refuses, or give other bytes.
 fn damage_is_refused_or_decoded_alike(device: Arc<Device>) {
     let (mut lane, mut outcomes) = (lane(device), [0, 0]);
-    for seed in seeds() {
+    for seed in testing::fuzz_seeds(SEEDS) {
         let random = &mut StdRng::seed_from_u64(seed);
         let bytes = *[200, 2000, 6000].choose(random).unwrap();
         for data in textures(random, bytes) {

@@ -1,13 +1,11 @@
 //! Seeded damage to files of every layout. `PAGESCAN_FUZZ_SEEDS=100..900` runs other seeds.
 
 use std::ops::Range;
-use std::process::Command;
 use std::sync::Arc;
 
 use pagescan_format::footer::{Footer, outline};
 use pagescan_format::page::header::PageHeader;
 use pagescan_format::page::index::{parse_column_index, parse_offset_index};
-use pagescan_kernels::emulator::Options;
 use pagescan_kernels::{Device, testing};
 use pagescan_tests::files::pages_of;
 use pagescan_tests::{footer, random};
@@ -18,11 +16,7 @@ use rand::prelude::*;
 
 use crate::rig::{Rig, assert_mentions, request};
 
-fn seeds() -> Range<u64> {
-    let Ok(seeds) = std::env::var("PAGESCAN_FUZZ_SEEDS") else { return 0..12 };
-    let (first, end) = seeds.split_once("..").unwrap();
-    first.parse().unwrap()..end.parse().unwrap()
-}
+const SEEDS: Range<u64> = 0..12;
 
 /// Mostly near the start, where lengths, counts and widths are.
 fn damage(random: &mut StdRng, bytes: &mut [u8]) {
@@ -36,22 +30,13 @@ fn damage(random: &mut StdRng, bytes: &mut [u8]) {
 
 #[test]
 fn parsers_and_kernels_stay_in_bounds_under_the_sanitizer() {
-    let library = Command::new("c++").arg("-print-file-name=libasan.so").output().unwrap().stdout;
-    let run = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "bad_files::fuzz::parsers", "bad_files::fuzz::pages", "--nocapture"])
-        .env("LD_PRELOAD", String::from_utf8(library).unwrap().trim())
-        .env("ASAN_OPTIONS", "detect_leaks=0")
-        .env("PAGESCAN_SANITIZED", "1")
-        .output()
-        .unwrap();
-    let log = [run.stdout, run.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).concat();
-    assert!(run.status.success() && log.contains("2 passed"), "{log}");
+    testing::run_sanitized(&["bad_files::fuzz::parsers", "bad_files::fuzz::pages"]);
 }
 
 #[test]
 fn parsers() {
     let (rig, mut outcomes) = (Rig::new(), [0, 0]);
-    for seed in seeds() {
+    for seed in testing::fuzz_seeds(SEEDS) {
         let random = &mut StdRng::seed_from_u64(seed);
         rig.write("t", &random::table(random, 300, 2), pages_of(40).set_write_page_header_statistics(true));
         let (file, metadata) = (std::fs::read(rig.path("t")).unwrap(), footer::read(&rig.path("t")));
@@ -83,8 +68,7 @@ fn parsers() {
 
 #[test]
 fn pages() {
-    let sanitized = std::env::var_os("PAGESCAN_SANITIZED").is_some();
-    damaged_pages(testing::emulated_with(Options { sanitized, ..Options::default() }), &random::every_codec());
+    damaged_pages(testing::emulated_for_fuzzing(), &random::every_codec());
 }
 
 #[test]
@@ -97,7 +81,7 @@ fn pages_on_a_gpu() {
 fn damaged_pages(device: Arc<Device>, codecs: &[Compression]) {
     let (rig, mut outcomes) = (Rig::new(), [0, 0]);
     let readers = [rig.reader(None), rig.reader(Some(&device))];
-    for seed in seeds() {
+    for seed in testing::fuzz_seeds(SEEDS) {
         let random = &mut StdRng::seed_from_u64(seed);
         let (batch, file) = (random::table(random, 1200, 3), format!("seed{seed}"));
         let codecs = if seed % 3 == 0 { codecs } else { &[Compression::UNCOMPRESSED] };
