@@ -9,9 +9,7 @@ use crate::abi::{
 use crate::runtime::lane::Lane;
 
 /// Blocks share a Snappy page that holds more than this. Writers aim for 1 MiB, and overshoot a little.
-const LARGE_SNAPPY_PAGE: u64 = 3 << 19;
-/// So they do one that is this many times the average of its batch, such as a dictionary, since all would wait for it.
-const OUTLIER: u64 = 3;
+const LARGE_SNAPPY_PAGE: u32 = 3 << 19;
 
 const ZSTD_BLOCK_BYTES: u32 = 128 << 10;
 /// A page with more blocks than one for this much of its output is left to the host.
@@ -58,9 +56,7 @@ impl Lane {
     /// # Safety
     /// As [`Self::decompress`], with the largest page first.
     unsafe fn decompress_snappy(&mut self, mut pages: Vec<CompressedPage>) -> Result<()> {
-        let average = pages.iter().map(|page| u64::from(page.output_bytes)).sum::<u64>() / pages.len().max(1) as u64;
-        let most = (OUTLIER * average).clamp(2 * u64::from(SNAPPY_PIECE_BYTES), LARGE_SNAPPY_PAGE);
-        let large = pages.partition_point(|page| u64::from(page.output_bytes) > most);
+        let large = pages.partition_point(|page| page.output_bytes > LARGE_SNAPPY_PAGE);
         pages[..large].iter_mut().for_each(|page| page.form = Form::Cut as u32);
         let args = DecompressArgs { tasks: self.upload(&pages)?, status: self.status };
         let mut tasks = args.tasks;
