@@ -244,7 +244,9 @@ fn arithmetic_at_the_ends_of_the_small_numbers(device: Arc<Device>) {
     let client = rig.client(Some(&device));
     for (table, most) in [("small", 1_i64 << 30), ("large", (1 << 30) + 1)] {
         let ends = |period: usize| {
-            Int64Array::from_iter_values((0..3000).map(|row| if row / period % 2 == 0 { -most } else { most - 1 }))
+            Int64Array::from_iter_values(
+                (0..3000_usize).map(|row| if (row / period).is_multiple_of(2) { -most } else { most - 1 }),
+            )
         };
         let decimal = |period| cast(&ends(period), &DataType::Decimal128(12, 0)).unwrap();
         let batch = nullable([

@@ -93,7 +93,7 @@ fn batches(wanted: Vec<Wanted>, lane_bytes: usize) -> Vec<Batch> {
 /// Takes the batch's claims if it succeeds.
 fn pack(decoder: &mut Decoder<'_>, batch: &mut Batch) -> Result<(), Stop> {
     let columns: Vec<(usize, Layout)> = batch[0].iter().map(|own| (own.column, own.claims[0].key.layout)).collect();
-    let (arrays, mut decoded) = (decoder.to_layouts(&columns)?, Vec::new());
+    let (arrays, mut decoded) = (decoder.in_layouts(&columns)?, Vec::new());
     for (at, (slice, wanted)) in decoder.slices.iter().zip(&*batch).enumerate() {
         for (array, claim) in
             arrays.iter().zip(wanted).flat_map(|(array, own)| own.claims.iter().map(move |claim| (array, claim)))

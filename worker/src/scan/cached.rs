@@ -38,7 +38,6 @@ const PART_BYTES: usize = 4 << 20;
 /// Units with a larger result are cut into slices, as ordinary tasks.
 const MAX_UNIT_BYTES: usize = 64 << 20;
 
-#[expect(clippy::large_enum_variant, reason = "they pass one at a time")]
 pub enum Planned {
     Step(Step),
     Unit(Unbound),

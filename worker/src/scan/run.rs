@@ -28,7 +28,6 @@ const MAX_RUN_ROWS: u64 = i32::MAX as u64;
 const LOOKUP_UNITS: usize = 4;
 
 /// Results must leave in the units' order, so only units that follow each other can share a launch.
-#[expect(clippy::large_enum_variant, reason = "most parts are single units")]
 enum Part {
     /// With its position in the request.
     Uncached(usize, WorkUnit),
@@ -120,18 +119,17 @@ fn parts(
 
 /// Compiling takes longer than the CPU takes for a small scan. So the first of a shape stays there, and the next does not.
 fn is_ready_on_the_gpu(pipeline: &Pipeline, spec: &ScanSpec, parts: &[Part]) -> bool {
-    let is_cached = |part: &Part| matches!(part, Part::Cached(units, _) if units[0].cover == Cover::All);
-    let is_ready = |part: &Part| match part {
-        Part::Cached(units, _) => {
-            let facts = CachedUnit::facts_of_all(units);
-            let kernel = match spec.output {
-                Output::Aggregates(_) => TileKernel::aggregating(spec, facts),
-                Output::Rows(_) if spec.filter.is_none() => return true,
-                Output::Rows(_) => TileKernel::selecting(spec, facts),
-            };
-            kernel.is_some_and(|kernel| pipeline.has_or_compiles(&kernel))
-        }
-        _ => false,
+    let whole = parts.iter().map(|part| match part {
+        Part::Cached(units, _) if units[0].cover == Cover::All => Some(CachedUnit::facts_of_all(units)),
+        _ => None,
+    });
+    let is_ready = |facts| {
+        let kernel = match spec.output {
+            Output::Aggregates(_) => TileKernel::aggregating(spec, facts),
+            Output::Rows(_) if spec.filter.is_none() => return true,
+            Output::Rows(_) => TileKernel::selecting(spec, facts),
+        };
+        kernel.is_some_and(|kernel| pipeline.has_or_compiles(&kernel))
     };
-    !parts.is_empty() && parts.iter().all(is_cached) && parts.iter().all(is_ready)
+    !parts.is_empty() && whole.collect::<Option<Vec<_>>>().is_some_and(|all| all.into_iter().all(is_ready))
 }

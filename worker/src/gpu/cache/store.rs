@@ -242,7 +242,10 @@ impl Claim {
         let cache = &self.visit.cache;
         let mut slabs = cache.slabs.lock();
         cache.state.lock().remember(self.key).bytes = Some(bytes);
-        while bytes <= cache.limit {
+        if bytes > cache.limit {
+            return None;
+        }
+        loop {
             self.block = slabs.take(device, bytes, cache.limit);
             if let Some(block) = &self.block {
                 return Some(block.address());
@@ -250,11 +253,10 @@ impl Claim {
             let mut state = cache.state.lock();
             let Some(victim) = state.unused_since(self.wanted_before).next().map(|(key, _)| *key) else {
                 state.ceiling = Some((state.held_bytes + state.claimed_bytes - self.bytes, Instant::now()));
-                break;
+                return None;
             };
             state.evict(victim);
         }
-        None
     }
 
     /// Adds the entry, whose memory has been placed and written.

@@ -33,10 +33,12 @@ pub struct Wanted {
     pub lane_bytes: usize,
 }
 
+type Found = (Key, Arc<Packed>);
+
 pub struct CachedColumns<'a> {
     visit: Option<&'a Visit>,
     /// By column and slice, one for each of the slice's segments.
-    found: BTreeMap<(usize, usize), Vec<(Key, Arc<Packed>)>>,
+    found: BTreeMap<(usize, usize), Vec<Found>>,
     missed: u64,
     /// What this task has claimed, in this attempt or an earlier one.
     claimed: &'a mut HashSet<Key>,

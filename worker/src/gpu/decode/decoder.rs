@@ -171,7 +171,7 @@ impl Decoder<'_> {
     }
 
     /// Loads and decodes all rows of these stored columns, each to its layout.
-    pub fn to_layouts(&mut self, columns: &[(usize, Layout)]) -> Result<Vec<DeviceColumn>, Stop> {
+    pub fn in_layouts(&mut self, columns: &[(usize, Layout)]) -> Result<Vec<DeviceColumn>, Stop> {
         self.load(&Vec::from_iter(columns.iter().map(|(column, _)| *column)), None)?;
         let mut targets = Vec::new();
         for &(column, layout) in columns {
