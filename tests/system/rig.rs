@@ -131,7 +131,14 @@ pub fn scan_request(worker: &Worker, column: Field, rows: Range<u64>) -> ScanReq
         bytes: 0,
         filter_bytes: 0,
     };
-    ScanRequest { query: Default::default(), spec: spec.into(), units: vec![unit], slow_start: false, requests_left: 1 }
+    ScanRequest {
+        query: Default::default(),
+        spec: spec.into(),
+        units: vec![unit],
+        slow_start: false,
+        requests_left: 1,
+        key_filters: Vec::new(),
+    }
 }
 
 pub fn request(file: &str, column: &str, page_ids: &[u32]) -> PageRequest {

@@ -200,9 +200,8 @@ impl TableProvider for ParquetTable {
         statement::with(|statement| statement.stats.add(&plan.stats));
 
         plan.staged = state.config().get_extension::<InStages>().is_some();
-        let (partitions, planner) =
-            if plan.staged { (state.config().target_partitions(), None) } else { (1, Some(planner)) };
-        let scan = Arc::new(ScanExec::new(plan, partitions, workers, planner));
+        let partitions = if plan.staged { state.config().target_partitions() } else { 1 };
+        let scan = Arc::new(ScanExec::new(plan, partitions, workers, Some(planner)));
         let Some(residue) = conjunction(residue) else { return Ok(scan) };
         let predicate = state.create_physical_expr(residue, &DFSchema::try_from(columns.schema())?)?;
         Ok(Arc::new(

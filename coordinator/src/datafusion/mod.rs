@@ -3,11 +3,12 @@
 //!
 //! | Module | What belongs there |
 //! |---|---|
-//! | [`arrange`], [`ast`], [`delegate`] | Building blocks: an operator, pieces of syntax trees, and a macro for wrappers |
+//! | [`arrange`], [`ast`], [`delegate`], [`tap`] | Building blocks: operators, pieces of syntax trees, and a macro for wrappers |
 //! | [`limits`] | Bounds on the time, depth and memory of a statement |
 //! | [`values`] | The exact values of constants |
 //! | [`functions`] | SQL functions of our own |
 //! | [`coercion`] | The types that operands take where they meet |
+//! | [`joins`] | The order of joins, and which side each builds |
 //! | [`rules`] | Analyzer and optimizer rules of our own, such as those that move work to the workers |
 //! | [`workarounds`] | Mends of the engine's faults, each to be deleted once upstream has mended it |
 
@@ -16,9 +17,11 @@ pub mod ast;
 pub mod coercion;
 mod delegate;
 pub mod functions;
+mod joins;
 pub mod limits;
 pub mod passes;
 pub mod rules;
 pub mod session;
+mod tap;
 pub mod values;
 pub mod workarounds;

@@ -17,6 +17,8 @@ use crate::runtime::Runtime;
 /// It has no catalog yet. `parquet` serves `CREATE EXTERNAL TABLE`.
 pub fn new(runtime: &Runtime, parquet: Arc<dyn TableProviderFactory>) -> Result<SessionContext> {
     let mut config = SessionConfig::new().with_information_schema(true).with_create_default_catalog_and_schema(false);
+    // `pass_join_keys.rs` does this, with keys that workers can test.
+    config.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
     workarounds::configure(config.options_mut());
     let mut rules = Rules::new();
     workarounds::add_rules(&mut rules);

@@ -15,7 +15,20 @@ pub enum Bounds<'a> {
     Leaf(LeafBounds<'a>),
 }
 
-impl Bounds<'_> {
+impl<'a> Bounds<'a> {
+    pub fn of(file: &'a TableFile, spec: &ScanSpec, column: usize, no_nan: bool) -> Self {
+        let field = spec.columns.field(column);
+        let Some(found) = file.find(&spec.paths[column]) else {
+            return Bounds::Fixed(Zone::constant(file.partition_value(field.name()).cloned()));
+        };
+        match found.flat_leaf().zip(Widening::of_stored(&found.data_type, field.data_type())) {
+            Some((leaf, widening)) => {
+                Bounds::Leaf(LeafBounds { footer: &file.footer, leaf, file_type: found.data_type, widening, no_nan })
+            }
+            None => Bounds::Fixed(Zone::UNKNOWN),
+        }
+    }
+
     pub fn zone(&self, row_group: RowGroupId) -> Zone {
         match self {
             Bounds::Fixed(zone) => zone.clone(),
@@ -29,7 +42,7 @@ pub struct Pruner<'a> {
     pub snapshot: &'a Snapshot,
     pub spec: &'a ScanSpec,
     pub predicate: Predicate,
-    no_nan: bool,
+    pub(super) no_nan: bool,
 }
 
 impl<'a> Pruner<'a> {
@@ -40,20 +53,7 @@ impl<'a> Pruner<'a> {
     }
 
     pub fn bounds_of(&self, file: &'a TableFile, column: usize) -> Bounds<'a> {
-        let field = self.spec.columns.field(column);
-        let Some(found) = file.find(&self.spec.paths[column]) else {
-            return Bounds::Fixed(Zone::constant(file.partition_value(field.name()).cloned()));
-        };
-        match found.flat_leaf().zip(Widening::of_stored(&found.data_type, field.data_type())) {
-            Some((leaf, widening)) => Bounds::Leaf(LeafBounds {
-                footer: &file.footer,
-                leaf,
-                file_type: found.data_type,
-                widening,
-                no_nan: self.no_nan,
-            }),
-            None => Bounds::Fixed(Zone::UNKNOWN),
-        }
+        Bounds::of(file, self.spec, column, self.no_nan)
     }
 
     /// One for each of the predicate's columns.

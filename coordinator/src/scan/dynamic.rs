@@ -1,6 +1,6 @@
 //! Prunes a scan again while it runs, by what a join's build side or a sort's limit has ruled out.
 //!
-//! A join's filter is final before the scan starts. A sort's tightens as rows arrive, so the scan goes in
+//! A join's keys are complete before the scan is first read. A sort's filter tightens as rows arrive, so the scan goes in
 //! rounds that double in size, and takes first the row groups that are likeliest to tighten it further.
 
 use std::sync::Arc;
@@ -11,18 +11,48 @@ use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use pagescan_error::{Error, Result};
+use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Comparison, Expr};
+use pagescan_protocol::keys::KeyFilter;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::assign::Assignment;
+use super::estimate::Domain;
 use super::fetch::{self, Committed};
+use super::join_keys::{JoinKeys, Keys};
 use super::plan::{ScanPlan, ScanPlanner};
 use super::translate::Translator;
 use crate::prune::steps::row_groups;
 use crate::prune::{Candidate, Pruner, pipeline};
 
 type Filter = Arc<dyn PhysicalExpr>;
+
+/// Keys that span more of a column's range rule out too few pages to be worth a look at their bounds.
+const MAX_SPAN: f64 = 0.9;
+
+/// What operators above will know once the scan runs. They apply its meaning in any case.
+#[derive(Debug, Clone, Default)]
+pub struct Hints {
+    /// They refer to the plan's output.
+    pub filters: Vec<Filter>,
+    /// Each with a position in the scan's columns.
+    pub join_keys: Vec<(usize, Arc<JoinKeys>)>,
+}
+
+impl Hints {
+    pub fn is_empty(&self) -> bool {
+        self.filters.is_empty() && self.join_keys.is_empty()
+    }
+
+    fn complete_keys(&self) -> impl Iterator<Item = (usize, &Keys)> {
+        self.join_keys.iter().filter_map(|(column, keys)| Some((*column, keys.complete()?)))
+    }
+
+    fn key_filters(&self) -> Vec<KeyFilter> {
+        self.complete_keys().filter_map(|(column, keys)| Some(KeyFilter { column, keys: keys.set.clone()? })).collect()
+    }
+}
 
 pub fn is_dynamic(filter: &Filter) -> bool {
     filter.exists(|expr| Ok(expr.is::<DynamicFilterPhysicalExpr>())).unwrap_or_default()
@@ -36,27 +66,27 @@ fn may_still_change(filter: &Filter) -> bool {
 struct Rounds {
     planner: ScanPlanner,
     plan: ScanPlan,
-    filters: Vec<Filter>,
+    hints: Hints,
     waiting: Vec<Candidate>,
     size: usize,
 }
 
-/// `filters` refer to the plan's output, and the engine applies their meaning in any case.
 pub fn run(
     planner: ScanPlanner,
     plan: ScanPlan,
-    filters: Vec<Filter>,
+    hints: Hints,
     assignments: Vec<Assignment>,
 ) -> impl Stream<Item = Result<Committed>> {
     let candidate =
         |assignment: Assignment| Candidate::new(assignment.file, assignment.unit.row_group, assignment.unit.rows);
-    let rounds = Rounds { planner, plan, filters, waiting: assignments.into_iter().map(candidate).collect(), size: 1 };
+    let rounds = Rounds { planner, plan, hints, waiting: assignments.into_iter().map(candidate).collect(), size: 1 };
     let next = |mut rounds: Rounds| async move {
         if rounds.waiting.is_empty() {
             return Ok::<_, Error>(None);
         }
         let (spec, assignments, stats) = rounds.next().await?;
-        let results = fetch::run(rounds.planner.snapshot.workers.clone(), &rounds.plan, spec, assignments);
+        let workers = rounds.planner.snapshot.workers.clone();
+        let results = fetch::run(workers, &rounds.plan, spec, rounds.hints.key_filters(), assignments);
         Ok(Some((stream::iter([Ok(Committed { stats, ..Committed::default() })]).chain(results), rounds)))
     };
     stream::try_unfold(rounds, next).try_flatten()
@@ -72,22 +102,48 @@ impl Rounds {
         let translator =
             Translator::for_output(&spec.columns, &self.plan.schema, columns.iter().map(meaning).collect());
         Expr::all(
-            self.filters.iter().filter_map(|filter| translator.implied(&snapshot_physical_expr(filter.clone()).ok()?)),
+            self.hints
+                .filters
+                .iter()
+                .filter_map(|filter| translator.implied(&snapshot_physical_expr(filter.clone()).ok()?)),
+        )
+    }
+
+    /// The ranges of joins' keys, where those are narrow. Workers have the keys themselves, so these only prune.
+    fn ranges(&self) -> Option<Expr> {
+        let spec = &self.plan.spec;
+        let is_narrow =
+            |&(column, keys): &(usize, &Keys)| match (&keys.bounds, Domain::of(&self.planner, spec, column).range) {
+                (Some((Value::Int(least), Value::Int(greatest))), Some((first, last))) => {
+                    last.min(*greatest as f64) - first.max(*least as f64) <= MAX_SPAN * (last - first)
+                }
+                _ => true,
+            };
+        Expr::all(
+            self.hints
+                .complete_keys()
+                .filter(is_narrow)
+                .filter_map(|(column, keys)| keys.roughly(&spec.columns, column)),
         )
     }
 
     async fn next(&mut self) -> Result<(Arc<ScanSpec>, Vec<Assignment>, Stats)> {
-        let last = !self.filters.iter().any(may_still_change);
-        let current = self.current();
-        let filter = Expr::all(self.plan.spec.filter.iter().chain(&current).cloned());
-        let spec = Arc::new(ScanSpec { filter, ..ScanSpec::clone(&self.plan.spec) });
-        let pruner = self.planner.pruner(&spec).filter(|_| current.is_some());
+        let last = !self.hints.filters.iter().any(may_still_change);
+        let (current, own) = (self.current(), &self.plan.spec);
+        let listed = self.hints.complete_keys().filter_map(|(column, keys)| keys.exactly(&own.columns, column));
+        let and = |spec: &ScanSpec, more: Option<Expr>| ScanSpec {
+            filter: Expr::all(spec.filter.clone().into_iter().chain(more)),
+            ..spec.clone()
+        };
+        let spec = Arc::new(and(own, Expr::all(current.clone().into_iter().chain(listed))));
+        let narrowest = and(&spec, self.ranges());
+        let pruner = self.planner.pruner(&narrowest).filter(|_| narrowest.filter != own.filter);
 
         let rows = |candidates: &[Candidate]| candidates.iter().map(|candidate| candidate.rows.count()).sum::<u64>();
         let (before, mut cost) = (rows(&self.waiting), Stats::default());
-        if let Some((pruner, current)) = pruner.as_ref().zip(current.as_ref()) {
+        if let Some(pruner) = &pruner {
             row_groups::prune(pruner, &mut self.waiting, &mut cost);
-            if !last {
+            if let Some(current) = current.as_ref().filter(|_| !last) {
                 best_first(pruner, current, &mut self.waiting);
             }
         }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
@@ -20,14 +21,20 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use pagescan_protocol::expr::Expr;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::Output;
 use parking_lot::Mutex;
 
+use super::assign::Assignment;
+use super::dynamic::Hints;
 use super::fetch::Committed;
+use super::join_keys::JoinKeys;
 use super::plan::{ScanPlan, ScanPlanner};
 use super::progress::{Buckets, ScanProgress};
+use super::shared::Shared;
 use super::{dynamic, fetch, groups};
 use crate::cluster::Workers;
 use crate::runtime::errors::to_engine;
@@ -43,21 +50,25 @@ const ALWAYS_SHOWN: [&str; 7] = [
     "pages_decoded_cpu",
 ];
 
+/// A partition takes this many batches at once.
+const BATCHES_PER_TURN: usize = 4;
+
 #[derive(Debug)]
 pub struct ScanExec {
     pub plan: ScanPlan,
     pub workers: Workers,
     /// What it has read in this process.
     pub progress: Arc<Mutex<ScanProgress>>,
-    /// Where the scan runs beside its planner, the engine's dynamic filters can prune it further.
+    /// Where the scan runs in one piece beside its planner, hints can prune it further.
     planner: Option<ScanPlanner>,
-    dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
+    hints: Hints,
+    shared: Shared<Result<Vec<RecordBatch>>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {
-    /// Partitions take the units in turn.
+    /// The partitions of a scan in stages take its units in turn. Those of any other share the results of one schedule.
     pub fn new(plan: ScanPlan, partitions: usize, workers: Workers, planner: Option<ScanPlanner>) -> Self {
         let properties = Arc::new(PlanProperties::new(
             EquivalenceProperties::new(plan.schema.clone()),
@@ -70,7 +81,8 @@ impl ScanExec {
             workers,
             progress: Arc::default(),
             planner,
-            dynamic_filters: Vec::new(),
+            hints: Hints::default(),
+            shared: Shared::default(),
             properties,
             metrics: ExecutionPlanMetricsSet::new(),
         }
@@ -93,6 +105,76 @@ impl ScanExec {
         let scan = Self::new(plan, self.partitions(), self.workers.clone(), self.planner.clone());
         Arc::new(Self { progress: self.progress.clone(), ..scan })
     }
+
+    pub fn planner(&self) -> Option<&ScanPlanner> {
+        self.planner.as_ref()
+    }
+
+    pub fn with_partitions(&self, partitions: usize) -> Arc<dyn ExecutionPlan> {
+        self.with(partitions, self.hints.clone())
+    }
+
+    /// The scan that may drop the rows which have none of the keys in this column of its output, if it can.
+    pub fn with_join_keys(&self, output: usize, keys: Arc<JoinKeys>) -> Option<Arc<dyn ExecutionPlan>> {
+        let column = match &self.plan.spec.output {
+            _ if !self.takes_hints() => return None,
+            Output::Rows(columns) => columns[output],
+            Output::Aggregates(aggregation) => match aggregation.keys.get(output)? {
+                Expr::Column(column) => *column,
+                _ => return None,
+            },
+        };
+        let mut hints = self.hints.clone();
+        hints.join_keys.push((column, keys));
+        Some(self.with(self.partitions(), hints))
+    }
+
+    fn takes_hints(&self) -> bool {
+        self.planner.is_some() && !self.plan.staged && self.plan.spec.pruning
+    }
+
+    fn with(&self, partitions: usize, hints: Hints) -> Arc<dyn ExecutionPlan> {
+        let scan = Self::new(self.plan.clone(), partitions, self.workers.clone(), self.planner.clone());
+        Arc::new(Self { progress: self.progress.clone(), hints, ..scan })
+    }
+
+    /// The results of these units, a few batches at a time. Their costs count under this partition.
+    fn fetch(&self, units: Vec<Assignment>, partition: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
+        let metrics = self.metrics.clone();
+        let output_rows = MetricBuilder::new(&metrics).output_rows(partition);
+        let mut counters = HashMap::<String, Count>::new();
+        let (progress, buckets) = (self.progress.clone(), self.buckets());
+        let mut record = move |committed: &Committed| {
+            progress.lock().record(buckets, &committed.stats, &committed.reads);
+            let always = ALWAYS_SHOWN.iter().filter(|_| counters.is_empty()).map(|&name| (name.to_owned(), 0));
+            for (name, value) in always.chain(committed.stats.counters()).collect::<Vec<_>>() {
+                let is_peak = Stats::is_peak(&name);
+                let counter = counters
+                    .entry(name)
+                    .or_insert_with_key(|name| MetricBuilder::new(&metrics).counter(name.clone(), partition));
+                counter.add((value as usize).saturating_sub(if is_peak { counter.value() } else { 0 }));
+            }
+            output_rows.add(committed.batches.iter().map(RecordBatch::num_rows).sum());
+        };
+        record(&Committed::default());
+        let results = match self.planner.clone().filter(|_| !self.hints.is_empty()) {
+            Some(planner) => dynamic::run(planner, self.plan.clone(), self.hints.clone(), units).boxed(),
+            None => fetch::run(self.workers.clone(), &self.plan, self.plan.spec.clone(), Vec::new(), units).boxed(),
+        };
+        let turns = results.map_err(to_engine).map_ok(move |committed| {
+            record(&committed);
+            stream::iter(committed.batches).chunks(BATCHES_PER_TURN).map(Ok)
+        });
+        turns.try_flatten().boxed()
+    }
+}
+
+/// A key that is computed from text literals comes as views, and the engine may expect plain text.
+fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    let columns = batch.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(array, field)| cast(array, field.data_type())).collect::<Result<_, _>>()?;
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
 impl DisplayAs for ScanExec {
@@ -104,10 +186,17 @@ impl DisplayAs for ScanExec {
         if let Some(filter) = &spec.filter {
             write!(out, ", filter={}", filter.display(&spec.columns))?;
         }
-        let rows: u64 = assignments.iter().map(|assignment| assignment.unit.rows.count()).sum();
+        let rows = self.plan.candidate_rows();
         let planned: Vec<String> = stats.counters().iter().map(|(name, count)| format!("{name}={count}")).collect();
         write!(out, ", pruning=[{}], units={}, candidate_rows={rows}", planned.join(", "), assignments.len())?;
-        self.dynamic_filters.iter().try_for_each(|filter| write!(out, ", {filter}"))
+        if self.partitions() > 1 {
+            write!(out, ", partitions={}", self.partitions())?;
+        }
+        if !self.hints.join_keys.is_empty() {
+            let names = self.hints.join_keys.iter().map(|(column, _)| spec.columns.field(*column).name().as_str());
+            write!(out, ", join_keys=[{}]", Vec::from_iter(names).join(", "))?;
+        }
+        self.hints.filters.iter().try_for_each(|filter| write!(out, ", {filter}"))
     }
 }
 
@@ -128,7 +217,7 @@ impl ExecutionPlan for ScanExec {
         &self,
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        self.dynamic_filters.iter().apply_until_stop(visit)
+        self.hints.filters.iter().apply_until_stop(visit)
     }
 
     /// Keeps dynamic filters as hints. The operators above still apply them.
@@ -141,16 +230,11 @@ impl ExecutionPlan for ScanExec {
         let dynamic: Vec<_> =
             offered.parent_filters.iter().map(|offer| offer.filter.clone()).filter(dynamic::is_dynamic).collect();
         let answer = FilterPushdownPropagation::all_unsupported(offered);
-        let usable =
-            self.planner.is_some() && self.plan.spec.pruning && matches!(self.plan.spec.output, Output::Rows(_));
-        if dynamic.is_empty() || !usable {
+        if dynamic.is_empty() || !self.takes_hints() || !matches!(self.plan.spec.output, Output::Rows(_)) {
             return Ok(answer);
         }
-        let scan = Self::new(self.plan.clone(), self.partitions(), self.workers.clone(), self.planner.clone());
-        Ok(answer.with_updated_node(Arc::new(Self {
-            dynamic_filters: [self.dynamic_filters.clone(), dynamic].concat(),
-            ..scan
-        })))
+        let hints = Hints { filters: [self.hints.filters.clone(), dynamic].concat(), ..self.hints.clone() };
+        Ok(answer.with_updated_node(self.with(self.partitions(), hints)))
     }
 
     fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
@@ -158,40 +242,15 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let own = self.plan.assignments.iter().skip(partition).step_by(self.partitions()).cloned().collect();
-        let (metrics, schema) = (self.metrics.clone(), self.plan.schema.clone());
-        let output_rows = MetricBuilder::new(&metrics).output_rows(partition);
-        let mut counters = HashMap::<String, Count>::new();
-        let (progress, buckets) = (self.progress.clone(), self.buckets());
-        let mut record = move |committed: &Committed| {
-            progress.lock().record(buckets, &committed.stats, &committed.reads);
-            let always = ALWAYS_SHOWN.iter().filter(|_| counters.is_empty()).map(|&name| (name.to_owned(), 0));
-            for (name, value) in always.chain(committed.stats.counters()).collect::<Vec<_>>() {
-                let is_peak = Stats::is_peak(&name);
-                let counter = counters
-                    .entry(name)
-                    .or_insert_with_key(|name| MetricBuilder::new(&metrics).counter(name.clone(), partition));
-                counter.add((value as usize).saturating_sub(if is_peak { counter.value() } else { 0 }));
-            }
-            output_rows.add(committed.batches.iter().map(RecordBatch::num_rows).sum());
+        let (units, partitions) = (self.plan.assignments.iter().cloned(), self.partitions());
+        let turns = match self.plan.staged || partitions == 1 {
+            true => self.fetch(units.skip(partition).step_by(partitions).collect(), partition),
+            false => self.shared.reader(partitions, &|| self.fetch(units.clone().collect(), partition)).boxed(),
         };
-        record(&Committed::default());
-        let results = match self.planner.clone().filter(|_| !self.dynamic_filters.is_empty()) {
-            Some(planner) => dynamic::run(planner, self.plan.clone(), self.dynamic_filters.clone(), own).boxed(),
-            None => fetch::run(self.workers.clone(), &self.plan, self.plan.spec.clone(), own).boxed(),
-        };
-        let batches = results.map_err(to_engine).map_ok(move |committed| {
-            record(&committed);
-            let schema = schema.clone();
-            stream::iter(committed.batches.into_iter().map(move |batch| -> Result<RecordBatch> {
-                let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-                // A key that is computed from text literals comes as views, and the engine may expect plain text.
-                let columns = batch.columns().iter().zip(schema.fields());
-                let columns = columns.map(|(array, field)| cast(array, field.data_type())).collect::<Result<_, _>>()?;
-                Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
-            }))
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.plan.schema.clone(), batches.try_flatten())))
+        let schema = self.schema();
+        let batches = turns.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
+        let batches = batches.map(move |batch: Result<RecordBatch>| relabel(&batch?, &schema));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -203,12 +262,13 @@ impl ExecutionPlan for ScanExec {
         let units = || self.plan.assignments.iter().skip(first).step_by(step).map(|assignment| &assignment.unit);
         let rows = units().map(|unit| unit.rows.count() as usize).fold(0, usize::saturating_add);
         let bytes = units().map(|unit| unit.bytes as usize).fold(0, usize::saturating_add);
+        let is_certain = self.hints.join_keys.is_empty() && (self.plan.staged || step == 1);
         let (num_rows, bytes) = match (&self.plan.spec.output, &self.plan.spec.filter) {
             (Output::Aggregates(aggregation), _) if aggregation.keys.is_empty() => {
                 (Precision::Inexact(units().count()), 0)
             }
-            (Output::Aggregates(_), _) | (Output::Rows(_), Some(_)) => (Precision::Inexact(rows), bytes),
-            (Output::Rows(_), None) => (Precision::Exact(rows), bytes),
+            (Output::Rows(_), None) if is_certain => (Precision::Exact(rows), bytes),
+            _ => (Precision::Inexact(rows), bytes),
         };
         Ok(Arc::new(Statistics {
             num_rows,

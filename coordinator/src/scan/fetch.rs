@@ -12,6 +12,7 @@ use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::keys::KeyFilter;
 use pagescan_protocol::query_id::{MOMENTS, QueryId};
 use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::stats::Stats;
@@ -23,6 +24,8 @@ use super::schedule::{Action, Request, Schedule};
 use crate::cluster::{Workers, report_damage};
 
 const PAUSE: Duration = Duration::from_millis(100);
+/// A join's keys travel with each request, and so must be smaller than what they may keep from coming back.
+const STORED_BYTES_PER_KEY_BYTE: u64 = 2;
 
 /// Results that will not be taken back.
 #[derive(Default)]
@@ -50,6 +53,7 @@ struct Fetcher {
     query: QueryId,
     workers: Workers,
     spec: Arc<ScanSpec>,
+    key_filters: Vec<KeyFilter>,
     slow_start: bool,
     retries: bool,
     schedule: Schedule,
@@ -64,6 +68,9 @@ struct Fetcher {
 impl Fetcher {
     fn start(&mut self, Request { batch: id, worker, units, requests_left, failures }: Request) {
         let (member, bytes) = (&self.workers[worker], units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add));
+        let is_worth_sending = |filter: &&KeyFilter| {
+            member.api.url().is_none() || filter.keys.bytes() as u64 <= bytes / STORED_BYTES_PER_KEY_BYTE
+        };
         let (api, request) = (
             member.api.clone(),
             ScanRequest {
@@ -72,6 +79,7 @@ impl Fetcher {
                 units,
                 slow_start: self.slow_start,
                 requests_left,
+                key_filters: self.key_filters.iter().filter(is_worth_sending).cloned().collect(),
             },
         );
         tracing::trace!(target: MOMENTS, "work units are sent");
@@ -151,6 +159,7 @@ pub fn run(
     workers: Workers,
     plan: &ScanPlan,
     spec: Arc<ScanSpec>,
+    key_filters: Vec<KeyFilter>,
     assignments: Vec<Assignment>,
 ) -> impl Stream<Item = Result<Committed>> + use<> {
     let schedule = Schedule::new(
@@ -162,6 +171,7 @@ pub fn run(
         query: plan.tag.query,
         workers,
         spec,
+        key_filters,
         slow_start: plan.slow_start,
         retries: plan.retries,
         schedule,

@@ -5,14 +5,18 @@
 
 mod assign;
 mod dynamic;
+pub mod estimate;
 mod exec;
 mod fetch;
 mod groups;
+mod join_keys;
 mod plan;
 pub mod progress;
 pub mod schedule;
+mod shared;
 pub mod translate;
 
 pub use self::assign::Assignment;
 pub use self::exec::ScanExec;
+pub use self::join_keys::JoinKeys;
 pub use self::plan::{InStages, ScanPlan, ScanPlanner};

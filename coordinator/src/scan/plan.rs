@@ -36,6 +36,13 @@ pub struct ScanPlan {
     pub stats: Stats,
 }
 
+impl ScanPlan {
+    /// The rows that pruning has left.
+    pub fn candidate_rows(&self) -> u64 {
+        self.assignments.iter().map(|assignment| assignment.unit.rows.count()).fold(0, u64::saturating_add)
+    }
+}
+
 /// Marks the configuration of a session that plans stages. Its scans have several partitions: over a leaf with one, the
 /// engine would put a global sort or aggregate inside a stage that runs on every worker.
 pub struct InStages;

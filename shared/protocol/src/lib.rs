@@ -6,6 +6,7 @@ pub mod expr;
 pub mod flight;
 pub mod health;
 pub mod indexing;
+pub mod keys;
 pub mod load;
 pub mod names;
 pub mod prune;

@@ -83,6 +83,8 @@ stats! {
         rows_pruned_by_page_index,
         /// Rows that a join's build side or a sort's limit ruled out before they were read.
         rows_pruned_by_dynamic_filter,
+        /// Rows that a worker then dropped, since a join's build side lacks their keys.
+        rows_dropped_by_join_keys,
         /// Row groups that a worker ruled out by their dictionaries.
         row_groups_pruned_by_dictionary,
         /// Data pages that were not read because none of their rows passed the filter.

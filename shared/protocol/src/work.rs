@@ -11,6 +11,7 @@ use pagescan_format::value::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::{Aggregation, Expr};
+use crate::keys::KeyFilter;
 use crate::names::Spellings;
 use crate::query_id::QueryId;
 use crate::reads::SliceReads;
@@ -65,6 +66,14 @@ impl ScanSpec {
         self.filter.as_ref().map(Expr::columns).unwrap_or_default()
     }
 
+    /// Where the output has a column as it is: among its rows' columns, or as a key of its groups.
+    pub fn output_position(&self, column: usize) -> Option<usize> {
+        match &self.output {
+            Output::Rows(columns) => columns.iter().position(|&own| own == column),
+            Output::Aggregates(aggregation) => aggregation.keys.iter().position(|key| *key == Expr::Column(column)),
+        }
+    }
+
     pub fn output_columns(&self) -> BTreeSet<usize> {
         match &self.output {
             Output::Rows(columns) => columns.iter().copied().collect(),
@@ -111,6 +120,7 @@ pub struct ScanRequest {
     pub slow_start: bool,
     /// About how many requests of this size the scan has for each of the worker's pipelines.
     pub requests_left: u64,
+    pub key_filters: Vec<KeyFilter>,
 }
 
 #[derive(Debug, Clone)]

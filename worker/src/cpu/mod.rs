@@ -8,16 +8,15 @@ pub mod decode;
 pub mod evaluate;
 mod sparse_chunk;
 mod sparse_group;
+mod survivors;
 
-use arrow::array::{Array, RecordBatch};
-use arrow::compute::FilterBuilder;
-use pagescan_format::rows::RowRanges;
-use pagescan_protocol::expr::Expr;
+use arrow::array::RecordBatch;
 use pagescan_protocol::work::{Output, ScanSpec};
 
 use crate::pages::PageSource;
 use crate::task::CpuReason;
-use crate::task::columns::{BATCH_ROWS, Columns};
+use crate::task::columns::BATCH_ROWS;
+use crate::task::sieve::Sieve;
 use crate::task::slice::Slice;
 use crate::{Result, Stats};
 
@@ -25,6 +24,7 @@ use crate::{Result, Stats};
 /// caller's pool be asked to help: a GPU's thread that waited for them could start a second task on one lane.
 pub fn run(
     spec: &ScanSpec,
+    sieve: &Sieve,
     slices: &[Slice],
     source: PageSource<'_>,
     reason: &CpuReason,
@@ -35,10 +35,7 @@ pub fn run(
     let mut batches = Vec::new();
     for slice in slices {
         let before = stats.pages_read;
-        let (rows, mut columns) = match &spec.filter {
-            Some(filter) => survivors(spec, filter, slice, source, stats)?,
-            None => (slice.rows.clone(), Columns::new(slice.rows.count())),
-        };
+        let (rows, mut columns) = survivors::find(spec, sieve, slice, source, stats)?;
         let rest: Vec<usize> = wanted.iter().copied().filter(|&column| !columns.has(column)).collect();
         // For a few rows, the time goes on a page of each column, and no other slice shares it.
         let spread = in_own_pool && rows.count() <= BATCH_ROWS as u64;
@@ -51,34 +48,4 @@ pub fn run(
         }
     }
     Ok(batches)
-}
-
-/// The rows that pass the filter, and their values in those of its columns that the output needs too.
-fn survivors(
-    spec: &ScanSpec,
-    filter: &Expr,
-    slice: &Slice,
-    source: PageSource<'_>,
-    stats: &mut Stats,
-) -> Result<(RowRanges, Columns)> {
-    let inputs: Vec<usize> = filter.columns().into_iter().collect();
-    let mut candidates = Columns::new(slice.rows.count());
-    candidates.append(decode::columns(spec, &slice.unit, &inputs, &slice.rows, false, source, stats)?);
-
-    let reused = &filter.columns() & &spec.output_columns();
-    let (mut kept, mut positions, mut first) = (Vec::new(), Vec::new(), 0);
-    for piece in candidates.pieces() {
-        let verdicts = evaluate::boolean(filter, &piece)?;
-        let passed = verdicts.nulls().map_or(verdicts.values().clone(), |valid| verdicts.values() & valid.inner());
-        positions.extend(passed.set_slices().map(|(start, end)| first + start as u64..first + end as u64));
-        first += piece.rows as u64;
-        let selection = FilterBuilder::new(&verdicts).build();
-        for &column in &reused {
-            kept.push((column, selection.filter(&piece.arrays[&column])?));
-        }
-    }
-    let rows = slice.rows.select(positions);
-    let mut columns = Columns::new(rows.count());
-    columns.append(kept);
-    Ok((rows, columns))
 }

@@ -9,6 +9,7 @@ use crate::gpu::cache::Visit;
 use crate::gpu::{self, LanePermit, Programs};
 use crate::pages::PageSource;
 use crate::task::CpuReason;
+use crate::task::sieve::Sieve;
 use crate::task::slice::Slice;
 use crate::{Result, Stats, cpu};
 
@@ -19,6 +20,7 @@ pub struct CompiledScan {
     programs: OnceLock<Result<Programs, CpuReason>>,
     /// For a query's scan on a GPU that has one.
     pub cache: Option<Visit>,
+    pub sieve: Sieve,
 }
 
 /// Where a task is running.
@@ -31,7 +33,7 @@ pub enum Placement<'a, 'lane> {
 impl CompiledScan {
     /// `gpu` is an error that gives the reason, if no GPU is to be used.
     pub fn new(spec: Arc<ScanSpec>, gpu: Result<(), CpuReason>) -> Self {
-        Self { spec, gpu, programs: OnceLock::new(), cache: None }
+        Self { spec, gpu, programs: OnceLock::new(), cache: None, sieve: Sieve::default() }
     }
 
     /// Or why the whole scan stays on the CPU. A scan of cached columns may never need them.
@@ -54,13 +56,13 @@ impl CompiledScan {
             (Placement::Gpu(permit), Ok(programs)) => {
                 let work = gpu::Work { spec: &self.spec, programs, on_cpu, one_phase, cache: self.cache.as_ref() };
                 match gpu::run(permit, &work, slices, source, stats) {
-                    Ok(batches) => return Ok(batches),
+                    Ok(batches) => return self.sieve.sift(&self.spec, batches, stats),
                     Err(stop) => stop.into_cpu_reason()?,
                 }
             }
             (Placement::Gpu(_), Err(reason)) => reason.clone(),
             (Placement::Cpu(reason), _) => (*reason).clone(),
         };
-        cpu::run(&self.spec, slices, source, &reason, self.programs().is_err(), stats)
+        cpu::run(&self.spec, &self.sieve, slices, source, &reason, self.programs().is_err(), stats)
     }
 }

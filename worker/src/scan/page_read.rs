@@ -78,8 +78,10 @@ impl PageRead {
     }
 
     pub fn stream(self, pipeline: Arc<Pipeline>) -> (SchemaRef, ScanStream) {
-        let (schema, scan) =
-            (self.spec.output_schema(), Scan::new(pipeline, self.spec, Workload::of_bytes(self.bytes), false, None));
+        let (schema, scan) = (
+            self.spec.output_schema(),
+            Scan::new(pipeline, self.spec, Workload::of_bytes(self.bytes), false, None, Vec::new()),
+        );
         let tasks = scan.tasks(0, self.unit, &self.rows, Sizing::BytesLeft(self.bytes), self.stats);
         (schema, scan.events(stream::iter(tasks).map(Step::Task).map(Ok).boxed()))
     }

@@ -44,7 +44,7 @@ pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
     workload.cached = matches!(pipeline.gpu_for(workload), Err(CpuReason::TooLittleWork))
         && is_ready_on_the_gpu(&pipeline, &request.spec, &parts);
     let window = Window { running: pipeline.metadata_pool.threads(), bytes: 0, slow_start: request.slow_start };
-    let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit);
+    let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit, request.key_filters);
     let (planner, binder) = (scan.clone(), scan.clone());
     let planned = stream::iter(parts).map(move |part| {
         let left = bytes_left;

@@ -8,6 +8,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_format::rows::RowRanges;
 use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::keys::KeyFilter;
 use pagescan_protocol::work::{Commit, Position, ScanSpec, WorkUnit};
 
 use super::compiled_scan::CompiledScan;
@@ -20,6 +21,7 @@ use crate::gpu::cache::Visit;
 use crate::runtime::pool::{Priority, cores};
 use crate::runtime::timeline;
 use crate::runtime::window::{self, Window};
+use crate::task::sieve::Sieve;
 use crate::task::slice::{self, Slice};
 use crate::task::unit::Unit;
 use crate::task::{CpuReason, Route, Task};
@@ -72,9 +74,10 @@ impl Scan {
         workload: Workload,
         slow_start: bool,
         cache: Option<Visit>,
+        key_filters: Vec<KeyFilter>,
     ) -> Arc<Self> {
         let mut compiled = CompiledScan::new(spec, pipeline.gpu_for(workload).map(drop));
-        compiled.cache = cache;
+        (compiled.cache, compiled.sieve) = (cache, Sieve::new(&compiled.spec, key_filters));
         let priority = if workload.is_large() { Priority::Low } else { Priority::High };
         Arc::new(Self {
             executor: Executor::new(pipeline, compiled, workload.scattered),

@@ -8,6 +8,7 @@ pub mod columns;
 mod cpu_reason;
 pub mod partial;
 pub mod segments;
+pub mod sieve;
 pub mod slice;
 pub mod unit;
 

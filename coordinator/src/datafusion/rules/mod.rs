@@ -16,9 +16,12 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use self::analyzer::{bound_functions, casts_through_utc, check_overflow, check_saturation, coerce_values};
 use self::optimizer::check_limits::CheckLimits;
 use self::physical::merge_few_groups::MergeFewGroups;
+use self::physical::order_joins::OrderJoins;
+use self::physical::pass_join_keys::PassJoinKeys;
 use self::physical::plain_groups::PlainGroups;
 use self::physical::push_down_aggregates::PushDownAggregates;
 use self::physical::push_down_fields::PushDownFields;
+use self::physical::spread_scans::SpreadScans;
 use self::physical::yield_above_joins::YieldAboveJoins;
 
 /// Each list runs in order.
@@ -50,9 +53,13 @@ impl Rules {
         rules.physical.insert(pushdown, Arc::new(PushDownFields));
         rules.physical.insert(pushdown + 1, Arc::new(PushDownAggregates));
         rules.physical.insert(pushdown + 2, Arc::new(MergeFewGroups));
+        let joins = rules.physical_at("join_selection");
+        rules.physical[joins] = Arc::new(OrderJoins);
+        rules.physical.insert(rules.physical_at("EnsureCooperative"), Arc::new(SpreadScans));
         rules.physical.insert(rules.physical_at("EnsureCooperative"), Arc::new(YieldAboveJoins));
         // The engine's last rule checks the finished plan.
         rules.physical.insert(rules.physical.len() - 1, Arc::new(PlainGroups));
+        rules.physical.insert(rules.physical.len() - 1, Arc::new(PassJoinKeys));
         rules
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use pagescan_format::ids::RowGroupId;
 use pagescan_format::statistics::Zone;
 use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::ScanSpec;
 
 use crate::prune::candidate::Candidate;
 use crate::prune::pruner::{Bounds, Pruner};
@@ -21,17 +22,20 @@ pub fn all(snapshot: &Snapshot) -> Vec<Candidate> {
     snapshot.blocks.iter().flat_map(|block| whole(snapshot, block)).collect()
 }
 
+/// A column's zone in each of the table's blocks.
+pub fn block_zones(snapshot: &Snapshot, spec: &ScanSpec, column: usize, no_nan: bool) -> Arc<[Zone]> {
+    let hull = |block: &Block| {
+        let bounds = Bounds::of(&snapshot.files[block.file], spec, column, no_nan);
+        block.row_groups.clone().map(|id| bounds.zone(RowGroupId(id))).reduce(Zone::hull).unwrap_or(Zone::UNKNOWN)
+    };
+    snapshot.block_zones(&spec.paths[column], || snapshot.blocks.iter().map(hull).collect())
+}
+
 /// The row groups that may match. Each block of them is first judged as a whole, by zones that the snapshot
 /// keeps, so a lookup in a sorted table reads few row groups' statistics.
 pub fn surviving(pruner: &Pruner<'_>, stats: &mut Stats) -> Vec<Candidate> {
     let snapshot = pruner.snapshot;
-    let summarise = |column: usize| {
-        let hull = |block: &Block| {
-            let bounds = pruner.bounds_of(&snapshot.files[block.file], column);
-            block.row_groups.clone().map(|id| bounds.zone(RowGroupId(id))).reduce(Zone::hull).unwrap_or(Zone::UNKNOWN)
-        };
-        snapshot.block_zones(&pruner.spec.paths[column], || snapshot.blocks.iter().map(hull).collect())
-    };
+    let summarise = |column: usize| block_zones(snapshot, pruner.spec, column, pruner.no_nan);
     let summaries: Vec<Arc<[Zone]>> = pruner.predicate.columns.iter().map(|&column| summarise(column)).collect();
     let is_partition = |&column: &usize| snapshot.is_partition(pruner.spec.columns.field(column).name());
     let by_folder: Vec<bool> = pruner.predicate.columns.iter().map(is_partition).collect();

@@ -16,7 +16,7 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 
 use super::bytes;
 use super::reservations::resize;
-use super::tap::{BATCH_ROWS, Plan, counted, over};
+use crate::datafusion::tap::{BATCH_ROWS, Plan, counted, over};
 use crate::runtime::stop;
 
 /// How often a row matches is not known beforehand. For a longer one, there must be room if it always does.

@@ -10,7 +10,6 @@ mod joins;
 mod operators;
 mod reservations;
 mod tables;
-mod tap;
 mod window_aggregates;
 mod window_values;
 mod windows;

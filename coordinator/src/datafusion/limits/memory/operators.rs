@@ -20,8 +20,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::call::{bytes_within, is_fixed};
 use super::reservations::{SLIGHT_BYTES, reserve, resize};
-use super::tap::{BATCH_ROWS, Plan, counted, over, tapped};
 use super::{bytes, joins, tables, windows};
+use crate::datafusion::tap::{BATCH_ROWS, Plan, counted, over, tapped};
 use crate::runtime::stop;
 
 const MAX_NEW_GROUPS: usize = 1 << 17;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use super::bytes;
-use super::tap::{Plan, tapped};
+use crate::datafusion::tap::{Plan, tapped};
 
 pub const NAME: &str = "a table in memory";
 /// An array takes this much besides its values.

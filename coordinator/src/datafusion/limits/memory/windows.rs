@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::bytes;
 use super::reservations::resize;
-use super::tap::{Plan, over, tapped};
+use crate::datafusion::tap::{Plan, over, tapped};
 
 /// For each row's result, while the engine has it as a value of its own and in an array.
 const RESULT_BYTES: usize = size_of::<ScalarValue>() + 16;

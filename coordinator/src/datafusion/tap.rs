@@ -17,7 +17,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::datafusion::arrange::Batches;
 
@@ -31,10 +31,16 @@ type Tap = Arc<dyn Fn(usize, Batches, &TaskContext) -> Batches + Send + Sync>;
 struct Tapped {
     inner: Plan,
     tap: Tap,
+    deferred: bool,
 }
 
 pub fn tapped(inner: Plan, tap: impl Fn(usize, Batches, &TaskContext) -> Batches + Send + Sync + 'static) -> Plan {
-    Arc::new(Tapped { inner, tap: Arc::new(tap) })
+    Arc::new(Tapped { inner, tap: Arc::new(tap), deferred: false })
+}
+
+/// A partition starts only when it is first read. Some operators would otherwise set their inputs going at once.
+pub fn deferred(inner: Plan) -> Plan {
+    Arc::new(Tapped { inner, tap: Arc::new(|_, batches, _| batches), deferred: true })
 }
 
 /// `count` sees each batch, with a reservation that lasts as long as the batch's partition is read.
@@ -56,7 +62,7 @@ pub fn over(plan: Plan, inputs: Vec<Plan>) -> Result<Plan> {
 
 impl Tapped {
     fn around(&self, inner: Plan) -> Plan {
-        Arc::new(Self { inner, tap: self.tap.clone() })
+        Arc::new(Self { inner, tap: self.tap.clone(), deferred: self.deferred })
     }
 }
 
@@ -74,7 +80,10 @@ impl DisplayAs for Tapped {
 
 impl ExecutionPlan for Tapped {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batches = (self.tap)(partition, self.inner.execute(partition, context.clone())?, &context);
+        let (inner, own) = (self.inner.clone(), context.clone());
+        let start = move || inner.execute(partition, own);
+        let batches = if self.deferred { stream::once(async { start() }).try_flatten().boxed() } else { start()? };
+        let batches = (self.tap)(partition, batches, &context);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 

@@ -1,0 +1,162 @@
+//! Hands the keys of a join's build side to the scans on its probe side, which then drop the rows that cannot match.
+//!
+//! ```text
+//! HashJoinExec: on=[(id, shop)]             HashJoinExec: on=[(id, shop)]
+//!   PageScan: columns=[id]            ->      PageScan: columns=[id]
+//!   AggregateExec: gby=[shop]                 AggregateExec: gby=[shop]
+//!     PageScan: columns=[shop, price]           PageScan: columns=[shop, price], join_keys=[shop]
+//! ```
+//!
+//! The keys are only hints, and no scan waits for them. A later rule may so replace any operator here.
+
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use futures::StreamExt;
+use pagescan_format::types::{Class, Widening};
+
+use crate::datafusion::tap::{Plan, deferred, over, tapped};
+use crate::scan::{JoinKeys, ScanExec};
+
+type Physical = Arc<dyn PhysicalExpr>;
+
+/// Must run when the plan has its final shape.
+#[derive(Debug)]
+pub struct PassJoinKeys;
+
+impl PhysicalOptimizerRule for PassJoinKeys {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        let rewrite = |node: Plan| match node.downcast_ref::<HashJoinExec>() {
+            Some(join) if drops_unmatched(join) => pass_keys(&node, join),
+            // Its joins run many times, with other keys.
+            _ if node.is::<RecursiveQueryExec>() => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
+            _ => Ok(Transformed::no(node)),
+        };
+        plan.transform_down(rewrite).data()
+    }
+
+    fn name(&self) -> &str {
+        "pass_join_keys_to_scans"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Whether a row of the probe side has no effect unless the build side has its key, which is not null.
+fn drops_unmatched(join: &HashJoinExec) -> bool {
+    !matches!(join.join_type, JoinType::Right | JoinType::Full | JoinType::RightAnti | JoinType::RightMark)
+        && join.null_equality == NullEquality::NullEqualsNothing
+        && !join.null_aware
+}
+
+fn pass_keys(node: &Plan, join: &HashJoinExec) -> Result<Transformed<Plan>> {
+    let (mut build, mut probe, mut passed) = (join.left().clone(), join.right().clone(), false);
+    for (own, other) in join.on() {
+        let data_type = own.data_type(&build.schema())?;
+        let fits = matches!(Class::of(&data_type), Some(Class::Int { .. } | Class::Bytes))
+            && other.data_type(&probe.schema())? == data_type;
+        // The join would compute another key a second time.
+        let is_plain =
+            own.is::<Column>() || own.downcast_ref::<CastExpr>().is_some_and(|cast| cast.expr().is::<Column>());
+        let Some(column) = column_of(other, &probe).filter(|_| fits && is_plain) else { continue };
+        let keys = Arc::new(JoinKeys::new(own.clone(), data_type));
+        let filtered = filter(probe, column, &keys)?;
+        if filtered.transformed {
+            (build, passed) = (gathering(build, keys)?, true);
+        }
+        probe = filtered.data;
+    }
+    // Joins below would otherwise start their own build sides at once, and so without these keys.
+    Ok(if passed {
+        Transformed::yes(over(node.clone(), vec![build, deferred(probe)])?)
+    } else {
+        Transformed::no(node.clone())
+    })
+}
+
+/// Gathers the keys below any repartitioning, so that they are complete when the join's first partition is.
+fn gathering(node: Plan, keys: Arc<JoinKeys>) -> Result<Plan> {
+    if node.is::<RepartitionExec>() || node.is::<CoalescePartitionsExec>() {
+        return over(node.clone(), vec![gathering(node.children()[0].clone(), keys)?]);
+    }
+    let partitions = node.properties().partitioning.partition_count();
+    Ok(tapped(node, move |_, batches, context| keys.clone().gather(batches, partitions, context).boxed()))
+}
+
+/// The column of `input` whose very values the expression has.
+fn column_of(expr: &Physical, input: &Plan) -> Option<usize> {
+    let Some(cast) = expr.downcast_ref::<CastExpr>() else { return Some(expr.downcast_ref::<Column>()?.index()) };
+    let from = cast.expr().data_type(&input.schema()).ok()?;
+    let keeps_values = from.is_integer() && Widening::between(&from, cast.cast_type()) == Some(Widening::Same);
+    column_of(cast.expr(), input).filter(|_| keeps_values)
+}
+
+/// Tells the scans below that the node's rows matter only if they have one of the keys in this column.
+#[recursive::recursive]
+fn filter(node: Plan, column: usize, keys: &Arc<JoinKeys>) -> Result<Transformed<Plan>> {
+    if let Some(scan) = node.downcast_ref::<ScanExec>() {
+        return Ok(scan.with_join_keys(column, keys.clone()).map_or(Transformed::no(node), Transformed::yes));
+    }
+    let mut columns = origins(&node, column).filter(|_| node.fetch().is_none()).unwrap_or_default().into_iter();
+    node.map_children(|input| match columns.next().flatten() {
+        Some(column) => filter(input, column, keys),
+        None => Ok(Transformed::no(input)),
+    })
+}
+
+/// For each input, a column such that its rows affect only those of the node that have the same value in `column`.
+fn origins(node: &Plan, column: usize) -> Option<Vec<Option<usize>>> {
+    let inputs = node.children();
+    if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        Some(vec![column_of(&projection.expr()[column].expr, inputs[0])])
+    } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
+        Some(vec![Some(filter.projection().as_ref().map_or(column, |kept| kept[column]))])
+    } else if let Some(groups) = node.downcast_ref::<AggregateExec>() {
+        let is_plain = groups.group_expr().is_single() && groups.limit_options().is_none();
+        Some(vec![column_of(&groups.group_expr().expr().get(column).filter(|_| is_plain)?.0, inputs[0])])
+    } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+        origins_in_join(join, join.projection.as_ref().map_or(column, |kept| kept[column]))
+    } else {
+        let passes_rows_on = node.is::<RepartitionExec>()
+            || node.is::<CoalescePartitionsExec>()
+            || node.is::<CooperativeExec>()
+            || node.is::<UnionExec>()
+            || node.is::<InterleaveExec>();
+        passes_rows_on.then(|| vec![Some(column); inputs.len()])
+    }
+}
+
+/// The column's own side, unless the join pads that with nulls, and the other side if the column is a key.
+fn origins_in_join(join: &HashJoinExec, column: usize) -> Option<Vec<Option<usize>>> {
+    let inputs = [join.left(), join.right()];
+    let widths = inputs.map(|input| input.schema().fields().len());
+    let (side, column) = match join.join_type {
+        JoinType::Inner | JoinType::Right if column >= widths[0] => (1, column - widths[0]),
+        JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => (0, column),
+        JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => (1, column),
+        JoinType::Right | JoinType::Full => return None,
+    };
+    if column >= widths[side] || join.null_aware {
+        return None;
+    }
+    let mut pairs = join.on().iter().map(|(left, right)| [column_of(left, inputs[0]), column_of(right, inputs[1])]);
+    let mut columns = pairs.find(|pair| pair[side] == Some(column)).unwrap_or_default();
+    columns[side] = Some(column);
+    Some(columns.to_vec())
+}
