@@ -10,8 +10,12 @@ use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use pagescan_format::value::{Value, float_key, repeated};
 use pagescan_protocol::expr::{Comparison, Expr, Operator};
 
+use super::decimals;
 use crate::task::columns::Piece;
 use crate::{Error, Result};
+
+/// To compare all rows with each of so few values is quicker than to search the list for each row.
+const SHORT_LIST: usize = 8;
 
 /// Runs `$body` with `$values` as a function from a row to the array's integer there, whatever its width.
 macro_rules! with_integers {
@@ -83,6 +87,10 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
         }
         Expr::Arithmetic(operator, left, right, result) => {
             let (left, right) = (operand(left, piece)?, operand(right, piece)?);
+            let constant = left.constant && right.constant;
+            if let Some(array) = decimals::compute(*operator, &left, &right, result) {
+                return Ok(Operand { array, constant });
+            }
             let apply = match operator {
                 Operator::Add => numeric::add,
                 Operator::Subtract => numeric::sub,
@@ -95,7 +103,7 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
             if matches!(result, DataType::Decimal128(38, _)) && !has_38_digits_at_most(&array) {
                 return Err(Error::invalid(format!("overflow: a result has more digits than {result} holds")));
             }
-            return Ok(Operand { array, constant: left.constant && right.constant });
+            return Ok(Operand { array, constant });
         }
         Expr::Widen(inner, to) => {
             cast_with_options(&array(inner, piece)?, to, &CastOptions { safe: false, ..CastOptions::default() })?
@@ -209,6 +217,11 @@ fn one_zero(Operand { array, constant }: Operand) -> Operand {
 }
 
 fn members(array: &ArrayRef, list: &[Value]) -> Result<BooleanBuffer> {
+    if list.len() <= SHORT_LIST && !array.data_type().is_floating() {
+        return list.iter().try_fold(BooleanBuffer::new_unset(array.len()), |found, value| {
+            Ok(&found | cmp::eq(array, &Scalar::new(repeated(Some(value), array.data_type(), 1)?))?.values())
+        });
+    }
     let has_key = |key: i128| list.binary_search_by_key(&Some(key), Value::key).is_ok();
     let has_float = |value: f64| has_key(float_key(value).into());
     let has_bytes = |bytes: &[u8]| {
