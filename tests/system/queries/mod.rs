@@ -3,5 +3,6 @@
 mod aggregates;
 mod filters;
 mod jobs;
+mod joins;
 mod monitoring;
 mod statement_limits;

@@ -29,20 +29,17 @@ struct Part {
 }
 
 impl Part {
-    fn column(&self, wanted: usize) -> Option<Column> {
-        let at = self.columns.iter().position(|&own| own == wanted)?;
-        Some(Column::new(self.plan.schema().field(at).name(), at))
-    }
-
     fn bind(&self, expr: &Physical) -> Physical {
-        with_columns(expr, &|wanted| self.column(wanted).expect("a part keeps the columns that are still needed"))
+        with_columns(expr, &|wanted| {
+            let at = self.columns.iter().position(|&own| own == wanted).expect("a part keeps what is still needed");
+            Arc::new(Column::new(self.plan.schema().field(at).name(), at))
+        })
     }
 
     /// The columns take the names in `schema`.
-    fn project(&self, columns: &[usize], schema: &Schema) -> Result<Plan> {
-        let named = columns.iter().zip(schema.fields()).map(|(&column, field)| {
-            (self.bind(&(Arc::new(Column::new(field.name(), column)) as Physical)), field.name().clone())
-        });
+    fn project(&self, columns: &[Physical], schema: &Schema) -> Result<Plan> {
+        let named =
+            columns.iter().zip(schema.fields()).map(|(column, field)| (self.bind(column), field.name().clone()));
         Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(named, self.plan.clone(), schema)?))
     }
 }
@@ -124,7 +121,8 @@ fn join_filter(graph: &Graph, condition: &Physical, left: &Part, right: &Part) -
         }
     }
     let place = |wanted: usize| {
-        Column::new(graph.columns[wanted].1.name(), columns.iter().take_while(|&&own| own != wanted).count())
+        let at = columns.iter().take_while(|&&own| own != wanted).count();
+        Arc::new(Column::new(graph.columns[wanted].1.name(), at)) as Physical
     };
     JoinFilter::new(with_columns(condition, &place), places, Arc::new(schema_of(graph, &columns)))
 }
@@ -136,14 +134,14 @@ fn narrowed(graph: &Graph, part: Part) -> Result<Part> {
     let tests = graph.relations.iter().enumerate().filter(|(at, _)| is_open(1 << at));
     let tests = tests.filter_map(|(_, relation)| relation.test.as_ref());
     let tested = tests.flat_map(|test| test.on.iter().map(|(key, _)| key).chain(&test.filter));
-    let mut needed =
-        columns_of(classes.filter_map(|class| key_within(class, part.relations)).chain(conditions).chain(tested));
-    needed.extend(&graph.output);
+    let keys = classes.filter_map(|class| key_within(class, part.relations));
+    let needed = columns_of(keys.chain(conditions).chain(tested).chain(&graph.output));
     let columns = Vec::from_iter(part.columns.iter().copied().filter(|column| needed.contains(column)));
     if columns.len() == part.columns.len() {
         return Ok(part);
     }
-    Ok(Part { plan: part.project(&columns, &schema_of(graph, &columns))?, columns, ..part })
+    let kept = Vec::from_iter(columns.iter().map(|&at| graph.column(at)));
+    Ok(Part { plan: part.project(&kept, &schema_of(graph, &columns))?, columns, ..part })
 }
 
 fn columns_of<'a>(exprs: impl IntoIterator<Item = &'a Physical>) -> BTreeSet<usize> {

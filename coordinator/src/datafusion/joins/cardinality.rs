@@ -75,7 +75,7 @@ impl<'a> Cardinality<'a> {
     }
 
     pub fn of_result(&self) -> Estimate {
-        let columns = self.graph.output.iter().map(|&at| self.columns.columns[at].clone()).collect();
+        let columns = self.graph.output.iter().map(|column| self.columns.source(column)).collect();
         Estimate { rows: self.rows(self.graph.all()), columns }
     }
 }

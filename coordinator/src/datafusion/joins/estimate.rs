@@ -137,7 +137,7 @@ impl Estimate {
         Self { rows: self.rows, columns: kept.iter().map(column).collect() }
     }
 
-    fn source(&self, expr: &Physical) -> Source {
+    pub fn source(&self, expr: &Physical) -> Source {
         match (expr.downcast_ref::<Column>(), expr.downcast_ref::<CastExpr>()) {
             (Some(column), _) => self.columns[column.index()].clone(),
             (_, Some(cast)) if cast.cast_type().is_integer() => self.source(cast.expr()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinSide, JoinType, NullEquality};
-use datafusion::physical_expr::expressions::{Column, LambdaExpr};
+use datafusion::physical_expr::expressions::{CastExpr, Column, LambdaExpr};
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -13,6 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
+use pagescan_format::types::Widening;
 
 use super::Plan;
 use super::estimate::Physical;
@@ -41,7 +42,7 @@ pub struct Graph {
     pub classes: Vec<Vec<Term>>,
     pub conditions: Vec<Term>,
     /// The result's columns.
-    pub output: Vec<usize>,
+    pub output: Vec<Physical>,
     joins: usize,
 }
 
@@ -98,9 +99,9 @@ fn is_pinned(expr: &Physical) -> bool {
 }
 
 /// The same expression over other columns.
-pub fn with_columns(expr: &Physical, column: &dyn Fn(usize) -> Column) -> Physical {
+pub fn with_columns(expr: &Physical, column: &dyn Fn(usize) -> Physical) -> Physical {
     let replace = |part: Physical| match part.downcast_ref::<Column>() {
-        Some(old) => Ok(Transformed::yes(Arc::new(column(old.index())) as Physical)),
+        Some(old) => Ok(Transformed::yes(column(old.index()))),
         None => Ok(Transformed::no(part)),
     };
     expr.clone().transform_up(replace).expect("a column can stand wherever another of its type does").data
@@ -119,14 +120,17 @@ impl Graph {
         (1 << self.relations.len()) - 1
     }
 
+    pub fn column(&self, at: usize) -> Physical {
+        Arc::new(Column::new(self.columns[at].1.name(), at))
+    }
+
     /// Returns the node's columns.
-    fn add(&mut self, node: &Plan) -> Option<Vec<usize>> {
+    fn add(&mut self, node: &Plan) -> Option<Vec<Physical>> {
         if let Some(projection) = node.downcast_ref::<ProjectionExec>()
-            && Movable::of(projection.input()).is_some()
-            && let Some(kept) = plain_columns(projection)
+            && is_part_of_joins(node)
         {
             let columns = self.add(projection.input())?;
-            return Some(kept.into_iter().map(|at| columns[at]).collect());
+            return Some(projection.expr().iter().map(|projected| self.term(&projected.expr, &columns).expr).collect());
         }
         let Some(join) = Movable::of(node) else { return Some(self.add_relation(node)) };
         self.joins = Some(self.joins + 1).filter(|&joins| joins <= MAX_JOINS)?;
@@ -137,8 +141,8 @@ impl Graph {
         let on: Vec<_> = join.on.iter().map(|(one, other)| (self.term(one, &left), self.term(other, &right))).collect();
         let filter = join.filter.map(|filter| {
             let sides = filter.column_indices().iter();
-            let used = sides.map(|at| if at.side == JoinSide::Left { left[at.index] } else { right[at.index] });
-            (filter.expression(), Vec::from_iter(used))
+            let used = sides.map(|at| if at.side == JoinSide::Left { &left[at.index] } else { &right[at.index] });
+            (filter.expression(), Vec::from_iter(used.cloned()))
         });
         if is_inner {
             on.into_iter().try_for_each(|(one, other)| self.equate(one, other))?;
@@ -159,16 +163,16 @@ impl Graph {
         Some(left)
     }
 
-    fn add_relation(&mut self, node: &Plan) -> Vec<usize> {
+    fn add_relation(&mut self, node: &Plan) -> Vec<Physical> {
         let (first, relation) = (self.columns.len(), self.relations.len());
         self.columns.extend(node.schema().fields().iter().map(|field| (relation, field.clone())));
         self.relations.push(Relation { plan: node.clone(), test: None });
-        (first..self.columns.len()).collect()
+        (first..self.columns.len()).map(|at| self.column(at)).collect()
     }
 
     /// `columns` are those that `expr` counts among. A constant goes with the first relation.
-    fn term(&self, expr: &Physical, columns: &[usize]) -> Term {
-        let expr = with_columns(expr, &|at| Column::new(self.columns[columns[at]].1.name(), columns[at]));
+    fn term(&self, expr: &Physical, columns: &[Physical]) -> Term {
+        let expr = with_columns(expr, &|at| columns[at].clone());
         let relations = collect_columns(&expr).iter().fold(0, |set, column| set | 1 << self.columns[column.index()].0);
         Term { expr, relations: Set::max(relations, 1) }
     }
@@ -196,6 +200,15 @@ impl Graph {
     }
 }
 
-fn plain_columns(projection: &ProjectionExec) -> Option<Vec<usize>> {
-    projection.expr().iter().map(|projected| Some(projected.expr.downcast_ref::<Column>()?.index())).collect()
+/// A join that may be moved, or a projection of one which only picks columns and widens them, as for a key. Anything else
+/// could fail for rows that the joins below it drop.
+fn is_part_of_joins(node: &Plan) -> bool {
+    let Some(projection) = node.downcast_ref::<ProjectionExec>() else { return Movable::of(node).is_some() };
+    let input = projection.input().schema();
+    let widens = |cast: &CastExpr| {
+        let from = input.field(cast.expr().downcast_ref::<Column>()?.index()).data_type();
+        Widening::between(from, cast.cast_type()).filter(|widening| !matches!(widening, Widening::Unit(_)))
+    };
+    let is_plain = |expr: &Physical| expr.is::<Column>() || expr.downcast_ref().and_then(widens).is_some();
+    projection.expr().iter().all(|projected| is_plain(&projected.expr)) && is_part_of_joins(projection.input())
 }
