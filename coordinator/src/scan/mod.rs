@@ -1,7 +1,9 @@
 //! The scan: one leaf operator, from what pruning left to the last commit marker.
 //!
 //! [`translate`] turns the engine's expressions into the workers'. [`plan`] makes work units, and [`assign`] gives each a
-//! worker. [`exec`] is the operator, which has [`fetch`] ask for the units as the [`schedule`] says.
+//! worker. [`exec`] is the operator, which has [`fetch`] ask for the units as the [`schedule`] says. Its partitions
+//! read the results through [`shared`]. [`dynamic`] prunes it again by a sort's limit or by [`join_keys`], and [`estimate`]
+//! guesses its rows.
 
 mod assign;
 mod dynamic;

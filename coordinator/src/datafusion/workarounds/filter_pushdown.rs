@@ -10,7 +10,7 @@
 //! ```
 //!
 //! Here the pass for plain filters is left out, since the logical optimizer has moved those already. The pass for the
-//! dynamic filters of joins and sorts stays, because they prune scans. While it runs, a gate above each node with an
+//! dynamic filters of sorts stays, because they prune scans. While it runs, a gate above each node with an
 //! ambiguous name stops the filters that use that name.
 //!
 //! Upstream:
