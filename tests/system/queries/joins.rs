@@ -83,6 +83,16 @@ fn the_smaller_side_is_built() {
 }
 
 #[test]
+fn a_filter_is_taken_to_choose_keys_that_the_other_side_has() {
+    let (rig, _) = rig_with(
+        &[("sales", &table(20_000, 100, 500)), ("days", &table(50_000, 1000, 9)), ("items", &table(500, 9, 9))],
+        2000,
+    );
+    let sql = "select * from sales, days, items where sales.many = days.id and sales.few = items.id and days.many = 1";
+    assert_eq!(shape(&rig.client(None), sql), "Inner items Inner days sales");
+}
+
+#[test]
 fn a_semi_join_goes_to_the_table_that_it_thins_out() {
     let (rig, truth) = star();
     let sql = "select sales.id, shops.name from sales join shops on sales.many = shops.id
@@ -113,34 +123,37 @@ fn only_a_scan_whose_rows_go_to_every_core_is_spread() {
         ("select count(distinct upper(name)) from sales", true),
         ("select id, count(*) from sales group by 1", true),
         ("select few, count(*) from sales group by 1", false),
+        ("select count(*) over (partition by id) from (select id from sales union all select id from shops)", true),
         ("select id from sales where few = 3", false),
+        ("select id from sales where few = 3 order by many", false),
+        ("select id from sales order by many", true),
     ] {
         let plan = plan(&client, sql);
         let scan = plan.lines().find(|line| line.contains("location=sales")).unwrap();
         assert_eq!(scan.contains("partitions="), is_spread && has_cores, "{plan}");
         client.agrees(&truth, sql);
     }
+    let sorted = "select id from sales order by many desc, id";
+    assert_eq!(client.query(sorted).0, truth.query(sorted));
     assert_eq!(client.query("select upper(name) from sales where few > 0 limit 3").0.len(), 3);
 }
 
 fn a_build_side_keeps_rows_from_leaving_the_worker(device: Arc<Device>) {
     let (rig, truth) = rig_with(&[("sales", &table(4000, 2000, 1000)), ("shops", &table(2000, 7, 1000))], 1000);
     // Too many to list, and from all over their range.
-    let shops = "(select * from shops where id % 5 = 0) s";
-    for (sql, most) in [
-        (format!("select sales.id from sales join {shops} on sales.many = s.id"), 800),
-        (format!("select sales.id from sales join {shops} on sales.few = s.id"), 800),
-        (format!("select sales.id from sales join {shops} on sales.name = s.name and sales.many = s.id"), 800),
-        (
-            format!("select n from (select many, count(*) as n from sales group by 1) g join {shops} on g.many = s.id"),
-            800,
-        ),
+    let shops = "(select * from shops where id % 3 = 0 and id < 1000) s";
+    for from in [
+        format!("sales join {shops} on sales.many = s.id"),
+        format!("sales join {shops} on sales.few = s.id"),
+        format!("sales join {shops} on sales.name = s.name"),
+        format!("(select many, count(*) as id from sales group by 1) sales join {shops} on sales.many = s.id"),
     ] {
+        let sql = format!("select sales.id, s.id from {from}");
         for client in
             [rig.client(None), rig.client(Some(&device)), Client::over(vec![rig.served(None, |worker| worker)])]
         {
             let stats = client.agrees(&truth, &sql);
-            assert!(stats.rows_returned <= 400 + most && stats.rows_dropped_by_join_keys > 0, "{sql}: {stats:?}");
+            assert!(stats.rows_returned <= 2400 && stats.rows_dropped_by_join_keys > 0, "{sql}: {stats:?}");
         }
     }
 }

@@ -10,6 +10,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use futures::FutureExt;
 use futures::future::ready;
 use pagescan_format::rows::RowRanges;
@@ -105,7 +106,7 @@ fn run(scan: &Scan, visit: &Visit, units: &[CachedUnit]) -> Option<Outcome> {
         let columns = &spec.filter_columns() | &spec.output_columns();
         commit.stats.gpu_cache_hits = units.iter().map(|unit| unit.entries(&columns)).sum();
         commit.reads = units.iter().map(|unit| dealt_with(unit, unit.work.rows.count(), true)).collect();
-        return Some(Outcome::Finished(scan.executor.finish(batches, commit)));
+        return sifted(scan, batches, commit).map(Outcome::Finished);
     }
     let (left, is_exact) = match &TileKernel::selecting(spec, facts) {
         // Where pages are to be read anyway, the kernel is not worth waiting for.
@@ -178,6 +179,12 @@ fn gather(scan: &Scan, visit: &Visit, units: &[CachedUnit], mut commit: Commit) 
     let columns = &spec.output_columns() - &spec.filter_columns();
     commit.stats.gpu_cache_hits += units.iter().map(|unit| unit.entries(&columns)).sum::<u64>();
     commit.reads.extend(units.iter().map(|unit| dealt_with(unit, unit.work.rows.count(), true)));
+    sifted(scan, batches, commit)
+}
+
+fn sifted(scan: &Scan, batches: Vec<RecordBatch>, mut commit: Commit) -> Option<Finished> {
+    let compiled = &scan.executor.compiled;
+    let batches = compiled.sieve.sift(&compiled.spec, batches, &mut commit.stats).ok()?;
     Some(scan.executor.finish(batches, commit))
 }
 

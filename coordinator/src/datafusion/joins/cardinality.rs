@@ -1,8 +1,7 @@
 //! Guesses the rows that any set of a graph's relations gives when joined, whatever their order.
 
-use super::estimate::{Estimate, MAX_ROWS, combined_keys, kept_share, share, shared_values};
+use super::estimate::{Estimate, Key, MAX_ROWS, combined_keys, kept_share, share, shared_values};
 use super::graph::{Graph, Set, is_within, members};
-use crate::scan::estimate::Domain;
 
 pub struct Cardinality<'a> {
     graph: &'a Graph,
@@ -27,26 +26,26 @@ impl<'a> Cardinality<'a> {
     pub fn new(graph: &'a Graph, estimates: &[Estimate]) -> Self {
         let rows = estimates.iter().map(|estimate| estimate.rows).fold(1.0, f64::max);
         let columns = Estimate { rows, columns: estimates.iter().flat_map(|own| own.columns.clone()).collect() };
-        let keys: Vec<Vec<(Set, Domain)>> = (graph.classes.iter())
-            .map(|class| class.iter().map(|key| (key.relations, columns.domain(&key.expr))).collect())
+        let keys: Vec<Vec<(Set, Key)>> = (graph.classes.iter())
+            .map(|class| class.iter().map(|key| (key.relations, columns.key(&key.expr))).collect())
             .collect();
-        let class = |keys: &Vec<(Set, Domain)>| {
-            let (relations, domains): (Vec<Set>, Vec<Domain>) = keys.iter().copied().unzip();
-            (relations.into_iter().sum::<Set>(), shared_values(&domains))
+        let class = |keys: &Vec<(Set, Key)>| {
+            let (relations, keys): (Vec<Set>, Vec<Key>) = keys.iter().copied().unzip();
+            (relations.into_iter().sum::<Set>(), shared_values(&keys))
         };
         let classes: Vec<(Set, f64)> = keys.iter().map(class).collect();
 
         let composite = |one: usize, other: usize| {
-            let key = |class: &[(Set, Domain)], at: usize| Some(class.iter().find(|key| key.0 == 1 << at)?.1);
+            let key = |class: &[(Set, Key)], at: usize| Some(class.iter().find(|key| key.0 == 1 << at)?.1);
             let shared =
                 keys.iter().zip(&classes).filter_map(|(own, all)| Some(([key(own, one)?, key(own, other)?], all.1)));
-            let (pairs, values): (Vec<[Domain; 2]>, Vec<f64>) = shared.unzip();
+            let (pairs, values): (Vec<[Key; 2]>, Vec<f64>) = shared.unzip();
             (pairs.len() > 1)
                 .then(|| (other, (values.iter().product::<f64>() / combined_keys(&pairs)).clamp(1.0, MAX_ROWS)))
         };
         let factor = |(at, Estimate { rows, .. }): (usize, &Estimate)| {
             let kept = graph.relations[at].test.as_ref().map(|test| {
-                let pairs = test.on.iter().map(|(one, other)| [columns.domain(one), columns.domain(other)]);
+                let pairs = test.on.iter().map(|(one, other)| [columns.key(one), columns.key(other)]);
                 let share = test.filter.as_ref().map_or(1.0, share) / combined_keys(&Vec::from_iter(pairs));
                 kept_share(test.join_type, rows * share)
             });

@@ -34,7 +34,8 @@ const LEAST_UNMATCHED_SHARE: f64 = 0.25;
 /// A stored column's footers are looked at only if it is a key.
 #[derive(Clone)]
 pub enum Source {
-    Stored(ScanPlanner, Arc<ScanSpec>, usize),
+    /// With the rows that its scan yields.
+    Stored(ScanPlanner, Arc<ScanSpec>, usize, f64),
     /// For this many rows.
     Computed(f64),
 }
@@ -78,7 +79,7 @@ impl Estimate {
             let merges = matches!(groups.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned);
             Self::grouped(keys.collect(), inputs[0].rows * if merges { 1.0 } else { GROUPS_PER_ROW })
         } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-            let keys = join.on().iter().map(|(left, right)| [inputs[0].domain(left), inputs[1].domain(right)]);
+            let keys = join.on().iter().map(|(left, right)| [inputs[0].key(left), inputs[1].key(right)]);
             let share = join.filter().map_or(1.0, |filter| share(filter.expression()));
             let share = share / combined_keys(&Vec::from_iter(keys));
             Self::joined(inputs, join.join_type, share).project(join.projection.as_deref())
@@ -98,7 +99,7 @@ impl Estimate {
     fn of_scan(scan: &ScanExec) -> Option<Self> {
         let (planner, spec) = (scan.planner()?, &scan.plan.spec);
         let rows = estimate::rows(planner, &scan.plan);
-        let stored = |column: usize| Source::Stored(planner.clone(), spec.clone(), column);
+        let stored = |column: usize| Source::Stored(planner.clone(), spec.clone(), column, rows);
         Some(match &spec.output {
             Output::Rows(columns) => Self { rows, columns: columns.iter().copied().map(stored).collect() },
             Output::Aggregates(aggregation) => {
@@ -109,7 +110,7 @@ impl Estimate {
     }
 
     fn grouped(keys: Vec<Source>, most: f64) -> Self {
-        Self { rows: keys.iter().map(|key| key.domain().distinct).product::<f64>().min(most), columns: keys }
+        Self { rows: keys.iter().map(|key| key.key().left).product::<f64>().min(most), columns: keys }
     }
 
     /// `share` is of all pairs of rows.
@@ -145,17 +146,25 @@ impl Estimate {
         }
     }
 
-    pub fn domain(&self, expr: &Physical) -> Domain {
-        self.source(expr).domain()
+    pub fn key(&self, expr: &Physical) -> Key {
+        self.source(expr).key()
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Key {
+    domain: Domain,
+    /// How many of its values are left at most, after its scan's filter.
+    left: f64,
+}
+
 impl Source {
-    fn domain(&self) -> Domain {
-        match self {
-            Source::Stored(planner, spec, column) => Domain::of(planner, spec, *column),
-            Source::Computed(rows) => Domain::unknown(*rows),
-        }
+    fn key(&self) -> Key {
+        let (domain, rows) = match self {
+            Source::Stored(planner, spec, column, rows) => (Domain::of(planner, spec, *column), rows),
+            Source::Computed(rows) => (Domain::unknown(*rows), rows),
+        };
+        Key { domain, left: domain.distinct.min(*rows) }
     }
 }
 
@@ -183,18 +192,21 @@ pub fn kept_share(join_type: JoinType, matches: f64) -> f64 {
     }
 }
 
-/// How many values the keys that a join compares are drawn from. Footers only bound a column's values from above, so the
-/// tightest bound counts, which is usually that of the table whose key it is. It is stretched over the widest range.
-pub fn shared_values(keys: &[Domain]) -> f64 {
-    let width = |key: &Domain| key.range.map(|(least, greatest)| greatest - least + 1.0);
-    let widest = keys.iter().filter_map(width).fold(1.0, f64::max);
-    let most = keys.iter().map(|key| key.rows).fold(1.0, f64::max);
-    keys.iter().map(|key| key.distinct * width(key).map_or(1.0, |own| widest / own)).fold(most, f64::min)
+/// How many values the keys that a join compares are drawn from.
+pub fn shared_values(keys: &[Key]) -> f64 {
+    let domains = || keys.iter().map(|key| key.domain);
+    let width = |domain: Domain| domain.range.map(|(least, greatest)| greatest - least + 1.0);
+    let widest = domains().filter_map(width).fold(1.0, f64::max);
+    // Footers only bound a column's values from above, so the densest is likely the one whose key it is.
+    let stretched = domains().map(|own| own.distinct * width(own).map_or(1.0, |width| widest / width));
+    // A filter tends to choose values that the other side has, as a year from a calendar of centuries.
+    let fewest = domains().map(|own| own.distinct).fold(MAX_ROWS, f64::min);
+    stretched.fold(keys.iter().map(|key| key.left).fold(fewest, f64::max), f64::min)
 }
 
 /// The same for several pairs of keys between two inputs. Together they have no more values than their tables have rows.
-pub fn combined_keys(pairs: &[[Domain; 2]]) -> f64 {
+pub fn combined_keys(pairs: &[[Key; 2]]) -> f64 {
     let each = || pairs.iter().map(|pair| shared_values(pair));
-    let rows = |side: usize| pairs.iter().map(|pair| pair[side].rows).fold(1.0, f64::max);
+    let rows = |side: usize| pairs.iter().map(|pair| pair[side].domain.rows).fold(1.0, f64::max);
     each().product::<f64>().min(rows(0).min(rows(1))).max(each().fold(1.0, f64::max))
 }

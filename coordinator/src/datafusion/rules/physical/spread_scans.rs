@@ -1,4 +1,4 @@
-//! Lets every partition take a scan's batches itself, where one thread would have dealt out or split all of them.
+//! Lets every partition take a scan's batches itself, where one thread would have dealt out, split or sorted all of them.
 //!
 //! ```text
 //! RepartitionExec: RoundRobinBatch(16)    ->    PageScan: partitions=16
@@ -6,6 +6,10 @@
 //!
 //! RepartitionExec: Hash([k], 16)          ->    RepartitionExec: Hash([k], 16)
 //!   PageScan                                      PageScan: partitions=16
+//!
+//! SortExec                                ->    SortPreservingMergeExec
+//!   PageScan                                      SortExec: preserve_partitioning=[true]
+//!                                                   PageScan: partitions=16
 //! ```
 //!
 //! Any other scan keeps its one partition, and so the order of its rows.
@@ -18,13 +22,16 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
-use crate::scan::ScanExec;
+use crate::scan::{ScanExec, estimate};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// One thread splits this many rows in about the time that others take to start.
+/// One thread gets through this many rows in about the time that others take to start.
 const FEW_ROWS: u64 = 1 << 16;
 
 /// Must run after the engine has added repartitioning, and before it makes leaves yield.
@@ -32,14 +39,16 @@ const FEW_ROWS: u64 = 1 << 16;
 pub struct SpreadScans;
 
 impl PhysicalOptimizerRule for SpreadScans {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
         let rewrite = |node: Plan| match node.downcast_ref::<RepartitionExec>().map(RepartitionExec::partitioning) {
-            Some(&Partitioning::RoundRobinBatch(partitions)) => {
-                let input = spread(node.children()[0].clone(), partitions, 0)?;
-                Ok(if input.transformed { input } else { Transformed::no(node) })
+            Some(&Partitioning::RoundRobinBatch(partitions)) if partitions_of(node.children()[0]) == 1 => {
+                let input = spread(node.children()[0].clone(), partitions, |_| true)?;
+                Ok(if partitions_of(&input.data) == partitions { input } else { Transformed::no(node) })
             }
-            Some(&Partitioning::Hash(_, partitions)) => node.map_children(|input| spread(input, partitions, FEW_ROWS)),
-            _ => Ok(Transformed::no(node)),
+            Some(&Partitioning::Hash(_, partitions)) => {
+                node.map_children(|input| spread(input, partitions, may_be_large))
+            }
+            _ => sort_in_parts(node, options.execution.target_partitions),
         };
         plan.transform_up(rewrite).data()
     }
@@ -53,12 +62,38 @@ impl PhysicalOptimizerRule for SpreadScans {
     }
 }
 
-fn spread(node: Plan, partitions: usize, least_rows: u64) -> Result<Transformed<Plan>> {
+fn partitions_of(node: &Plan) -> usize {
+    node.properties().partitioning.partition_count()
+}
+
+fn may_be_large(scan: &ScanExec) -> bool {
+    scan.plan.candidate_rows() >= FEW_ROWS
+}
+
+fn is_likely_large(scan: &ScanExec) -> bool {
+    may_be_large(scan) && scan.planner().is_some_and(|planner| estimate::rows(planner, &scan.plan) >= FEW_ROWS as f64)
+}
+
+fn spread(node: Plan, partitions: usize, is_large: fn(&ScanExec) -> bool) -> Result<Transformed<Plan>> {
     match node.downcast_ref::<ScanExec>() {
-        Some(scan) if scan.partitions() == 1 && scan.plan.candidate_rows() >= least_rows => {
+        Some(scan) if scan.partitions() == 1 && partitions > 1 && is_large(scan) => {
             Ok(Transformed::yes(scan.with_partitions(partitions)))
         }
-        None if node.is::<ProjectionExec>() => node.map_children(|input| spread(input, partitions, least_rows)),
+        None if node.is::<ProjectionExec>() || node.is::<UnionExec>() => {
+            node.map_children(|input| spread(input, partitions, is_large))
+        }
         _ => Ok(Transformed::no(node)),
     }
+}
+
+/// A sort with a limit stays whole, since its filter soon keeps most rows from leaving the workers.
+fn sort_in_parts(node: Plan, partitions: usize) -> Result<Transformed<Plan>> {
+    let is_whole = |sort: &&SortExec| sort.fetch().is_none() && partitions_of(sort.input()) == 1;
+    let Some(sort) = node.downcast_ref::<SortExec>().filter(is_whole) else { return Ok(Transformed::no(node)) };
+    let input = spread(sort.input().clone(), partitions, is_likely_large)?;
+    if !input.transformed {
+        return Ok(Transformed::no(node));
+    }
+    let parts = SortExec::new(sort.expr().clone(), input.data).with_preserve_partitioning(true);
+    Ok(Transformed::yes(Arc::new(SortPreservingMergeExec::new(sort.expr().clone(), Arc::new(parts)))))
 }
