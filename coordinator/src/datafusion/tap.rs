@@ -17,7 +17,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::datafusion::arrange::Batches;
 
@@ -27,20 +28,21 @@ pub const BATCH_ROWS: usize = 8192;
 pub type Plan = Arc<dyn ExecutionPlan>;
 /// From a partition's number and batches, to what leaves.
 type Tap = Arc<dyn Fn(usize, Batches, &TaskContext) -> Batches + Send + Sync>;
+type Ready = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 
 struct Tapped {
     inner: Plan,
     tap: Tap,
-    deferred: bool,
+    ready: Option<Ready>,
 }
 
 pub fn tapped(inner: Plan, tap: impl Fn(usize, Batches, &TaskContext) -> Batches + Send + Sync + 'static) -> Plan {
-    Arc::new(Tapped { inner, tap: Arc::new(tap), deferred: false })
+    Arc::new(Tapped { inner, tap: Arc::new(tap), ready: None })
 }
 
-/// A partition starts only when it is first read. Some operators would otherwise set their inputs going at once.
-pub fn deferred(inner: Plan) -> Plan {
-    Arc::new(Tapped { inner, tap: Arc::new(|_, batches, _| batches), deferred: true })
+/// A partition starts only when it is first read, and `ready` has ended. Some operators set their inputs going at once.
+pub fn deferred(inner: Plan, ready: impl Fn() -> BoxFuture<'static, ()> + Send + Sync + 'static) -> Plan {
+    Arc::new(Tapped { inner, tap: Arc::new(|_, batches, _| batches), ready: Some(Arc::new(ready)) })
 }
 
 /// `count` sees each batch, with a reservation that lasts as long as the batch's partition is read.
@@ -62,7 +64,7 @@ pub fn over(plan: Plan, inputs: Vec<Plan>) -> Result<Plan> {
 
 impl Tapped {
     fn around(&self, inner: Plan) -> Plan {
-        Arc::new(Self { inner, tap: self.tap.clone(), deferred: self.deferred })
+        Arc::new(Self { inner, tap: self.tap.clone(), ready: self.ready.clone() })
     }
 }
 
@@ -82,7 +84,10 @@ impl ExecutionPlan for Tapped {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (inner, own) = (self.inner.clone(), context.clone());
         let start = move || inner.execute(partition, own);
-        let batches = if self.deferred { stream::once(async { start() }).try_flatten().boxed() } else { start()? };
+        let batches = match &self.ready {
+            Some(ready) => stream::once(ready().map(|()| start())).try_flatten().boxed(),
+            None => start()?,
+        };
         let batches = (self.tap)(partition, batches, &context);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

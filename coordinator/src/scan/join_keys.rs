@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
@@ -17,6 +18,7 @@ use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Comparison, Expr};
 use pagescan_protocol::keys::{KeySet, Prints};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::table::scalar_value;
 
@@ -32,6 +34,9 @@ pub struct JoinKeys {
     data_type: DataType,
     gathered: Mutex<Gathered>,
     complete: OnceLock<Keys>,
+    started: OnceLock<Instant>,
+    /// Set when every partition has ended, also if the keys were abandoned.
+    ended: CancellationToken,
 }
 
 #[derive(Debug, Default)]
@@ -62,12 +67,27 @@ pub struct Keys {
 
 impl JoinKeys {
     pub fn new(key: Arc<dyn PhysicalExpr>, data_type: DataType) -> Self {
-        Self { key, data_type, gathered: Mutex::default(), complete: OnceLock::new() }
+        Self {
+            key,
+            data_type,
+            gathered: Mutex::default(),
+            complete: OnceLock::new(),
+            started: OnceLock::new(),
+            ended: CancellationToken::new(),
+        }
     }
 
     /// `None` until every partition of the build side has ended.
     pub fn complete(&self) -> Option<&Keys> {
         self.complete.get()
+    }
+
+    /// For a partition of the join that has been built, while others have not. Some may never be, as under a join that needs
+    /// no more rows, so it waits only for a share of the time that building has taken.
+    pub async fn wait(&self) {
+        if let Some(started) = self.started.get().filter(|_| !self.ended.is_cancelled()) {
+            _ = tokio::time::timeout(started.elapsed() / 2, self.ended.cancelled()).await;
+        }
     }
 
     /// Passes on one of this many partitions of the build side.
@@ -77,6 +97,7 @@ impl JoinKeys {
         partitions: usize,
         context: &TaskContext,
     ) -> impl Stream<Item = Result<RecordBatch>> + use<> {
+        self.started.get_or_init(Instant::now);
         let reserve = || MemoryConsumer::new("a join's keys").register(context.memory_pool());
         self.gathered.lock().memory.get_or_insert_with(reserve);
         let watched = stream::poll_fn(move |context| {
@@ -123,6 +144,7 @@ impl JoinKeys {
         if all.finished_partitions < partitions {
             return;
         }
+        let _ended = self.ended.drop_guard_ref();
         let Gathered { rows, bounds, arrays, prints, memory, overflowed, abandoned, .. } = std::mem::take(&mut *all);
         if abandoned {
             return;

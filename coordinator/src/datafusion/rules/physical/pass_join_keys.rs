@@ -7,7 +7,7 @@
 //!     PageScan: columns=[shop, price]           PageScan: columns=[shop, price], join_keys=[shop]
 //! ```
 //!
-//! The keys are only hints, and no scan waits for them. A later rule may so replace any operator here.
+//! The keys are only hints, and nothing waits long for them. A later rule may so replace any operator here.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, stream};
 use pagescan_format::types::{Class, Widening};
 
 use crate::datafusion::tap::{Plan, deferred, over, tapped};
@@ -66,7 +66,7 @@ fn drops_unmatched(join: &HashJoinExec) -> bool {
 }
 
 fn pass_keys(node: &Plan, join: &HashJoinExec) -> Result<Transformed<Plan>> {
-    let (mut build, mut probe, mut passed) = (join.left().clone(), join.right().clone(), false);
+    let (mut build, mut probe, mut passed) = (join.left().clone(), join.right().clone(), Vec::new());
     for (own, other) in join.on() {
         let data_type = own.data_type(&build.schema())?;
         let fits = matches!(Class::of(&data_type), Some(Class::Int { .. } | Class::Bytes))
@@ -78,16 +78,17 @@ fn pass_keys(node: &Plan, join: &HashJoinExec) -> Result<Transformed<Plan>> {
         let keys = Arc::new(JoinKeys::new(own.clone(), data_type));
         let filtered = filter(probe, column, &keys)?;
         if filtered.transformed {
-            (build, passed) = (gathering(build, keys)?, true);
+            build = gathering(build, keys.clone())?;
+            passed.push(keys);
         }
         probe = filtered.data;
     }
+    if passed.is_empty() {
+        return Ok(Transformed::no(node.clone()));
+    }
     // Joins below would otherwise start their own build sides at once, and so without these keys.
-    Ok(if passed {
-        Transformed::yes(over(node.clone(), vec![build, deferred(probe)])?)
-    } else {
-        Transformed::no(node.clone())
-    })
+    let ready = move || stream::iter(passed.clone()).for_each(|keys| async move { keys.wait().await }).boxed();
+    Ok(Transformed::yes(over(node.clone(), vec![build, deferred(probe, ready)])?))
 }
 
 /// Gathers the keys below any repartitioning, so that they are complete when the join's first partition is.
