@@ -6,5 +6,6 @@ mod large_pages;
 mod nested;
 mod page_locations;
 mod page_reads;
+mod selections;
 mod strings;
 mod writers;

@@ -19,6 +19,7 @@ use parquet::schema::types::Type;
 
 use super::adapt::adapt;
 use super::calendar::rebase;
+use super::flat;
 use super::sparse_chunk::{LAST_PAGE, REFUSAL};
 use super::sparse_group::SparseGroup;
 use crate::metadata::leaf;
@@ -135,6 +136,9 @@ fn decode(
     loaded: &[LoadedChunk<Bytes>],
     rows: &RowRanges,
 ) -> Result<Vec<ArrayRef>> {
+    if let Some(arrays) = flat::decode(file, column, loaded, rows) {
+        return Ok(arrays);
+    }
     // Text within lists, structs and maps has 32-bit offsets, and only decoding it tells how many rows they hold.
     let mut batch_rows = BATCH_ROWS.min(rows.count() as usize);
     loop {

@@ -7,6 +7,7 @@ mod convert;
 mod decimals;
 pub mod decode;
 pub mod evaluate;
+mod flat;
 mod groups;
 mod sparse_chunk;
 mod sparse_group;

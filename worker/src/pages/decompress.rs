@@ -71,6 +71,12 @@ impl DecompressedPage {
         }
     }
 
+    /// The encoded values of a page outside lists. `None` if it has a null, whatever its statistics say.
+    pub fn values_without_nulls(&self, leaf: &ColumnDescriptor) -> Option<&[u8]> {
+        let (_, definitions, values) = self.parts(leaf).ok()?;
+        levels::are_all_greatest(definitions, leaf.max_def_level(), self.header.values).then_some(values)
+    }
+
     /// Among the first `most` levels of a list's page.
     pub fn row_starts(&self, leaf: &ColumnDescriptor, most: u32) -> Result<RowStarts> {
         levels::row_starts(self.parts(leaf)?.0, leaf.max_rep_level(), self.header.values.min(most))

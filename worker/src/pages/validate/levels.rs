@@ -95,6 +95,12 @@ pub fn check(levels: &[u8], max: i16, count: u32) -> Result<()> {
     if i16::from(greatest) <= max { Ok(()) } else { Err(corrupt()) }
 }
 
+/// Whether there are `count` levels, and each is `max`.
+pub fn are_all_greatest(levels: &[u8], max: i16, count: u32) -> bool {
+    let mut all = true;
+    max == 0 || (each_level(levels, max, count, true, |level, _| all &= i16::from(level) == max).is_ok() && all)
+}
+
 /// An entry that repeats a list, and the one before it, must both lie within that list. `floors` has the least
 /// definition level for that at each depth. Both kinds of levels have passed [`check`].
 pub fn check_together(repetitions: &[u8], definitions: &[u8], floors: &[u32], max: i16, count: u32) -> Result<()> {
