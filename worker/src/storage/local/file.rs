@@ -56,7 +56,7 @@ struct LocalFile {
     file: File,
     size: u64,
     io: Io,
-    /// Made when a read first wants it, and gone once one has had to do without, or has found it too slow.
+    /// Made when a read first wants it, and gone once one has had to do without.
     mapping: OnceLock<Mutex<Option<Mapping>>>,
 }
 
@@ -94,8 +94,7 @@ impl LocalFile {
 
     fn copy_mapped(&self, offset: u64, buffer: &mut [u8]) -> bool {
         let mut mapping = self.mapping.get_or_init(|| Mapping::new(&self.file, self.size).ok().into()).lock();
-        let is_copied = mapping.as_mut().is_some_and(|mapping| mapping.copy(&self.file, offset, buffer));
-        mapping.take_if(|mapping| !is_copied || !mapping.is_worthwhile());
-        is_copied
+        mapping.take_if(|mapping| !mapping.copy(&self.file, offset, buffer));
+        mapping.is_some()
     }
 }

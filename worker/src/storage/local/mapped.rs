@@ -1,13 +1,10 @@
 //! Copies from the page cache into memory that only a GPU will look at.
 //!
 //! The kernel's own copy fetches every line that it is about to overwrite. Streaming stores do not, and are over
-//! twice as fast, but they need the file mapped. Mapping costs little where the page cache holds a file in large
-//! pieces, and more than it saves where it holds single pages. That depends on how the file was written or first read,
-//! and only the time that it takes shows it.
+//! twice as fast, but they need the file mapped.
 
 use std::fs::File;
 use std::io::IoSliceMut;
-use std::time::{Duration, Instant};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::io::{ReadWriteFlags, preadv2};
@@ -22,43 +19,26 @@ const SAMPLE_BYTES: usize = 128 << 10;
 const PAGE: usize = 4096;
 const LINE: usize = 64;
 
-pub struct Mapping {
-    map: MmapRaw,
-    /// The time that has gone on each so far.
-    mapping: Duration,
-    copying: Duration,
-}
+pub struct Mapping(MmapRaw);
 
 impl Mapping {
     pub fn new(file: &File, bytes: u64) -> std::io::Result<Self> {
         let map = MmapOptions::new().len(bytes as usize).map_raw_read_only(file)?;
         map.advise(Advice::Random)?;
-        Ok(Self { map, mapping: Duration::ZERO, copying: Duration::ZERO })
+        Ok(Self(map))
     }
 
     /// False if the page cache lacks the bytes, or the file has lost them. An ordinary read must then follow.
-    pub fn copy(&mut self, file: &File, offset: u64, target: &mut [u8]) -> bool {
+    pub fn copy(&self, file: &File, offset: u64, target: &mut [u8]) -> bool {
         let (start, end) = (offset as usize, offset as usize + target.len());
         let is_cached =
             |at: usize| preadv2(file, &mut [IoSliceMut::new(&mut [0])], at as u64, ReadWriteFlags::NOWAIT) == Ok(1);
-        let map = &self.map;
-        end <= map.len()
+        end <= self.0.len()
             && (start..end).rev().step_by(SAMPLE_BYTES).all(is_cached)
-            && timed(&mut self.mapping, || map.advise_range(Advice::PopulateRead, start, target.len()).is_ok())
+            && self.0.advise_range(Advice::PopulateRead, start, target.len()).is_ok()
             // SAFETY: the range lies within the mapping.
-            && timed(&mut self.copying, || bus_error::survive(map, || unsafe { copy_past_caches(map.as_ptr().add(start), target) }))
+            && bus_error::survive(&self.0, || unsafe { copy_past_caches(self.0.as_ptr().add(start), target) })
     }
-
-    /// Unmapping will take about half as long again.
-    pub fn is_worthwhile(&self) -> bool {
-        2 * self.mapping <= self.copying
-    }
-}
-
-fn timed(total: &mut Duration, work: impl FnOnce() -> bool) -> bool {
-    let (started, outcome) = (Instant::now(), work());
-    *total += started.elapsed();
-    outcome
 }
 
 /// # Safety
@@ -119,11 +99,11 @@ mod tests {
         let content: Vec<u8> = (0..400_000_u32).map(|at| (at % 251) as u8).collect();
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&content).unwrap();
-        let (mut mapping, mut memory) = (Mapping::new(&file, 400_000).unwrap(), vec![0; 200_100]);
+        let (mapping, mut memory) = (Mapping::new(&file, 400_000).unwrap(), vec![0; 200_100]);
         for (offset, skew, bytes) in [(0, 0, 16_500), (4097, 63, 200_000), (399_990, 5, 10), (77, 1, 40_000)] {
             let target = &mut memory[skew..skew + bytes];
             // SAFETY: each range lies within the file.
-            unsafe { copy_past_caches(mapping.map.as_ptr().add(offset), target) };
+            unsafe { copy_past_caches(mapping.0.as_ptr().add(offset), target) };
             assert!(*target == content[offset..offset + bytes]);
         }
         assert!(!mapping.copy(&file, 300_000, &mut memory));
