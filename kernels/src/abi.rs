@@ -15,6 +15,9 @@ pub const ZSTD_BLOCK_ROOM: u32 = 192;
 /// Integers of this many bits, with their sign, are small. The product of one and the sum of two then fits in 64.
 pub const SMALL_BITS: u32 = 31;
 
+/// Beside a part for each thread of a block, a table's text has this many that they share.
+pub const SHARED_TEXT_PARTS: u32 = 48;
+
 /// An address on the device.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
@@ -140,6 +143,36 @@ declare! {
         /// Every row has `constant`. For a null, `valid` is one tile of zeros.
         Constant = 3,
     }
+    /// Why a pipeline's kernel stopped early. Each is a bit of [`Tally::halts`].
+    enum Halt {
+        RowsFull = 1,
+        GroupsFull = 2,
+        TextFull = 4,
+        ScratchFull = 8,
+        NeedsCpu = 16,
+        TooManyPairs = 32,
+        OutOfRange = 64,
+    }
+
+    /// How a value lies in a row of a table. The last two take two words.
+    enum Cell {
+        Signed = 0,
+        Unsigned = 1,
+        Double = 2,
+        Wide = 3,
+        Text = 4,
+    }
+
+    /// How the copies of a word of a group's states are merged.
+    enum Fold {
+        Skip = 0,
+        Add = 1,
+        /// With the next word as its upper half.
+        AddWide = 2,
+        AddDouble = 3,
+        Max = 4,
+    }
+
     ---
     struct View {
         data: Ptr to "const u8",
@@ -551,6 +584,135 @@ declare! {
         groups: u32,
         copies: u32,
         capacity: u32,
+    }
+
+    /// A column of a table, as a key of a join or a sort.
+    struct KeyColumn {
+        /// Its position, which is that of its bit among the row's first words.
+        column: u32,
+        word: u32,
+        cell: u32,
+        descending: u32,
+        nulls_first: u32,
+    }
+
+    /// A table's rows, and the keys that a kernel looks at.
+    struct KeyedRows {
+        rows: Ptr to "const u64",
+        keys: Ptr to "const KeyColumn",
+        count: u32,
+        words: u32,
+        key_count: u32,
+        nulls_match: u32,
+    }
+
+    /// The keys whose hash has `value` in the bits of `mask`. With no bits, that is all of them.
+    struct Part {
+        mask: u32,
+        value: u32,
+    }
+
+    /// See `operators/join.cuh`.
+    struct JoinIndex {
+        rows: Ptr to "const u64",
+        bits: Ptr to "u32",
+        heads: Ptr to "u32",
+        /// Null once it is known that no chain has two rows.
+        next: Ptr to "u32",
+        /// A byte for each row, where the join needs to know which have found a partner.
+        marks: Ptr to "u8",
+        least: u64,
+        /// How many keys there are room for from `least` on, or 0 if keys are hashed.
+        span: u32,
+        shift: u32,
+        /// The keys that the table was made of.
+        part: Part,
+    }
+
+    struct IndexArgs {
+        table: KeyedRows,
+        index: JoinIndex,
+        answers: Ptr to "u64",
+    }
+
+    /// See `operators/groups.cuh`.
+    struct GroupTable {
+        rows: Ptr to "u64",
+        slots: Ptr to "u64",
+        count: Ptr to "u32",
+        copies: Ptr to "u64",
+        /// Without slots, a row's number is its key's distance from this one, plus 1.
+        least: u64,
+        slot_count: u32,
+        capacity: u32,
+        /// How many groups have copies.
+        hot: u32,
+        unused: u32,
+    }
+
+    struct FoldArgs {
+        table: GroupTable,
+        /// A [`Fold`] for each word of a row.
+        folds: Ptr to "const u32",
+        words: u64,
+    }
+
+    struct SortArgs {
+        table: KeyedRows,
+        /// Each entry has the start of a row's first key, and the row's number.
+        from: Ptr to "const Slot",
+        to: Ptr to "Slot",
+        target: Ptr to "u64",
+        target_count: Ptr to "u32",
+        /// Of the runs that are sorted already, or of the rows to be copied.
+        length: u64,
+    }
+
+    struct ClearArgs {
+        memory: Ptr to "Slot",
+        count: u64,
+    }
+
+    /// What all launches of a stage's pipelines report together.
+    struct Tally {
+        /// The sources' rows that have been read.
+        rows: u64,
+        halts: u32,
+        scratch_wanted: u32,
+    }
+
+    /// See `operators/pipeline.cuh`.
+    struct PipelineArgs {
+        slots: Ptr to "const Slot",
+        tiles: TileSource,
+        /// For a source that is a table, its rows and their marks.
+        source: Ptr to "const u64",
+        marks: Ptr to "const u8",
+        joins: Ptr to "const JoinIndex",
+        /// The groups, and then a set for each total of distinct values.
+        groups: Ptr to "const GroupTable",
+        target: Ptr to "u64",
+        target_count: Ptr to "u32",
+        /// If not null, only rows that sort before this one are kept.
+        threshold: Ptr to "const u64",
+        /// Its parts have `text_room` bytes. `text_used` has a count for each thread's, and one for those they share.
+        text: Ptr to "u8",
+        text_used: Ptr to "u64",
+        text_room: u64,
+        /// It has `scratch_room` bytes for each thread of the launch.
+        scratch: Ptr to "u8",
+        tally: Ptr to "Tally",
+        status: Ptr to "u64",
+        rows: u32,
+        /// Whether the rows have passed the scan's filter already. Its columns are then not needed.
+        filtered: u32,
+        /// Above 1, only a sample of the rows is read: one piece in so many.
+        step: u32,
+        capacity: u32,
+        scratch_room: u32,
+        unused: u32,
+        /// Groups and build sides take only these keys.
+        part: Part,
     }
 }
 

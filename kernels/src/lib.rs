@@ -16,6 +16,7 @@ pub use error::{Error, Result};
 pub use launch::arrays::Extremes;
 pub use launch::codecs::Codec;
 pub use launch::encodings::PageEncoding;
+pub use launch::operators::MAX_BLOCKS;
 pub use launch::tiles::{Decoded, Measured, planes_for};
 pub use runtime::device::{Device, DeviceBuffer, QueryKernel, Yielding};
 pub use runtime::driver::{GpuInfo, driver_version, gpus};

@@ -11,8 +11,12 @@
 //! | `arrays` | Work on decoded arrays |
 //! | `tiles` | Packing arrays into the cache's tiles, and unpacking them |
 //! | `query` | The kernels around a query's generated code |
+//! | `operators` | Joins, groups and sorts, and the kernels around a pipeline's generated code |
+//! | `functions` | The SQL functions that a pipeline may call |
 
-use crate::abi::{DECLARATIONS, SECTION_BYTES, SMALL_BITS, SNAPPY_PIECE_BYTES, THREADS, TILE, ZSTD_BLOCK_ROOM};
+use crate::abi::{
+    DECLARATIONS, SECTION_BYTES, SHARED_TEXT_PARTS, SMALL_BITS, SNAPPY_PIECE_BYTES, THREADS, TILE, ZSTD_BLOCK_ROOM,
+};
 
 macro_rules! files {
     ($($name:literal),*) => {
@@ -26,6 +30,7 @@ pub(crate) fn constants() -> String {
         ("THREADS", THREADS),
         ("TILE", TILE),
         ("SECTION_BYTES", SECTION_BYTES),
+        ("SHARED_TEXT_PARTS", SHARED_TEXT_PARTS),
         ("SNAPPY_PIECE_BYTES", SNAPPY_PIECE_BYTES),
         ("SMALL_BITS", SMALL_BITS),
         ("ZSTD_BLOCK_ROOM", ZSTD_BLOCK_ROOM),
@@ -47,6 +52,7 @@ pub(crate) fn fixed() -> Vec<(Demand, String)> {
 
     let pages = files!("include/hybrid.cuh", "include/convert.cuh", "include/page.cuh");
     let zstd = files!("codecs/zstd/block.cuh");
+    let cells = files!("query/query.cuh", "query/grouping.cuh", "operators/cells.cuh");
     let modules = [
         (Common, ["", files!("codecs/lz77.cuh", "codecs/snappy.cu", "codecs/snappy_pieces.cu")]),
         (Common, [pages, files!("encodings/plain.cu")]),
@@ -89,6 +95,8 @@ pub(crate) fn fixed() -> Vec<(Demand, String)> {
         ),
         (Rare, [files!("query/query.cuh", "query/grouping.cuh"), files!("tiles/pack.cu")]),
         (Rare, [files!("include/convert.cuh", "include/tiles.cuh"), files!("tiles/unpack.cu")]),
+        (Rare, [cells, files!("operators/join.cuh", "operators/index.cu", "operators/tables.cu")]),
+        (Rare, [cells, files!("operators/sort.cu")]),
         (Rare, [pages, files!("encodings/split.cu")]),
         (
             Rare,
@@ -127,6 +135,9 @@ pub enum QueryStep {
     SelectTiles,
     ReduceTiles,
     GroupTiles,
+    /// The pipelines of fragments.
+    PipeArrays,
+    PipeTiles,
 }
 
 impl QueryStep {
@@ -139,6 +150,8 @@ impl QueryStep {
             QueryStep::SelectTiles => "select_tiles",
             QueryStep::ReduceTiles => "reduce_tiles",
             QueryStep::GroupTiles => "group_tiles",
+            QueryStep::PipeArrays => "pipe_arrays",
+            QueryStep::PipeTiles => "pipe_tiles",
         }
     }
 }
@@ -154,7 +167,24 @@ pub fn query(step: QueryStep, generated: &str) -> String {
         QueryStep::SelectTiles => (tiles, files!("query/select_tiles.cu")),
         QueryStep::ReduceTiles => (tiles, files!("query/reduce_tiles.cu")),
         QueryStep::GroupTiles => (tiles, files!("query/group_table.cuh", "query/group_tiles.cu")),
+        QueryStep::PipeArrays => (arrays, files!("operators/pipe_arrays.cu")),
+        QueryStep::PipeTiles => (tiles, files!("operators/pipe_tiles.cu")),
     };
     let library = files!("include/block.cuh", "query/query.cuh", "query/grouping.cuh");
-    [files!("include/platform.cuh"), DECLARATIONS, library, rows, "#line 1 \"generated\"\n", generated, kernel].concat()
+    let operators = match step {
+        QueryStep::PipeArrays | QueryStep::PipeTiles => files!(
+            "operators/cells.cuh",
+            "operators/join.cuh",
+            "operators/pipeline.cuh",
+            "operators/groups.cuh",
+            "functions/numbers.cuh",
+            "functions/powers.cuh",
+            "functions/times.cuh",
+            "functions/text.cuh",
+            "functions/regex.cuh"
+        ),
+        _ => "",
+    };
+    let (platform, line) = (files!("include/platform.cuh"), "#line 1 \"generated\"\n");
+    [platform, DECLARATIONS, library, operators, rows, line, generated, kernel].concat()
 }

@@ -23,9 +23,10 @@
 
 // Each layer uses only those before it, and a request goes through them from the last to the first:
 //
-//     settings, runtime, storage, metadata, pages, task, cpu, gpu, scan, index, api
+//     settings, runtime, storage, metadata, pages, task, cpu, gpu, scan, fragment, index, api
 mod api;
 mod cpu;
+mod fragment;
 mod gpu;
 mod index;
 mod metadata;

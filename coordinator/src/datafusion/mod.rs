@@ -9,6 +9,7 @@
 //! | [`functions`] | SQL functions of our own |
 //! | [`coercion`] | The types that operands take where they meet |
 //! | [`joins`] | The order of joins, and which side each builds |
+//! | [`fragment`] | The operators and functions that a GPU runs in the engine's place |
 //! | [`rules`] | Analyzer and optimizer rules of our own, such as those that move work to the workers |
 //! | [`workarounds`] | Mends of the engine's faults, each to be deleted once upstream has mended it |
 
@@ -16,6 +17,7 @@ pub mod arrange;
 pub mod ast;
 pub mod coercion;
 mod delegate;
+mod fragment;
 pub mod functions;
 mod joins;
 pub mod limits;

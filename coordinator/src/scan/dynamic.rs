@@ -71,14 +71,35 @@ struct Rounds {
     size: usize,
 }
 
+fn candidate(assignment: Assignment) -> Candidate {
+    Candidate::new(assignment.file, assignment.unit.row_group, assignment.unit.rows)
+}
+
+/// What pruning has read. Its other counters would count rows a second time.
+fn reads_of(cost: &Stats) -> Stats {
+    let mut stats = Stats::default();
+    (stats.bytes_read, stats.metadata_bytes_read) = (cost.bytes_read, cost.metadata_bytes_read);
+    stats.read_requests = cost.read_requests;
+    stats
+}
+
+/// What is left of a scan's units if only rows that pass `filter` matter, and the cost of finding out.
+pub async fn narrow(planner: &ScanPlanner, plan: &ScanPlan, filter: Expr) -> Result<(Vec<Assignment>, Stats)> {
+    let narrowest = ScanSpec { filter: Some(filter), ..ScanSpec::clone(&plan.spec) };
+    let (mut left, mut cost) = (Vec::from_iter(plan.assignments.iter().cloned().map(candidate)), Stats::default());
+    if let Some(pruner) = planner.pruner(&narrowest) {
+        row_groups::prune(&pruner, &mut left, &mut cost);
+        pipeline::narrow(&planner.cluster, &pruner, &mut left, &mut cost).await?;
+    }
+    Ok((planner.assign(&plan.spec, &left, &mut cost).await?, reads_of(&cost)))
+}
+
 pub fn run(
     planner: ScanPlanner,
     plan: ScanPlan,
     hints: Hints,
     assignments: Vec<Assignment>,
 ) -> impl Stream<Item = Result<Committed>> {
-    let candidate =
-        |assignment: Assignment| Candidate::new(assignment.file, assignment.unit.row_group, assignment.unit.rows);
     let rounds = Rounds { planner, plan, hints, waiting: assignments.into_iter().map(candidate).collect(), size: 1 };
     let next = |mut rounds: Rounds| async move {
         if rounds.waiting.is_empty() {
@@ -155,10 +176,8 @@ impl Rounds {
         }
         let assignments = self.planner.assign(&spec, &round, &mut cost).await?;
 
-        let mut stats = Stats::default();
+        let mut stats = reads_of(&cost);
         stats.rows_pruned_by_dynamic_filter = before - rows(&self.waiting) - rows(&round);
-        (stats.bytes_read, stats.metadata_bytes_read) = (cost.bytes_read, cost.metadata_bytes_read);
-        stats.read_requests = cost.read_requests;
         Ok((spec.clone(), assignments, stats))
     }
 }

@@ -24,13 +24,13 @@ use datafusion::physical_plan::{
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_protocol::expr::Expr;
+use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::Output;
 use parking_lot::Mutex;
 
 use super::assign::Assignment;
 use super::dynamic::Hints;
-use super::fetch::Committed;
 use super::join_keys::JoinKeys;
 use super::plan::{ScanPlan, ScanPlanner};
 use super::progress::{Buckets, ScanProgress};
@@ -138,31 +138,35 @@ impl ScanExec {
         Arc::new(Self { progress: self.progress.clone(), hints, ..scan })
     }
 
-    /// The results of these units, a few batches at a time. Their costs count under this partition.
-    fn fetch(&self, units: Vec<Assignment>, partition: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
-        let metrics = self.metrics.clone();
-        let output_rows = MetricBuilder::new(&metrics).output_rows(partition);
-        let mut counters = HashMap::<String, Count>::new();
+    /// Counts what has been read under this partition.
+    pub fn recorder(&self, partition: usize) -> impl FnMut(&Stats, &[SliceReads]) + Send + use<> {
+        let (metrics, mut counters) = (self.metrics.clone(), HashMap::<String, Count>::new());
         let (progress, buckets) = (self.progress.clone(), self.buckets());
-        let mut record = move |committed: &Committed| {
-            progress.lock().record(buckets, &committed.stats, &committed.reads);
+        move |stats, reads| {
+            progress.lock().record(buckets, stats, reads);
             let always = ALWAYS_SHOWN.iter().filter(|_| counters.is_empty()).map(|&name| (name.to_owned(), 0));
-            for (name, value) in always.chain(committed.stats.counters()).collect::<Vec<_>>() {
+            for (name, value) in always.chain(stats.counters()).collect::<Vec<_>>() {
                 let is_peak = Stats::is_peak(&name);
                 let counter = counters
                     .entry(name)
                     .or_insert_with_key(|name| MetricBuilder::new(&metrics).counter(name.clone(), partition));
                 counter.add((value as usize).saturating_sub(if is_peak { counter.value() } else { 0 }));
             }
-            output_rows.add(committed.batches.iter().map(RecordBatch::num_rows).sum());
-        };
-        record(&Committed::default());
+        }
+    }
+
+    /// The results of these units, a few batches at a time. Their costs count under this partition.
+    fn fetch(&self, units: Vec<Assignment>, partition: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
+        let (output_rows, mut record) =
+            (MetricBuilder::new(&self.metrics).output_rows(partition), self.recorder(partition));
+        record(&Stats::default(), &[]);
         let results = match self.planner.clone().filter(|_| !self.hints.is_empty()) {
             Some(planner) => dynamic::run(planner, self.plan.clone(), self.hints.clone(), units).boxed(),
             None => fetch::run(self.workers.clone(), &self.plan, self.plan.spec.clone(), Vec::new(), units).boxed(),
         };
         let turns = results.map_err(to_engine).map_ok(move |committed| {
-            record(&committed);
+            record(&committed.stats, &committed.reads);
+            output_rows.add(committed.batches.iter().map(RecordBatch::num_rows).sum());
             stream::iter(committed.batches).chunks(BATCHES_PER_TURN).map(Ok)
         });
         turns.try_flatten().boxed()
@@ -170,7 +174,7 @@ impl ScanExec {
 }
 
 /// A key that is computed from text literals comes as views, and the engine may expect plain text.
-fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     let columns = batch.columns().iter().zip(schema.fields());
     let columns = columns.map(|(array, field)| cast(array, field.data_type())).collect::<Result<_, _>>()?;

@@ -19,6 +19,7 @@ mod shared;
 pub mod translate;
 
 pub use self::assign::Assignment;
-pub use self::exec::ScanExec;
+pub use self::dynamic::narrow;
+pub use self::exec::{ScanExec, relabel};
 pub use self::join_keys::JoinKeys;
 pub use self::plan::{InStages, ScanPlan, ScanPlanner};

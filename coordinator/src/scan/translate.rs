@@ -15,7 +15,12 @@ use pagescan_protocol::expr::{Aggregate, Comparison, Expr, Function, Operator};
 
 use crate::table::scalar_value;
 
-type Physical = Arc<dyn PhysicalExpr>;
+pub type Physical = Arc<dyn PhysicalExpr>;
+/// Translates an operand.
+pub type Operand<'a> = &'a dyn Fn(&Physical) -> Option<Box<Expr>>;
+/// Translates what only fragments can evaluate. The outer `None` leaves the expression to the usual rules, and is given
+/// before any operand has been translated.
+pub type Extension = fn(&Translator<'_>, &Physical, Operand<'_>) -> Option<Option<Expr>>;
 
 /// Workers walk expressions by recursion. A chain of ANDs or of ORs counts as one level.
 const MAX_DEPTH: usize = 48;
@@ -30,19 +35,29 @@ pub struct Translator<'a> {
     /// The scan's columns.
     columns: &'a Schema,
     /// What the engine's expressions refer to, and each of those fields in the scan's terms.
-    input: &'a Schema,
+    pub input: &'a Schema,
     meanings: Vec<Option<Expr>>,
+    extension: Option<Extension>,
 }
 
 impl<'a> Translator<'a> {
     pub fn for_filters(columns: &'a Schema) -> Self {
         let meanings = (0..columns.fields().len()).map(|at| Some(Expr::Column(at))).collect();
-        Self { columns, input: columns, meanings }
+        Self::for_output(columns, columns, meanings)
     }
 
     /// For expressions over a scan's output.
     pub fn for_output(columns: &'a Schema, input: &'a Schema, meanings: Vec<Option<Expr>>) -> Self {
-        Self { columns, input, meanings }
+        Self { columns, input, meanings, extension: None }
+    }
+
+    pub fn extended(self, extension: Extension) -> Self {
+        Self { extension: Some(extension), ..self }
+    }
+
+    /// A fragment that meets a failure is run again by the engine, which decides whether the row mattered.
+    fn would_fail(&self, expr: &Expr) -> bool {
+        self.extension.is_none() && expr.can_fail()
     }
 
     /// A condition that every row which passes `expr` passes too. It leaves out what does not translate.
@@ -66,7 +81,7 @@ impl<'a> Translator<'a> {
 
     /// A filter that can fail stays with the engine, which may never show it the rows that would.
     pub fn predicate(&self, expr: &Physical) -> Option<Expr> {
-        self.expr(expr).filter(|expr| self.type_of(expr) == DataType::Boolean && !expr.can_fail())
+        self.expr(expr).filter(|expr| self.type_of(expr) == DataType::Boolean && !self.would_fail(expr))
     }
 
     pub fn expr(&self, expr: &Physical) -> Option<Expr> {
@@ -101,13 +116,15 @@ impl<'a> Translator<'a> {
         functions.iter().zip(&states).map(with_state).collect()
     }
 
-    fn type_of(&self, expr: &Expr) -> DataType {
+    pub fn type_of(&self, expr: &Expr) -> DataType {
         expr.data_type(self.columns)
     }
 
     fn at_depth(&self, expr: &Physical, depth: usize) -> Option<Expr> {
         let operand = |expr: &Physical| (depth < MAX_DEPTH).then(|| self.at_depth(expr, depth + 1))?.map(Box::new);
-        let translated = if let Some(column) = expr.downcast_ref::<Column>() {
+        let translated = if let Some(outcome) = self.extension.and_then(|own| own(self, expr, &operand)) {
+            outcome?
+        } else if let Some(column) = expr.downcast_ref::<Column>() {
             self.meanings.get(column.index())?.clone()?
         } else if let Some(literal) = expr.downcast_ref::<Literal>() {
             // Text within structs, and what it is compared with, is not held as views. A scan reads it so.
@@ -153,15 +170,10 @@ impl<'a> Translator<'a> {
         Class::of(&self.type_of(&translated)).map(|_| translated)
     }
 
-    fn binary(
-        &self,
-        whole: &Physical,
-        binary: &BinaryExpr,
-        operand: &dyn Fn(&Physical) -> Option<Box<Expr>>,
-    ) -> Option<Expr> {
+    fn binary(&self, whole: &Physical, binary: &BinaryExpr, operand: Operand<'_>) -> Option<Expr> {
         if let Sql::And | Sql::Or = binary.op() {
             // The engine may skip a term for some rows, so none may be one that can fail.
-            let fits = |term: &Expr| self.type_of(term) == DataType::Boolean && !term.can_fail();
+            let fits = |term: &Expr| self.type_of(term) == DataType::Boolean && !self.would_fail(term);
             let term = |term| operand(term).map(|term| *term).filter(fits);
             let terms = chain(whole, binary.op()).into_iter().map(term).collect::<Option<_>>()?;
             return Some(if *binary.op() == Sql::And { Expr::And(terms) } else { Expr::Or(terms) });
@@ -213,7 +225,7 @@ impl<'a> Translator<'a> {
         fits.then_some(Expr::Arithmetic(operator, left, right, result))
     }
 
-    fn case(&self, case: &CaseExpr, operand: &dyn Fn(&Physical) -> Option<Box<Expr>>) -> Option<Expr> {
+    fn case(&self, case: &CaseExpr, operand: Operand<'_>) -> Option<Expr> {
         // It is written once for each branch.
         let repeatable = |subject: &Expr| is_small(subject) && !self.type_of(subject).is_floating();
         let subject = match case.expr() {
@@ -224,7 +236,7 @@ impl<'a> Translator<'a> {
             let (when, wanted) = (operand(when)?, subject.as_ref().map_or(DataType::Boolean, |one| self.type_of(one)));
             let when = Some(when).filter(|when| self.type_of(when) == wanted)?;
             let when = match subject.clone() {
-                Some(subject) if when.can_fail() || subject.can_fail() => return None,
+                Some(subject) if self.would_fail(&when) || self.would_fail(&subject) => return None,
                 Some(subject) => Expr::Compare(Comparison::Eq, subject, when),
                 None => *when,
             };
@@ -269,9 +281,7 @@ fn chain<'a>(expr: &'a Physical, operator: &Sql) -> Vec<&'a Physical> {
 
 /// What may be written more than once, without an expression growing with every level.
 fn is_small(expr: &Expr) -> bool {
-    let mut size = 0;
-    expr.visit(&mut |_| size += 1);
-    size <= 4
+    expr.size() <= 4
 }
 
 /// `left IS NOT DISTINCT FROM right`, for a literal on the right.

@@ -28,8 +28,9 @@ template <u32 PLANE> DEVICE bool is_ascii(Row row) { return row.cursors[PLANE].i
 struct WarpTile {
     u32 stretch, tile, start, end;
 
-    // Sets up the warp's cursors, which are in shared memory.
-    DEVICE WarpTile(const TileSource& source, u32 stride, Cursor* cursors, u32 planes) : stretch(find_stretch(source, stride)), start(0), end(0) {
+    // Sets up the warp's cursors, which are in shared memory. Planes past the `early` ones are needed for few rows.
+    DEVICE WarpTile(const TileSource& source, u32 stride, Cursor* cursors, u32 planes, u32 early = BROKEN)
+        : stretch(find_stretch(source, stride)), start(0), end(0) {
         const Stretch own = source.stretches[stretch];
         const u32 lane = threadIdx.x % WARP;
         tile = own.start / TILE + (stride - own.before) * WARPS + threadIdx.x / WARP;
@@ -41,7 +42,7 @@ struct WarpTile {
         __syncwarp();
         // A warp's own loads are too few at a time to keep the memory busy.
 #pragma unroll 1
-        for (u32 plane = 0; plane < planes; plane++) {
+        for (u32 plane = 0; plane < lesser(planes, early); plane++) {
             for (u32 word = 16 * lane; word < cursors[plane].width * (TILE / 32); word += 16 * WARP) PREFETCH(cursors[plane].words + word);
         }
     }

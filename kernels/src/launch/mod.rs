@@ -7,6 +7,7 @@ pub mod arrays;
 pub mod codecs;
 pub mod encodings;
 mod nested;
+pub mod operators;
 mod query;
 pub mod tiles;
 

@@ -57,6 +57,11 @@ pub trait Stream: Send {
 
     fn wait(&self) -> Result<()>;
 
+    /// The same without sleeping, which takes a core and ends sooner.
+    fn spin(&self) -> Result<()> {
+        self.wait()
+    }
+
     /// Forgets earlier stamps, and sets the device's clock by the host's.
     fn start_clock(&mut self) -> Result<()>;
 

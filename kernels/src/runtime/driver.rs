@@ -194,6 +194,10 @@ impl Stream for CudaQueue {
         self.wait_for_fence(LAST_FENCE)
     }
 
+    fn spin(&self) -> Result<()> {
+        Ok(self.stream.synchronize()?)
+    }
+
     fn start_clock(&mut self) -> Result<()> {
         self.stamps.clear();
         self.stamp()?;

@@ -87,6 +87,11 @@ impl Lane {
         &self.device
     }
 
+    /// From now on its thread does not sleep while it waits. That suits many short steps, each of which needs the last.
+    pub fn spin_while_waiting(&mut self) {
+        self.queue.spins = true;
+    }
+
     /// The size of its pool.
     pub fn device_bytes(&self) -> usize {
         self.memory.device_bytes

@@ -57,13 +57,22 @@ pub(crate) struct Queue {
     upload: Option<Upload>,
     launches: Vec<Launch>,
     busy: bool,
+    pub spins: bool,
     /// While timing, what lies between each pair of the stream's stamps.
     timed: Option<Vec<&'static str>>,
 }
 
 impl Queue {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, clock: WaitClock::default(), upload: None, launches: Vec::new(), busy: false, timed: None }
+        Self {
+            stream,
+            clock: WaitClock::default(),
+            upload: None,
+            launches: Vec::new(),
+            busy: false,
+            spins: false,
+            timed: None,
+        }
     }
 
     /// Drops what is held back, and waits for the rest.
@@ -127,7 +136,7 @@ impl Queue {
 
     pub fn wait(&mut self) -> Result<()> {
         if self.busy {
-            self.clock.during(|| self.stream.wait())?;
+            self.clock.during(|| if self.spins { self.stream.spin() } else { self.stream.wait() })?;
             self.busy = false;
         }
         Ok(())

@@ -15,6 +15,7 @@ use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
 use serde::{Deserialize, Serialize};
 
+use crate::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use crate::health::Health;
 use crate::indexing::{FileToIndex, IndexStream, SidecarInfo};
 use crate::stats::Stats;
@@ -138,6 +139,16 @@ pub trait WorkerApi: Debug + Send + Sync {
 
     /// Dropping the stream stops the work.
     fn scan(&self, request: ScanRequest) -> ScanStream;
+
+    /// Whether it would run a fragment whose scans have this many stored bytes.
+    fn takes_fragment(&self, _bytes: u64) -> bool {
+        false
+    }
+
+    /// Dropping the stream stops the work.
+    fn run_fragment(&self, _request: FragmentRequest, _narrowing: Arc<dyn Narrowing>) -> FragmentStream {
+        stream::iter([Err(Error::unsupported("this worker runs no fragments"))]).boxed()
+    }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)>;
 }

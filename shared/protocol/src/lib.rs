@@ -4,6 +4,7 @@
 pub mod api;
 pub mod expr;
 pub mod flight;
+pub mod fragment;
 pub mod health;
 pub mod indexing;
 pub mod keys;

@@ -119,6 +119,8 @@ stats! {
         gpu_cache_hits,
         /// Those that it needed and did not have.
         gpu_cache_misses,
+        /// Fragments of the plan, with joins, groups or sorts, that a GPU ran.
+        fragments_run_gpu,
         /// Rows that workers returned. A partial aggregate is one row.
         rows_returned,
         /// Work units that were sent to a worker over Flight.
@@ -143,6 +145,8 @@ stats! {
         cpu_reasons as "cpu_because: ",
         /// `pages_decompressed_host`, split by why the GPU did not decompress them.
         host_reasons as "host_because: ",
+        /// Fragments that a GPU began and then left to the CPU, by the reason.
+        fragment_reasons as "fragment_on_cpu_because: ",
         /// For each thing that kept the filter from pruning, how many of the remaining row groups it concerns.
         not_pruned as "not_pruned: ",
         /// Copies of files that could not be read, and that other copies stood in for.

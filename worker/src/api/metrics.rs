@@ -5,15 +5,35 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::fragment::FragmentEvent;
 use pagescan_protocol::health::{GpuHealth, Health};
 use pagescan_protocol::query_id::QueryId;
-use pagescan_protocol::work::{ScanEvent, WorkUnit};
+use pagescan_protocol::work::ScanEvent;
 use parking_lot::Mutex;
 use tracing::Span;
 
 use crate::{Error, Result, Stats};
+
+type Events<Event> = BoxStream<'static, Result<Event>>;
+
+/// An event that may tell what was read.
+pub trait Costly: 'static {
+    fn cost(&self) -> Option<&Stats>;
+}
+
+impl Costly for ScanEvent {
+    fn cost(&self) -> Option<&Stats> {
+        if let ScanEvent::Commit(commit) = self { Some(&commit.stats) } else { None }
+    }
+}
+
+impl Costly for FragmentEvent {
+    fn cost(&self) -> Option<&Stats> {
+        if let FragmentEvent::Read(_, stats, _) = self { Some(stats) } else { None }
+    }
+}
 
 #[derive(Default)]
 pub struct ScanMetrics(Arc<Mutex<Health>>);
@@ -23,11 +43,15 @@ impl ScanMetrics {
         Health { gpus, ..self.0.lock().clone() }
     }
 
-    /// Counts a scan, or without a `query` a page ticket. What is logged meanwhile names the query.
-    pub fn meter(&self, query: Option<QueryId>, units: &[WorkUnit]) -> impl FnOnce(ScanStream) -> ScanStream + use<> {
+    /// Counts a scan or a fragment, or without a `query` a page ticket. What is logged meanwhile names the query.
+    pub fn meter<Event: Costly>(
+        &self,
+        query: Option<QueryId>,
+        units: usize,
+    ) -> impl FnOnce(Events<Event>) -> Events<Event> + use<Event> {
         // At this level, no filter that lets a line through leaves out its span.
         let span = tracing::error_span!("scan", query = query.map(tracing::field::display));
-        let (health, units, started) = (self.0.clone(), units.len(), Instant::now());
+        let (health, started) = (self.0.clone(), Instant::now());
         move |events| {
             health.lock().scans += 1;
             MeteredScan { events, health, span, units, started, stats: Stats::default(), error: None }.boxed()
@@ -35,8 +59,8 @@ impl ScanMetrics {
     }
 }
 
-struct MeteredScan {
-    events: ScanStream,
+struct MeteredScan<Event> {
+    events: Events<Event>,
     health: Arc<Mutex<Health>>,
     span: Span,
     units: usize,
@@ -45,17 +69,17 @@ struct MeteredScan {
     error: Option<Error>,
 }
 
-impl Stream for MeteredScan {
-    type Item = Result<ScanEvent>;
+impl<Event: Costly> Stream for MeteredScan<Event> {
+    type Item = Result<Event>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let scan = self.get_mut();
         let event = ready!(scan.span.in_scope(|| scan.events.poll_next_unpin(context)));
         match &event {
-            Some(Ok(ScanEvent::Commit(commit))) => {
-                scan.stats.add(&commit.stats);
-                scan.health.lock().totals.add(&commit.stats);
-            }
+            Some(Ok(event)) => event.cost().into_iter().for_each(|cost| {
+                scan.stats.add(cost);
+                scan.health.lock().totals.add(cost);
+            }),
             Some(Err(error)) => scan.error = Some(error.clone()),
             _ => {}
         }
@@ -63,7 +87,7 @@ impl Stream for MeteredScan {
     }
 }
 
-impl Drop for MeteredScan {
+impl<Event> Drop for MeteredScan<Event> {
     fn drop(&mut self) {
         self.health.lock().scans -= 1;
         let Stats { bytes_read, pages_decoded_gpu, pages_decoded_cpu, rows_returned, .. } = self.stats;

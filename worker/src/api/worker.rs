@@ -11,6 +11,7 @@ use bytes::Bytes;
 use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
 use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use pagescan_protocol::health::Health;
 use pagescan_protocol::indexing::{FileToIndex, IndexStream};
 use pagescan_protocol::load::Load;
@@ -21,9 +22,10 @@ use super::replicas::Digests;
 use super::{inspect, placement};
 use crate::gpu::Gpu;
 use crate::runtime::pool::in_parallel;
+use crate::scan::device_choice::Workload;
 use crate::scan::{PageRead, Pipeline};
 use crate::storage::local::{DataFolder, LocalStorage};
-use crate::{DeviceChoice, Error, PageRequest, Result, Settings, index};
+use crate::{DeviceChoice, Error, PageRequest, Result, Settings, fragment, index};
 
 pub struct Worker {
     /// The first pipeline, which also serves metadata and page tickets.
@@ -159,13 +161,22 @@ impl WorkerApi for Worker {
     }
 
     fn scan(&self, request: ScanRequest) -> ScanStream {
-        let counted = self.metrics.meter(Some(request.query), &request.units);
+        let counted = self.metrics.meter(Some(request.query), request.units.len());
         counted(placement::run(&self.pipelines, request))
+    }
+
+    fn takes_fragment(&self, bytes: u64) -> bool {
+        self.pipeline.gpu_for(Workload::of_bytes(bytes)).is_ok()
+    }
+
+    fn run_fragment(&self, request: FragmentRequest, narrowing: Arc<dyn Narrowing>) -> FragmentStream {
+        let counted = self.metrics.meter(Some(request.query), request.scans.iter().map(|scan| scan.units.len()).sum());
+        counted(fragment::run(self.pipeline.clone(), request, narrowing))
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
         let read = self.on_metadata_pool(move |pipeline| PageRead::new(pipeline, &request)).await?;
         let (schema, events) = read.stream(self.pipeline.clone());
-        Ok((schema, self.metrics.meter(None, &[])(events)))
+        Ok((schema, self.metrics.meter(None, 0)(events)))
     }
 }

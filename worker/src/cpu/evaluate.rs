@@ -128,6 +128,7 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
             })
         }
         Expr::Case(branches, otherwise) => case(branches, otherwise, piece)?,
+        Expr::Call(function, ..) => return Err(Error::internal(format!("a scan was given {function:?}"))),
         Expr::Length(inner) => {
             let characters = |text: Option<&str>| text.map(|text| text.chars().count() as i32);
             Arc::new(array(inner, piece)?.as_string_view().iter().map(characters).collect::<Int32Array>())

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::cache::Cache;
+use super::fragment::Heap;
 use super::watchdog::Watchdog;
 use crate::runtime::pool::{Pool, cores};
 use crate::runtime::timeline;
@@ -41,6 +42,10 @@ pub struct Gpu {
     pub(crate) pool: Pool,
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) cache: Option<Arc<Cache>>,
+    /// One thread, with a lane of its own. Each fragment can keep the whole GPU busy, so they take turns.
+    pub(crate) fragments: Pool,
+    fragment_lane: Mutex<Vec<Lane>>,
+    pub(crate) heap: Arc<Heap>,
 }
 
 /// One task's exclusive use of a lane.
@@ -70,7 +75,9 @@ impl Gpu {
             piece_bytes: settings.max_read.max(MIN_PIECE_BYTES) as usize,
             separate_allocations: false,
         };
-        Ok(Self::new(Source::Driver(info), lanes, memory, HANG_TIMEOUT)?.with_cache(settings.gpu_cache))
+        let for_operators = settings.gpu_memory.unwrap_or(info.memory_bytes as u64 / 5 * 3 / sharers as u64);
+        let gpu = Self::new(Source::Driver(info), lanes, memory, HANG_TIMEOUT)?;
+        Ok(gpu.with_cache(settings.gpu_cache).with_operator_memory(for_operators))
     }
 
     /// On a device that is already open, though like any other it counts as started only once it is used.
@@ -89,7 +96,16 @@ impl Gpu {
             read_permits: Semaphore::new(cores().min(MAX_READERS)),
             pool: Pool::new("gpu", lanes)?,
             watchdog: Watchdog::start(timeout)?,
+            fragments: Pool::new("fragment", 1)?,
+            fragment_lane: Mutex::default(),
+            heap: Heap::new(lanes * memory.device_bytes, memory.separate_allocations),
         })
+    }
+
+    /// With this many bytes for the tables of joins, groups and sorts. Otherwise they get as many as the lanes.
+    pub fn with_operator_memory(mut self, limit: u64) -> Self {
+        self.heap = Heap::new(limit as usize, self.memory.separate_allocations);
+        self
     }
 
     /// With a cache of up to this many bytes, as in [`Settings::gpu_cache`].
@@ -121,6 +137,7 @@ impl Gpu {
                 Source::Driver(info) => Device::open(info).map_err(device_error)?,
                 Source::Given(device) => device.clone(),
             };
+            device.take_back_from(Arc::<Heap>::downgrade(&self.heap));
             if let Some(cache) = &self.cache {
                 device.take_back_from(Arc::<Cache>::downgrade(cache));
             }
@@ -157,8 +174,24 @@ impl Gpu {
     /// Call it from the pool's threads, whose number is what limits the lanes.
     /// The outer error means that no lane could be had.
     pub(crate) fn with_lane<T>(&self, work: impl FnOnce(&mut LanePermit<'_>) -> Result<T>) -> Result<Result<T>> {
-        let idle = self.idle.lock().pop();
-        let mut lane = idle.map_or_else(|| self.new_lane(), Ok)?;
+        self.with_lane_of(&self.idle, work)
+    }
+
+    /// The same from the thread for fragments.
+    pub(crate) fn with_fragment_lane<T>(
+        &self,
+        work: impl FnOnce(&mut LanePermit<'_>) -> Result<T>,
+    ) -> Result<Result<T>> {
+        self.with_lane_of(&self.fragment_lane, work)
+    }
+
+    fn with_lane_of<T>(
+        &self,
+        idle: &Mutex<Vec<Lane>>,
+        work: impl FnOnce(&mut LanePermit<'_>) -> Result<T>,
+    ) -> Result<Result<T>> {
+        let last = idle.lock().pop();
+        let mut lane = last.map_or_else(|| self.new_lane(), Ok)?;
         let timed = || {
             if timeline::is_on() {
                 lane.start_timing().map_err(device_error)?;
@@ -176,7 +209,7 @@ impl Gpu {
         {
             self.watchdog.mark_lost(error);
         }
-        self.idle.lock().push(lane);
+        idle.lock().push(lane);
         Ok(result)
     }
 }
@@ -186,6 +219,7 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         if self.watchdog.check().is_err() {
             std::mem::forget((std::mem::take(self.idle.get_mut()), self.device.take(), self.cache.take()));
+            std::mem::forget((std::mem::take(self.fragment_lane.get_mut()), self.heap.clone()));
         }
     }
 }

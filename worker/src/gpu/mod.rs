@@ -1,12 +1,13 @@
 //! The GPU path. A task's pages are uploaded, decompressed, decoded, filtered and gathered on one lane.
 //!
 //! Each part uses only those before it: `plan`, `cache`, `decode`, `query`, `fill`, and `run`, which takes a task through
-//! them. `tiles` scans what is cached without any task. What the GPU cannot do goes to `cpu`.
+//! them. `tiles` scans what is cached without any task, and `fragment` has the operators. What the GPU cannot do goes to `cpu`.
 
 pub mod cache;
 mod decode;
 mod device;
 mod fill;
+pub mod fragment;
 mod plan;
 mod query;
 mod run;
@@ -15,12 +16,14 @@ mod summarize;
 pub mod tiles;
 mod watchdog;
 
+pub use decode::decoder::DeviceColumn;
 pub use decode::output::{DeviceArray, DeviceList};
+pub use decode::tile_table::Work as TileWork;
 pub use device::{Gpu, LanePermit};
 pub use plan::layout::{Purpose, element_bytes};
 pub use plan::route::route;
 pub use query::facts::Facts;
 pub use query::program::{Programs, TileKernel};
-pub use run::{Work, run, run_to_device};
+pub use run::{Consumer, Work, run, run_to_device};
 pub use stop::Stop;
 pub use summarize::summarize;

@@ -1,6 +1,7 @@
 //! The steps of a task on the GPU.
 
-use std::collections::HashSet;
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashSet};
 
 use arrow::array::RecordBatch;
 use pagescan_kernels::Lane;
@@ -11,7 +12,7 @@ use pagescan_protocol::work::{Output, ScanSpec};
 use super::cache::Visit;
 use super::decode::cached::CachedColumns;
 use super::decode::candidates::Candidates;
-use super::decode::decoder::{Decoder, Selection};
+use super::decode::decoder::{Decoder, DeviceColumn, Selection};
 use super::decode::output;
 use super::decode::output::DeviceArray;
 use super::decode::pack::pack;
@@ -25,7 +26,7 @@ use crate::pages::PageSource;
 use crate::task::CpuReason;
 use crate::task::columns::Columns;
 use crate::task::slice::{Slice, halve};
-use crate::{Stats, cpu};
+use crate::{Error, Stats, cpu};
 
 /// Sizes are estimates, and dictionary codes can expand without bound. A task that does not fit is halved this often.
 const MAX_HALVINGS: u32 = 10;
@@ -38,6 +39,22 @@ pub struct Work<'a> {
     /// Whether to read all columns before filtering.
     pub one_phase: bool,
     pub cache: Option<&'a Visit>,
+    pub consumer: Option<&'a dyn Consumer>,
+}
+
+/// Takes a scan's rows on the GPU, in place of the scan's client.
+pub trait Consumer: Send + Sync {
+    /// If it stops with anything but [`Stop::Failed`], it has taken no row.
+    ///
+    /// # Safety
+    /// The arrays have this many rows. They are the output's columns and, unless `is_filtered`, the filter's.
+    unsafe fn consume(
+        &self,
+        lane: &mut Lane,
+        columns: &BTreeMap<usize, DeviceColumn>,
+        rows: usize,
+        is_filtered: bool,
+    ) -> Result<(), Stop>;
 }
 
 /// The slices share one route, and agree in which columns their files have and how they store them.
@@ -48,6 +65,9 @@ pub fn run(
     source: PageSource<'_>,
     stats: &mut Stats,
 ) -> Result<Vec<RecordBatch>, Stop> {
+    if let Some(consumer) = work.consumer {
+        return hand_over(permit, work, consumer, slices, source, stats).map(|()| Vec::new());
+    }
     let parts = in_parts(permit, work.spec, work.cache, slices, source, stats, &|decoder| match &work.spec.output {
         Output::Aggregates(aggregation) => {
             let first = work.programs.filter.as_ref().filter(|_| !work.one_phase);
@@ -57,6 +77,40 @@ pub fn run(
         Output::Rows(projection) => rows(decoder, work, projection),
     });
     Ok(parts?.concat())
+}
+
+fn hand_over(
+    permit: &mut LanePermit<'_>,
+    work: &Work<'_>,
+    consumer: &dyn Consumer,
+    slices: &[Slice],
+    source: PageSource<'_>,
+    stats: &mut Stats,
+) -> Result<(), Stop> {
+    if let Some((_, reason)) = work.on_cpu.first() {
+        return Err(Stop::NeedsCpu(reason.clone()));
+    }
+    let has_begun = Cell::new(false);
+    let outcome = in_parts(permit, work.spec, work.cache, slices, source, stats, &|decoder| {
+        let first = work.programs.filter.as_ref().filter(|_| !work.one_phase);
+        let selection = first.map(|program| filter(decoder, program)).transpose()?;
+        let (rows, mut wanted) = (decoder.rows(selection.as_ref()), work.spec.output_columns());
+        if selection.is_none() {
+            wanted.append(&mut work.spec.filter_columns());
+        }
+        if rows > 0 {
+            let columns = decoder.for_kernels(wanted, selection.as_ref())?;
+            // SAFETY: those columns have just been decoded for those rows.
+            unsafe { consumer.consume(decoder.lane, &columns, rows, selection.is_some()) }?;
+            has_begun.set(true);
+        }
+        Ok(())
+    });
+    match outcome {
+        // The CPU would start the task afresh, and the consumer would get its first rows twice.
+        Err(stop) if has_begun.get() => Err(Error::unsupported(stop.into_cpu_reason()?).into()),
+        outcome => outcome.map(drop),
+    }
 }
 
 /// Decodes the scan's only column, and leaves it on the device.

@@ -16,7 +16,6 @@ use futures::future::ready;
 use pagescan_format::rows::RowRanges;
 use pagescan_kernels::Lane;
 use pagescan_protocol::query_id::MOMENTS;
-use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::work::{Commit, Output, Position};
 use rayon::prelude::*;
 
@@ -105,7 +104,7 @@ fn run(scan: &Scan, visit: &Visit, units: &[CachedUnit]) -> Option<Outcome> {
         let batches = on_a_lane(scan, |lane| tiles::aggregate(lane, (spec, aggregation), kernel, visit, units))?;
         let columns = &spec.filter_columns() | &spec.output_columns();
         commit.stats.gpu_cache_hits = units.iter().map(|unit| unit.entries(&columns)).sum();
-        commit.reads = units.iter().map(|unit| dealt_with(unit, unit.work.rows.count(), true)).collect();
+        commit.reads = units.iter().map(|unit| unit.dealt_with(unit.work.rows.count(), true)).collect();
         return sifted(scan, batches, commit).map(Outcome::Finished);
     }
     let (left, is_exact) = match &TileKernel::selecting(spec, facts) {
@@ -129,12 +128,6 @@ fn run(scan: &Scan, visit: &Visit, units: &[CachedUnit]) -> Option<Outcome> {
     })
 }
 
-/// The report of rows for which no page was read.
-fn dealt_with(unit: &CachedUnit, rows: u64, first: bool) -> SliceReads {
-    let (ordinal, row_group) = (unit.work.ordinal, unit.work.row_group);
-    SliceReads { ordinal, file: unit.work.file.path.clone(), row_group, first, rows, strips: Vec::new() }
-}
-
 /// What is left of the units. The marker reports the rest. The thread must hold no lane, since it may take up
 /// other work of its pool while it waits for the sorting.
 fn narrow(units: &[CachedUnit], selected: Selected, commit: &mut Commit) -> Vec<CachedUnit> {
@@ -151,7 +144,7 @@ fn narrow(units: &[CachedUnit], selected: Selected, commit: &mut Commit) -> Vec<
     };
     let mut left = Vec::new();
     for (unit, rows) in units.iter().zip(rows) {
-        commit.reads.push(dealt_with(unit, unit.work.rows.count() - rows.count(), rows.is_empty()));
+        commit.reads.push(unit.dealt_with(unit.work.rows.count() - rows.count(), rows.is_empty()));
         if !rows.is_empty() {
             let mut unit = unit.clone();
             unit.work.rows = rows;
@@ -178,7 +171,7 @@ fn gather(scan: &Scan, visit: &Visit, units: &[CachedUnit], mut commit: Commit) 
     let batches = on_a_lane(scan, |lane| tiles::gather(lane, (spec, projection), visit, units))?;
     let columns = &spec.output_columns() - &spec.filter_columns();
     commit.stats.gpu_cache_hits += units.iter().map(|unit| unit.entries(&columns)).sum::<u64>();
-    commit.reads.extend(units.iter().map(|unit| dealt_with(unit, unit.work.rows.count(), true)));
+    commit.reads.extend(units.iter().map(|unit| unit.dealt_with(unit.work.rows.count(), true)));
     sifted(scan, batches, commit)
 }
 

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use pagescan_protocol::work::ScanSpec;
 
 use crate::gpu::cache::Visit;
-use crate::gpu::{self, LanePermit, Programs};
+use crate::gpu::{self, Consumer, LanePermit, Programs};
 use crate::pages::PageSource;
 use crate::task::CpuReason;
 use crate::task::sieve::Sieve;
@@ -21,6 +21,8 @@ pub struct CompiledScan {
     /// For a query's scan on a GPU that has one.
     pub cache: Option<Visit>,
     pub sieve: Sieve,
+    /// It gets the rows that a GPU decodes. Those that the CPU decodes are still returned.
+    pub consumer: Option<Arc<dyn Consumer>>,
 }
 
 /// Where a task is running.
@@ -33,7 +35,7 @@ pub enum Placement<'a, 'lane> {
 impl CompiledScan {
     /// `gpu` is an error that gives the reason, if no GPU is to be used.
     pub fn new(spec: Arc<ScanSpec>, gpu: Result<(), CpuReason>) -> Self {
-        Self { spec, gpu, programs: OnceLock::new(), cache: None, sieve: Sieve::default() }
+        Self { spec, gpu, programs: OnceLock::new(), cache: None, sieve: Sieve::default(), consumer: None }
     }
 
     /// Or why the whole scan stays on the CPU. A scan of cached columns may never need them.
@@ -54,7 +56,8 @@ impl CompiledScan {
     ) -> Result<Vec<RecordBatch>> {
         let reason = match (placement, self.programs()) {
             (Placement::Gpu(permit), Ok(programs)) => {
-                let work = gpu::Work { spec: &self.spec, programs, on_cpu, one_phase, cache: self.cache.as_ref() };
+                let (cache, consumer) = (self.cache.as_ref(), self.consumer.as_deref());
+                let work = gpu::Work { spec: &self.spec, programs, on_cpu, one_phase, cache, consumer };
                 match gpu::run(permit, &work, slices, source, stats) {
                     Ok(batches) => return self.sieve.sift(&self.spec, batches, stats),
                     Err(stop) => stop.into_cpu_reason()?,

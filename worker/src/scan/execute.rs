@@ -108,7 +108,7 @@ impl Executor {
         let mut kernels = self.compiled.programs().iter().flat_map(Programs::kernels).chain(probes).take(MAX_AHEAD);
         let started = self.tasks_started.fetch_add(1, Relaxed);
         // The next query of this shape may find its columns cached, and should not have to wait for that kernel.
-        if started == 0 && self.compiled.cache.is_some() {
+        if started == 0 && self.compiled.cache.is_some() && self.compiled.consumer.is_none() {
             let spec = &self.compiled.spec;
             TileKernel::of(spec, Facts::guess(spec, unit)).inspect(|kernel| _ = self.pipeline.has_or_compiles(kernel));
         }

@@ -18,4 +18,4 @@ mod steps;
 
 pub use page_read::PageRead;
 pub use pipeline::Pipeline;
-pub use run::run;
+pub use run::{run, run_into};

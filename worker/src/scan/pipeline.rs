@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::health::GpuHealth;
 
 use super::device_choice::{Workload, find_gpu, use_gpu};
@@ -80,11 +81,15 @@ impl Pipeline {
     }
 
     /// Whether its GPU has this kernel. If not, it is compiled in the background.
-    pub fn has_or_compiles(&self, &TileKernel { step, ref program }: &TileKernel) -> bool {
+    pub fn has_or_compiles(&self, kernel: &TileKernel) -> bool {
+        self.has_or_compiles_code(kernel.step, kernel.program.code())
+    }
+
+    pub fn has_or_compiles_code(&self, step: QueryStep, code: &str) -> bool {
         let Some(device) = self.gpu().ok().and_then(|gpu| gpu.device().ok()) else { return false };
-        let known = device.query_kernel_state(step, program.code());
+        let known = device.query_kernel_state(step, code);
         if known.is_none() {
-            let (device, code) = (device.clone(), program.code().to_owned());
+            let (device, code) = (device.clone(), code.to_owned());
             // A failure will show when the kernel is needed.
             self.cpu_pool.run_in_background(move || _ = device.query_kernel(step, &code));
         }

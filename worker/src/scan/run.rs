@@ -9,13 +9,14 @@ use pagescan_protocol::api::ScanStream;
 use pagescan_protocol::work::{Output, ScanRequest, ScanSpec, WorkUnit};
 
 use super::cached::{self, Planned};
+use super::compiled_scan::CompiledScan;
 use super::device_choice::Workload;
 use super::execute::Executor;
 use super::pipeline::Pipeline;
 use super::steps::{Scan, Sizing, Step, Unbound};
-use crate::gpu::TileKernel;
 use crate::gpu::cache::Visit;
 use crate::gpu::tiles::{CachedUnit, Cover, Survey};
+use crate::gpu::{Consumer, TileKernel};
 use crate::runtime::pool::without_panic;
 use crate::runtime::window::{self, Window};
 use crate::task::CpuReason;
@@ -36,15 +37,36 @@ enum Part {
 }
 
 pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
-    let mut bytes_left = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
+    let bytes = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
     let mut workload = Workload::of_request(&request, pipeline.gpu().ok());
     let is_lookup = request.units.len() <= LOOKUP_UNITS;
     let visit = pipeline.cache().map(|cache| Visit::new(cache.clone(), request.query));
     let parts = parts(&pipeline, &request.spec, visit.as_ref(), request.units, request.slow_start);
     workload.cached = matches!(pipeline.gpu_for(workload), Err(CpuReason::TooLittleWork))
         && is_ready_on_the_gpu(&pipeline, &request.spec, &parts);
-    let window = Window { running: pipeline.metadata_pool.threads(), bytes: 0, slow_start: request.slow_start };
     let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit, request.key_filters);
+    events(scan, parts, bytes, is_lookup)
+}
+
+/// The same for a fragment. All units become tasks, and they go to the GPU however few they are.
+pub fn run_into(
+    pipeline: Arc<Pipeline>,
+    request: ScanRequest,
+    visit: Option<Visit>,
+    consumer: Arc<dyn Consumer>,
+) -> ScanStream {
+    let bytes = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
+    let (workload, is_lookup) =
+        (Workload::of_request(&request, pipeline.gpu().ok()), request.units.len() <= LOOKUP_UNITS);
+    let mut compiled = CompiledScan::new(request.spec, pipeline.gpu().map(drop));
+    (compiled.cache, compiled.consumer) = (visit, Some(consumer));
+    let parts = request.units.into_iter().enumerate().map(|(at, work)| Part::Uncached(at, work)).collect();
+    events(Scan::of(pipeline, compiled, workload, false), parts, bytes, is_lookup)
+}
+
+fn events(scan: Arc<Scan>, parts: Vec<Part>, mut bytes_left: u64, is_lookup: bool) -> ScanStream {
+    let window =
+        Window { running: scan.executor.pipeline.metadata_pool.threads(), bytes: 0, slow_start: scan.slow_start };
     let (planner, binder) = (scan.clone(), scan.clone());
     let planned = stream::iter(parts).map(move |part| {
         let left = bytes_left;

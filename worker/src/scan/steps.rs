@@ -36,7 +36,7 @@ pub struct Scan {
     pub executor: Executor,
     workload: Workload,
     pub priority: Priority,
-    slow_start: bool,
+    pub slow_start: bool,
 }
 
 /// What yields some results and one commit marker.
@@ -78,6 +78,10 @@ impl Scan {
     ) -> Arc<Self> {
         let mut compiled = CompiledScan::new(spec, pipeline.gpu_for(workload).map(drop));
         (compiled.cache, compiled.sieve) = (cache, Sieve::new(&compiled.spec, key_filters));
+        Self::of(pipeline, compiled, workload, slow_start)
+    }
+
+    pub fn of(pipeline: Arc<Pipeline>, compiled: CompiledScan, workload: Workload, slow_start: bool) -> Arc<Self> {
         let priority = if workload.is_large() { Priority::Low } else { Priority::High };
         Arc::new(Self {
             executor: Executor::new(pipeline, compiled, workload.scattered),
@@ -174,6 +178,9 @@ impl Scan {
             slow_start: self.slow_start,
         };
         let started = grouped.map_ok(move |step| match step {
+            Step::Task(task) if self.executor.compiled.consumer.is_some() && matches!(task.route, Route::Gpu(_)) => {
+                (0, self.clone().start(task))
+            }
             Step::Task(task) => (result_bytes(&self.executor.compiled.spec, &task), self.clone().start(task)),
             Step::Other(bytes, work) => (bytes, work),
         });

@@ -38,6 +38,18 @@ pub enum CpuReason {
     #[error("decimal scales")]
     DecimalScales,
 
+    // A fragment gives up.
+    #[error("over {0} keys and aggregates")]
+    TooManyTotals(usize),
+    #[error("its tables need more GPU memory than there is room for")]
+    OperatorMemory,
+    #[error("even a small part of its tables needs more GPU memory than there is room for")]
+    TooManyParts,
+    #[error("a join's key has too many partners")]
+    TooManyPairs,
+    #[error("a function builds a very long text")]
+    LongText,
+
     // The footer shows it.
     #[error("no page is needed")]
     NoPageNeeded,

@@ -18,6 +18,7 @@ use self::optimizer::check_limits::CheckLimits;
 use self::physical::merge_few_groups::MergeFewGroups;
 use self::physical::order_joins::OrderJoins;
 use self::physical::pass_join_keys::PassJoinKeys;
+use self::physical::place_fragments::PlaceFragments;
 use self::physical::plain_groups::PlainGroups;
 use self::physical::push_down_aggregates::PushDownAggregates;
 use self::physical::push_down_fields::PushDownFields;
@@ -60,6 +61,7 @@ impl Rules {
         // The engine's last rule checks the finished plan.
         rules.physical.insert(rules.physical.len() - 1, Arc::new(PlainGroups));
         rules.physical.insert(rules.physical.len() - 1, Arc::new(PassJoinKeys));
+        rules.physical.push(Arc::new(PlaceFragments));
         rules
     }
 

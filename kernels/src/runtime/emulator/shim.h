@@ -6,6 +6,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -184,6 +185,8 @@ template <class T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
 // One launch runs on one host thread, and fibers only switch at barriers.
 template <class T> T atomicCAS(T* at, T expected, T value) { return std::exchange(*at, T(*at == expected ? value : *at)); }
 template <class T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
+template <class T> T atomicOr(T* at, T value) { return std::exchange(*at, *at | value); }
+template <class T> T atomicExch(T* at, T value) { return std::exchange(*at, value); }
 template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, T(std::max(*at, value))); }
 
 inline void __threadfence() {}

@@ -64,6 +64,7 @@ impl Expr {
                 format!("({} {} {})", show(left), operator.symbol(), show(right))
             }
             Expr::Length(operand) => format!("length({})", show(operand)),
+            Expr::Call(function, arguments, _) => format!("{function:?}{}", join(arguments, ", ")),
             Expr::Case(branches, otherwise) => {
                 let branch = |(when, then): &(Expr, Expr)| format!("WHEN {} THEN {} ", show(when), show(then));
                 format!("CASE {}ELSE {} END", branches.iter().map(branch).collect::<String>(), show(otherwise))

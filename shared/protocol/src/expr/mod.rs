@@ -1,7 +1,9 @@
 //! The expressions that a scan evaluates itself. They mean what they mean in DataFusion.
 
+pub mod automaton;
 mod display;
 pub mod like;
+mod scalar;
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -10,6 +12,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Schema};
 use pagescan_format::value::Value;
 use serde::{Deserialize, Serialize};
+
+pub use self::scalar::{Rounding, Scalar, TimePart};
 
 /// Every operand has a [`pagescan_format::types::Class`], and the two sides of a comparison have one type.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,6 +43,8 @@ pub enum Expr {
     Length(Box<Expr>),
     /// The result beside the first true condition, else the last operand. Nothing else can fail for that row.
     Case(Vec<(Expr, Expr)>, Box<Expr>),
+    /// A function with its arguments and its result's type. Only fragments have these, so only a GPU evaluates them.
+    Call(Scalar, Vec<Expr>, DataType),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,9 +83,10 @@ impl Expr {
     pub fn data_type(&self, columns: &Schema) -> DataType {
         match self {
             Expr::Column(at) => columns.field(*at).data_type().clone(),
-            Expr::Literal(_, data_type) | Expr::Widen(_, data_type) | Expr::Arithmetic(.., data_type) => {
-                data_type.clone()
-            }
+            Expr::Literal(_, data_type)
+            | Expr::Widen(_, data_type)
+            | Expr::Arithmetic(.., data_type)
+            | Expr::Call(.., data_type) => data_type.clone(),
             Expr::Length(_) => DataType::Int32,
             Expr::Case(_, otherwise) => otherwise.data_type(columns),
             Expr::Compare(..)
@@ -117,11 +124,49 @@ impl Expr {
                 left.visit(visitor);
                 right.visit(visitor);
             }
-            Expr::And(terms) | Expr::Or(terms) => terms.iter().for_each(|term| term.visit(visitor)),
+            Expr::And(terms) | Expr::Or(terms) | Expr::Call(_, terms, _) => {
+                terms.iter().for_each(|term| term.visit(visitor));
+            }
             Expr::Case(branches, otherwise) => {
                 branches.iter().flat_map(|(when, then)| [when, then]).for_each(|term| term.visit(visitor));
                 otherwise.visit(visitor);
             }
+        }
+    }
+
+    /// How many expressions [`Self::visit`] meets.
+    pub fn size(&self) -> usize {
+        let mut size = 0;
+        self.visit(&mut |_| size += 1);
+        size
+    }
+
+    /// The same expression over other columns: each of its own is replaced by what stands at that position.
+    pub fn over(&self, columns: &[Expr]) -> Expr {
+        let one = |operand: &Expr| Box::new(operand.over(columns));
+        let each = |terms: &[Expr]| terms.iter().map(|term| term.over(columns)).collect();
+        match self {
+            Expr::Column(at) => columns[*at].clone(),
+            Expr::Literal(..) => self.clone(),
+            Expr::Widen(operand, to) => Expr::Widen(one(operand), to.clone()),
+            Expr::Compare(comparison, left, right) => Expr::Compare(*comparison, one(left), one(right)),
+            Expr::In { operand, values, has_null } => {
+                Expr::In { operand: one(operand), values: values.clone(), has_null: *has_null }
+            }
+            Expr::Like(operand, pattern) => Expr::Like(one(operand), pattern.clone()),
+            Expr::IsNull(operand) => Expr::IsNull(one(operand)),
+            Expr::Not(operand) => Expr::Not(one(operand)),
+            Expr::And(terms) => Expr::And(each(terms)),
+            Expr::Or(terms) => Expr::Or(each(terms)),
+            Expr::Arithmetic(operator, left, right, result) => {
+                Expr::Arithmetic(*operator, one(left), one(right), result.clone())
+            }
+            Expr::Length(operand) => Expr::Length(one(operand)),
+            Expr::Case(branches, otherwise) => {
+                let branch = |(when, then): &(Expr, Expr)| (when.over(columns), then.over(columns));
+                Expr::Case(branches.iter().map(branch).collect(), one(otherwise))
+            }
+            Expr::Call(function, arguments, result) => Expr::Call(function.clone(), each(arguments), result.clone()),
         }
     }
 

@@ -110,7 +110,12 @@ impl Evaluator<'_> {
                 let results = branches.iter().map(|(_, then)| self.outcomes(then));
                 results.fold(self.outcomes(otherwise), Outcomes::union)
             }
-            Expr::Column(_) | Expr::Literal(..) | Expr::Widen(..) | Expr::Arithmetic(..) | Expr::Length(_) => {
+            Expr::Column(_)
+            | Expr::Literal(..)
+            | Expr::Widen(..)
+            | Expr::Arithmetic(..)
+            | Expr::Length(_)
+            | Expr::Call(..) => {
                 let reaches =
                     |bound: &Option<Value>, value| bound.as_ref().is_none_or(|bound| *bound == Value::Bool(value));
                 on_values(expr, &|interval| (reaches(&interval.max, true), reaches(&interval.min, false)))
@@ -131,7 +136,7 @@ impl Evaluator<'_> {
                 let widen = |bound: Option<Value>| bound?.widen(widening?);
                 Zone { values: zone.values.map(|values| Interval::new(widen(values.min), widen(values.max))), ..zone }
             }
-            Expr::Arithmetic(..) | Expr::Length(_) | Expr::Case(..) => Zone::UNKNOWN,
+            Expr::Arithmetic(..) | Expr::Length(_) | Expr::Case(..) | Expr::Call(..) => Zone::UNKNOWN,
             Expr::Compare(..)
             | Expr::In { .. }
             | Expr::Like(..)

@@ -33,10 +33,15 @@ pub struct Writer<'a> {
     pub arguments: Vec<Argument>,
     /// The columns that the code reads from tiles, in the order of their planes, each with how many it has.
     pub planes: Vec<(usize, usize)>,
+    /// The columns that are not the source's, each with the code for its value and for whether it has one.
+    pub bound: HashMap<usize, (String, String)>,
+    /// Whether the code needs scratch memory.
+    pub builds_text: bool,
     body: String,
-    terms: usize,
+    /// The number of the next term.
+    pub(super) terms: usize,
     columns: HashMap<usize, usize>,
-    /// The integer arithmetic that every row has computed so far, with its terms.
+    /// The arithmetic and calls that every row has computed so far, with its terms.
     computed: Vec<(Expr, usize)>,
     /// The condition on which a row reaches the current term.
     reached: String,
@@ -71,11 +76,15 @@ fn key(class: Class, term: usize) -> String {
     }
 }
 
+pub fn wide_constant(number: i128) -> String {
+    format!("slot_int({{{}ull, {}ull}})", number as u64, (number >> 64) as u64)
+}
+
 /// Floats are left out, since literals that compare as equal can give different results.
-fn is_integer_arithmetic(expr: &Expr, schema: &Schema) -> bool {
+fn is_worth_keeping(expr: &Expr, schema: &Schema) -> bool {
     let mut has_floats = false;
     expr.visit(&mut |part| has_floats |= part.data_type(schema).is_floating());
-    matches!(expr, Expr::Arithmetic(..)) && !has_floats
+    matches!(expr, Expr::Arithmetic(..) | Expr::Call(..)) && !has_floats
 }
 
 /// The narrowest C type with this many bits.
@@ -90,6 +99,8 @@ impl<'a> Writer<'a> {
             ranges: Ranges { schema, facts },
             arguments: Vec::new(),
             planes: Vec::new(),
+            bound: HashMap::new(),
+            builds_text: false,
             body: String::new(),
             terms: 0,
             columns: HashMap::new(),
@@ -106,6 +117,19 @@ impl<'a> Writer<'a> {
         std::mem::take(&mut self.body)
     }
 
+    /// Runs `write` for code in a block of its own, whose terms later code cannot use.
+    pub fn within_block<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let (columns, computed) = (self.columns.clone(), self.computed.len());
+        let written = write(self);
+        self.columns = columns;
+        self.computed.truncate(computed);
+        written
+    }
+
+    pub fn plane_count(&self) -> usize {
+        self.planes.iter().map(|(_, planes)| planes).sum()
+    }
+
     /// The C type of an expression's term.
     pub fn held(&self, expr: &Expr) -> Result<&'static str, CpuReason> {
         Ok(match self.ranges.bits(expr) {
@@ -119,7 +143,7 @@ impl<'a> Writer<'a> {
         self.body.push('\n');
     }
 
-    fn slot(&mut self, argument: Argument) -> String {
+    pub(super) fn slot(&mut self, argument: Argument) -> String {
         self.arguments.push(argument);
         format!("args.slots[{}]", self.arguments.len() - 1)
     }
@@ -142,6 +166,7 @@ impl<'a> Writer<'a> {
         self.term_for(expr, false)
     }
 
+    #[recursive::recursive]
     fn term_for(&mut self, expr: &Expr, ordered: bool) -> Result<usize, CpuReason> {
         if let Expr::Column(column) = expr
             && let Some(&term) = self.columns.get(column)
@@ -168,7 +193,7 @@ impl<'a> Writer<'a> {
         });
         if let Expr::Column(column) = expr {
             self.columns.insert(*column, term);
-        } else if self.reached == "true" && is_integer_arithmetic(expr, self.schema) {
+        } else if self.reached == "true" && is_worth_keeping(expr, self.schema) {
             self.computed.push((expr.clone(), term));
         }
         Ok(term)
@@ -178,6 +203,7 @@ impl<'a> Writer<'a> {
         let own = class(data_type)?;
         let always = || "true".to_owned();
         Ok(match expr {
+            Expr::Column(column) if self.bound.contains_key(column) => self.bound[column].clone(),
             Expr::Column(column) => {
                 let (slot, plane) = (self.slot(Argument::Column(*column)), self.plane(*column));
                 let load = |stored: &str| format!("column_value<{stored}, {plane}>({slot}, row)");
@@ -253,12 +279,15 @@ impl<'a> Writer<'a> {
             Expr::Length(operand) => {
                 let term = self.term(operand)?;
                 let shortcut = match **operand {
-                    Expr::Column(column) => format!("is_ascii<{}>(row) ? (i64)v{term}.length : ", self.plane(column)),
+                    Expr::Column(column) if !self.bound.contains_key(&column) => {
+                        format!("is_ascii<{}>(row) ? (i64)v{term}.length : ", self.plane(column))
+                    }
                     _ => String::new(),
                 };
                 (format!("{shortcut}characters(v{term})"), format!("ok{term}"))
             }
             Expr::Case(branches, otherwise) => self.case(branches, otherwise)?,
+            Expr::Call(function, arguments, _) => self.call(function, arguments, data_type)?,
         })
     }
 

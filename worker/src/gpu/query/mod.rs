@@ -1,7 +1,8 @@
 //! Operators that run on decoded arrays, as kernels that are generated for each shape of query.
 
 pub mod aggregate;
-mod expr;
+mod calls;
+pub mod expr;
 pub mod facts;
 mod generate;
 pub mod program;

@@ -121,7 +121,12 @@ impl Program {
     fn new(spec: &ScanSpec, facts: Option<Facts>, filter: Option<&Expr>, rest: Rest<'_>) -> Result<Self, CpuReason> {
         let mut writer = Writer::new(&spec.columns, facts);
         let (filter, (rest, states)) = (passes(&mut writer, filter)?, rest(&mut writer)?);
-        Ok(Self { code: filter + &rest, arguments: writer.arguments, planes: writer.planes, states })
+        Ok(Self::of(filter + &rest, writer, states))
+    }
+
+    /// `code` is what the writer has written.
+    pub fn of(code: String, writer: Writer<'_>, states: Vec<usize>) -> Self {
+        Self { code, arguments: writer.arguments, planes: writer.planes, states }
     }
 
     pub fn code(&self) -> &str {
@@ -146,7 +151,17 @@ impl Program {
         blocks: usize,
         args: QueryArgs,
     ) -> pagescan_kernels::Result<()> {
-        let kernel = lane.device().query_kernel(step, &self.code)?;
+        let (kernel, slots) = (lane.device().query_kernel(step, &self.code)?, self.upload_slots(lane, columns)?);
+        // SAFETY: the slots are the program's own, and the rest is the caller's promise.
+        unsafe { lane.run_query(&kernel, blocks, QueryArgs { slots, ..args }) };
+        Ok(())
+    }
+
+    pub fn upload_slots(
+        &self,
+        lane: &mut Lane,
+        columns: &BTreeMap<usize, DeviceColumn>,
+    ) -> pagescan_kernels::Result<Ptr> {
         let slot = |argument: &Argument| {
             Ok(match argument {
                 Argument::Column(column) => columns
@@ -161,10 +176,7 @@ impl Program {
             })
         };
         let slots = self.arguments.iter().map(slot).collect::<pagescan_kernels::Result<Vec<_>>>()?;
-        let slots = lane.upload(&slots)?;
-        // SAFETY: the slots are the program's own, and the rest is the caller's promise.
-        unsafe { lane.run_query(&kernel, blocks, QueryArgs { slots, ..args }) };
-        Ok(())
+        lane.upload(&slots)
     }
 }
 

@@ -9,4 +9,4 @@ mod unit;
 
 pub use aggregate::aggregate;
 pub use rows::{Selected, gather, select};
-pub use unit::{CachedUnit, Cover, Survey};
+pub use unit::{CachedUnit, Cover, Survey, UnitTiles};

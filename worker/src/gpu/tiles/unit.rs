@@ -7,6 +7,7 @@ use std::sync::Arc;
 use pagescan_format::ids::{ChunkId, LeafId};
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::Layout;
+use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::work::{ScanSpec, WorkUnit};
 
 use crate::gpu::cache::{Key, Visit};
@@ -139,6 +140,17 @@ impl CachedUnit {
 
     pub fn facts_of_all<'a>(units: impl IntoIterator<Item = &'a Self>) -> Facts {
         units.into_iter().fold(Facts::OF_NOTHING, |facts, unit| facts.and(unit.facts))
+    }
+
+    /// The report of rows for which no page was read.
+    pub fn dealt_with(&self, rows: u64, first: bool) -> SliceReads {
+        let (ordinal, row_group) = (self.work.ordinal, self.work.row_group);
+        SliceReads { ordinal, file: self.work.file.path.clone(), row_group, first, rows, strips: Vec::new() }
+    }
+
+    /// Whether its file has all the scan's columns.
+    pub fn stores_all(&self) -> bool {
+        !self.columns.sources.iter().any(|source| matches!(source, Source::Constant))
     }
 
     /// How many of the cache's entries its rows of these columns lie in.

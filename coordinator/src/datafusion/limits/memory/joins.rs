@@ -73,6 +73,11 @@ fn stoppable(filter: &JoinFilter) -> JoinFilter {
     JoinFilter::new(expression, filter.column_indices().to_vec(), filter.schema().clone())
 }
 
+/// A join's filter as it was planned.
+pub fn unguarded(filter: &JoinFilter) -> &Arc<dyn PhysicalExpr> {
+    filter.expression().downcast_ref::<Stoppable>().map_or(filter.expression(), |guarded| &guarded.0)
+}
+
 #[derive(Debug, Eq)]
 struct Stoppable(Arc<dyn PhysicalExpr>);
 

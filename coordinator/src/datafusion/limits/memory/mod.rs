@@ -18,6 +18,7 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
 pub use self::functions::{bind, is_unbounded};
+pub use self::joins::unguarded;
 pub use self::operators::{guard, reserve_for_sending};
 pub use self::tables::{Tables, gather};
 

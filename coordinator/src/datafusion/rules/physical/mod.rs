@@ -1,10 +1,10 @@
-//! Rules over the physical plan. A rule that hands work to the workers, and so to their GPUs, belongs here: it matches
-//! operators above a `ScanExec`, has `scan::translate` express them, and puts a scan that does their work in their
-//! place. [`push_down_aggregates`] is the model for one that would hand over a join.
+//! Rules over the physical plan. Those that hand work to the workers, and so to their GPUs, belong here.
+//! [`push_down_aggregates`] moves work into a scan, and [`place_fragments`] takes whole subtrees.
 
 pub mod merge_few_groups;
 pub mod order_joins;
 pub mod pass_join_keys;
+pub mod place_fragments;
 pub mod plain_groups;
 pub mod push_down_aggregates;
 pub mod push_down_fields;

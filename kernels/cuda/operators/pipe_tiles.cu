@@ -1,0 +1,24 @@
+// A pipeline over the cache's tiles. It needs the generated `consume` and `LISTS_GROUPS`, and the number of `PLANES`, of
+// which every row reads the first `EARLY_PLANES`.
+
+CROWDED_KERNEL(pipe_tiles, PipelineArgs, 3) {
+    SHARED Cursor cursors[WARPS][PLANES];
+    SHARED u64 known_groups[LISTS_GROUPS ? KNOWN_GROUPS : 1];
+    for (u32 at = threadIdx.x; LISTS_GROUPS && at < KNOWN_GROUPS; at += THREADS) known_groups[at] = 0;
+    __syncthreads();
+    Cursor* own = cursors[threadIdx.x / WARP];
+    Thread self = {args, known_groups};
+    if (__any_sync(ALL_LANES, self.sees_halt())) return;
+    bool needs_cpu = false;
+    for (u64 stride = (u64)blockIdx.x * args.step; stride < args.tiles.count; stride += (u64)gridDim.x * args.step) {
+        const WarpTile tile(args.tiles, stride, own, PLANES, EARLY_PLANES);
+        u32 row = tile.start + threadIdx.x % WARP;
+#pragma unroll 1
+        for (; row < tile.end && !self.has_halted; row += WARP) {
+            forget_cursors<PLANES>();
+            self.scratch_used = 0;
+            consume(args, {own, row}, self, needs_cpu);
+        }
+        if (!self.has_read(lesser(row, tile.end) - tile.start, needs_cpu)) break;
+    }
+}
