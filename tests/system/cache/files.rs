@@ -1,5 +1,6 @@
 //! What is cached follows the files, and filling the cache costs a query nothing that it would notice.
 
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
@@ -45,6 +46,36 @@ fn so_does_one_rewritten_in_place_with_the_same_footer(device: Arc<Device>) {
         }
         sum(&client, "t", middle + 100);
     }
+}
+
+/// The write changes the file's times at its start, and the footer at its end.
+#[test]
+fn a_query_waits_for_a_write_in_progress() {
+    let rig = rig(Some(1 << 20));
+    let padded = |value: i64| {
+        rig.write("t", &column("x", Int64Array::from(vec![value])), pages_of(10));
+        let bytes = std::fs::read(rig.path("t")).unwrap();
+        let footer_bytes = u32::from_le_bytes(bytes[bytes.len() - 8..][..4].try_into().unwrap());
+        let (pages, footer) = bytes.split_at(bytes.len() - 8 - footer_bytes as usize);
+        [pages, &vec![0; 256 << 20], footer].concat()
+    };
+    let new = padded(2);
+    std::fs::write(rig.path("t"), padded(1)).unwrap();
+    let_files_settle();
+    let client = rig.client(None);
+    let count = || client.query("select count(*) from t where x = 2").0;
+    assert_eq!(count(), [["0"]]);
+
+    let file = std::fs::File::options().write(true).open(rig.path("t")).unwrap();
+    let modified = || file.metadata().unwrap().modified().unwrap();
+    let before = modified();
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| assert_eq!(file.write_at(&new, 0).unwrap(), new.len()));
+        while modified() == before && !writer.is_finished() {
+            std::thread::yield_now();
+        }
+        assert_eq!(count(), [["1"]]);
+    });
 }
 
 /// `id` counts 5000 rows, and `x` is the same. Each has 50 uncompressed pages.

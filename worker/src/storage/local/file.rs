@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
-use rustix::fs::{Advice, OFlags, fadvise};
+use rustix::fs::{Advice, OFlags, SeekFrom, fadvise, seek};
 use twox_hash::XxHash64;
 
 use super::direct::{self, BLOCK};
@@ -42,6 +42,7 @@ pub fn open(place: &Path, settings: &Settings) -> Result<OpenFile> {
         let what = if metadata.is_dir() { "a folder" } else { "not a regular file" };
         return Err(Error::invalid(format!("this is {what}; name a Parquet file")));
     }
+    wait_for_write(&file, metadata.len());
     fadvise(&file, 0, None, Advice::Random).map_err(std::io::Error::from)?;
 
     let alignment = if settings.io == Io::Direct { BLOCK } else { 1 };
@@ -50,6 +51,14 @@ pub fn open(place: &Path, settings: &Settings) -> Result<OpenFile> {
         limits: ReadLimits { alignment, max_gap: settings.coalesce_gap, max_bytes: settings.max_read },
         reader: Box::new(LocalFile { file, size: metadata.len(), io: settings.io, mapping: OnceLock::new() }),
     })
+}
+
+/// A `write` changes the file's times before its bytes, so half-written bytes could be read, and cached, under a stamp
+/// that never changes again. It holds the inode's lock throughout, and these calls take that lock: the seek on ext4,
+/// btrfs and tmpfs, and the read on XFS. Their results do not matter. A later write changes the stamp.
+fn wait_for_write(file: &File, size: u64) {
+    let _ = seek(file, SeekFrom::Data(size));
+    let _ = file.read_at(&mut [], 0);
 }
 
 struct LocalFile {
