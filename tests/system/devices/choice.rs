@@ -86,6 +86,19 @@ fn only_a_scan_of_two_gibibytes_starts_a_gpu_and_smaller_ones_then_use_it() {
 }
 
 #[test]
+fn with_a_cache_scans_add_up_to_start_a_gpu() {
+    let mut rig = rig();
+    rig.settings.gpu_cache = Some(MIB);
+    let worker = cold(&rig, DeviceChoice::Auto);
+    // Neither scans that a running GPU would leave alone count, nor the same bytes for each of a scan's requests.
+    assert_eq!(places(&worker, [63 * MIB; 40]), [TOO_LITTLE; 40]);
+    for requests_left in (1..=7).rev() {
+        assert_eq!(place_of(&worker, ScanRequest { requests_left, ..request(&worker, 256 * MIB) }), TOO_LITTLE);
+    }
+    assert_eq!(places(&worker, [255 * MIB, MIB, 64 * MIB]), [TOO_LITTLE, TOO_LITTLE, GPU]);
+}
+
+#[test]
 fn a_running_gpu_takes_scans_from_64_mebibytes() {
     let rig = rig();
     let worker = warm(&rig, DeviceChoice::Auto);

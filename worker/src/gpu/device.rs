@@ -1,5 +1,6 @@
 //! A worker's GPU: its lanes, and the threads that drive them.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -41,6 +42,8 @@ pub struct Gpu {
     pub(crate) pool: Pool,
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) cache: Option<Arc<Cache>>,
+    /// The stored bytes that its cache has missed only because it had yet to start.
+    pub(crate) missed_bytes: AtomicU64,
 }
 
 /// One task's exclusive use of a lane.
@@ -83,6 +86,7 @@ impl Gpu {
         Ok(Self {
             source,
             cache: None,
+            missed_bytes: AtomicU64::new(0),
             device: OnceLock::new(),
             memory,
             idle: Mutex::default(),

@@ -3,6 +3,8 @@
 //! A GPU wins on throughput and loses on latency, so the choice rests on how many stored bytes the work is expected to
 //! read. Work that does go there may still leave columns or pages to the CPU, each with its [`CpuReason`].
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use pagescan_protocol::work::{Output, ScanRequest};
 
 use super::phases::has_second_phase;
@@ -71,11 +73,20 @@ fn is_scattered(request: &ScanRequest, bytes: u64) -> bool {
 
 /// Whether a pipeline's GPU should take this work.
 pub fn use_gpu(choice: DeviceChoice, gpu: &Gpu, workload: Workload) -> Result<(), CpuReason> {
-    let enough = if gpu.is_started() { WORTH_A_GPU } else { WORTH_STARTING_A_GPU };
+    let to_start = WORTH_STARTING_A_GPU.saturating_sub(gpu.missed_bytes.load(Relaxed));
+    let enough = if gpu.is_started() { WORTH_A_GPU } else { to_start.max(WORTH_A_GPU) };
     if choice == DeviceChoice::Auto && !workload.scattered && !workload.cached && workload.bytes < enough {
         Err(CpuReason::TooLittleWork)
     } else {
         Ok(())
+    }
+}
+
+/// Counts one of a scan's last `requests_left` requests towards starting a GPU that has a cache. Otherwise a session
+/// could scan the same gigabyte on the CPU all day, and never have it cached.
+pub fn count_towards_start(gpu: &Gpu, workload: Workload, requests_left: u64) {
+    if gpu.cache.is_some() && !gpu.is_started() && workload.bytes >= WORTH_A_GPU {
+        gpu.missed_bytes.fetch_add((workload.bytes / requests_left.max(1)).min(WORTH_STARTING_A_GPU), Relaxed);
     }
 }
 

@@ -9,7 +9,7 @@ use pagescan_protocol::api::ScanStream;
 use pagescan_protocol::work::{Output, ScanRequest, ScanSpec, WorkUnit};
 
 use super::cached::{self, Planned};
-use super::device_choice::Workload;
+use super::device_choice::{Workload, count_towards_start};
 use super::execute::Executor;
 use super::pipeline::Pipeline;
 use super::steps::{Scan, Sizing, Step, Unbound};
@@ -45,6 +45,9 @@ pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
         && is_ready_on_the_gpu(&pipeline, &request.spec, &parts);
     let window = Window { running: pipeline.metadata_pool.threads(), bytes: 0, slow_start: request.slow_start };
     let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit);
+    if let Ok(gpu) = scan.executor.pipeline.gpu() {
+        count_towards_start(gpu, workload, request.requests_left);
+    }
     let (planner, binder) = (scan.clone(), scan.clone());
     let planned = stream::iter(parts).map(move |part| {
         let left = bytes_left;
