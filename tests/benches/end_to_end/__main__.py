@@ -4,12 +4,22 @@ from pathlib import Path
 from . import chart, suites
 from .data import Data
 
-ALL = (suites.hot, suites.cached, suites.index, suites.cpu, suites.clients, suites.memory, suites.cold)
+ALL = (
+    suites.hot,
+    suites.cached,
+    suites.tpch,
+    suites.analyst,
+    suites.index,
+    suites.cpu,
+    suites.clients,
+    suites.memory,
+    suites.cold,
+)
 SUITES = {suite.__name__: suite for suite in ALL}
 
 parser = argparse.ArgumentParser("scripts/bench", description="Runs the end-to-end benchmarks.")
 parser.add_argument("--suite", action="append", choices=SUITES, help="run only this; may be repeated")
-parser.add_argument("--scale", type=float, default=30, help="TPC-H's scale factor; 30 takes 23 GB")
+parser.add_argument("--scale", type=float, default=30, help="TPC-H's scale factor; 30 takes 27 GB")
 parser.add_argument("--data", type=Path, help="where the tables are kept; by default under demo-data/")
 parser.add_argument("--chart", type=Path, help="draw the hot suite in this SVG file")
 arguments = parser.parse_args()

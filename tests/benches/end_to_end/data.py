@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 PARTS = 16
+TPCH = {"customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Data:
     def load(self, table: str) -> None:
         """Brings the table into the page cache."""
         files = self.files(table)
-        _each_part(lambda part: len(files[part].read_bytes()))
+        _each_part(lambda part: sum(len(path.read_bytes()) for path in files[part::PARTS]))
 
     def evict(self, table: str) -> None:
         os.sync()
@@ -47,10 +48,10 @@ class Data:
 
     def _write(self, table: str, folder: Path) -> None:
         match table:
-            case "lineitem" | "lineitem_zstd":
-                codec = "SNAPPY" if table == "lineitem" else "ZSTD(1)"
-                options = f"--tables lineitem -s {self.scale} --parts {PARTS} -c {codec} --row-group-bytes 128MB"
-                subprocess.run(["tpchgen-cli", "parquet", *options.split(), "-o", folder], check=True)
+            case _ if table in TPCH:
+                self._generate(table, "SNAPPY", folder)
+            case "lineitem_zstd":
+                self._generate("lineitem", "ZSTD(1)", folder)
             case "lineitem_noindex":
                 sources = self.files("lineitem")
                 _each_part(lambda part: pq.write_table(pq.read_table(sources[part]), folder / f"{part}.parquet"))
@@ -63,6 +64,11 @@ class Data:
                         (folder / f"{copy}-{source.name}").hardlink_to(source)
             case "blobs":
                 _each_part(lambda part: self._write_blobs(part, folder / f"{part}.parquet"))
+
+    def _generate(self, table: str, codec: str, folder: Path) -> None:
+        parts = 1 if table in ("nation", "region") else PARTS
+        options = f"--tables {table} -s {self.scale} --parts {parts} -c {codec} --row-group-bytes 128MB"
+        subprocess.run(["tpchgen-cli", "parquet", *options.split(), "-o", folder], check=True)
 
     def _write_blobs(self, part: int, path: Path) -> None:
         count, noise = self.blob_rows // PARTS, random.Random(part)

@@ -46,4 +46,6 @@ def _agree(ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> bool:
     if not pa.types.is_floating(theirs.type):
         return bool(ours.cast(theirs.type).equals(theirs))
     pairs = zip(ours.to_pylist(), theirs.to_pylist(), strict=True)
-    return all(math.isclose(left, right, abs_tol=1e-6) for left, right in pairs)
+    return all(
+        left is right if None in (left, right) else math.isclose(left, right, abs_tol=1e-6) for left, right in pairs
+    )

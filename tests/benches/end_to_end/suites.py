@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import peers, queries, server
-from .data import Data
+from . import peers, queries, server, templates
+from .data import TPCH, Data
 from .queries import Query
-from .timing import Timing, race, timed
+from .timing import Timing, race, summarize, timed
 
 CLIENTS = 16
 DISK_THREADS = 32
@@ -37,6 +37,26 @@ def _every_query(data: Data, cached: bool) -> list[Timing]:
     with server.started(data, tables, cached=cached) as ours:
         peer = peers.duck(data, tables)
         return [race(data, query, ours, peer, 5, lambda: None) for query in queries.ALL]
+
+
+def tpch(data: Data) -> None:
+    """TPC-H's 22 queries, beside DuckDB."""
+    _cache_off_and_on(data, TPCH, "tpch.sql")
+
+
+def analyst(data: Data) -> None:
+    """Top rows, large groups, distinct counts and functions on one table, beside DuckDB."""
+    _cache_off_and_on(data, {"lineitem"}, "analyst.sql")
+
+
+def _cache_off_and_on(data: Data, tables: set[str], file: str) -> None:
+    for table in tables:
+        data.load(table)
+    peer = peers.duck(data, tables)
+    for cached in (False, True):
+        print("## From the GPU cache" if cached else "## From the page cache")
+        with server.started(data, tables, cached=cached) as ours:
+            summarize([race(data, query, ours, peer, 3, lambda: None) for query in templates.read(file)])
 
 
 def index(data: Data) -> None:

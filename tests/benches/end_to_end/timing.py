@@ -10,6 +10,7 @@ import pyarrow as pa
 from .data import Data
 from .peers import Engine, check
 from .queries import Query
+from .templates import Template
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ def timed(engine: Engine, sql: str) -> tuple[float, pa.Table]:
     return 1000 * (time.perf_counter() - start), answer
 
 
-def race(data: Data, query: Query, ours: Engine, peer: Engine, runs: int, before: Callable[[], None]) -> Timing:
+def race(
+    data: Data, query: Query | Template, ours: Engine, peer: Engine, runs: int, before: Callable[[], None]
+) -> Timing:
     def series(engine: Engine) -> tuple[list[float], pa.Table]:
         times = []
         for run in range(1 + runs):
@@ -42,3 +45,10 @@ def race(data: Data, query: Query, ours: Engine, peer: Engine, runs: int, before
     timing = Timing(query.name, own_times[0], statistics.median(own_times[1:]), statistics.median(peer_times[1:]))
     print(f"{timing.name:<16} first {timing.first:8.1f} ms, then {timing.median:8.1f}; peer {timing.peer:8.1f}")
     return timing
+
+
+def summarize(timings: list[Timing]) -> None:
+    own, peer = sum(timing.median for timing in timings), sum(timing.peer for timing in timings)
+    worst = min(timings, key=lambda timing: timing.peer / timing.median)
+    print(f"in all {own:.0f} ms; peer {peer:.0f}: {peer / own:.2f} times its speed", end=", ")
+    print(f"and {worst.peer / worst.median:.2f} on the worst query, {worst.name}")
