@@ -10,7 +10,7 @@ use pagescan_protocol::work::{Output, ScanRequest, ScanSpec, WorkUnit};
 
 use super::cached::{self, Planned};
 use super::compiled_scan::CompiledScan;
-use super::device_choice::Workload;
+use super::device_choice::{Workload, count_towards_start};
 use super::execute::Executor;
 use super::pipeline::Pipeline;
 use super::steps::{Scan, Sizing, Step, Unbound};
@@ -45,6 +45,9 @@ pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
     workload.cached = matches!(pipeline.gpu_for(workload), Err(CpuReason::TooLittleWork))
         && is_ready_on_the_gpu(&pipeline, &request.spec, &parts);
     let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit, request.key_filters);
+    if let Ok(gpu) = scan.executor.pipeline.gpu() {
+        count_towards_start(gpu, workload, request.requests_left);
+    }
     events(scan, parts, bytes, is_lookup)
 }
 
