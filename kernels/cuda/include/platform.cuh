@@ -17,6 +17,8 @@ typedef __int128 i128;
 // With few enough registers that this many blocks share a multiprocessor. Left to itself, the assembler spills to fit more.
 #define CROWDED_KERNEL(name, Args, blocks) \
     extern "C" __global__ void __launch_bounds__(THREADS, blocks) name(const Args args)
+// For one whose launches on different lanes change the same memory.
+#define SHARING_KERNEL CROWDED_KERNEL
 #define DEVICE __device__ __forceinline__
 #define SHARED __shared__
 #define PREFETCH(address) asm volatile("prefetch.L1 [%0];" ::"l"(address))

@@ -2,11 +2,12 @@
 // meets a barrier. The order in which they run is the caller's choice, so a missing barrier shows as a
 // result that depends on it.
 
+#include <math.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -141,6 +142,13 @@ static const Fiber* exchange(unsigned long long value) {
     return block->fibers + threadIdx.x / LANES * LANES;
 }
 
+static pthread_mutex_t turns = PTHREAD_MUTEX_INITIALIZER;
+
+struct Turn {
+    Turn() { pthread_mutex_lock(&turns); }
+    ~Turn() { pthread_mutex_unlock(&turns); }
+};
+
 template <class To, class From> To same_bits(From from) {
     To to;
     std::memcpy(&to, &from, sizeof to);
@@ -225,9 +233,13 @@ inline long long __double_as_longlong(double value) { return emulator::same_bits
 #define SHARED static thread_local
 #define PREFETCH(address) (void)*(const volatile char*)(address)
 #define CROWDED_KERNEL(name, Args, blocks) KERNEL(name, Args)
-#define KERNEL(name, Args)                                                                     \
+#define KERNEL(name, Args) ENTRY(name, Args, )
+// The atomics above hold only within a launch, so these take turns.
+#define SHARING_KERNEL(name, Args, blocks) ENTRY(name, Args, const emulator::Turn turn)
+#define ENTRY(name, Args, first)                                                               \
     static void name##_body(const Args args);                                                  \
     extern "C" bool name(const void* args, unsigned blocks, unsigned long long schedule) {     \
+        first;                                                                                 \
         const auto body = [](const void* args) { name##_body(*(const Args*)args); };           \
         return emulator::launch(body, args, blocks, schedule);                                 \
     }                                                                                          \
