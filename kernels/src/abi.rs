@@ -143,7 +143,7 @@ declare! {
         /// Every row has `constant`. For a null, `valid` is one tile of zeros.
         Constant = 3,
     }
-    /// Why a pipeline's kernel stopped early. Each is a bit of [`Tally::halts`].
+    /// Why a flow's kernel stopped early. Each is a bit of [`Tally::halts`].
     enum Halt {
         RowsFull = 1,
         GroupsFull = 2,
@@ -673,7 +673,7 @@ declare! {
         count: u64,
     }
 
-    /// What all launches of a stage's pipelines report together.
+    /// What all launches of a stage's flows report together.
     struct Tally {
         /// The sources' rows that have been read.
         rows: u64,
@@ -681,8 +681,8 @@ declare! {
         scratch_wanted: u32,
     }
 
-    /// See `operators/pipeline.cuh`.
-    struct PipelineArgs {
+    /// See `operators/flow.cuh`.
+    struct FlowArgs {
         slots: Ptr to "const Slot",
         tiles: TileSource,
         /// For a source that is a table, its rows and their marks.

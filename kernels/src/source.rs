@@ -11,8 +11,8 @@
 //! | `arrays` | Work on decoded arrays |
 //! | `tiles` | Packing arrays into the cache's tiles, and unpacking them |
 //! | `query` | The kernels around a query's generated code |
-//! | `operators` | Joins, groups and sorts, and the kernels around a pipeline's generated code |
-//! | `functions` | The SQL functions that a pipeline may call |
+//! | `operators` | Joins, groups and sorts, and the kernels around a flow's generated code |
+//! | `functions` | The SQL functions that a flow may call |
 
 use crate::abi::{
     DECLARATIONS, SECTION_BYTES, SHARED_TEXT_PARTS, SMALL_BITS, SNAPPY_PIECE_BYTES, THREADS, TILE, ZSTD_BLOCK_ROOM,
@@ -135,9 +135,9 @@ pub enum QueryStep {
     SelectTiles,
     ReduceTiles,
     GroupTiles,
-    /// The pipelines of fragments.
-    PipeArrays,
-    PipeTiles,
+    /// The flows of fragments.
+    FlowArrays,
+    FlowTiles,
 }
 
 impl QueryStep {
@@ -150,8 +150,8 @@ impl QueryStep {
             QueryStep::SelectTiles => "select_tiles",
             QueryStep::ReduceTiles => "reduce_tiles",
             QueryStep::GroupTiles => "group_tiles",
-            QueryStep::PipeArrays => "pipe_arrays",
-            QueryStep::PipeTiles => "pipe_tiles",
+            QueryStep::FlowArrays => "flow_arrays",
+            QueryStep::FlowTiles => "flow_tiles",
         }
     }
 }
@@ -167,15 +167,15 @@ pub fn query(step: QueryStep, generated: &str) -> String {
         QueryStep::SelectTiles => (tiles, files!("query/select_tiles.cu")),
         QueryStep::ReduceTiles => (tiles, files!("query/reduce_tiles.cu")),
         QueryStep::GroupTiles => (tiles, files!("query/group_table.cuh", "query/group_tiles.cu")),
-        QueryStep::PipeArrays => (arrays, files!("operators/pipe_arrays.cu")),
-        QueryStep::PipeTiles => (tiles, files!("operators/pipe_tiles.cu")),
+        QueryStep::FlowArrays => (arrays, files!("operators/flow_arrays.cu")),
+        QueryStep::FlowTiles => (tiles, files!("operators/flow_tiles.cu")),
     };
     let library = files!("include/block.cuh", "query/query.cuh", "query/grouping.cuh");
     let operators = match step {
-        QueryStep::PipeArrays | QueryStep::PipeTiles => files!(
+        QueryStep::FlowArrays | QueryStep::FlowTiles => files!(
             "operators/cells.cuh",
             "operators/join.cuh",
-            "operators/pipeline.cuh",
+            "operators/flow.cuh",
             "operators/groups.cuh",
             "functions/numbers.cuh",
             "functions/powers.cuh",

@@ -61,12 +61,13 @@ def main() -> int:
     parser.add_argument("program", type=Path, help="the pagescan program")
     parser.add_argument("seeds", type=_seeds, help="one seed, or FIRST..END; each is one query")
     parser.add_argument("--workers", type=int, default=1, help="with several, joins run in stages")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
     arguments = parser.parse_args()
     outcomes = Counter[str]()
     for group in sorted({seed // SEEDS_PER_TABLES for seed in arguments.seeds}):
         data = tables.make(group)
         theirs = engines.reference(data)
-        with engines.pagescan(arguments.program, data, arguments.workers) as ours:
+        with engines.pagescan(arguments.program, data, arguments.workers, arguments.device) as ours:
             for seed in (seed for seed in arguments.seeds if seed // SEEDS_PER_TABLES == group):
                 outcome, detail = _compare(seed, ours, theirs)
                 outcomes[outcome] += 1

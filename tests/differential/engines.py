@@ -45,14 +45,14 @@ def reference(data: dict[str, pa.Table]) -> Engine:
 
 
 @contextmanager
-def pagescan(program: Path, data: dict[str, pa.Table], workers: int) -> Iterator[Engine]:
+def pagescan(program: Path, data: dict[str, pa.Table], workers: int, device: str) -> Iterator[Engine]:
     """With several workers, joins run in stages."""
     with tempfile.TemporaryDirectory() as scratch:
         (root := Path(scratch, "data")).mkdir()
         tables.write(data, root)
         command = [program, "serve", "--listen", "127.0.0.1:0", "--data-dir", root, "--workers", str(workers)]
         log = Path(scratch, "log")
-        with log.open("w") as sink, subprocess.Popen([*map(str, command), "--device", "cpu"], stderr=sink) as server:
+        with log.open("w") as sink, subprocess.Popen([*map(str, command), "--device", device], stderr=sink) as server:
             try:
                 run = _client(_announced_url(server, log))
                 for name in data:

@@ -44,7 +44,7 @@ pub struct DecodingArgs {
     /// The longest read
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_MAX_READ", value_parser = size::parse, default_value = size::exact(Settings::default().max_read))]
     pub max_read: u64,
-    /// Each pipeline's GPU memory pool [default: a quarter of the GPU's memory, up to 16GiB, shared by its pipelines]
+    /// Each pipeline's GPU memory for decoding, and as much again for joins, groups and sorts [default: a quarter of the GPU's memory up to 16GiB, and 60%, shared by its pipelines]
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_GPU_MEMORY", value_parser = size::parse)]
     pub gpu_memory: Option<u64>,
     /// The most table data that each pipeline keeps on its GPU, and 0 for none [default: most of the free memory, and none for one statement]

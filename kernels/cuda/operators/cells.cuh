@@ -1,4 +1,4 @@
-// The rows of the tables that pipelines write and read. A row is some words of 64 bits:
+// The rows of the tables that flows write and read. A row is some words of 64 bits:
 //
 //   [ a bit for each column, set unless it is null ][ column 0 ][ column 1 ] ...
 //

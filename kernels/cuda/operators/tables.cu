@@ -1,4 +1,4 @@
-// Before and after the pipelines that fill a table.
+// Before and after the flows that fill a table.
 
 KERNEL(clear_memory, ClearArgs) {
     for (u64 at = blockIdx.x * THREADS + threadIdx.x; at < args.count; at += gridDim.x * THREADS) args.memory[at] = {0, 0};

@@ -1,9 +1,9 @@
-//! Launchers for pipelines, and for what is done with their tables: indexing, folding and sorting.
+//! Launchers for flows, and for what is done with their tables: indexing, folding and sorting.
 
 use std::sync::Arc;
 
 use crate::Result;
-use crate::abi::{ClearArgs, FoldArgs, GroupTable, IndexArgs, JoinIndex, KeyedRows, PipelineArgs, Ptr, Slot, SortArgs};
+use crate::abi::{ClearArgs, FlowArgs, FoldArgs, GroupTable, IndexArgs, JoinIndex, KeyedRows, Ptr, Slot, SortArgs};
 use crate::runtime::device::QueryKernel;
 use crate::runtime::lane::Lane;
 
@@ -21,10 +21,10 @@ impl Lane {
     /// # Safety
     /// The arguments are those that the kernel was generated for, with scratch memory for this many blocks if it
     /// builds text.
-    pub unsafe fn run_pipeline(&mut self, kernel: &Arc<QueryKernel>, blocks: usize, args: PipelineArgs) {
+    pub unsafe fn run_flow(&mut self, kernel: &Arc<QueryKernel>, blocks: usize, args: FlowArgs) {
         self.launched.push(kernel.clone());
         // SAFETY: the caller's promise.
-        unsafe { self.launch(kernel.name, kernel.function, blocks, PipelineArgs { status: self.status, ..args }) }
+        unsafe { self.launch(kernel.name, kernel.function, blocks, FlowArgs { status: self.status, ..args }) }
     }
 
     /// # Safety

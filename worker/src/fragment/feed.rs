@@ -14,7 +14,7 @@ use pagescan_protocol::work::{ScanEvent, ScanRequest, ScanSpec, WorkUnit};
 use super::context::{Context, cancelled};
 use super::scans::{Scan, sample};
 use super::tables::Tables;
-use crate::gpu::fragment::{Flow, Kernel, Pipe, Rows, Source, Stage, Target, upload};
+use crate::gpu::fragment::{Flow, Kernel, Launcher, Rows, Source, Stage, Target, upload};
 use crate::gpu::tiles::{CachedUnit, UnitTiles};
 use crate::gpu::{Consumer, DeviceColumn, Stop, TileWork};
 use crate::{Stats, scan};
@@ -45,7 +45,7 @@ pub struct Feed<'a> {
 
 /// Runs a flow for the tasks of a scan.
 struct ForTasks {
-    pipe: Pipe,
+    launcher: Launcher,
     kernel: Kernel,
     /// Its receiver learns when no task is left that could launch.
     _alive: mpsc::Sender<()>,
@@ -60,7 +60,7 @@ impl Consumer for ForTasks {
         is_filtered: bool,
     ) -> Result<(), Stop> {
         // SAFETY: the scan's output is what the flow reads, and the rest is the caller's promise.
-        unsafe { self.pipe.run_arrays(lane, &self.kernel, columns, rows, is_filtered) }
+        unsafe { self.launcher.run_arrays(lane, &self.kernel, columns, rows, is_filtered) }
     }
 }
 
@@ -139,29 +139,29 @@ impl<'a> Feed<'a> {
         } else if self.rows() == 0 {
             return Ok(());
         }
-        let pipe = Pipe::new(target, self.flow.probes().map(|probe| tables.made(probe.table)));
+        let launcher = Launcher::new(target, self.flow.probes().map(|probe| tables.made(probe.table)));
         let for_arrays = |lane: &Lane| self.context.kernel(lane, self.stage, self.flow, Rows::Arrays, self.reads_parts);
         match &self.origin {
             Origin::Table(table, _) => {
                 let kernel = for_arrays(lane)?;
                 lane.begin()?;
                 // SAFETY: the table is the flow's source.
-                unsafe { pipe.run_table(lane, &kernel, tables.made(*table), step) }
+                unsafe { launcher.run_table(lane, &kernel, tables.made(*table), step) }
             }
             Origin::Host(batches) => {
                 let (kernel, read) = (for_arrays(lane)?, self.flow.variables_read());
                 batches.iter().step_by(step as usize).try_for_each(|batch| {
                     let columns = read.range(..batch.num_columns()).map(|&at| (at, at));
-                    from_host(lane, &pipe, &kernel, batch, &Vec::from_iter(columns))
+                    from_host(lane, &launcher, &kernel, batch, &Vec::from_iter(columns))
                 })
             }
             Origin::Scan(scan) => {
-                let units = [scan.uncached.clone(), self.run_tiles(lane, &pipe, scan, step, kept)?].concat();
+                let units = [scan.uncached.clone(), self.run_tiles(lane, &launcher, scan, step, kept)?].concat();
                 if units.is_empty() {
                     return Ok(());
                 }
                 let (alive, ended) = mpsc::channel();
-                let tasks = Arc::new(ForTasks { pipe, kernel: for_arrays(lane)?, _alive: alive });
+                let tasks = Arc::new(ForTasks { launcher, kernel: for_arrays(lane)?, _alive: alive });
                 let outcome = self.run_pages(lane, tasks, scan, sample(units, step), step == 1);
                 _ = ended.recv();
                 outcome
@@ -173,7 +173,7 @@ impl<'a> Feed<'a> {
     fn run_tiles(
         &self,
         lane: &mut Lane,
-        pipe: &Pipe,
+        launcher: &Launcher,
         scan: &Scan,
         step: u32,
         kept: &mut Kept,
@@ -195,7 +195,7 @@ impl<'a> Feed<'a> {
             let tiles = Arc::new(tiles);
             kept.extend(planes.iter().any(is_text).then(|| tiles.clone() as _));
             // SAFETY: the kernel was made for these units' facts, and the tiles for its planes.
-            unsafe { pipe.run_tiles(lane, &kernel, &tiles, step) }?;
+            unsafe { launcher.run_tiles(lane, &kernel, &tiles, step) }?;
         }
         Ok(evicted)
     }
@@ -222,7 +222,7 @@ impl<'a> Feed<'a> {
         let mut events = scan::run_into(context.pipeline.clone(), request, context.visit.clone(), tasks.clone());
         while let Some(event) = context.runtime.block_on(events.next()) {
             match event? {
-                ScanEvent::Batch(batch) => from_host(lane, &tasks.pipe, &tasks.kernel, &batch, &columns)?,
+                ScanEvent::Batch(batch) => from_host(lane, &tasks.launcher, &tasks.kernel, &batch, &columns)?,
                 ScanEvent::Commit(mut commit) => {
                     commit.stats.rows_returned = 0;
                     context.report(scan.number, commit.stats, if is_whole { commit.reads } else { Vec::new() })?;
@@ -247,7 +247,7 @@ impl<'a> Feed<'a> {
 /// Each of `columns` is a variable, and where the batch has it. Its rows have passed any scan's filter.
 fn from_host(
     lane: &mut Lane,
-    pipe: &Pipe,
+    launcher: &Launcher,
     kernel: &Kernel,
     batch: &RecordBatch,
     columns: &[(usize, usize)],
@@ -256,5 +256,5 @@ fn from_host(
     let arrays = columns.iter().map(|&(variable, at)| Ok((variable, upload(lane, batch.column(at))?)));
     let arrays = arrays.collect::<Result<_, Stop>>()?;
     // SAFETY: those are the variables that the flow reads.
-    unsafe { pipe.run_arrays(lane, kernel, &arrays, batch.num_rows(), true) }
+    unsafe { launcher.run_arrays(lane, kernel, &arrays, batch.num_rows(), true) }
 }

@@ -15,4 +15,4 @@ mod translate;
 pub use self::exec::{OnGpu, is_taken};
 pub use self::expressions::Unfit;
 pub use self::on_cpu::OnCpu;
-pub use self::translate::{Flow, Translation};
+pub use self::translate::{Arrival, Translation};

@@ -38,7 +38,7 @@ const FEW_STATES: u64 = 1 << 16;
 
 pub struct Translation {
     pub root: Node,
-    pub flow: Flow,
+    pub arrival: Arrival,
     /// Whether the GPU would do more than its scans do anyway.
     pub is_worthwhile: bool,
     pub scans: Vec<Plan>,
@@ -48,7 +48,7 @@ pub struct Translation {
 
 /// How the engine's operators would give their rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flow {
+pub enum Arrival {
     /// While they read them.
     Streams,
     /// Once they have read all.
@@ -61,7 +61,7 @@ pub enum Flow {
 
 struct Part {
     node: Node,
-    flow: Flow,
+    arrival: Arrival,
     /// Whether it is made of a scan's few partial states.
     is_small: bool,
 }
@@ -87,8 +87,8 @@ impl Translation {
     }
 
     fn by(mut walk: Walk, root: &Plan) -> Outcome<Self> {
-        let Part { node, flow, .. } = walk.operator(root)?;
-        Ok(Self { root: node, flow, is_worthwhile: walk.is_worthwhile, scans: walk.scans, inputs: walk.inputs })
+        let Part { node, arrival, .. } = walk.operator(root)?;
+        Ok(Self { root: node, arrival, is_worthwhile: walk.is_worthwhile, scans: walk.scans, inputs: walk.inputs })
     }
 }
 
@@ -143,7 +143,7 @@ impl Walk {
         let is_ordered = node.exists(|own| Ok(own.output_ordering().is_some())).unwrap_or(true);
         Ok(Part {
             node: Node::Input(before.1),
-            flow: if is_ordered { Flow::Reordered } else { Flow::Streams },
+            arrival: if is_ordered { Arrival::Reordered } else { Arrival::Streams },
             is_small: true,
         })
     }
@@ -160,8 +160,8 @@ impl Walk {
             return self.sort(part, inputs[0], sort.expr(), sort.fetch());
         } else if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() {
             let mut part = self.operator(inputs[0]).map_err(|_| Unfit::Silently)?;
-            return match part.flow {
-                Flow::Sorted if limit(&mut part.node, node.fetch()) => Ok(part),
+            return match part.arrival {
+                Arrival::Sorted if limit(&mut part.node, node.fetch()) => Ok(part),
                 _ => self.sort(part, inputs[0], merge.expr(), node.fetch()),
             };
         } else if node.fetch().is_some() || node.name().contains("Limit") || node.name() == "ScalarSubqueryExec" {
@@ -172,7 +172,11 @@ impl Walk {
             let (Output::Rows(columns), Ok(())) = (&scan.plan.spec.output, check_types(node)) else {
                 return Err(Unfit::Silently);
             };
-            return Ok(Part { node: selected(self.scan(node), Some(columns)), flow: Flow::Streams, is_small: false });
+            return Ok(Part {
+                node: selected(self.scan(node), Some(columns)),
+                arrival: Arrival::Streams,
+                is_small: false,
+            });
         }
         let part = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
             let part = self.below(inputs[0])?;
@@ -181,18 +185,18 @@ impl Walk {
         } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
             let part = self.below(inputs[0])?;
             let node = Node::Filter(part.node.into(), exprs(inputs[0], [filter.predicate()])?.remove(0));
-            let flow = if part.flow == Flow::Sorted { Flow::Reordered } else { part.flow };
-            Part { node: selected(node, filter.projection().as_deref()), flow, is_small: part.is_small }
+            let arrival = if part.arrival == Arrival::Sorted { Arrival::Reordered } else { part.arrival };
+            Part { node: selected(node, filter.projection().as_deref()), arrival, is_small: part.is_small }
         } else if node.is::<UnionExec>() || node.is::<InterleaveExec>() {
             let parts = inputs.iter().map(|input| self.below(input)).collect::<Outcome<Vec<_>>>()?;
             if inputs.iter().any(|input| columns_of(&input.schema()) != columns_of(&node.schema())) {
                 return Err(Unfit::Silently);
             }
             let is_small = parts.iter().all(|part| part.is_small);
-            let flow = after(node, parts.iter().map(|part| part.flow), Flow::Streams);
-            Part { node: Node::Union(parts.into_iter().map(|part| part.node).collect()), flow, is_small }
+            let arrival = after(node, parts.iter().map(|part| part.arrival), Arrival::Streams);
+            Part { node: Node::Union(parts.into_iter().map(|part| part.node).collect()), arrival, is_small }
         } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
-            Part { flow: after(node, [], Flow::Waits), ..self.aggregate(aggregate)? }
+            Part { arrival: after(node, [], Arrival::Waits), ..self.aggregate(aggregate)? }
         } else {
             self.join(node)?
         };
@@ -210,7 +214,7 @@ impl Walk {
             order.iter().map(|key| Order { descending: key.options.descending, nulls_first: key.options.nulls_first });
         self.is_worthwhile |= !part.is_small;
         let node = Node::Sort(part.node.into(), keys.into_iter().zip(orders).collect(), limit.map(|rows| rows as u64));
-        Ok(Part { node, flow: Flow::Sorted, is_small: part.is_small })
+        Ok(Part { node, arrival: Arrival::Sorted, is_small: part.is_small })
     }
 
     /// It takes the engine's partial and final aggregates as one.
@@ -233,7 +237,7 @@ impl Walk {
                 self.is_worthwhile |= !is_small;
                 return Ok(Part {
                     node: totals::of_scan(self.scan(below), &scan.plan.spec, last)?,
-                    flow: Flow::Waits,
+                    arrival: Arrival::Waits,
                     is_small,
                 });
             }
@@ -246,7 +250,7 @@ impl Walk {
         self.is_worthwhile |= !part.is_small;
         let grouped = |translator: &Translator<'_>| totals::of_operator(part.node, translator, first, &last.schema());
         let node = translating(&columns_of(&schema), &schema, 0..schema.fields().len(), grouped)?;
-        Ok(Part { node, flow: Flow::Waits, is_small: part.is_small })
+        Ok(Part { node, arrival: Arrival::Waits, is_small: part.is_small })
     }
 
     fn join(&mut self, node: &Plan) -> Outcome<Part> {
@@ -275,12 +279,13 @@ impl Walk {
             return Err(Unfit::Because("the keys differ in type".to_owned()));
         }
         let condition = filter.map(|filter| condition(filter, &sides)).transpose()?;
-        let (is_small, flow) = (build.is_small && probe.is_small, after(node, [build.flow, probe.flow], Flow::Streams));
+        let (is_small, arrival) =
+            (build.is_small && probe.is_small, after(node, [build.arrival, probe.arrival], Arrival::Streams));
         self.is_worthwhile |= !is_small;
         let join =
             |kind| Node::Join(Join { build: build.node, probe: probe.node, kind, keys, nulls_match, condition }.into());
         let node = of_join_type(kind, sides.map(|side| side.fields().len()), join);
-        Ok(Part { node: selected(node, projection), flow, is_small })
+        Ok(Part { node: selected(node, projection), arrival, is_small })
     }
 }
 
@@ -315,13 +320,13 @@ fn of_join_type(kind: JoinType, widths: [usize; 2], join: impl FnOnce(JoinKind) 
     selected(Node::Filter(marked.into(), wanted), Some(&Vec::from_iter(0..width)))
 }
 
-/// The flow of an operator that is given inputs of these flows. The engine may have dropped a sort above it because it
+/// The arrival of an operator that is given inputs of these arrivals. The engine may have dropped a sort above it because it
 /// keeps an input's order, even where the keys are no longer among its columns.
-fn after(node: &Plan, inputs: impl IntoIterator<Item = Flow>, otherwise: Flow) -> Flow {
-    let is_kept = |(flow, keeps): (Flow, bool)| keeps && matches!(flow, Flow::Sorted | Flow::Reordered);
+fn after(node: &Plan, inputs: impl IntoIterator<Item = Arrival>, otherwise: Arrival) -> Arrival {
+    let is_kept = |(arrival, keeps): (Arrival, bool)| keeps && matches!(arrival, Arrival::Sorted | Arrival::Reordered);
     let has_order =
         node.output_ordering().is_some() || inputs.into_iter().zip(node.maintains_input_order()).any(is_kept);
-    if has_order { Flow::Reordered } else { otherwise }
+    if has_order { Arrival::Reordered } else { otherwise }
 }
 
 /// Gives the sort that the node ends in a limit. False if it ends in none.

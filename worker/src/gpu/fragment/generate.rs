@@ -96,17 +96,17 @@ impl Kernel {
         let (planes, body) = (own.writer.plane_count(), own.writer.take_body());
         let mut code = format!(
             "constexpr bool LISTS_GROUPS = {};\n\
-             DEVICE void consume(const PipelineArgs& args, Row row, Thread& self, bool& needs_cpu) {{\n{body}{}}}\n",
+             DEVICE void consume(const FlowArgs& args, Row row, Thread& self, bool& needs_cpu) {{\n{body}{}}}\n",
             matches!(stage.sink, Sink::Groups(1..)),
             "}".repeat(own.open_blocks),
         );
         let step = match rows {
-            Rows::Arrays => QueryStep::PipeArrays,
+            Rows::Arrays => QueryStep::FlowArrays,
             Rows::Tiles(..) if !(1..=MAX_PLANES).contains(&planes) => return Err(CpuReason::TooManyTerms(MAX_PLANES)),
             Rows::Tiles(..) => {
                 code +=
                     &format!("constexpr u32 PLANES = {planes}, EARLY_PLANES = {};\n", early_planes.unwrap_or(planes));
-                QueryStep::PipeTiles
+                QueryStep::FlowTiles
             }
         };
         Ok(Self { step, builds_text: own.writer.builds_text, program: Program::of(code, own.writer, Vec::new()) })

@@ -7,14 +7,14 @@
 //! ```
 //!
 //! Each line is a flow, and runs as one generated kernel. `planner` makes them, `generate` and `sinks` write their code,
-//! `room` sizes the `target` that they write to, and `pipe` launches them. `crate::fragment` feeds them their rows.
+//! `room` sizes the `target` that they write to, and `launcher` launches them. `crate::fragment` feeds them their rows.
 
 mod download;
 mod generate;
 mod heap;
 mod index;
+mod launcher;
 mod layout;
-mod pipe;
 mod plan;
 mod planner;
 mod room;
@@ -28,7 +28,7 @@ pub use download::{batches, values};
 pub use generate::{Kernel, Rows};
 pub use heap::Heap;
 pub use index::index;
-pub use pipe::Pipe;
+pub use launcher::Launcher;
 pub use plan::{Emits, Flow, Plan, Probe, Sink, Source, Stage, Step};
 pub use room::{Load, Room};
 pub use sort::sort;

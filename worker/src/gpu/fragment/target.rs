@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pagescan_kernels::Lane;
-use pagescan_kernels::abi::{Fault, GroupTable, Halt, PipelineArgs, Ptr, SHARED_TEXT_PARTS, THREADS, Tally};
+use pagescan_kernels::abi::{Fault, FlowArgs, GroupTable, Halt, Ptr, SHARED_TEXT_PARTS, THREADS, Tally};
 
 use super::heap::{Block, Heap};
 use super::plan::{Sink, Stage};
@@ -23,7 +23,7 @@ const TEXT_COUNTER_BYTES: usize = (8 * (THREADS as usize + 1)).next_multiple_of(
 
 pub struct Target {
     /// Those of a launch's arguments that concern the target.
-    pub args: PipelineArgs,
+    pub args: FlowArgs,
     pub groups: Vec<GroupTable>,
     room: Room,
     rows: Block,
@@ -98,7 +98,7 @@ impl Target {
             )?;
         }
         lane.finish()?;
-        let args = PipelineArgs {
+        let args = FlowArgs {
             target: rows.address(),
             target_count: start.plus(counter(0)),
             capacity: room.rows as u32,
@@ -109,7 +109,7 @@ impl Target {
             tally: start,
             step: 1,
             part: room.load.part,
-            ..PipelineArgs::default()
+            ..FlowArgs::default()
         };
         Ok(Self { args, groups, room, rows, text, _others: others })
     }

@@ -22,7 +22,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
-use crate::datafusion::fragment::{Flow, OnCpu, OnGpu, Translation, Unfit, is_taken};
+use crate::datafusion::fragment::{Arrival, OnCpu, OnGpu, Translation, Unfit, is_taken};
 use crate::datafusion::tap::{Plan, over};
 use crate::scan::ScanExec;
 
@@ -72,7 +72,7 @@ fn place(node: Plan, above: Above) -> Result<Plan> {
             true => return Ok(node),
             false => None,
         },
-        Some(Ok(found)) if can_stand_for(&node, found.flow, above) => return on_gpu(node, &found, above),
+        Some(Ok(found)) if can_stand_for(&node, found.arrival, above) => return on_gpu(node, &found, above),
         Some(Err(Unfit::Because(reason))) => Some(reason),
         _ => None,
     };
@@ -91,12 +91,12 @@ fn place_below(node: Plan, is_limited: bool) -> Result<Plan> {
     if is_same { Ok(node) } else { over(node, inputs) }
 }
 
-fn can_stand_for(node: &Plan, flow: Flow, above: Above) -> bool {
-    match flow {
-        Flow::Sorted => node.output_partitioning().partition_count() == 1,
-        Flow::Reordered => false,
-        Flow::Streams if above.is_limited => false,
-        Flow::Streams | Flow::Waits => node.output_ordering().is_none(),
+fn can_stand_for(node: &Plan, arrival: Arrival, above: Above) -> bool {
+    match arrival {
+        Arrival::Sorted => node.output_partitioning().partition_count() == 1,
+        Arrival::Reordered => false,
+        Arrival::Streams if above.is_limited => false,
+        Arrival::Streams | Arrival::Waits => node.output_ordering().is_none(),
     }
 }
 

@@ -1,4 +1,4 @@
-// What a thread of a pipeline carries from row to row. The generated `consume` takes one row of the source through
+// What a thread of a flow carries from row to row. The generated `consume` takes one row of the source through
 // filters and probes to the sink.
 //
 // Nothing grows while kernels run. A thread that finds no room halts the stage, and the host starts it again with more.
@@ -7,7 +7,7 @@
 constexpr u32 MAX_LINKS = 1 << 23;
 
 struct Thread {
-    const PipelineArgs& args;
+    const FlowArgs& args;
     // See `groups.cuh`.
     u64* known_groups;
     u64 valid_totals = 0;

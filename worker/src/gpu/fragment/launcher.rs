@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pagescan_kernels::abi::{GroupTable, JoinIndex, PipelineArgs, Ptr, THREADS, Tally};
+use pagescan_kernels::abi::{FlowArgs, GroupTable, JoinIndex, Ptr, THREADS, Tally};
 use pagescan_kernels::{Lane, MAX_BLOCKS};
 
 use super::generate::Kernel;
@@ -13,18 +13,18 @@ use crate::gpu::decode::decoder::DeviceColumn;
 use crate::gpu::stop::Stop;
 use crate::gpu::tiles::UnitTiles;
 
-/// The rows that a block of `pipe_arrays` takes at a time.
+/// The rows that a block of `flow_arrays` takes at a time.
 const BLOCK_ROWS: usize = 4 * THREADS as usize;
 
 /// It only has addresses. Whoever makes it keeps the target and the tables until every launch has ended.
 #[derive(Clone)]
-pub struct Pipe {
-    args: PipelineArgs,
+pub struct Launcher {
+    args: FlowArgs,
     groups: Vec<GroupTable>,
     joins: Vec<JoinIndex>,
 }
 
-impl Pipe {
+impl Launcher {
     /// `probed` are the tables of the flow's probes.
     pub fn new<'a>(target: &Target, probed: impl Iterator<Item = &'a Table>) -> Self {
         let joins = probed.map(|table| table.index.as_ref().expect("a stage that is probed has an index").on_device);
@@ -41,7 +41,7 @@ impl Pipe {
         rows: usize,
         is_filtered: bool,
     ) -> Result<(), Stop> {
-        let args = PipelineArgs { rows: rows as u32, filtered: is_filtered.into(), ..self.args };
+        let args = FlowArgs { rows: rows as u32, filtered: is_filtered.into(), ..self.args };
         // SAFETY: the caller's promise.
         unsafe { self.run(lane, kernel, columns, rows.div_ceil(BLOCK_ROWS), args) }
     }
@@ -52,7 +52,7 @@ impl Pipe {
     /// The kernel is the flow's own, and the table is its source.
     pub unsafe fn run_table(&self, lane: &mut Lane, kernel: &Kernel, table: &Table, step: u32) -> Result<(), Stop> {
         let marks = table.index.as_ref().map_or(Ptr::NULL, |index| index.on_device.marks);
-        let args = PipelineArgs { source: table.rows.address(), marks, rows: table.count, step, ..self.args };
+        let args = FlowArgs { source: table.rows.address(), marks, rows: table.count, step, ..self.args };
         // SAFETY: the caller's promise.
         unsafe {
             self.run(
@@ -68,7 +68,7 @@ impl Pipe {
     /// # Safety
     /// The kernel is the flow's own for tiles with these planes and facts.
     pub unsafe fn run_tiles(&self, lane: &mut Lane, kernel: &Kernel, tiles: &UnitTiles, step: u32) -> Result<(), Stop> {
-        let args = PipelineArgs { tiles: tiles.table.upload(lane)?, step, ..self.args };
+        let args = FlowArgs { tiles: tiles.table.upload(lane)?, step, ..self.args };
         // SAFETY: the caller's promise.
         unsafe { self.run(lane, kernel, &BTreeMap::new(), args.tiles.count.div_ceil(step) as usize, args) }
     }
@@ -80,7 +80,7 @@ impl Pipe {
         kernel: &Kernel,
         columns: &BTreeMap<usize, DeviceColumn>,
         blocks: usize,
-        mut args: PipelineArgs,
+        mut args: FlowArgs,
     ) -> Result<(), Stop> {
         let compiled = lane.device().query_kernel(kernel.step, kernel.program.code())?;
         let mut blocks = blocks.min(MAX_BLOCKS);
@@ -93,7 +93,7 @@ impl Pipe {
         (args.joins, args.groups) = (lane.upload(&self.joins)?, lane.upload(&self.groups)?);
         // SAFETY: the source is the caller's promise, and the rest is what the flow was made with.
         let tally = unsafe {
-            lane.run_pipeline(&compiled, blocks, args);
+            lane.run_flow(&compiled, blocks, args);
             lane.download(&[(args.tally, size_of::<Tally>())])?
         };
         match tally[0].typed::<Tally>()[0].halts {

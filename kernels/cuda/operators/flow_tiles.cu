@@ -1,7 +1,7 @@
-// A pipeline over the cache's tiles. It needs the generated `consume` and `LISTS_GROUPS`, and the number of `PLANES`, of
+// A flow over the cache's tiles. It needs the generated `consume` and `LISTS_GROUPS`, and the number of `PLANES`, of
 // which every row reads the first `EARLY_PLANES`.
 
-SHARING_KERNEL(pipe_tiles, PipelineArgs, 3) {
+SHARING_KERNEL(flow_tiles, FlowArgs, 3) {
     SHARED Cursor cursors[WARPS][PLANES];
     SHARED u64 known_groups[LISTS_GROUPS ? KNOWN_GROUPS : 1];
     for (u32 at = threadIdx.x; LISTS_GROUPS && at < KNOWN_GROUPS; at += THREADS) known_groups[at] = 0;

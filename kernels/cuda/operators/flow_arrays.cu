@@ -1,9 +1,9 @@
-// A pipeline over decoded arrays, or over a table's rows. It needs the generated `consume` and `LISTS_GROUPS`.
+// A flow over decoded arrays, or over a table's rows. It needs the generated `consume` and `LISTS_GROUPS`.
 
 // A warp's rows at a time. A table may have few, and each may have many partners.
 constexpr u32 PIECE = 4 * WARP;
 
-SHARING_KERNEL(pipe_arrays, PipelineArgs, 3) {
+SHARING_KERNEL(flow_arrays, FlowArgs, 3) {
     SHARED u64 known_groups[LISTS_GROUPS ? KNOWN_GROUPS : 1];
     for (u32 at = threadIdx.x; LISTS_GROUPS && at < KNOWN_GROUPS; at += THREADS) known_groups[at] = 0;
     if (already_failed(args.status)) return;
