@@ -17,7 +17,7 @@ pub mod arrange;
 pub mod ast;
 pub mod coercion;
 mod delegate;
-mod fragment;
+pub mod fragment;
 pub mod functions;
 mod joins;
 pub mod limits;

@@ -28,21 +28,32 @@ pub const BATCH_ROWS: usize = 8192;
 pub type Plan = Arc<dyn ExecutionPlan>;
 /// From a partition's number and batches, to what leaves.
 type Tap = Arc<dyn Fn(usize, Batches, &TaskContext) -> Batches + Send + Sync>;
-type Ready = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+/// Gives a partition's batches in place of the operator's own `execute`.
+type Start = Arc<dyn Fn(Plan, usize, Arc<TaskContext>) -> Batches + Send + Sync>;
 
 struct Tapped {
     inner: Plan,
     tap: Tap,
-    ready: Option<Ready>,
+    start: Option<Start>,
 }
 
 pub fn tapped(inner: Plan, tap: impl Fn(usize, Batches, &TaskContext) -> Batches + Send + Sync + 'static) -> Plan {
-    Arc::new(Tapped { inner, tap: Arc::new(tap), ready: None })
+    Arc::new(Tapped { inner, tap: Arc::new(tap), start: None })
 }
 
 /// A partition starts only when it is first read, and `ready` has ended. Some operators set their inputs going at once.
 pub fn deferred(inner: Plan, ready: impl Fn() -> BoxFuture<'static, ()> + Send + Sync + 'static) -> Plan {
-    Arc::new(Tapped { inner, tap: Arc::new(|_, batches, _| batches), ready: Some(Arc::new(ready)) })
+    started_by(inner, move |inner, partition, context| {
+        stream::once(ready().map(move |()| inner.execute(partition, context))).try_flatten().boxed()
+    })
+}
+
+/// `start` is given the operator, and need not run it.
+pub fn started_by(
+    inner: Plan,
+    start: impl Fn(Plan, usize, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
+) -> Plan {
+    Arc::new(Tapped { inner, tap: Arc::new(|_, batches, _| batches), start: Some(Arc::new(start)) })
 }
 
 /// `count` sees each batch, with a reservation that lasts as long as the batch's partition is read.
@@ -64,7 +75,7 @@ pub fn over(plan: Plan, inputs: Vec<Plan>) -> Result<Plan> {
 
 impl Tapped {
     fn around(&self, inner: Plan) -> Plan {
-        Arc::new(Self { inner, tap: self.tap.clone(), ready: self.ready.clone() })
+        Arc::new(Self { inner, tap: self.tap.clone(), start: self.start.clone() })
     }
 }
 
@@ -82,11 +93,9 @@ impl DisplayAs for Tapped {
 
 impl ExecutionPlan for Tapped {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (inner, own) = (self.inner.clone(), context.clone());
-        let start = move || inner.execute(partition, own);
-        let batches = match &self.ready {
-            Some(ready) => stream::once(ready().map(|()| start())).try_flatten().boxed(),
-            None => start()?,
+        let batches = match &self.start {
+            Some(start) => start(self.inner.clone(), partition, context.clone()),
+            None => self.inner.execute(partition, context.clone())?,
         };
         let batches = (self.tap)(partition, batches, &context);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))

@@ -30,6 +30,13 @@ impl Assignment {
         Self { unit, file, worker: replicas[0].worker, replicas, holders: Vec::new() }
     }
 
+    /// With the stamp of this worker's copy.
+    pub fn unit_at(&self, worker: usize) -> WorkUnit {
+        let mut unit = self.unit.clone();
+        unit.file.stamp = self.replicas.iter().find(|replica| replica.worker == worker).map_or(0, |own| own.stamp);
+        unit
+    }
+
     pub fn weight(&self) -> f64 {
         let speed = if self.holders.is_empty() { 1 } else { CACHED_SPEED };
         (self.unit.bytes / speed).saturating_add(OVERHEAD) as f64

@@ -30,6 +30,7 @@ use tracing::{Instrument, Span};
 use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
 use super::progress::{PROGRESS_CALL, Scans, query_of};
+use crate::datafusion::fragment::{Site, place_fragments};
 use crate::datafusion::limits::{memory, threads};
 use crate::datafusion::session;
 use crate::runtime::{Runtime, stop};
@@ -139,7 +140,9 @@ pub fn stage_routes(worker: Arc<dyn WorkerApi>, runtime: Runtime, dialer: &Diale
             let codec = ScanCodec::new(Some(worker), dialer.clone(), query.scans.clone());
             let builder = context.builder.with_runtime_env(query.runtime.clone()).with_distributed_user_codec(codec);
             let builder = builder.with_distributed_worker_plan_rewrite_handler(|event: WorkerPlanRewriteEvent<'_>| {
-                memory::guard(event.plan).map(WorkerPlanRewriteEventResponse::new)
+                memory::guard(event.plan)
+                    .and_then(|plan| place_fragments(plan, Site::Stage))
+                    .map(WorkerPlanRewriteEventResponse::new)
             });
             session::with_functions(
                 builder.with_distributed_channel_resolver(Channels { dialer, query: query.id.clone() }).build(),

@@ -8,6 +8,7 @@ mod joins;
 mod memory;
 mod placement;
 mod sorts;
+mod stages;
 mod tpch;
 
 use std::sync::Arc;

@@ -1,12 +1,15 @@
 //! Which of a worker's pipelines runs which units of a request.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_protocol::api::{CachedChunks, ScanStream};
+use pagescan_protocol::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use pagescan_protocol::load::Load;
 use pagescan_protocol::work::{FileVersion, ScanEvent, ScanRequest, WorkUnit};
 
+use crate::fragment;
 use crate::scan::{self, Pipeline};
 
 /// Each with the stored bytes of the requests that it is running.
@@ -62,4 +65,17 @@ pub fn run(pipelines: &Pipelines, mut request: ScanRequest) -> ScanStream {
     // The next runs are started while one is being sent.
     let begun = stream::iter(Vec::from_iter(started)).buffered(2 * pipelines.len());
     begun.flat_map(|(first, rest)| stream::iter(first).chain(rest)).boxed()
+}
+
+/// A fragment runs on one GPU: the one that has the most of its units cached, or else the one with the least work.
+pub fn run_fragment(pipelines: &Pipelines, request: FragmentRequest, narrowing: Arc<dyn Narrowing>) -> FragmentStream {
+    let units = || request.scans.iter().flat_map(|scan| &scan.units);
+    let rank = |(pipeline, load): &&(Arc<Pipeline>, Load)| {
+        let cache = pipeline.cache().filter(|_| pipelines.len() > 1);
+        let held = cache.map_or(0, |cache| units().filter(|unit| cache.holds(unit.file.stamp, unit.row_group)).count());
+        (pipeline.gpu().is_err(), Reverse(held), load.bytes())
+    };
+    let (pipeline, load) = pipelines.iter().min_by_key(rank).unwrap_or(&pipelines[0]);
+    let bytes = units().map(|unit| unit.bytes).fold(1, u64::saturating_add);
+    load.under(bytes, fragment::run(pipeline.clone(), request, narrowing)).boxed()
 }

@@ -25,7 +25,7 @@ use crate::runtime::pool::in_parallel;
 use crate::scan::device_choice::Workload;
 use crate::scan::{PageRead, Pipeline};
 use crate::storage::local::{DataFolder, LocalStorage};
-use crate::{DeviceChoice, Error, PageRequest, Result, Settings, fragment, index};
+use crate::{DeviceChoice, Error, PageRequest, Result, Settings, index};
 
 pub struct Worker {
     /// The first pipeline, which also serves metadata and page tickets.
@@ -166,12 +166,12 @@ impl WorkerApi for Worker {
     }
 
     fn takes_fragment(&self, bytes: u64) -> bool {
-        self.pipeline.gpu_for(Workload::of_bytes(bytes)).is_ok()
+        self.pipelines.iter().any(|(pipeline, _)| pipeline.gpu_for(Workload::of_bytes(bytes)).is_ok())
     }
 
     fn run_fragment(&self, request: FragmentRequest, narrowing: Arc<dyn Narrowing>) -> FragmentStream {
         let counted = self.metrics.meter(Some(request.query), request.scans.iter().map(|scan| scan.units.len()).sum());
-        counted(fragment::run(self.pipeline.clone(), request, narrowing))
+        counted(placement::run_fragment(&self.pipelines, request, narrowing))
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {

@@ -1,18 +1,20 @@
 //! Fragments: subtrees of the engine's plan that a worker runs on its GPU.
 //!
-//! [`translate`] turns operators into a fragment, with [`totals`] for aggregates and [`expressions`] and [`functions`] for the rest.
-//! [`exec`] is the operator that runs it, and that runs the subtree instead if the worker declines. [`on_cpu`] marks what
-//! stays with the engine, and [`inputs`] collects such rows for a fragment above.
+//! [`translate`] turns operators into a fragment, with [`totals`] for aggregates and [`expressions`] and [`functions`] for
+//! the rest. [`place`] finds the subtrees, and covers each with [`on_gpu`] or, in a stage, with [`in_stage`]. Both make an
+//! [`attempt`], and run the subtree itself if the worker declines. [`on_cpu`] marks what stays with the engine, and
+//! [`inputs`] collects such rows for a fragment above.
 
-mod exec;
+mod attempt;
 mod expressions;
 mod functions;
+mod in_stage;
 mod inputs;
 mod on_cpu;
+mod on_gpu;
+mod place;
+mod scans;
 mod totals;
 mod translate;
 
-pub use self::exec::{OnGpu, is_taken};
-pub use self::expressions::Unfit;
-pub use self::on_cpu::OnCpu;
-pub use self::translate::{Arrival, Translation};
+pub use self::place::{Site, place_fragments};

@@ -4,12 +4,12 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use pagescan_format::types::{Class, table_type};
-use pagescan_protocol::expr::{Comparison, Expr, Operator, Scalar};
+use pagescan_protocol::expr::{Aggregate, Aggregation, Comparison, Expr, Function, Operator, Scalar};
 use pagescan_protocol::fragment::{Node, Total, TotalFunction};
 use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::expressions::{Outcome, Unfit, expr};
-use super::functions::build::{arithmetic, call, compare, double, int, null_if};
+use super::functions::build::{arithmetic, call, compare, convert, double, int, null_if};
 use crate::scan::translate::Translator;
 
 /// An aggregate's arguments, with their types.
@@ -52,6 +52,35 @@ pub fn of_scan(scan: Node, spec: &ScanSpec, last: &AggregateExec) -> Outcome<Nod
         grouping.add(aggregate.fun().name(), vec![(argument, data_type)], false, &last.schema())?;
     }
     Ok(grouping.over(scan))
+}
+
+/// For a partial aggregate whose states are merged elsewhere.
+pub fn of_partial(input: Node, translator: &Translator<'_>, partial: &AggregateExec) -> Outcome<Node> {
+    let keys = partial.group_expr().expr().iter().map(|(key, _)| expr(translator, key)).collect::<Outcome<_>>()?;
+    let each = partial.aggr_expr().iter().zip(partial.filter_expr());
+    let states =
+        each.map(|(aggregate, filter)| translator.aggregate(aggregate, filter.as_ref())).collect::<Option<Vec<_>>>();
+    Ok(of_states(input, Aggregation { keys, aggregates: states.ok_or(Unfit::Silently)?.concat() }))
+}
+
+/// What a scan would return for these aggregates, but with one row for each group.
+pub fn of_states(input: Node, Aggregation { keys, aggregates }: Aggregation) -> Node {
+    let mut grouping = Grouping::new(keys);
+    for Aggregate { function, argument, state_type } in aggregates {
+        let mut total = |function, data_type| grouping.total(function, &argument, false, data_type);
+        let state = match function {
+            Function::Sum => total(TotalFunction::Sum, state_type),
+            Function::Min => total(TotalFunction::Min, state_type),
+            Function::Max => total(TotalFunction::Max, state_type),
+            Function::Count => convert(total(TotalFunction::Count, DataType::Int64), state_type),
+            Function::CountOrNull => {
+                let count = total(TotalFunction::Count, DataType::Int64);
+                null_if(compare(Comparison::Eq, count.clone(), int(0)), convert(count, state_type.clone()), state_type)
+            }
+        };
+        grouping.results.push(state);
+    }
+    grouping.over(input)
 }
 
 impl Grouping {

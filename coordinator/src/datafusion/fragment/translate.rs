@@ -169,6 +169,15 @@ impl Walk {
         } else if only_moves_rows(node) {
             return self.operator(inputs[0]).map_err(|_| Unfit::Silently);
         } else if let Some(scan) = node.downcast_ref::<ScanExec>() {
+            // Each of its tasks would send every group that it meets through the shuffle.
+            if let Output::Aggregates(aggregation) = &scan.plan.spec.output
+                && scan.plan.staged
+                && !aggregation.keys.is_empty()
+            {
+                self.is_worthwhile = true;
+                let node = totals::of_states(self.scan(node), aggregation.clone());
+                return Ok(Part { node, arrival: Arrival::Waits, is_small: false });
+            }
             let (Output::Rows(columns), Ok(())) = (&scan.plan.spec.output, check_types(node)) else {
                 return Err(Unfit::Silently);
             };
@@ -217,7 +226,7 @@ impl Walk {
         Ok(Part { node, arrival: Arrival::Sorted, is_small: part.is_small })
     }
 
-    /// It takes the engine's partial and final aggregates as one.
+    /// It takes the engine's partial and final aggregates as one, if both are here.
     fn aggregate(&mut self, last: &AggregateExec) -> Outcome<Part> {
         // The engine stops reading once it has found enough groups.
         if last.limit_options().is_some_and(|limit| limit.descending.is_none()) {
@@ -228,8 +237,8 @@ impl Walk {
             below = below.children()[0];
         }
         let first = match (last.mode(), below.downcast_ref::<AggregateExec>(), below.downcast_ref::<ScanExec>()) {
-            (AggregateMode::Single | AggregateMode::SinglePartitioned, ..) => last,
-            (AggregateMode::Partial | AggregateMode::PartialReduce, ..) => return Err(Unfit::Silently),
+            (AggregateMode::Single | AggregateMode::SinglePartitioned | AggregateMode::Partial, ..) => last,
+            (AggregateMode::PartialReduce, ..) => return Err(Unfit::Silently),
             (_, Some(partial), _) if *partial.mode() == AggregateMode::Partial => partial,
             (.., Some(scan)) => {
                 let is_small =
@@ -248,7 +257,10 @@ impl Walk {
         }
         let (part, schema) = (self.below(first.input())?, first.input().schema());
         self.is_worthwhile |= !part.is_small;
-        let grouped = |translator: &Translator<'_>| totals::of_operator(part.node, translator, first, &last.schema());
+        let grouped = |translator: &Translator<'_>| match last.mode() {
+            AggregateMode::Partial => totals::of_partial(part.node, translator, last),
+            _ => totals::of_operator(part.node, translator, first, &last.schema()),
+        };
         let node = translating(&columns_of(&schema), &schema, 0..schema.fields().len(), grouped)?;
         Ok(Part { node, arrival: Arrival::Waits, is_small: part.is_small })
     }

@@ -285,12 +285,7 @@ impl Schedule {
             return;
         }
         let (id, weight) = (self.opened, units.iter().map(|&at| self.units[at].weight).sum::<f64>());
-        let copy = |&at: &usize| {
-            let Assignment { unit, replicas, .. } = &self.units[at].assignment;
-            let mut unit = unit.clone();
-            unit.file.stamp = replicas.iter().find(|replica| replica.worker == worker).map_or(0, |own| own.stamp);
-            unit
-        };
+        let copy = |&at: &usize| self.units[at].assignment.unit_at(worker);
         let state = &mut self.workers[worker];
         state.batches.insert(id);
         state.weight += weight;
