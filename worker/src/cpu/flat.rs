@@ -198,7 +198,12 @@ impl Run {
             _ => (8 * (header >> 1), width * (header >> 1), width, width),
         };
         let (first, start) = (self.rows.end, self.bytes.end + length);
-        Some(Self { rows: first..first + count, bytes: start..start + bytes, step, mask: (1 << bits) - 1 })
+        (count > 0).then(|| Self {
+            rows: first..first + count,
+            bytes: start..start + bytes,
+            step,
+            mask: (1 << bits) - 1,
+        })
     }
 }
 
@@ -233,5 +238,17 @@ impl<T> Batches<T> {
     fn finish(self) -> Option<impl Iterator<Item = Vec<T>>> {
         (self.open.len() == self.left)
             .then(|| self.full.into_iter().chain([self.open]).filter(|batch| !batch.is_empty()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The `parquet` crate takes it for the end of the page, so it must say what is wrong.
+    #[test]
+    fn an_empty_run_is_not_skipped() {
+        assert_eq!(Run::default().next(&[2, 1], 3).map(|run| run.rows), Some(0..1));
+        assert!(Run::default().next(&[0, 1, 2, 1], 3).is_none());
     }
 }
