@@ -245,6 +245,13 @@ impl ExecutionPlan for ScanExec {
         Ok(self)
     }
 
+    /// The last round of a recursive query may have left its stream unread.
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        let scan = Self::new(self.plan.clone(), self.partitions(), self.workers.clone(), self.planner.clone());
+        let (progress, hints, metrics) = (self.progress.clone(), self.hints.clone(), self.metrics.clone());
+        Ok(Arc::new(Self { progress, hints, metrics, ..scan }))
+    }
+
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (units, partitions) = (self.plan.assignments.iter().cloned(), self.partitions());
         let turns = match self.plan.staged || partitions == 1 {

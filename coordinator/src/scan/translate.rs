@@ -296,7 +296,7 @@ fn same(left: Box<Expr>, right: Box<Expr>) -> Option<Expr> {
     }
 }
 
-fn checked_operator(function: &str) -> Option<Sql> {
+pub fn checked_operator(function: &str) -> Option<Sql> {
     match function {
         CHECKED_ADD => Some(Sql::Plus),
         CHECKED_SUBTRACT => Some(Sql::Minus),

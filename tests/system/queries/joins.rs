@@ -149,9 +149,9 @@ fn a_build_side_keeps_rows_from_leaving_the_worker(device: Arc<Device>) {
         format!("(select many, count(*) as id from sales group by 1) sales join {shops} on sales.many = s.id"),
     ] {
         let sql = format!("select sales.id, s.id from {from}");
-        for client in
-            [rig.client(None), rig.client(Some(&device)), Client::over(vec![rig.served(None, |worker| worker)])]
-        {
+        // A worker in the coordinator's process would run the whole join on its GPU.
+        let remote = |device| Client::over(vec![rig.served(device, |worker| worker)]);
+        for client in [rig.client(None), remote(Some(&device)), remote(None)] {
             let stats = client.agrees(&truth, &sql);
             assert!(stats.rows_returned <= 2400 && stats.rows_dropped_by_join_keys > 0, "{sql}: {stats:?}");
         }
@@ -198,5 +198,34 @@ fn random_joins_give_the_same_rows_as_in_the_order_written() {
     let client = rig.client(None);
     for seed in 0..300 {
         client.agrees(&truth, &random_query(&mut StdRng::seed_from_u64(seed)));
+    }
+}
+
+#[test]
+fn keys_leave_no_false_rows_for_an_expression_that_can_fail() {
+    let (rig, truth) = star();
+    let client = rig.client(None);
+    for groups in [
+        "select s.id k, 1000000 / count(t.id) x from (select distinct id from shops) s left join sales t on s.id = t.many group by 1",
+        "select many k, 1000000 / (count(*) - 1) x from sales group by 1",
+    ] {
+        let sql = format!("select sum(x) from regions r join ({groups}) q on r.id = q.k");
+        client.agrees(&truth, &sql);
+    }
+    let sql =
+        |x| format!("select sum(x) from regions r join (select many k, {x} x from sales group by 1) q on r.id = q.k");
+    assert!(plan(&client, &sql("2 * count(*) / 3")).contains("join_keys"));
+    assert!(!plan(&client, &sql("9 / (count(*) - 1)")).contains("join_keys"));
+}
+
+/// A round that finds its build side empty ends before all partitions of the scan have started.
+#[test]
+fn each_round_of_a_recursive_query_reads_its_table_once() {
+    let (rig, _) = star();
+    let client = rig.client(None);
+    let sql = "with recursive r(n) as (select 0 union select c + 1 from (select count(*) c from (select n from r where n > 0) x
+        join (select many from sales where abs(id) >= 0 limit 10000000) b on b.many = x.n)) select max(n) from r";
+    for _ in 0..20 {
+        assert_eq!(client.query(sql).0, [["81"]]);
     }
 }

@@ -8,16 +8,20 @@
 //! ```
 //!
 //! The keys are only hints, and nothing waits long for them. A later rule may so replace any operator here.
+//!
+//! Since a scan drops only some of those rows, a group with such a key can come out incomplete, and a row of an outer join
+//! without its partner. The join drops those too, but no expression that can fail must meet them on the way.
 
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, NullEquality, Result};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -30,6 +34,7 @@ use futures::{FutureExt, StreamExt, stream};
 use pagescan_format::types::{Class, Widening};
 
 use crate::datafusion::tap::{Plan, deferred, over, tapped};
+use crate::scan::translate::checked_operator;
 use crate::scan::{JoinKeys, ScanExec};
 
 type Physical = Arc<dyn PhysicalExpr>;
@@ -76,7 +81,7 @@ fn pass_keys(node: &Plan, join: &HashJoinExec) -> Result<Transformed<Plan>> {
             own.is::<Column>() || own.downcast_ref::<CastExpr>().is_some_and(|cast| cast.expr().is::<Column>());
         let Some(column) = column_of(other, &probe).filter(|_| fits && is_plain) else { continue };
         let keys = Arc::new(JoinKeys::new(own.clone(), data_type));
-        let filtered = filter(probe, column, &keys)?;
+        let filtered = filter(probe, column, &keys, join.on().iter().any(|(_, key)| can_fail(key)))?;
         if filtered.transformed {
             build = gathering(build, keys.clone())?;
             passed.push(keys);
@@ -108,21 +113,54 @@ fn column_of(expr: &Physical, input: &Plan) -> Option<usize> {
     column_of(cast.expr(), input).filter(|_| keeps_values)
 }
 
-/// Tells the scans below that the node's rows matter only if they have one of the keys in this column.
+/// Other than by an overflow, which a part of a group is no likelier to cause than the whole.
+fn can_fail(expr: &Physical) -> bool {
+    let own = |expr: &Physical| {
+        let operator = match (expr.downcast_ref::<BinaryExpr>(), expr.downcast_ref::<ScalarFunctionExpr>()) {
+            (Some(binary), _) => Some(*binary.op()),
+            (_, Some(call)) => checked_operator(call.name()),
+            _ => None,
+        };
+        Ok(match (operator, expr.downcast_ref::<CastExpr>()) {
+            (Some(Operator::Divide | Operator::Modulo), _) => !expr.children()[1].is::<Literal>(),
+            (Some(operator), _) => {
+                !(operator.supports_propagation() || operator.is_logic_operator() || operator.is_numerical_operators())
+            }
+            (_, Some(cast)) => !cast.cast_type().is_floating() && !cast.cast_type().is_decimal(),
+            _ => expr.is::<ScalarFunctionExpr>(),
+        })
+    };
+    expr.exists(own).unwrap_or(true)
+}
+
+fn evaluates_what_can_fail(node: &Plan) -> Result<bool> {
+    // It shows the arguments that its partial aggregate evaluates.
+    if node.downcast_ref::<AggregateExec>().is_some_and(|own| own.mode().input_mode() != AggregateInputMode::Raw) {
+        return Ok(false);
+    }
+    let search =
+        |expr: &Physical| Ok(if can_fail(expr) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    Ok(node.apply_expressions(&mut { search })? == TreeNodeRecursion::Stop)
+}
+
+/// Tells the scans below that the node's rows matter only if they have one of the keys in this column. With `only_true_rows`
+/// the node may lose rows, but must give none that it would not have given.
 #[recursive::recursive]
-fn filter(node: Plan, column: usize, keys: &Arc<JoinKeys>) -> Result<Transformed<Plan>> {
+fn filter(node: Plan, column: usize, keys: &Arc<JoinKeys>, only_true_rows: bool) -> Result<Transformed<Plan>> {
     if let Some(scan) = node.downcast_ref::<ScanExec>() {
         return Ok(scan.with_join_keys(column, keys.clone()).map_or(Transformed::no(node), Transformed::yes));
     }
-    let mut columns = origins(&node, column).filter(|_| node.fetch().is_none()).unwrap_or_default().into_iter();
+    let columns = origins(&node, column, only_true_rows).filter(|_| node.fetch().is_none());
+    let (mut columns, below) =
+        (columns.unwrap_or_default().into_iter(), only_true_rows || evaluates_what_can_fail(&node)?);
     node.map_children(|input| match columns.next().flatten() {
-        Some(column) => filter(input, column, keys),
+        Some(column) => filter(input, column, keys, below),
         None => Ok(Transformed::no(input)),
     })
 }
 
 /// For each input, a column such that its rows affect only those of the node that have the same value in `column`.
-fn origins(node: &Plan, column: usize) -> Option<Vec<Option<usize>>> {
+fn origins(node: &Plan, column: usize, only_true_rows: bool) -> Option<Vec<Option<usize>>> {
     let inputs = node.children();
     if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
         Some(vec![column_of(&projection.expr()[column].expr, inputs[0])])
@@ -130,9 +168,10 @@ fn origins(node: &Plan, column: usize) -> Option<Vec<Option<usize>>> {
         Some(vec![Some(filter.projection().as_ref().map_or(column, |kept| kept[column]))])
     } else if let Some(groups) = node.downcast_ref::<AggregateExec>() {
         let is_plain = groups.group_expr().is_single() && groups.limit_options().is_none();
+        let is_plain = is_plain && (!only_true_rows || groups.aggr_expr().is_empty());
         Some(vec![column_of(&groups.group_expr().expr().get(column).filter(|_| is_plain)?.0, inputs[0])])
     } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-        origins_in_join(join, join.projection.as_ref().map_or(column, |kept| kept[column]))
+        origins_in_join(join, join.projection.as_ref().map_or(column, |kept| kept[column]), only_true_rows)
     } else {
         let passes_rows_on = node.is::<RepartitionExec>()
             || node.is::<CoalescePartitionsExec>()
@@ -144,7 +183,7 @@ fn origins(node: &Plan, column: usize) -> Option<Vec<Option<usize>>> {
 }
 
 /// The column's own side, unless the join pads that with nulls, and the other side if the column is a key.
-fn origins_in_join(join: &HashJoinExec, column: usize) -> Option<Vec<Option<usize>>> {
+fn origins_in_join(join: &HashJoinExec, column: usize, only_true_rows: bool) -> Option<Vec<Option<usize>>> {
     let inputs = [join.left(), join.right()];
     let widths = inputs.map(|input| input.schema().fields().len());
     let (side, column) = match join.join_type {
@@ -157,7 +196,9 @@ fn origins_in_join(join: &HashJoinExec, column: usize) -> Option<Vec<Option<usiz
         return None;
     }
     let mut pairs = join.on().iter().map(|(left, right)| [column_of(left, inputs[0]), column_of(right, inputs[1])]);
-    let mut columns = pairs.find(|pair| pair[side] == Some(column)).unwrap_or_default();
+    let needs_partners = matches!(join.join_type, JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi);
+    let key = pairs.find(|pair| pair[side] == Some(column)).filter(|_| needs_partners || !only_true_rows);
+    let mut columns = key.unwrap_or_default();
     columns[side] = Some(column);
     Some(columns.to_vec())
 }
