@@ -4,6 +4,7 @@
 //! | Module | What belongs there |
 //! |---|---|
 //! | [`arrange`], [`ast`], [`delegate`], [`tap`] | Building blocks: operators, pieces of syntax trees, and a macro for wrappers |
+//! | [`ties`] | Where a plan relies on more of an order than its sorts name |
 //! | [`limits`] | Bounds on the time, depth and memory of a statement |
 //! | [`values`] | The exact values of constants |
 //! | [`functions`] | SQL functions of our own |
@@ -25,5 +26,6 @@ pub mod passes;
 pub mod rules;
 pub mod session;
 mod tap;
+mod ties;
 pub mod values;
 pub mod workarounds;

@@ -9,6 +9,8 @@ use super::Both;
 on_each_device!(
     keys_of_every_type,
     an_order_that_the_engine_keeps_through_other_operators,
+    the_labels_of_a_union_are_keys_too,
+    a_query_that_is_named_twice_breaks_its_ties_alike,
     top_rows_from_pages,
     top_rows_from_the_cache
 );
@@ -36,6 +38,30 @@ fn an_order_that_the_engine_keeps_through_other_operators(device: Arc<Device>) {
         "select name from (select * from big order by id desc limit 900) where flag order by id desc",
     ] {
         assert!(both.compare(sql, |_| {}, 0.0).fragments_run_gpu > 0, "{sql}");
+    }
+}
+
+fn the_labels_of_a_union_are_keys_too(device: Arc<Device>) {
+    let both = Both::new(&device, 3000);
+    let union = "(select 2 c, id from big union all select 1 c, id from big)";
+    both.same_order(&format!("select c, id + 1 from {union} order by c, 2"));
+    both.same_order(&format!("select c, id + 1 from {union} order by c, 2 limit 3"));
+    let branch = |label| format!("select '{label}' c, a.id from big a join small b on a.id = b.many");
+    let sql = format!("select c, md5(id::text) from ({} union all {}) order by c", branch("b"), branch("a"));
+    assert!(both.compare(&sql, |rows| rows.iter_mut().for_each(|row| row.truncate(1)), 0.0).fragments_run_gpu > 0);
+}
+
+fn a_query_that_is_named_twice_breaks_its_ties_alike(device: Arc<Device>) {
+    let both = Both::new(&device, 100_000);
+    for (query, rows) in [
+        ("select id, row_number() over (order by few) r from big", "100000"),
+        ("select id, few r from big order by few limit 500", "500"),
+    ] {
+        let sql = format!("with t as ({query}) select count(*) from t a join t b using (id, r)");
+        for client in [&both.gpu, &both.cpu] {
+            assert_eq!(client.query(&sql).0, [[rows]], "{sql}");
+        }
+        assert!(!both.plan(&sql).contains("OnGpu"), "{sql}");
     }
 }
 

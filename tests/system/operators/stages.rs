@@ -48,6 +48,11 @@ fn each_worker_joins_and_groups_its_own_files(device: Arc<Device>) {
         |rows| rows.sort(),
         0.0,
     );
+    both.compare(
+        "select c, id + 1 from (select 2 c, id from parts union all select 1 c, id from parts) order by c, 2 limit 3",
+        |_| {},
+        0.0,
+    );
     both.compare("select count(*) from parts a full join parts b on a.id = b.many", |_| {}, 0.0);
 }
 

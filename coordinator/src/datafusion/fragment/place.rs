@@ -20,6 +20,7 @@ use super::on_gpu::OnGpu;
 use super::scans::Scans;
 use super::translate::{Arrival, Translation};
 use crate::datafusion::tap::{Plan, over};
+use crate::datafusion::ties::{has_constants_of_partitions, must_break_ties_alike};
 use crate::scan::ScanExec;
 
 /// Where a plan runs.
@@ -47,7 +48,7 @@ pub fn place_fragments(plan: Plan, site: Site) -> Result<Plan> {
         has_work |= scan.is_some_and(|scan| matches!(scan.plan.spec.output, Output::Aggregates(_)));
         Ok(TreeNodeRecursion::Continue)
     })?;
-    match has_work && Scans::taken(&scans).is_some() {
+    match has_work && Scans::taken(&scans).is_some() && !must_break_ties_alike(&plan) {
         true => place(plan, Above { site, has_parent: false, is_limited: false }),
         false => Ok(plan),
     }
@@ -93,6 +94,7 @@ fn can_stand_for(node: &Plan, arrival: Arrival, above: Above) -> bool {
     let partitioning = node.output_partitioning();
     match (arrival, above.site) {
         (_, Site::Stage) if matches!(partitioning, Partitioning::Hash(..)) => false,
+        _ if has_constants_of_partitions(node) => false,
         (Arrival::Sorted, site) => site == Site::Stage || partitioning.partition_count() == 1,
         (Arrival::Reordered, _) => false,
         (Arrival::Streams, _) if above.is_limited => false,

@@ -26,6 +26,7 @@ use super::on_cpu::OnCpu;
 use super::totals;
 use crate::datafusion::limits::memory::unguarded;
 use crate::datafusion::tap::Plan;
+use crate::datafusion::ties::has_constants_of_partitions;
 use crate::scan::ScanExec;
 use crate::scan::translate::Translator;
 
@@ -157,6 +158,10 @@ impl Walk {
         let inputs = node.children();
         if let Some(sort) = node.downcast_ref::<SortExec>() {
             let part = self.below(inputs[0])?;
+            // Only the merge above has all the keys, and it repeats any limit.
+            if has_constants_of_partitions(inputs[0]) {
+                return Ok(Part { arrival: Arrival::Reordered, ..part });
+            }
             return self.sort(part, inputs[0], sort.expr(), sort.fetch());
         } else if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() {
             let mut part = self.operator(inputs[0]).map_err(|_| Unfit::Silently)?;

@@ -28,6 +28,7 @@ mod staged_windows;
 mod subquery_order;
 mod three_valued_logic;
 mod to_char;
+mod top_keys;
 mod unwrap_casts;
 
 use std::sync::Arc;
@@ -65,6 +66,7 @@ pub fn add_rules(rules: &mut Rules) {
     insert_before(rules, "extract_equijoin_predicate", Arc::new(join_keys::UnmatchNulls));
     insert_before(rules, "eliminate_cross_join", Arc::new(join_keys::KeepApart));
     insert_before(rules, "check_limits", Arc::new(both_zeros::BothZeros));
+    rules.physical.insert(rules.physical_at("EnsureCooperative"), Arc::new(top_keys::KeepTopKeys));
     unwrap_casts::guard_simplifier(&mut rules.optimizer);
     filter_pushdown::guard_pushdown(rules);
 }

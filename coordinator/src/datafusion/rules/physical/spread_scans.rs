@@ -27,6 +27,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
+use crate::datafusion::ties::must_break_ties_alike;
 use crate::scan::{ScanExec, estimate};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -40,6 +41,9 @@ pub struct SpreadScans;
 
 impl PhysicalOptimizerRule for SpreadScans {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        if must_break_ties_alike(&plan) {
+            return Ok(plan);
+        }
         let rewrite = |node: Plan| match node.downcast_ref::<RepartitionExec>().map(RepartitionExec::partitioning) {
             Some(&Partitioning::RoundRobinBatch(partitions)) if partitions_of(node.children()[0]) == 1 => {
                 let input = spread(node.children()[0].clone(), partitions, |_| true)?;
