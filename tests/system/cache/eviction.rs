@@ -1,9 +1,14 @@
 //! What stays in a cache that is full.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use pagescan_kernels::emulator::Options;
 use pagescan_kernels::testing;
+use pagescan_tests::files::pages_of;
+use rand::prelude::*;
 
-use super::{GROUP_BYTES, hits_and_misses, rig, sum, write_numbers};
+use super::{GROUP_BYTES, hits_and_misses, let_files_settle, rig, sum, write_numbers};
 
 #[test]
 fn a_table_of_twice_the_size_keeps_half_there() {
@@ -14,6 +19,21 @@ fn a_table_of_twice_the_size_keeps_half_there() {
     let hits = scans.each_ref().map(|stats| stats.gpu_cache_hits);
     assert!(hits.is_sorted() && hits[1] >= 10 && hits[4] >= 18, "{hits:?}");
     assert!(scans.iter().all(|stats| stats.pages_read == 4 * stats.gpu_cache_misses), "no page is read twice");
+}
+
+#[test]
+fn a_scan_of_twice_the_size_keeps_all_columns_of_a_part() {
+    let rig = rig(Some(24 * GROUP_BYTES));
+    let mut random = StdRng::seed_from_u64(1);
+    let mut column = || Int64Array::from_iter_values((0..2048 * 24).map(|_| i64::from(random.random::<u32>())));
+    let batch = RecordBatch::try_from_iter(["x", "y"].map(|name| (name, Arc::new(column()) as ArrayRef))).unwrap();
+    rig.write("t", &batch, pages_of(512).set_dictionary_enabled(false).set_max_row_group_row_count(Some(2048)));
+    let_files_settle();
+    let (client, sql) = (rig.client(Some(&testing::emulated())), "select sum(y) from t where x % 2 = 0");
+    let expected = rig.client(None).query(sql).0;
+    (0..6).for_each(|_| assert_eq!(client.query(sql).0, expected));
+    let [x, y] = ["x", "y"].map(|name| client.query(&format!("select sum({name}) from t")).1.gpu_cache_hits);
+    assert!(x.abs_diff(y) <= 3 && y >= 10, "{x} and {y}");
 }
 
 #[test]

@@ -57,7 +57,8 @@ fn memory_held(batches: &[RecordBatch]) -> usize {
 
 impl Executor {
     pub fn new(pipeline: Arc<Pipeline>, compiled: CompiledScan, scattered: bool) -> Self {
-        let phases = has_second_phase(&compiled.spec).then(Phases::default);
+        let is_crowded = compiled.cache.as_ref().is_some_and(|visit| visit.is_crowded);
+        let phases = has_second_phase(&compiled.spec).then(|| Phases::new(is_crowded));
         Self { pipeline, compiled, phases, dictionaries: OnceLock::new(), scattered, tasks_started: 0.into() }
     }
 

@@ -27,6 +27,10 @@ pub struct Phases {
 }
 
 impl Phases {
+    pub fn new(starts_with_one: bool) -> Self {
+        Self { dense: starts_with_one.into(), ..Self::default() }
+    }
+
     pub fn choose_one(&self) -> bool {
         self.dense.load(Relaxed) && self.tasks.fetch_add(1, Relaxed) % TASKS_PER_SAMPLE != TASKS_PER_SAMPLE - 1
     }

@@ -41,6 +41,9 @@ pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
     let mut workload = Workload::of_request(&request, pipeline.gpu().ok());
     let is_lookup = request.units.len() <= LOOKUP_UNITS;
     let visit = pipeline.cache().map(|cache| Visit::new(cache.clone(), request.query));
+    let is_aggregate = matches!(request.spec.output, Output::Aggregates(_));
+    let visit = visit
+        .map(|visit| if is_aggregate { visit.aggregating(bytes.saturating_mul(request.requests_left)) } else { visit });
     let parts = parts(&pipeline, &request.spec, visit.as_ref(), request.units, request.slow_start);
     workload.cached = matches!(pipeline.gpu_for(workload), Err(CpuReason::TooLittleWork))
         && is_ready_on_the_gpu(&pipeline, &request.spec, &parts);

@@ -169,11 +169,19 @@ pub struct Visit {
     pub cache: Arc<Cache>,
     query: QueryId,
     began: Instant,
+    /// Whether the scan is larger than the cache. It then caches all of a slice's columns or none, since a slice that lacks
+    /// one still needs a task, and its filter's columns, which come first, save the least.
+    pub is_crowded: bool,
 }
 
 impl Visit {
     pub fn new(cache: Arc<Cache>, query: QueryId) -> Self {
-        Self { cache, query, began: Instant::now() }
+        Self { cache, query, began: Instant::now(), is_crowded: false }
+    }
+
+    /// For aggregates over this many stored bytes.
+    pub fn aggregating(self, bytes: u64) -> Self {
+        Self { is_crowded: bytes > self.cache.limit as u64, ..self }
     }
 
     /// Counts it as used.

@@ -43,6 +43,8 @@ pub struct CachedColumns<'a> {
     /// What this task has claimed, in this attempt or an earlier one.
     claimed: &'a mut HashSet<Key>,
     pub wanted: Vec<Wanted>,
+    /// The slices of a crowded scan that there is no room for.
+    refused: HashSet<usize>,
 }
 
 /// The slice's segments.
@@ -66,7 +68,7 @@ fn keys(spec: &ScanSpec, slice: &Slice, column: usize) -> Option<Vec<Key>> {
 
 impl<'a> CachedColumns<'a> {
     pub fn new(visit: Option<&'a Visit>, claimed: &'a mut HashSet<Key>) -> Self {
-        Self { visit, found: BTreeMap::new(), missed: 0, claimed, wanted: Vec::new() }
+        Self { visit, found: BTreeMap::new(), missed: 0, claimed, wanted: Vec::new(), refused: HashSet::new() }
     }
 
     /// Whether the cache has the column for all of slice number `at`. If so, it is held from now on.
@@ -93,6 +95,9 @@ impl<'a> CachedColumns<'a> {
         column: usize,
         pages: &[PageId],
     ) -> Option<()> {
+        if self.refused.contains(&at) {
+            return None;
+        }
         // Otherwise the file could change again, and keep its stamp.
         let visit = self.visit.filter(|_| slice.unit.file.stat.has_reliable_stamp())?;
         let (mut keys, chunk) = (keys(spec, slice, column)?, &slice.unit.stored(column)?.chunks[0]);
@@ -111,7 +116,11 @@ impl<'a> CachedColumns<'a> {
             return None;
         }
         let guess = |key: &Key| (*key, (segments.rows_of(key.segment).count() as f64 * row_bytes) as usize);
-        let claims = visit.claim(&Vec::from_iter(keys.iter().map(guess)))?;
+        let Some(claims) = visit.claim(&Vec::from_iter(keys.iter().map(guess))) else {
+            self.refused.extend(visit.is_crowded.then_some(at));
+            self.wanted.retain(|wanted| !self.refused.contains(&wanted.slice));
+            return None;
+        };
         self.claimed.extend(keys);
         self.wanted.push(Wanted { slice: at, column, claims, lane_bytes });
         Some(())
