@@ -3,7 +3,9 @@
 //
 // Nothing grows while kernels run. A thread that finds no room halts the stage, and the host starts it again with more.
 
-// A thread that has followed this many links has run for seconds. The CPU can be cancelled, so it takes such a join.
+// A thread that has followed links for this many cycles, or this many links, has run for seconds. The CPU can be
+// cancelled, so it takes such a join.
+constexpr i64 MAX_CYCLES = 1ll << 34;
 constexpr u32 MAX_LINKS = 1 << 23;
 
 struct Thread {
@@ -11,6 +13,8 @@ struct Thread {
     // See `groups.cuh`.
     u64* known_groups;
     u64 valid_totals = 0;
+    // In units of 2^16 cycles, which saves a register.
+    u32 began = clock64() >> 16;
     u32 scratch_used = 0, links = 0;
     bool has_halted = false;
 
@@ -32,7 +36,7 @@ struct Thread {
     DEVICE bool follows_link(u32 scratch_before) {
         scratch_used = scratch_before;
         if (++links % 1024 == 0) {
-            if (links >= MAX_LINKS) halt(Halt::TooManyPairs);
+            if (links >= MAX_LINKS || (u32)(clock64() >> 16) - began > MAX_CYCLES >> 16) halt(Halt::TooManyPairs);
             has_halted |= sees_halt();
         }
         return !has_halted;

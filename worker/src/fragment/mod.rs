@@ -12,5 +12,6 @@ mod run;
 mod scans;
 mod stages;
 mod tables;
+mod turn;
 
 pub use run::run;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::channel::mpsc;
+use futures::channel::{mpsc, oneshot};
 use futures::future::OptionFuture;
 use futures::stream::{self, PollNext};
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 
 use super::context::Context;
 use super::stages::{self, Finished};
+use super::turn;
 use crate::gpu::cache::Visit;
 use crate::gpu::fragment::{Plan, batches};
 use crate::gpu::{LanePermit, Stop};
@@ -35,16 +36,24 @@ pub fn run(pipeline: Arc<Pipeline>, request: FragmentRequest, narrowing: Arc<dyn
     let (events, reads) = mpsc::unbounded();
     let visit = pipeline.cache().map(|cache| Visit::new(cache.clone(), request.query));
     let (own, runtime) = (pipeline.clone(), Handle::current());
+    let ((starts, start), query) = (oneshot::channel(), request.query);
     let work = gpu.fragments.run(move || {
+        let gpu = own.gpu().map_err(Error::unsupported)?;
+        *gpu.fragment_query.lock() = Some(query);
+        _ = starts.send(());
         let plan = Plan::new(&request).map_err(Error::unsupported)?;
         let (pipeline, has_read_pages, is_compiling) = (own.clone(), false.into(), false.into());
         let context =
             Context { pipeline, request, plan, visit, narrowing, events, runtime, has_read_pages, is_compiling };
-        let gpu = own.gpu().map_err(Error::unsupported)?;
         let outcome = gpu.with_fragment_lane(|permit| compute(permit.lane, &context).map_err(into_error));
         gpu.heap.trim();
         outcome?
     });
+    let own = pipeline.clone();
+    let work = async move {
+        let latest = &own.gpu().map_err(Error::unsupported)?.fragment_query;
+        if turn::comes(start, query, latest).await { work.await } else { Err(Error::unsupported(CpuReason::Busy)) }
+    };
     let result = gpu.watchdog.unless_lost(work).map(move |outcome| match outcome {
         Ok(Ok((finished, first))) => send(pipeline, finished, first),
         Ok(Err(error)) => declined(error.to_string()),

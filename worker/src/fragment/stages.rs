@@ -21,6 +21,8 @@ const MIN_SAMPLE_ROWS: u64 = 1 << 16;
 const MIN_SAMPLE_STEP: u64 = 4;
 /// Each part reads the sources again, so beyond this many the CPU is no slower.
 const MAX_PARTS: u32 = 64;
+/// Parts are made again for each part of another table, so their number has a limit for the whole fragment too.
+const MAX_PARTS_IN_ALL: u32 = 4 * MAX_PARTS;
 const WHOLE: Part = Part { mask: 0, value: 0 };
 
 pub struct Finished {
@@ -35,17 +37,22 @@ struct Runner<'a> {
     heap: &'a Arc<Heap>,
     tables: Tables,
     kept: Kept,
+    parts_made: u32,
 }
 
 pub fn run(lane: &mut Lane, context: &Context) -> Result<Finished, Stop> {
     let heap = &context.pipeline.gpu().map_err(Stop::NeedsCpu)?.heap;
-    let (mut runner, stages) =
-        (Runner { lane, context, heap, tables: Tables::default(), kept: Vec::new() }, &context.plan.stages);
+    let (mut runner, stages) = (
+        Runner { lane, context, heap, tables: Tables::default(), kept: Vec::new(), parts_made: 0 },
+        &context.plan.stages,
+    );
     for (at, stage) in stages.iter().enumerate() {
         let _span = timeline::span("stage");
         runner.tables.free_before(at, stages);
         match runner.stage(stage, WHOLE) {
-            Err(Stop::NeedsCpu(CpuReason::OperatorMemory)) if stage.can_be_divided() => {
+            Err(Stop::NeedsCpu(CpuReason::OperatorMemory))
+                if stage.can_be_divided() && !runner.reads_unsteady_rows(stage) =>
+            {
                 let feeds = stage.flows.iter().map(|flow| Feed::new(context, stage, flow, &runner.tables));
                 let rows = feeds.map(|feed| feed.rows()).sum();
                 runner.tables.divided.insert(at, rows);
@@ -64,6 +71,13 @@ fn halves(Part { mask, value }: Part) -> [Part; 2] {
 }
 
 impl Runner<'_> {
+    /// A divided table is made again for each part of its reader, and its float totals would differ in their last digits.
+    /// A row could then fall into no part, or into two.
+    fn reads_unsteady_rows(&self, stage: &Stage) -> bool {
+        let has_float_totals = |table: usize| self.context.plan.stages[table].layout.has_float_totals();
+        self.tables.divided.keys().any(|&table| stage.reads(table) && has_float_totals(table))
+    }
+
     fn stage(&mut self, stage: &Stage, part: Part) -> Result<Table, Stop> {
         let (plan, mut feeds) = (&self.context.plan, Vec::new());
         for flow in &stage.flows {
@@ -156,6 +170,10 @@ impl Runner<'_> {
         };
         let (mut waiting, kept) = (Vec::from(halves(WHOLE)), self.kept.len());
         while let Some(part) = waiting.pop() {
+            self.parts_made += 1;
+            if self.parts_made > MAX_PARTS_IN_ALL {
+                return Err(Stop::NeedsCpu(CpuReason::TooManyParts));
+            }
             match self.stage(&self.context.plan.stages[number], part) {
                 Err(Stop::NeedsCpu(CpuReason::OperatorMemory)) if part.mask + 1 < MAX_PARTS => {
                     // The other parts of its size are about as large.

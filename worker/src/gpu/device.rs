@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pagescan_error::id_choices;
 use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
+use pagescan_protocol::query_id::QueryId;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -45,6 +46,8 @@ pub struct Gpu {
     pub(crate) cache: Option<Arc<Cache>>,
     /// One thread, with a lane of its own. Each fragment can keep the whole GPU busy, so they take turns.
     pub(crate) fragments: Pool,
+    /// Of the fragment that started last.
+    pub(crate) fragment_query: Mutex<Option<QueryId>>,
     fragment_lane: Mutex<Vec<Lane>>,
     pub(crate) heap: Arc<Heap>,
     /// The stored bytes that its cache has missed only because it had yet to start.
@@ -101,6 +104,7 @@ impl Gpu {
             pool: Pool::new("gpu", lanes)?,
             watchdog: Watchdog::start(timeout)?,
             fragments: Pool::new("fragment", 1)?,
+            fragment_query: Mutex::default(),
             fragment_lane: Mutex::default(),
             heap: Heap::new(lanes * memory.device_bytes, memory.separate_allocations),
         })

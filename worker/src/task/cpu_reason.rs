@@ -45,6 +45,8 @@ pub enum CpuReason {
     OperatorMemory,
     #[error("even a small part of its tables needs more GPU memory than there is room for")]
     TooManyParts,
+    #[error("another query's fragment keeps the GPU busy")]
+    Busy,
     #[error("a join's key has too many partners")]
     TooManyPairs,
     #[error("a function builds a very long text")]

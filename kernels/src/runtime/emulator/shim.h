@@ -198,6 +198,8 @@ template <class T> T atomicExch(T* at, T value) { return std::exchange(*at, valu
 template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, T(std::max(*at, value))); }
 
 inline void __threadfence() {}
+// Time stands still, since a GPU would be thousands of times faster.
+inline long long clock64() { return 0; }
 template <class T> T __ldg(const T* at) { return *at; }
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {

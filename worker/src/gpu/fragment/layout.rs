@@ -66,6 +66,10 @@ impl Column {
 }
 
 impl Layout {
+    pub fn has_float_totals(&self) -> bool {
+        self.columns.iter().any(|own| own.cell == Cell::Double && matches!(own.form, Form::Sum | Form::Comoment { .. }))
+    }
+
     /// Columns of these types, and then these totals.
     pub fn new(types: &[DataType], totals: &[Total]) -> Result<Self, CpuReason> {
         let headers = (types.len() + totals.len()).div_ceil(64).max(1);
