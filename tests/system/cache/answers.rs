@@ -11,7 +11,7 @@ use pagescan_tests::{footer, random, tables};
 use rand::prelude::*;
 
 use super::{let_files_settle, rig};
-use crate::rig::{Rig, Truth, assert_mentions, column};
+use crate::rig::{Client, Rig, Truth, assert_mentions, column};
 
 on_each_device!(
     off_cold_and_warm,
@@ -213,7 +213,8 @@ fn groups_beyond_the_table_and_rows_beyond_the_list(device: Arc<Device>) {
     let batch = column("id", Int64Array::from_iter_values(0..80_000));
     rig.write("t", &batch, pages_of(1000).set_max_row_group_row_count(Some(10_000)));
     let_files_settle();
-    let (client, truth) = (rig.client(Some(&device)), Truth::of(&[("t", &batch)]));
+    // A worker in the coordinator's process would try a fragment first.
+    let (client, truth) = (Client::over(vec![rig.served(Some(&device), |worker| worker)]), Truth::of(&[("t", &batch)]));
     client.query("select * from t");
     for sql in [
         "select id % 30000, count(*) from t group by 1",
