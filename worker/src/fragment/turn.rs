@@ -21,6 +21,8 @@ pub async fn comes(mut start: oneshot::Receiver<()>, own: QueryId, latest: &Mute
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
 
     #[tokio::test]
@@ -29,7 +31,7 @@ mod tests {
         let after_a_long_one_of = async |query| {
             let ((starts, start), latest) = (oneshot::channel(), Mutex::new(Some(query)));
             let ends = tokio::time::sleep(MAX_WAIT + Duration::from_secs(1));
-            tokio::join!(comes(start, own, &latest), async { _ = starts.send(ends.await) }).0
+            tokio::join!(comes(start, own, &latest), ends.map(|()| starts.send(()))).0
         };
         assert_eq!(tokio::join!(after_a_long_one_of(own), after_a_long_one_of(other)), (true, false));
     }

@@ -36,8 +36,11 @@ const MAX_NFA_BYTES: usize = 1 << 20;
 /// For the states while they are found.
 const MAX_WORKING_BYTES: usize = 16 << 20;
 
-/// By pattern and direction. A plan asks for each several times, and one with `\w` takes milliseconds.
-static RECENT: LazyLock<Mutex<LruCache<(String, bool), Option<Automaton>>>> =
+/// By pattern and direction.
+type Automata = LruCache<(String, bool), Option<Automaton>>;
+
+/// A plan asks for each several times, and one with `\w` takes milliseconds.
+static RECENT: LazyLock<Mutex<Automata>> =
     LazyLock::new(|| Mutex::new(LruCache::new(NonZero::new(32).expect("it is not zero"))));
 
 #[derive(Clone)]

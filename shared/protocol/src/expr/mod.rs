@@ -166,7 +166,7 @@ impl Expr {
                 let branch = |(when, then): &(Expr, Expr)| (when.over(columns), then.over(columns));
                 Expr::Case(branches.iter().map(branch).collect(), one(otherwise))
             }
-            Expr::Call(function, arguments, result) => Expr::Call(function.clone(), each(arguments), result.clone()),
+            Expr::Call(function, arguments, result) => Expr::Call(*function, each(arguments), result.clone()),
         }
     }
 
