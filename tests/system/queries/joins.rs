@@ -229,3 +229,21 @@ fn each_round_of_a_recursive_query_reads_its_table_once() {
         assert_eq!(client.query(sql).0, [["81"]]);
     }
 }
+
+#[test]
+fn a_series_is_built_only_if_it_is_the_shorter_side() {
+    let (rig, _) = star();
+    let client = rig.client(None);
+    for (series, is_built) in [
+        ("generate_series(1, 1000000000000)", false),
+        ("range(9000000, 0, -1)", false),
+        ("range(0, 9000000, 1000)", true),
+        ("range(timestamp '2000-01-01', timestamp '2030-01-01', interval '1 second')", false),
+        ("range(date '2000-01-01', date '2030-01-01', interval '1 month')", true),
+    ] {
+        for from in [format!("sales, {series}"), format!("{series}, sales")] {
+            let plan = plan(&client, &format!("select id, value from {from}"));
+            assert_eq!(plan.find("LazyMemoryExec") < plan.find("PageScan"), is_built, "{plan}");
+        }
+    }
+}

@@ -1,14 +1,18 @@
 //! Guesses an operator's rows, and where its columns come from, given the same of its inputs.
 
+use std::any::Any;
 use std::sync::Arc;
 
+use arrow::temporal_conversions::NANOSECONDS_IN_DAY;
 use datafusion::common::JoinType;
+use datafusion::functions_table::generate_series::{GenericSeriesState, TimestampValue};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::StatisticsContext;
 use datafusion::physical_plan::union::UnionExec;
@@ -88,6 +92,9 @@ impl Estimate {
             Self::joined(inputs, *join.join_type(), share).project(join.projection().as_deref())
         } else if node.is::<CrossJoinExec>() {
             Self::joined(inputs, JoinType::Inner, 1.0)
+        } else if let Some(series) = node.downcast_ref::<LazyMemoryExec>() {
+            let each = series.generators().iter().map(|generator| series_rows(generator.read().as_any()));
+            Self::computed(each.sum::<Option<f64>>()?)
         } else if node.is::<UnionExec>() {
             let largest = inputs.iter().max_by(|one, other| one.rows.total_cmp(&other.rows))?;
             Self { rows: inputs.iter().map(|input| input.rows).sum(), ..largest.clone() }
@@ -166,6 +173,17 @@ impl Source {
         };
         Key { domain, left: domain.distinct.min(*rows) }
     }
+}
+
+/// `generate_series` and `range` have no statistics, and may be far longer than any table.
+fn series_rows(generator: &dyn Any) -> Option<f64> {
+    if let Some(numbers) = generator.downcast_ref::<GenericSeriesState<i64>>() {
+        return Some((*numbers.end() as f64 - *numbers.start() as f64) / *numbers.step() as f64);
+    }
+    let times = generator.downcast_ref::<GenericSeriesState<TimestampValue>>()?;
+    let days = 30.0 * f64::from(times.step().months) + f64::from(times.step().days);
+    let step = days * NANOSECONDS_IN_DAY as f64 + times.step().nanoseconds as f64;
+    Some((times.end().value() as f64 - times.start().value() as f64) / step)
 }
 
 fn stated_rows(leaf: &Plan) -> Option<f64> {
