@@ -12,6 +12,7 @@ use crate::rig::{Rig, assert_mentions};
 on_each_device!(
     many_groups_on_close_keys_get_a_row_each,
     groups_that_do_not_fit_are_made_in_parts,
+    float_totals_that_are_made_in_parts_are_not_divided_again,
     a_build_side_that_does_not_fit_is_made_in_parts,
     a_result_that_does_not_fit_is_declined,
     a_long_text_that_a_join_repeats_leaves_bit_by_bit,
@@ -41,6 +42,18 @@ fn groups_that_do_not_fit_are_made_in_parts(device: Arc<Device>) {
     for order in ["having count(*) > 2 order by 1, 2", "order by n desc, 1, 2 limit 5"] {
         assert!(both.same_order(&sql(order)).row_groups_read > 4, "{order}");
     }
+}
+
+fn float_totals_that_are_made_in_parts_are_not_divided_again(device: Arc<Device>) {
+    let both = cramped(&device, 80_000);
+    let sql = |value| {
+        format!(
+            "select count(*), max(n) from (select s, far + 1, count(name) n
+             from (select name, far, sum({value}) s from big group by 1, 2) group by 1, 2, name)"
+        )
+    };
+    both.same_rows(&sql("many"));
+    assert_mentions(format!("{:?}", both.compare(&sql("x"), |_| {}, 0.0).fragment_reasons), &["its tables need more"]);
 }
 
 fn a_build_side_that_does_not_fit_is_made_in_parts(device: Arc<Device>) {
