@@ -1,5 +1,5 @@
-//! An operator whose batches pass through a function on their way out. It takes the operator's place and answers for
-//! it, so a plan keeps its shape, by which the counters of stages are matched.
+//! An operator whose batches pass through a function on their way out, or come from one. It takes the operator's place
+//! and answers for it, so a plan keeps its shape, by which the counters of stages are matched.
 
 use std::any::Any;
 use std::fmt;

@@ -111,7 +111,7 @@ impl ScanExec {
     }
 
     pub fn with_partitions(&self, partitions: usize) -> Arc<dyn ExecutionPlan> {
-        self.with(partitions, self.hints.clone())
+        Arc::new(self.with(partitions, self.hints.clone()))
     }
 
     /// The scan that may drop the rows which have none of the keys in this column of its output, if it can.
@@ -126,16 +126,16 @@ impl ScanExec {
         };
         let mut hints = self.hints.clone();
         hints.join_keys.push((column, keys));
-        Some(self.with(self.partitions(), hints))
+        Some(Arc::new(self.with(self.partitions(), hints)))
     }
 
     fn takes_hints(&self) -> bool {
         self.planner.is_some() && !self.plan.staged && self.plan.spec.pruning
     }
 
-    fn with(&self, partitions: usize, hints: Hints) -> Arc<dyn ExecutionPlan> {
+    fn with(&self, partitions: usize, hints: Hints) -> Self {
         let scan = Self::new(self.plan.clone(), partitions, self.workers.clone(), self.planner.clone());
-        Arc::new(Self { progress: self.progress.clone(), hints, ..scan })
+        Self { progress: self.progress.clone(), hints, ..scan }
     }
 
     /// Counts what has been read under this partition.
@@ -238,7 +238,7 @@ impl ExecutionPlan for ScanExec {
             return Ok(answer);
         }
         let hints = Hints { filters: [self.hints.filters.clone(), dynamic].concat(), ..self.hints.clone() };
-        Ok(answer.with_updated_node(self.with(self.partitions(), hints)))
+        Ok(answer.with_updated_node(Arc::new(self.with(self.partitions(), hints))))
     }
 
     fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
@@ -247,9 +247,7 @@ impl ExecutionPlan for ScanExec {
 
     /// The last round of a recursive query may have left its stream unread.
     fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
-        let scan = Self::new(self.plan.clone(), self.partitions(), self.workers.clone(), self.planner.clone());
-        let (progress, hints, metrics) = (self.progress.clone(), self.hints.clone(), self.metrics.clone());
-        Ok(Arc::new(Self { progress, hints, metrics, ..scan }))
+        Ok(Arc::new(Self { metrics: self.metrics.clone(), ..self.with(self.partitions(), self.hints.clone()) }))
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

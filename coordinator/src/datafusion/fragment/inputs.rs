@@ -8,12 +8,12 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use futures::future::{ready, try_join_all};
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::datafusion::arrange::Batches;
-use crate::datafusion::tap::{Plan, deferred, tapped};
+use crate::datafusion::tap::{Plan, started_by};
 
 /// The engine streams an input that is larger.
 const MAX_BYTES: usize = 512 << 20;
@@ -52,7 +52,7 @@ impl Collected {
     /// An operator that gives all the rows, from the first.
     pub fn replay(self) -> Plan {
         let partitions = Mutex::new(self.partitions);
-        tapped(deferred(self.plan, || ready(()).boxed()), move |partition, _, _| {
+        started_by(self.plan, move |_, partition, _| {
             let (batches, rest) = std::mem::take(&mut partitions.lock()[partition]);
             stream::iter(batches).map(Ok).chain(stream::iter(rest).flatten()).boxed()
         })

@@ -18,14 +18,12 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_plan::ExecutionPlan;
 
 use self::cardinality::Cardinality;
 use self::estimate::Estimate;
 use self::graph::Graph;
 use super::limits::checkpoint;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use super::tap::Plan;
 
 /// The same rows, from joins that run in this many partitions.
 pub fn reorder(plan: Plan, partitions: usize) -> Result<Plan> {

@@ -18,8 +18,8 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -34,10 +34,8 @@ use futures::{FutureExt, StreamExt, stream};
 use pagescan_format::types::{Class, Widening};
 
 use crate::datafusion::tap::{Plan, deferred, over, tapped};
-use crate::scan::translate::checked_operator;
+use crate::scan::translate::{Physical, checked_operator};
 use crate::scan::{JoinKeys, ScanExec};
-
-type Physical = Arc<dyn PhysicalExpr>;
 
 /// Must run when the plan has its final shape.
 #[derive(Debug)]

@@ -20,17 +20,16 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::Partitioning;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
+use crate::datafusion::tap::Plan;
 use crate::datafusion::ties::must_break_ties_alike;
 use crate::scan::{ScanExec, estimate};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// One thread gets through this many rows in about the time that others take to start.
 const FEW_ROWS: u64 = 1 << 16;
