@@ -176,6 +176,7 @@ pub fn query(step: QueryStep, generated: &str) -> String {
             "operators/cells.cuh",
             "operators/join.cuh",
             "operators/flow.cuh",
+            "operators/near.cuh",
             "operators/groups.cuh",
             "functions/numbers.cuh",
             "functions/powers.cuh",

@@ -12,5 +12,6 @@ mod queries;
 mod rig;
 mod sidecars;
 mod sql_files;
+mod stores;
 mod tables;
 mod tpch;

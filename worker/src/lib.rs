@@ -23,12 +23,13 @@
 
 // Each layer uses only those before it, and a request goes through them from the last to the first:
 //
-//     settings, runtime, storage, metadata, pages, task, cpu, gpu, scan, fragment, index, api
+//     settings, runtime, storage, metadata, pages, task, cpu, gpu, scan, fragment, index, lake, api
 mod api;
 mod cpu;
 mod fragment;
 mod gpu;
 mod index;
+mod lake;
 mod metadata;
 mod pages;
 mod runtime;

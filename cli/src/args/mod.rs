@@ -9,9 +9,11 @@ mod result;
 mod scanning;
 mod server;
 pub mod size;
+mod stores;
 
 pub use connection::{ConnectionArgs, ListArgs, RemoteArgs};
 pub use credentials::EtcdArgs;
 pub use result::{Format, ResultArgs};
 pub use scanning::{DecodingArgs, Device, PruningArgs};
 pub use server::{LogFormat, QueryLimitArgs, ServerArgs};
+pub use stores::StoreArgs;

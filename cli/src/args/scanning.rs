@@ -56,6 +56,12 @@ pub struct DecodingArgs {
     /// Where sidecar indexes are, if not beside their files
     #[arg(long, value_name = "DIR", env = "PAGESCAN_INDEX_DIR")]
     pub index_dir: Option<PathBuf>,
+    /// Keep what is fetched from object stores in this folder
+    #[arg(long, value_name = "DIR", env = "PAGESCAN_DISK_CACHE")]
+    pub disk_cache: Option<PathBuf>,
+    /// The most to keep there
+    #[arg(long, value_name = "BYTES", env = "PAGESCAN_DISK_CACHE_SIZE", value_parser = size::parse, default_value = size::exact(Settings::default().disk_cache_size))]
+    pub disk_cache_size: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -94,6 +100,8 @@ impl DecodingArgs {
         settings.gpu_cache = self.gpu_cache;
         settings.metadata_cache = self.metadata_cache;
         settings.index_dir = self.index_dir.clone();
+        settings.disk_cache = self.disk_cache.clone();
+        settings.disk_cache_size = self.disk_cache_size;
         settings
     }
 }

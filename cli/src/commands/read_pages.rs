@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::Args;
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use pagescan_cluster::stores::is_url;
 use pagescan_protocol::work::ScanEvent;
 use pagescan_server::local::embedded;
 use pagescan_worker::PageRequest;
@@ -48,8 +49,8 @@ pub async fn run(args: ReadPagesArgs) -> Result<()> {
     interrupt::listen(false)?;
     let worker = embedded::page_reader(Path::new("."), &args.decoding.settings())?;
     // A range such as 0-4000000000 is cut short. It still ends past the last page, and is refused for that.
-    let max_pages =
-        Path::new(&args.file).metadata().map_or(0, |file| file.len() / MIN_PAGE_BYTES).min(1 << 24) as usize;
+    let local_bytes = || Path::new(&args.file).metadata().map_or(0, |file| file.len());
+    let max_pages = (if is_url(&args.file) { u64::MAX } else { local_bytes() } / MIN_PAGE_BYTES).min(1 << 24) as usize;
     let page_ids = args.pages.iter().flat_map(|range| range.clone().take(max_pages + 1)).collect();
     let request = PageRequest { file: args.file, column: args.column, row_group: args.row_group, page_ids };
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 use pagescan_server::roles::serve::{self, ServeSettings};
 
-use crate::args::{DecodingArgs, PruningArgs, QueryLimitArgs, ServerArgs};
+use crate::args::{DecodingArgs, PruningArgs, QueryLimitArgs, ServerArgs, StoreArgs};
 use crate::terminal::logs;
 
 #[derive(Debug, Args)]
@@ -28,6 +28,8 @@ pub struct ServeArgs {
     pub pruning: PruningArgs,
     #[command(flatten)]
     pub decoding: DecodingArgs,
+    #[command(flatten)]
+    pub stores: StoreArgs,
 }
 
 pub async fn run(args: ServeArgs) -> Result<()> {
@@ -39,7 +41,7 @@ pub async fn run(args: ServeArgs) -> Result<()> {
         data_dir: args.data_dir,
         workers: args.workers.map_or(1, usize::from),
         coordinator,
-        worker: args.decoding.settings(),
+        worker: args.stores.allow(args.decoding.settings()),
     };
     serve::run(settings).await
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use pagescan_server::roles::worker::{self, WorkerSettings};
 
-use crate::args::{DecodingArgs, EtcdArgs, ServerArgs};
+use crate::args::{DecodingArgs, EtcdArgs, ServerArgs, StoreArgs};
 use crate::terminal::logs;
 
 #[derive(Debug, Args)]
@@ -32,6 +32,8 @@ pub struct WorkerArgs {
     pub etcd: EtcdArgs,
     #[command(flatten)]
     pub decoding: DecodingArgs,
+    #[command(flatten)]
+    pub stores: StoreArgs,
 }
 
 pub async fn run(args: WorkerArgs) -> Result<()> {
@@ -44,7 +46,7 @@ pub async fn run(args: WorkerArgs) -> Result<()> {
         gpus: args.gpus,
         advertise: args.advertise,
         node_id: args.node_id,
-        worker: args.decoding.settings(),
+        worker: args.stores.allow(args.decoding.settings()),
         stages,
     };
     worker::run(settings).await

@@ -14,16 +14,18 @@ use datafusion::physical_plan::filter::FilterExecBuilder;
 use pagescan_cluster::registry::Definition;
 use pagescan_error::Error;
 use pagescan_protocol::expr::Expr;
+use pagescan_protocol::lake::AsOf;
 use pagescan_protocol::names::alike;
 use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::scan_columns::ScanColumns;
 use super::statement;
 use crate::cluster::Cluster;
+use crate::prune::steps::logs;
 use crate::runtime::errors::to_engine;
 use crate::scan::translate::Translator;
 use crate::scan::{InStages, ScanExec, ScanPlanner};
-use crate::table::{Declared, Snapshot, SnapshotCache, partition_names};
+use crate::table::{Declared, Snapshot, SnapshotCache, Table, partition_names};
 
 /// How many accepted filters are searched before one is translated again.
 const RECENT_FILTERS: usize = 32;
@@ -32,23 +34,29 @@ const RECENT_FILTERS: usize = 32;
 pub struct ParquetTable {
     snapshots: Arc<SnapshotCache>,
     location: String,
+    as_of: AsOf,
+    has_log: bool,
     declared: Declared,
     schema: SchemaRef,
 }
 
 impl ParquetTable {
     pub async fn open(snapshots: Arc<SnapshotCache>, location: &str) -> pagescan_error::Result<Self> {
-        Self::declared(snapshots, location, Declared::default()).await
+        Self::declared(snapshots, location, AsOf::Now, Declared::default()).await
     }
 
     pub(super) async fn declared(
         snapshots: Arc<SnapshotCache>,
         location: &str,
+        as_of: AsOf,
         declared: Declared,
     ) -> pagescan_error::Result<Self> {
-        let snapshot = statement::snapshot(&snapshots, location).await?.declaring(&declared)?;
-        statement::with(|statement| statement.faults.extend(snapshot.faults.clone()));
-        Ok(Self { snapshots, location: location.to_owned(), declared, schema: snapshot.schema.clone() })
+        let (schema, faults, has_log) = match find(&snapshots, location, as_of, &declared).await? {
+            Table::Files(snapshot) => (snapshot.schema.clone(), snapshot.faults.clone(), false),
+            Table::Lake(table) => (table.schema.clone(), table.faults.clone(), true),
+        };
+        statement::with(|statement| statement.faults.extend(faults));
+        Ok(Self { snapshots, location: location.to_owned(), as_of, has_log, declared, schema })
     }
 
     /// What is wrong with a column that the command lists is wrong with the command.
@@ -56,7 +64,10 @@ impl ParquetTable {
         let [location] = command.locations.as_slice() else {
             return Err(Error::invalid("a table has one location; a glob such as '{a,b}/' covers several folders"));
         };
-        let table = Self::declared(snapshots, location, Declared::of(command)?).await?;
+        let table = Self::declared(snapshots, location, AsOf::Now, Declared::of(command)?).await?;
+        if table.has_log {
+            return partition_names(command).next().map_or(Ok(table), |_| Err(needless_columns(location)));
+        }
         let snapshot = table.snapshot().await?;
         snapshot.check_usable(&Vec::from_iter(table.declared.fields.iter().map(|field| vec![field.name().clone()])))?;
         for name in partition_names(command) {
@@ -70,9 +81,9 @@ impl ParquetTable {
         Ok(table)
     }
 
-    /// With its files' columns as they are now.
-    pub(super) async fn reopen(&self) -> pagescan_error::Result<Self> {
-        Self::declared(self.snapshots.clone(), &self.location, self.declared.clone()).await
+    /// With its files' columns as they are now, or with those of another version.
+    pub(super) async fn reopen(&self, as_of: AsOf) -> pagescan_error::Result<Self> {
+        Self::declared(self.snapshots.clone(), &self.location, as_of, self.declared.clone()).await
     }
 
     pub fn definition(&self) -> pagescan_error::Result<Definition> {
@@ -92,9 +103,26 @@ impl ParquetTable {
         &self.location
     }
 
+    /// Whether it is a Delta Lake or Iceberg table.
+    pub fn has_log(&self) -> bool {
+        self.has_log
+    }
+
     /// The files as the current statement sees them.
     pub async fn snapshot(&self) -> pagescan_error::Result<Arc<Snapshot>> {
-        statement::snapshot(&self.snapshots, &self.location).await?.declaring(&self.declared)
+        Ok(self.snapshot_for(None).await?.0)
+    }
+
+    /// Without the files that the table's log rules out for a scan, and with their number.
+    async fn snapshot_for(&self, scan: Option<&ScanSpec>) -> pagescan_error::Result<(Arc<Snapshot>, usize)> {
+        match find(&self.snapshots, &self.location, self.as_of, &self.declared).await? {
+            Table::Files(snapshot) => Ok((snapshot, 0)),
+            Table::Lake(table) => {
+                let all = table.lake.files.len();
+                let chosen = scan.map_or_else(|| (0..all).collect(), |spec| logs::surviving(&table, spec));
+                Ok((statement::select(&self.snapshots, &table, &chosen).await?, all - chosen.len()))
+            }
+        }
     }
 
     /// A view or a prepared statement keeps the columns that it was planned with.
@@ -114,6 +142,23 @@ impl ParquetTable {
         }
         Ok(())
     }
+}
+
+async fn find(
+    snapshots: &SnapshotCache,
+    location: &str,
+    as_of: AsOf,
+    declared: &Declared,
+) -> pagescan_error::Result<Table> {
+    match statement::table(snapshots, location, as_of).await? {
+        Table::Files(snapshot) => snapshot.declaring(declared).map(Table::Files),
+        Table::Lake(_) if !declared.fields.is_empty() => Err(needless_columns(location)),
+        lake => Ok(lake),
+    }
+}
+
+fn needless_columns(location: &str) -> Error {
+    Error::invalid("this table's log gives its columns and partitions; leave out their list").in_file(location)
 }
 
 /// The filter as a scan would evaluate it, if it can. `columns` gains what it needs.
@@ -185,17 +230,19 @@ impl TableProvider for ParquetTable {
                 residue.push(filter);
             }
         }
-        let snapshot = self.snapshot().await.map_err(to_engine)?;
-        self.check_columns(&columns, &snapshot).map_err(to_engine)?;
 
         let output =
             Output::Rows((0..if residue.is_empty() { projection.len() } else { columns.paths.len() }).collect());
         let (filter, pruning) = (Expr::all(pushed), self.snapshots.cluster.settings.pruning);
         let spec = ScanSpec { columns: columns.schema(), paths: columns.paths.clone(), pruning, filter, output };
+        let (snapshot, ruled_out) = self.snapshot_for(Some(&spec)).await.map_err(to_engine)?;
+        self.check_columns(&columns, &snapshot).map_err(to_engine)?;
         let workers = snapshot.workers.clone();
         let planner = ScanPlanner { cluster: self.snapshots.cluster.clone(), snapshot };
         let mut plan =
             planner.plan(&self.location, spec, limit.filter(|_| unpushed.is_empty())).await.map_err(to_engine)?;
+        plan.stats.files_total += ruled_out as u64;
+        plan.stats.files_pruned_by_log = ruled_out as u64;
         plan.stats.not_pruned.extend(unpushed.into_iter().map(|reason| (reason, plan.assignments.len() as u64)));
         statement::with(|statement| statement.stats.add(&plan.stats));
 

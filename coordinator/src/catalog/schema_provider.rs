@@ -14,6 +14,7 @@ use datafusion::prelude::SessionContext;
 use futures::future::BoxFuture;
 use pagescan_cluster::registry::Definition;
 use pagescan_error::{Error, ErrorKind, choices};
+use pagescan_protocol::lake::AsOf;
 
 use super::parquet_table::ParquetTable;
 use super::{paths, statement};
@@ -68,16 +69,18 @@ impl Catalog {
         &'a self,
         name: &'a str,
         definition: Definition,
+        as_of: AsOf,
     ) -> BoxFuture<'a, pagescan_error::Result<Arc<dyn TableProvider>>> {
         Box::pin(statement::within(async move {
             match definition {
-                Definition::Parquet { location } => {
-                    Ok(Arc::new(ParquetTable::open(self.snapshots.clone(), &location).await?) as _)
-                }
+                Definition::Parquet { location } => Ok(Arc::new(
+                    ParquetTable::declared(self.snapshots.clone(), &location, as_of, Declared::default()).await?,
+                ) as _),
                 Definition::TypedParquet { location, columns, whole } => {
                     let declared = Declared::from_stored(&columns, whole)?;
-                    Ok(Arc::new(ParquetTable::declared(self.snapshots.clone(), &location, declared).await?) as _)
+                    Ok(Arc::new(ParquetTable::declared(self.snapshots.clone(), &location, as_of, declared).await?) as _)
                 }
+                Definition::View { .. } if as_of != AsOf::Now => Err(no_versions(name)),
                 Definition::View { sql, quoted_paths } => {
                     let state = (self.session)().ok_or_else(|| Error::internal("the session has ended"))?;
                     (self.plan_view)(&state, name, &sql, !quoted_paths).await
@@ -86,7 +89,7 @@ impl Catalog {
         }))
     }
 
-    async fn open_path(&self, name: &str) -> pagescan_error::Result<ParquetTable> {
+    async fn open_path(&self, name: &str, as_of: AsOf) -> pagescan_error::Result<ParquetTable> {
         let missing = |what: String| {
             let mut tables = self.table_names();
             tables.sort();
@@ -95,13 +98,28 @@ impl Catalog {
         if !(self.cluster().settings.bare_paths && self.cluster().registry().is_none() || paths::is_path(name)) {
             return Err(missing(format!("no table {name}, and a path goes in single quotes, as '{name}/' would")));
         }
-        ParquetTable::open(self.snapshots.clone(), name).await.map_err(|error| match error.kind() {
+        let opened = ParquetTable::declared(self.snapshots.clone(), name, as_of, Declared::default()).await;
+        opened.map_err(|error| match error.kind() {
             ErrorKind::NotFound if !paths::looks_like_a_path(name) => {
                 missing(format!("no table, file or folder {name}"))
             }
             _ => error,
         })
     }
+
+    async fn open_version(&self, name: &str, as_of: AsOf) -> pagescan_error::Result<Arc<dyn TableProvider>> {
+        if let Some(definition) = self.definition(name).map_err(from_engine)? {
+            return self.open(name, definition, as_of).await;
+        }
+        Ok(Arc::new(match self.created.table(name).await.map_err(from_engine)? {
+            Some(table) => table.downcast_ref::<ParquetTable>().ok_or_else(|| no_versions(name))?.reopen(as_of).await?,
+            None => self.open_path(name, as_of).await?,
+        }))
+    }
+}
+
+fn no_versions(name: &str) -> Error {
+    Error::invalid(format!("{name} is no Delta Lake or Iceberg table, so it has no versions; leave out AS OF"))
 }
 
 #[async_trait]
@@ -125,8 +143,11 @@ impl SchemaProvider for Catalog {
         if statement::with(|statement| statement.expanding.iter().any(|view| view == name)) {
             return Ok(None);
         }
+        if let Some((table, as_of)) = statement::with(|statement| statement.versions.get(name).cloned()) {
+            return self.open_version(&table, as_of).await.map(Some).map_err(to_engine);
+        }
         if let Some(definition) = self.definition(name)? {
-            let opened = self.open(name, definition).await;
+            let opened = self.open(name, definition, AsOf::Now).await;
             return Ok(opened
                 .map_err(|error| statement::with(|statement| statement.misses.push((name.to_owned(), error))))
                 .ok());
@@ -135,8 +156,8 @@ impl SchemaProvider for Catalog {
         let opened = match created.as_ref().map(|table| table.downcast_ref::<ParquetTable>()) {
             _ if !statement::with(|statement| statement.resolving) => return Ok(created),
             Some(None) => return Ok(created),
-            Some(Some(table)) => table.reopen().await,
-            None => self.open_path(name).await,
+            Some(Some(table)) => table.reopen(AsOf::Now).await,
+            None => self.open_path(name, AsOf::Now).await,
         };
         match opened {
             Ok(table) => Ok(Some(Arc::new(table))),

@@ -8,6 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Expr;
 use pagescan_error::{Error, Result};
+use pagescan_protocol::lake::AsOf;
 use pagescan_protocol::names::alike;
 use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use crate::cluster::{Cluster, ClusterView, Unreachable};
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
-use crate::table::{Snapshot, SnapshotCache};
+use crate::table::{LakeTable, Snapshot, SnapshotCache, Table};
 
 tokio::task_local! {
     static CURRENT: Mutex<Statement>;
@@ -41,9 +42,11 @@ pub struct Statement {
     pub bare_paths: bool,
     /// Why each of these columns of its tables cannot be used.
     pub faults: HashMap<String, Error>,
+    /// The names that stand for a version of a table, each with that table's own name.
+    pub versions: HashMap<String, (String, AsOf)>,
     pub unreachable: Unreachable,
     view: Option<ClusterView>,
-    snapshots: HashMap<String, Arc<Snapshot>>,
+    tables: HashMap<(String, AsOf), Table>,
 }
 
 /// Runs the planning of one statement, and returns its statistics too.
@@ -97,18 +100,36 @@ pub async fn view(cluster: &Cluster) -> Result<ClusterView> {
     Ok(with(|statement| statement.view.get_or_insert(view).clone()))
 }
 
-/// The files at a location, which are listed once however often the statement names it.
-pub async fn snapshot(snapshots: &SnapshotCache, location: &str) -> Result<Arc<Snapshot>> {
-    if let Some(seen) = with(|statement| statement.snapshots.get(location).cloned()) {
+/// The table at a location, which is listed once however often the statement names it.
+pub async fn table(snapshots: &SnapshotCache, location: &str, as_of: AsOf) -> Result<Table> {
+    let key = (location.to_owned(), as_of);
+    if let Some(seen) = with(|statement| statement.tables.get(&key).cloned()) {
         return Ok(seen);
     }
     let (view, mut unreachable, mut stats) =
         (view(&snapshots.cluster).await?, with(|statement| statement.unreachable.clone()), Stats::default());
-    let snapshot = snapshots.current(location, &view, &mut unreachable, &mut stats).await;
-    snapshot.iter().for_each(|table| limits::allow_for_table(table.files.len(), table.schema.fields().len()));
+    let table = snapshots.current(location, as_of, &view, &mut unreachable, &mut stats).await;
+    match &table {
+        Ok(Table::Files(table)) => limits::allow_for_table(table.files.len(), table.schema.fields().len()),
+        Ok(Table::Lake(table)) => limits::allow_for_table(table.lake.files.len(), table.schema.fields().len()),
+        Err(_) => {}
+    }
+    note(unreachable, &stats);
+    with(|statement| Ok(statement.tables.entry(key).or_insert(table?).clone()))
+}
+
+/// Opens the files of a lake that have these positions.
+pub async fn select(snapshots: &SnapshotCache, table: &LakeTable, chosen: &[usize]) -> Result<Arc<Snapshot>> {
+    let (view, mut unreachable, mut stats) =
+        (view(&snapshots.cluster).await?, with(|statement| statement.unreachable.clone()), Stats::default());
+    let snapshot = snapshots.select(table, chosen, &view, &mut unreachable, &mut stats).await;
+    note(unreachable, &stats);
+    snapshot
+}
+
+fn note(mut unreachable: Unreachable, stats: &Stats) {
     with(|statement| {
         statement.unreachable.append(&mut unreachable);
-        statement.stats.add(&stats);
-        Ok(statement.snapshots.entry(location.to_owned()).or_insert(snapshot?).clone())
-    })
+        statement.stats.add(stats);
+    });
 }

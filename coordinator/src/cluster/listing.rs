@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use pagescan_cluster::registry::{Found, OUTLINE, Registry, TOP_FILES};
+use pagescan_cluster::stores::is_url;
 use pagescan_error::{Error, ErrorKind, Result};
-use pagescan_protocol::api::Listing;
+use pagescan_protocol::api::{Costed, Listing, WorkerApi};
 use pagescan_protocol::indexing::SidecarInfo;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
@@ -33,22 +34,43 @@ pub struct ListedFile {
     pub sidecar: Option<SidecarInfo>,
 }
 
+/// One worker's copy of a table's log.
+#[derive(Debug, Clone, Copy)]
+pub struct Log {
+    pub worker: usize,
+    pub stamp: u64,
+}
+
+/// What a location holds.
+pub enum Listed {
+    /// The length of the location's fixed part, and its files: at least one, sorted by path.
+    Files { prefix: usize, files: Vec<ListedFile> },
+    /// A Delta Lake or Iceberg table.
+    Logs(Vec<Log>),
+}
+
 /// Workers that gave no listing, by their position in the view. They are not asked again.
 pub type Unreachable = BTreeMap<usize, Error>;
 
 impl Cluster {
-    /// The length of the location's fixed part, and its files: at least one, sorted by path.
     pub async fn list(
         &self,
         location: &str,
         view: &ClusterView,
         unreachable: &mut Unreachable,
         stats: &mut Stats,
-    ) -> Result<(usize, Vec<ListedFile>)> {
+    ) -> Result<Listed> {
         let missing_now = || self.registry().map_or(Ok(Vec::new()), |registry| registry.missing(location));
         // Both, since a file may come back just after a listing has not found it.
         let mut missing = BTreeSet::from_iter(missing_now()?);
-        let listings = self.listings(location, &view.workers, unreachable, stats).await?;
+        let mut listings = self.listings(location, &view.workers, unreachable, stats).await?;
+        if is_url(location) {
+            keep_one_state(&mut listings);
+        }
+        let logs = logs(&listings, &view.workers).map_err(|error| error.in_file(location))?;
+        if !logs.is_empty() {
+            return Ok(Listed::Logs(logs));
+        }
         missing.extend(missing_now()?);
         missing.retain(|(folder, path)| !listings.iter().any(|(_, listing)| is_back(listing, folder, path)));
         let prefix = listings.iter().map(|(_, listing)| listing.prefix).max().unwrap_or(0);
@@ -66,11 +88,12 @@ impl Cluster {
         if files.is_empty() {
             let message = match view.workers.is_empty() {
                 true => "no worker is running",
+                false if is_url(location) => "no such file, or no files there",
                 false => "no such file, or no files there; paths are relative to the data folder",
             };
             return Err(Error::new(ErrorKind::NotFound, message).in_file(location));
         }
-        Ok((prefix, files))
+        Ok(Listed::Files { prefix, files })
     }
 
     /// Asks every worker, and stores the answers if the location is a table's.
@@ -81,33 +104,8 @@ impl Cluster {
         unreachable: &mut Unreachable,
         stats: &mut Stats,
     ) -> Result<Vec<(usize, Listing)>> {
-        let asked: Vec<usize> = (0..workers.len()).filter(|at| !unreachable.contains_key(at)).collect();
         let began = self.registry().map(Registry::now);
-        let list = |at: usize| async move {
-            workers[at].check_if_lost().await?;
-            workers[at].api.list(location).await.inspect_err(|error| workers[at].note(error))
-        };
-        let answers = join_all(asked.iter().copied().map(list)).await;
-        let mut listings = Vec::new();
-        for (at, answer) in asked.into_iter().zip(answers) {
-            let member = &workers[at];
-            match answer {
-                Ok((listing, _)) if member.id().is_some() && listing.node.as_deref() != member.id() => {
-                    unreachable
-                        .insert(at, Error::new(ErrorKind::WorkerLost, format!("another node is at {}", member.name())));
-                }
-                Ok((mut listing, cost)) => {
-                    member.cached.update(&mut listing);
-                    stats.add(&cost);
-                    listings.push((at, listing));
-                }
-                Err(error) if member.id().is_some() && error.kind() == ErrorKind::WorkerLost => {
-                    tracing::warn!("planning without a worker: {error}");
-                    unreachable.insert(at, error);
-                }
-                Err(error) => return Err(error),
-            }
-        }
+        let listings = ask_each(workers, unreachable, stats, &|worker| worker.list(location)).await?;
         let Some((registry, began)) = self.registry().zip(began) else { return Ok(listings) };
         let lists = listings.iter().filter_map(|(at, listing)| {
             Some(Found { folder: workers[*at].id()?.to_owned(), run: listing.run, paths: listing.paths() })
@@ -120,12 +118,72 @@ impl Cluster {
     }
 }
 
+type Answer<'a> = BoxFuture<'a, Result<Costed<Listing>>>;
+
+/// The listing of each worker that can be reached, with its position.
+pub(super) async fn ask_each<'a>(
+    workers: &'a Workers,
+    unreachable: &mut Unreachable,
+    stats: &mut Stats,
+    call: &(dyn Fn(&'a dyn WorkerApi) -> Answer<'a> + Sync),
+) -> Result<Vec<(usize, Listing)>> {
+    let asked: Vec<usize> = (0..workers.len()).filter(|at| !unreachable.contains_key(at)).collect();
+    let list = |at: usize| async move {
+        workers[at].check_if_lost().await?;
+        call(&*workers[at].api).await.inspect_err(|error| workers[at].note(error))
+    };
+    let answers = join_all(asked.iter().copied().map(list)).await;
+    let mut listings = Vec::new();
+    for (at, answer) in asked.into_iter().zip(answers) {
+        let member = &workers[at];
+        match answer {
+            Ok((listing, _)) if member.id().is_some() && listing.node.as_deref() != member.id() => {
+                unreachable
+                    .insert(at, Error::new(ErrorKind::WorkerLost, format!("another node is at {}", member.name())));
+            }
+            Ok((mut listing, cost)) => {
+                member.cached.update(&mut listing);
+                stats.add(&cost);
+                listings.push((at, listing));
+            }
+            Err(error) if member.id().is_some() && error.kind() == ErrorKind::WorkerLost => {
+                tracing::warn!("planning without a worker: {error}");
+                unreachable.insert(at, error);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(listings)
+}
+
+/// Workers list a store at different moments. Together, two listings could have an object and the one that replaced it.
+fn keep_one_state(listings: &mut Vec<(usize, Listing)>) {
+    let first = listings.first().map(|(_, own)| (own.files.clone(), own.log_stamp.is_some()));
+    listings.retain(|(_, own)| {
+        first.as_ref().is_some_and(|(files, has_log)| own.files == *files && own.log_stamp.is_some() == *has_log)
+    });
+}
+
+/// The copies of a table's log, if it has one. Without the log, a worker's files could pass for a plain folder.
+fn logs(listings: &[(usize, Listing)], workers: &Workers) -> Result<Vec<Log>> {
+    let logs = Vec::from_iter(
+        listings.iter().filter_map(|(worker, own)| Some(Log { worker: *worker, stamp: own.log_stamp? })),
+    );
+    match listings.iter().find(|(_, own)| !logs.is_empty() && !own.files.is_empty()) {
+        Some((at, _)) => Err(Error::invalid(format!(
+            "the worker at {} has files of this table and not its log; copy the log there too",
+            workers[*at].name()
+        ))),
+        None => Ok(logs),
+    }
+}
+
 pub fn report_damage(worker: &str, error: &Error, stats: &mut Stats) {
     tracing::warn!("using another copy than the one at {worker}: {error}");
     *stats.damaged_copies.entry(format!("{} at {worker}", error.file().unwrap_or_default())).or_default() += 1;
 }
 
-fn has_copy(files: &[ListedFile], path: &str) -> bool {
+pub(super) fn has_copy(files: &[ListedFile], path: &str) -> bool {
     files.binary_search_by(|file| (*file.version.path).cmp(path)).is_ok()
 }
 

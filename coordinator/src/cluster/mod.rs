@@ -3,6 +3,7 @@
 
 mod cached;
 mod copies;
+mod lakes;
 mod listing;
 mod members;
 mod metadata;
@@ -20,7 +21,7 @@ use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
 
-pub use self::listing::{ListedFile, Replica, Unreachable, report_damage};
+pub use self::listing::{Listed, ListedFile, Replica, Unreachable, report_damage};
 pub use self::members::{ClusterView, Member, Membership, Workers};
 pub use self::report::WorkerReport;
 use crate::settings::Settings;

@@ -1,4 +1,4 @@
-//! An operator that goes on top of finished plans, and decides the order in which their rows leave.
+//! An operator that reads its inputs one after another, and leaves it to a function which rows come of that.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, Partitioning,
+    PlanProperties, execute_stream,
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -28,6 +29,7 @@ type Arrange = Arc<dyn Fn(Batches, &TaskContext) -> Batches + Send + Sync>;
 
 #[derive(Clone)]
 pub struct ArrangeExec {
+    name: &'static str,
     inputs: Vec<Plan>,
     arrange: Arrange,
     properties: Arc<PlanProperties>,
@@ -35,13 +37,17 @@ pub struct ArrangeExec {
 
 impl ArrangeExec {
     pub fn over(inputs: Vec<Plan>, schema: SchemaRef, arrange: Arrange) -> Plan {
+        Self::named("Arrange", inputs, schema, arrange)
+    }
+
+    pub fn named(name: &'static str, inputs: Vec<Plan>, schema: SchemaRef, arrange: Arrange) -> Plan {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(1),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        Arc::new(Self { inputs, arrange, properties: Arc::new(properties) })
+        Arc::new(Self { name, inputs, arrange, properties: Arc::new(properties) })
     }
 
     /// The results of one statement under different values. Each starts when the one before it has ended.
@@ -76,7 +82,11 @@ impl DisplayAs for ArrangeExec {
 
 impl ExecutionPlan for ArrangeExec {
     fn name(&self) -> &str {
-        "Arrange"
+        self.name
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        InputDistributionRequirements::new(vec![Distribution::SinglePartition; self.inputs.len()])
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {

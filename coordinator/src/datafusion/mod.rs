@@ -10,6 +10,7 @@
 //! | [`functions`] | SQL functions of our own |
 //! | [`coercion`] | The types that operands take where they meet |
 //! | [`joins`] | The order of joins, and which side each builds |
+//! | [`shared`] | Computing a grouping or a window once, where a query has it twice |
 //! | [`fragment`] | The operators and functions that a GPU runs in the engine's place |
 //! | [`rules`] | Analyzer and optimizer rules of our own, such as those that move work to the workers |
 //! | [`workarounds`] | Mends of the engine's faults, each to be deleted once upstream has mended it |
@@ -25,6 +26,7 @@ pub mod limits;
 pub mod passes;
 pub mod rules;
 pub mod session;
+pub mod shared;
 mod tap;
 mod ties;
 pub mod values;

@@ -11,6 +11,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use super::coercion::lenient;
 use super::coercion::planner::ValuePlanner;
 use super::rules::{Rules, checkpoints};
+use super::shared::SharingPlanner;
 use super::{functions, limits, workarounds};
 use crate::runtime::Runtime;
 
@@ -32,6 +33,7 @@ pub fn new(runtime: &Runtime, parquet: Arc<dyn TableProviderFactory>) -> Result<
         .with_analyzer_rules(rules.analyzer)
         .with_optimizer_rules(rules.optimizer)
         .with_physical_optimizer_rules(rules.physical)
+        .with_query_planner(Arc::new(SharingPlanner))
         .build();
     Ok(SessionContext::new_with_state(lenient::register(with_functions(state)?)?))
 }

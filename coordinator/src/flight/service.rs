@@ -95,6 +95,7 @@ impl FlightService for CoordinatorService {
                 if !headers.contains_key(STATS_HEADER) {
                     query.take_effect().await?;
                 }
+                query.start_early();
                 let (schema, id) = (query.schema(), query.id().to_string());
                 let handle = TicketStatementQuery { statement_handle: calls::encode(&self.pending.put(query, bytes))? };
                 (schema, handle.as_any().encode_to_vec().into(), id)

@@ -54,6 +54,10 @@ pub fn plan<'a>(
             Some(table) => {
                 let no_files = || Error::invalid("only a table of Parquet files has positions and pages, and no view");
                 let table = table.downcast_ref::<ParquetTable>().ok_or_else(no_files)?;
+                if table.has_log() {
+                    let message = "the rows of a Delta Lake or Iceberg table have no positions or pages; use a filter";
+                    return Err(Error::unsupported(message).in_file(table.location()));
+                }
                 (table.location().to_owned(), table.snapshot().await?)
             }
             None => positions::snapshot_of_files(snapshots, &job).await?,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_error::{Error, ErrorKind, Result, choices, id_choices};
 use pagescan_format::ids::{ChunkId, PageId, RowGroupId};
+use pagescan_protocol::lake::AsOf;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::MapRequest;
 
@@ -14,7 +15,7 @@ use super::json::{ChunkPages, FileRows, Job};
 use super::numbers::Whole;
 use crate::catalog::statement;
 use crate::scan::ScanPlanner;
-use crate::table::{Snapshot, SnapshotCache, TableFile};
+use crate::table::{Snapshot, SnapshotCache, Table, TableFile};
 
 /// How many files are asked about at once.
 const AT_ONCE: usize = 32;
@@ -33,8 +34,10 @@ pub async fn snapshot_of_files(snapshots: &SnapshotCache, job: &Job) -> Result<(
     let mut lookups = Vec::new();
     for &path in &paths {
         lookups.push(async move {
-            match &statement::snapshot(snapshots, path).await?.files[..] {
-                [file] if &*file.listed.version.path == path => Ok((file.listed.clone(), file.footer.clone())),
+            match statement::table(snapshots, path, AsOf::Now).await? {
+                Table::Files(found) if found.files.len() == 1 && found.files[0].path() == path => {
+                    Ok((found.files[0].listed.clone(), found.files[0].footer.clone()))
+                }
                 _ => Err(Error::invalid("this is a folder or a glob; give it as `location`").in_file(path)),
             }
         });

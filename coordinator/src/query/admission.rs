@@ -22,6 +22,10 @@ impl Admission {
         Self { running: permits(running), present: permits(running + queued), limits: (running, queued) }
     }
 
+    pub fn has_room(&self) -> bool {
+        self.running.available_permits() > 0
+    }
+
     /// Refuses at once if the queue is full. Permits come in order of arrival.
     pub async fn enter(&self) -> Result<Permit> {
         let (running, queued) = self.limits;

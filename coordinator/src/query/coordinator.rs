@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use pagescan_cluster::registry::Registry;
-use pagescan_error::Result;
+use pagescan_error::{Error, Result};
 use pagescan_protocol::api::WorkerApi;
 use pagescan_protocol::stats::Stats;
 
@@ -13,7 +13,7 @@ use super::list::Queries;
 use super::planner::StatementPlanner;
 use super::run::Query;
 use super::source::{Form, Source};
-use crate::cluster::{Membership, Unreachable, WorkerReport};
+use crate::cluster::{Listed, Membership, Unreachable, WorkerReport};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
@@ -74,7 +74,10 @@ impl Coordinator {
     /// A worker to pass on a request about one file to.
     pub(crate) async fn replica_of(&self, file: &str) -> Result<Arc<dyn WorkerApi>> {
         let view = self.planner.cluster.view().await?;
-        let (_, files) = self.planner.cluster.list(file, &view, &mut Unreachable::new(), &mut Stats::default()).await?;
+        let listed = self.planner.cluster.list(file, &view, &mut Unreachable::new(), &mut Stats::default()).await?;
+        let Listed::Files { files, .. } = listed else {
+            return Err(Error::invalid("this is a table's folder; name a Parquet file").in_file(file));
+        };
         Ok(view.workers[files[0].replicas[0].worker].api.clone())
     }
 }

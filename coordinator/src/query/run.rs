@@ -29,6 +29,7 @@ use super::progress::QueryProgress;
 use super::record::{CancelOnDrop, Record};
 use super::report::QueryState;
 use super::source::Source;
+use crate::datafusion::fragment::OnGpu;
 use crate::datafusion::limits::{memory, threads};
 use crate::indexing::IndexExec;
 use crate::runtime::errors::from_engine;
@@ -110,6 +111,17 @@ impl Query {
             self.planned.lock().plan = kept;
         }
         Ok(())
+    }
+
+    /// If it has one scan and need not queue, that begins while the client asks for the result.
+    pub(crate) fn start_early(&self) {
+        let mut node = self.planned.lock().plan.clone();
+        while node.children().len() == 1 && !node.is::<OnGpu>() {
+            node = node.children()[0].clone();
+        }
+        if let Some(scan) = node.downcast_ref::<ScanExec>().filter(|_| self.admission.has_room()) {
+            self.record.span.in_scope(|| scan.start_early());
+        }
     }
 
     async fn produce(&self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {

@@ -22,7 +22,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use pagescan_protocol::expr::Expr;
 use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::stats::Stats;
@@ -31,6 +31,8 @@ use parking_lot::Mutex;
 
 use super::assign::Assignment;
 use super::dynamic::Hints;
+use super::fetch::Committed;
+use super::head_start::HeadStart;
 use super::join_keys::JoinKeys;
 use super::plan::{ScanPlan, ScanPlanner};
 use super::progress::{Buckets, ScanProgress};
@@ -63,6 +65,7 @@ pub struct ScanExec {
     planner: Option<ScanPlanner>,
     hints: Hints,
     shared: Shared<Result<Vec<RecordBatch>>>,
+    head_start: Mutex<Option<HeadStart<pagescan_error::Result<Committed>>>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -83,6 +86,7 @@ impl ScanExec {
             planner,
             hints: Hints::default(),
             shared: Shared::default(),
+            head_start: Mutex::default(),
             properties,
             metrics: ExecutionPlanMetricsSet::new(),
         }
@@ -155,6 +159,16 @@ impl ScanExec {
         }
     }
 
+    /// Asks for its units before it is run, unless they depend on what other operators find.
+    pub fn start_early(&self) {
+        if self.hints.is_empty() && !self.plan.staged && !self.plan.assignments.is_empty() {
+            let (workers, plan) = (self.workers.clone(), self.plan.clone());
+            let start =
+                async move { fetch::run(workers, &plan, plan.spec.clone(), Vec::new(), plan.assignments.to_vec()) };
+            *self.head_start.lock() = Some(HeadStart::new(start.flatten_stream().boxed()));
+        }
+    }
+
     /// The results of these units, a few batches at a time. Their costs count under this partition.
     fn fetch(&self, units: Vec<Assignment>, partition: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
         let (output_rows, mut record) =
@@ -162,7 +176,9 @@ impl ScanExec {
         record(&Stats::default(), &[]);
         let results = match self.planner.clone().filter(|_| !self.hints.is_empty()) {
             Some(planner) => dynamic::run(planner, self.plan.clone(), self.hints.clone(), units).boxed(),
-            None => fetch::run(self.workers.clone(), &self.plan, self.plan.spec.clone(), Vec::new(), units).boxed(),
+            None => self.head_start.lock().take().and_then(HeadStart::take).unwrap_or_else(|| {
+                fetch::run(self.workers.clone(), &self.plan, self.plan.spec.clone(), Vec::new(), units).boxed()
+            }),
         };
         let turns = results.map_err(to_engine).map_ok(move |committed| {
             record(&committed.stats, &committed.reads);

@@ -1,9 +1,10 @@
 //! The scan: one leaf operator, from what pruning left to the last commit marker.
 //!
-//! [`translate`] turns the engine's expressions into the workers'. [`plan`] makes work units, and [`assign`] gives each a
-//! worker. [`exec`] is the operator, which has [`fetch`] ask for the units as the [`schedule`] says. Its partitions
-//! read the results through [`shared`]. [`dynamic`] prunes it again by a sort's limit or by [`join_keys`], and [`estimate`]
-//! guesses its rows.
+//! [`translate`] turns the engine's expressions into the workers'. [`plan`] makes work units, and [`assign`] gives each
+//! a worker, for an object by [`rendezvous`] hashing. [`exec`] is the operator, which has [`fetch`] ask for the units
+//! as the [`schedule`] says. Its partitions read the results through [`shared`]. [`dynamic`] prunes it again by a
+//! sort's limit or by [`join_keys`], and [`estimate`] guesses its rows. With a [`head_start`] it begins before its
+//! client has asked for them.
 
 mod assign;
 mod dynamic;
@@ -11,9 +12,11 @@ pub mod estimate;
 mod exec;
 mod fetch;
 mod groups;
+mod head_start;
 mod join_keys;
 mod plan;
 pub mod progress;
+mod rendezvous;
 pub mod schedule;
 mod shared;
 pub mod translate;

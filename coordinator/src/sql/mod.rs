@@ -15,6 +15,7 @@ mod script;
 mod show;
 mod spelling;
 mod struct_fields;
+mod time_travel;
 mod wildcard;
 
 pub use self::allowed::{NO_TRANSACTIONS, check_allowed};

@@ -7,7 +7,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use super::context::Context;
-use super::{create_index, literals, names, refused, respell, show, wildcard};
+use super::{create_index, literals, names, refused, respell, show, time_travel, wildcard};
 use crate::catalog::{self, statement};
 use crate::datafusion::limits;
 use crate::datafusion::rules::analyzer::coerce_values;
@@ -23,6 +23,7 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     refused::check(state, &mut statement)?;
     respell::apply(&mut statement)?;
     catalog::note_quoted_paths(&mut statement)?;
+    time_travel::rename(&mut statement)?;
     let context = Context::open(state, &statement).await?;
     if let Some(plan) = show::plan(&context, &statement)? {
         return Ok(plan);

@@ -38,9 +38,17 @@ pub async fn is_worth_stages(plan: &LogicalPlan) -> Result<bool> {
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
+    let tables: Option<Vec<_>> = tables.iter().map(|table| table.downcast_ref::<ParquetTable>()).collect();
+    let Some(tables) = tables.filter(|tables| portable && !tables.is_empty()) else { return Ok(false) };
+    if joins || groupings.iter().all(HashSet::is_empty) {
+        return Ok(joins);
+    }
+    // A table with a log would have to open all its files for what follows.
+    if tables.iter().any(|table| table.has_log()) {
+        return Ok(true);
+    }
     let mut snapshots = Vec::new();
-    for table in &tables {
-        let Some(table) = table.downcast_ref::<ParquetTable>() else { return Ok(false) };
+    for table in tables {
         snapshots.push(table.snapshot().await.map_err(to_engine)?);
     }
     let many = |keys: &HashSet<Column>| {
@@ -48,7 +56,7 @@ pub async fn is_worth_stages(plan: &LogicalPlan) -> Result<bool> {
         rows.min(keys.iter().map(|key| distinct_values(&snapshots, &key.name)).fold(1, u64::saturating_mul))
             > FEW_GROUPS
     };
-    Ok(portable && !snapshots.is_empty() && (joins || groupings.iter().any(many)))
+    Ok(groupings.iter().any(many))
 }
 
 /// A guess at how many values a column has. Only speed depends on it.

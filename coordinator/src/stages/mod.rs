@@ -3,6 +3,7 @@
 mod channels;
 mod codec;
 mod cost;
+mod merges;
 mod planner;
 mod progress;
 mod service;

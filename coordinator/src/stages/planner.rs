@@ -24,8 +24,9 @@ use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::future::BoxFuture;
 use prost::Message;
 
+use super::merges::merge_in_tasks;
 use crate::catalog::statement;
-use crate::datafusion::workarounds;
+use crate::datafusion::{shared, workarounds};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -87,10 +88,11 @@ fn check_travels(plan: &Plan, session: &dyn Session) -> Result<()> {
 impl StagePlanner {
     /// `None` if it must run on the coordinator, where it has the same answer.
     async fn in_stages(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Option<Plan>> {
-        if workarounds::loses_a_clause(logical)? {
+        if workarounds::loses_a_clause(logical)? || shared::must_share(logical)? {
             return Ok(None);
         }
         let plan = self.distributed.create_physical_plan(logical, session).await?;
+        let plan = merge_in_tasks(plan)?;
         let travels = check_travels(&plan, session);
         Ok(travels.inspect_err(|why| tracing::debug!("planning without stages: {why}")).ok().map(|()| plan))
     }

@@ -1,24 +1,50 @@
-//! The last snapshot of each location. Every statement lists its files anew, so a snapshot is reused only while they are
-//! unchanged, and otherwise lends its footers to the next.
+//! What is known of each location. Every statement lists its files anew, so a snapshot is reused only while they are
+//! unchanged, and otherwise lends its footers to the next. A table's log is likewise read again only if it has changed.
 
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
 
-use pagescan_error::Result;
+use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::cache::Cache;
 use pagescan_format::footer::Footer;
+use pagescan_protocol::lake::AsOf;
 use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
 
 use super::file::TableFile;
+use super::lake::LakeTable;
 use super::snapshot::Snapshot;
-use crate::cluster::{Cluster, ClusterView, Unreachable};
+use crate::cluster::{Cluster, ClusterView, Listed, ListedFile, Unreachable};
+
+/// What a location holds at one moment.
+#[derive(Debug, Clone)]
+pub enum Table {
+    Files(Arc<Snapshot>),
+    /// None of its files has been opened yet.
+    Lake(Arc<LakeTable>),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Location(String, AsOf),
+    /// Some files of a lake, by a hash of their paths.
+    Selection(u64),
+    /// Of a lake's file, by its size and its hash. It outlives the versions and the selections that have the file.
+    Footer(u64, u64),
+}
+
+#[derive(Clone)]
+enum Known {
+    Table(Table),
+    Footer(Arc<Footer>),
+}
 
 pub struct SnapshotCache {
     pub cluster: Arc<Cluster>,
-    by_location: Cache<String, Arc<Snapshot>>,
+    known: Cache<Key, Known>,
 }
 
 impl fmt::Debug for SnapshotCache {
@@ -30,37 +56,126 @@ impl fmt::Debug for SnapshotCache {
 impl SnapshotCache {
     pub fn new(cluster: Arc<Cluster>) -> Arc<Self> {
         // The cluster's page indexes get the rest.
-        let by_location = Cache::new(cluster.settings.metadata_cache / 4 * 3);
-        Arc::new(Self { cluster, by_location })
+        let known = Cache::new(cluster.settings.metadata_cache / 4 * 3);
+        Arc::new(Self { cluster, known })
     }
 
-    /// The files at a location as they are now.
+    /// The table at a location, by what is there now.
     pub async fn current(
         &self,
         location: &str,
+        as_of: AsOf,
         view: &ClusterView,
         unreachable: &mut Unreachable,
         stats: &mut Stats,
-    ) -> Result<Arc<Snapshot>> {
+    ) -> Result<Table> {
         tracing::trace!(target: MOMENTS, "a table is named");
-        let (started, key) = (Instant::now(), location.to_owned());
-        let (prefix, files) = self.cluster.list(location, view, unreachable, stats).await?;
-        let earlier = self.by_location.get(&key);
-        let unchanged = earlier.clone().filter(|earlier| {
-            Arc::ptr_eq(&earlier.workers, &view.workers) && earlier.files.iter().map(|file| &file.listed).eq(&files)
-        });
+        let (started, key) = (Instant::now(), Key::Location(location.to_owned(), as_of));
+        let listed = self.cluster.list(location, view, unreachable, stats).await?;
         stats.listing_microseconds += started.elapsed().as_micros() as u64;
         tracing::trace!(target: MOMENTS, "its files are checked");
-        if let Some(unchanged) = unchanged {
+        match listed {
+            Listed::Files { .. } if as_of != AsOf::Now => {
+                Err(Error::invalid("only a Delta Lake or Iceberg table has versions; leave out AS OF")
+                    .in_file(location))
+            }
+            Listed::Files { prefix, files } => self.files(key, prefix, files, view, stats).await.map(Table::Files),
+            Listed::Logs(logs) => {
+                let mut stamps = Vec::from_iter(logs.iter().map(|log| log.stamp));
+                stamps.sort_unstable();
+                stamps.dedup();
+                let earlier = match self.known.get(&key) {
+                    Some(Known::Table(Table::Lake(earlier))) if earlier.log_stamps == stamps => {
+                        return Ok(Table::Lake(earlier));
+                    }
+                    Some(Known::Table(Table::Lake(earlier))) => Some(earlier),
+                    _ => None,
+                };
+                let lake = self.cluster.read_lake(location, as_of, &logs, &view.workers, stats).await?;
+                let has_gone_back =
+                    earlier.is_some_and(|earlier| earlier.lake.id == lake.id && earlier.lake.age > lake.age);
+                if has_gone_back && !(unreachable.is_empty() && view.absent.is_empty()) {
+                    let message = "a worker is away, and the others have only an older version of this table's log";
+                    return Err(Error::new(ErrorKind::WorkerLost, message).in_file(location));
+                }
+                let table = Arc::new(LakeTable::new(lake, stamps));
+                self.known.insert(key, Known::Table(Table::Lake(table.clone())), table.memory_bytes());
+                Ok(Table::Lake(table))
+            }
+        }
+    }
+
+    async fn files(
+        &self,
+        key: Key,
+        prefix: usize,
+        files: Vec<ListedFile>,
+        view: &ClusterView,
+        stats: &mut Stats,
+    ) -> Result<Arc<Snapshot>> {
+        let earlier = self.snapshot(&key);
+        if let Some(unchanged) = earlier.clone().filter(|earlier| is_unchanged(earlier, &files, view)) {
             return Ok(unchanged);
         }
         let earlier = earlier.as_ref().map_or(&[][..], |earlier| &earlier.files);
         let known = files.iter().map(|file| same_footer(earlier, &file.version)).collect();
         let footers = self.cluster.footers(&view.workers, &files, known, stats).await?;
-        let snapshot = Arc::new(Snapshot::new(view.workers.clone(), prefix, files.into_iter().zip(footers))?);
-        self.by_location.insert(key, snapshot.clone(), snapshot.memory_bytes());
-        Ok(snapshot)
+        Ok(self.keep(key, Snapshot::new(view.workers.clone(), prefix, files.into_iter().zip(footers))?))
     }
+
+    /// Opens the files of a lake that have these positions, which are in order.
+    pub async fn select(
+        &self,
+        table: &LakeTable,
+        chosen: &[usize],
+        view: &ClusterView,
+        unreachable: &mut Unreachable,
+        stats: &mut Stats,
+    ) -> Result<Arc<Snapshot>> {
+        let (started, mut hasher) = (Instant::now(), DefaultHasher::new());
+        let paths = Vec::from_iter(chosen.iter().map(|&at| table.lake.files[at].path.clone()));
+        paths.hash(&mut hasher);
+        let key = Key::Selection(hasher.finish());
+        let files = self.cluster.list_files(paths, &view.workers, unreachable, stats).await?;
+        stats.listing_microseconds += started.elapsed().as_micros() as u64;
+        // Each reading of a log makes a schema of its own.
+        if let Some(earlier) = self.snapshot(&key)
+            && Arc::ptr_eq(&earlier.schema, &table.schema)
+            && is_unchanged(&earlier, &files, view)
+        {
+            return Ok(earlier);
+        }
+        let footer_key = |file: &ListedFile| Key::Footer(file.version.size, file.version.footer_hash);
+        let known = files.iter().map(|file| match self.known.get(&footer_key(file))? {
+            Known::Footer(footer) => Some(footer),
+            Known::Table(_) => None,
+        });
+        let footers = self.cluster.footers(&view.workers, &files, known.collect(), stats).await?;
+        let (mut opened, mut faults) = (Vec::with_capacity(files.len()), table.faults.clone());
+        for ((&at, listed), footer) in chosen.iter().zip(files).zip(footers) {
+            self.known.insert(footer_key(&listed), Known::Footer(footer.clone()), footer.metadata.memory_size());
+            let logged = &table.lake.files[at];
+            opened.push(table.file(logged, listed, footer, &mut faults).map_err(|error| error.in_file(&logged.path))?);
+        }
+        Ok(self.keep(key, Snapshot::of_matched(view.workers.clone(), table.schema.clone(), opened, faults)))
+    }
+
+    fn snapshot(&self, key: &Key) -> Option<Arc<Snapshot>> {
+        match self.known.get(key)? {
+            Known::Table(Table::Files(snapshot)) => Some(snapshot),
+            _ => None,
+        }
+    }
+
+    fn keep(&self, key: Key, snapshot: Snapshot) -> Arc<Snapshot> {
+        let snapshot = Arc::new(snapshot);
+        self.known.insert(key, Known::Table(Table::Files(snapshot.clone())), snapshot.memory_bytes());
+        snapshot
+    }
+}
+
+fn is_unchanged(earlier: &Snapshot, files: &[ListedFile], view: &ClusterView) -> bool {
+    Arc::ptr_eq(&earlier.workers, &view.workers) && earlier.files.iter().map(|file| &file.listed).eq(files)
 }
 
 fn same_footer(earlier: &[TableFile], version: &FileVersion) -> Option<Arc<Footer>> {

@@ -133,7 +133,7 @@ fn check(files: &[TableFile], field: &Field, stored: &[Stored<'_>]) -> Result<()
 }
 
 /// Whether a worker can try. It refuses a value that does not fit.
-fn converts(from: &DataType, to: &DataType) -> bool {
+pub(super) fn converts(from: &DataType, to: &DataType) -> bool {
     let fields = |from: &Field, to: &Field| converts(from.data_type(), to.data_type());
     if let Some((from, to)) = list_item(from).zip(list_item(to)) {
         return fields(from, to);

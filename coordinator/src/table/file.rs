@@ -1,8 +1,10 @@
-//! One file of a table: its replicas, its footer, and the values that its folders give.
+//! One file of a table: its replicas, its footer, the values that its folders give, and the rows that count.
 
 use std::sync::Arc;
 
 use pagescan_format::footer::{Footer, Found};
+use pagescan_format::ids::RowGroupId;
+use pagescan_format::rows::RowRanges;
 use pagescan_format::value::Value;
 use pagescan_protocol::names::Spellings;
 
@@ -16,6 +18,8 @@ pub struct TableFile {
     pub first_ordinal: u64,
     pub(super) partition: Vec<(String, Value)>,
     pub spellings: Spellings,
+    /// For each row group, the rows that the table has not deleted. Empty if it has deleted none.
+    pub(super) live: Vec<RowRanges>,
 }
 
 impl TableFile {
@@ -23,7 +27,12 @@ impl TableFile {
         &self.listed.version.path
     }
 
-    /// The value that the file's folders give a column. `None` is null.
+    /// The rows of a row group that belong to the table. The footer also counts those that it has deleted.
+    pub fn live_rows(&self, row_group: RowGroupId) -> RowRanges {
+        self.live.get(row_group.index()).cloned().unwrap_or_else(|| (0..self.footer.rows(row_group)).into())
+    }
+
+    /// The value that the file's folders, or its table's log, give a column. `None` is null.
     pub fn partition_value(&self, column: &str) -> Option<&Value> {
         self.partition.iter().find(|(key, _)| key == column).map(|(_, value)| value)
     }

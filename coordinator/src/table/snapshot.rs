@@ -36,6 +36,7 @@ pub struct Snapshot {
     /// Sorted by path.
     pub files: Vec<TableFile>,
     pub blocks: Vec<Block>,
+    /// With any that the table has deleted, so it serves only for estimates.
     pub rows: u64,
     pub row_groups: u64,
     pub bytes: u64,
@@ -87,6 +88,7 @@ impl Snapshot {
             first_ordinal: 0,
             partition: Vec::new(),
             spellings: Spellings::default(),
+            live: Vec::new(),
         };
         let mut files = Vec::from_iter(files.map(file));
         let mut columns = declared.columns(&files);
@@ -105,6 +107,16 @@ impl Snapshot {
                 file.partition.extend(value.map(|value| (column.name.clone(), value)));
             }
         }
+        Ok(Self { prefix, partitions, ..Self::of_matched(workers, Arc::new(Schema::new(fields)), files, faults) })
+    }
+
+    /// Of files that have been matched with the schema already, and whose folders' names mean nothing.
+    pub(super) fn of_matched(
+        workers: Workers,
+        schema: SchemaRef,
+        mut files: Vec<TableFile>,
+        faults: HashMap<String, Error>,
+    ) -> Self {
         let (mut blocks, mut rows, mut row_groups, mut bytes) = (Vec::new(), 0, 0, 0);
         for (file, TableFile { footer, listed, first_ordinal, .. }) in files.iter_mut().enumerate() {
             *first_ordinal = row_groups;
@@ -115,8 +127,7 @@ impl Snapshot {
             row_groups += u64::from(count);
             bytes += listed.version.size;
         }
-        let schema = Arc::new(Schema::new(fields));
-        Ok(Self {
+        Self {
             workers,
             schema,
             files,
@@ -124,12 +135,12 @@ impl Snapshot {
             rows,
             row_groups,
             bytes,
-            prefix,
-            partitions,
+            prefix: usize::MAX,
+            partitions: HashSet::new(),
             faults,
             declared: Mutex::default(),
             block_zones: Mutex::default(),
-        })
+        }
     }
 
     pub fn is_partition(&self, column: &str) -> bool {

@@ -108,3 +108,13 @@ DEVICE u64 add_wide(u64* low, u64* high, i128 value) {
     const u64 own = (u64)value, before = atomicAdd(low, own), carried = (u64)(value >> 64) + (before + own < before);
     return carried ? atomicAdd(high, carried) : 0;
 }
+
+// Merges one word of a state into another copy of it. Each copy's next word lies so far on. It returns what `add_wide` does.
+DEVICE u64 fold_word(u32 fold, const u64* from, u32 from_stride, u64* to, u32 to_stride) {
+    if (fold == Fold::AddWide && (*from || from[from_stride])) return add_wide(to, to + to_stride, slot_int({*from, from[from_stride]}));
+    if (*from == 0) return 0;
+    if (fold == Fold::Add) atomicAdd(to, *from);
+    if (fold == Fold::AddDouble) atomicAdd((double*)to, double_at(from));
+    if (fold == Fold::Max) atomicMax(to, *from);
+    return 0;
+}

@@ -10,8 +10,9 @@ constexpr u32 MAX_LINKS = 1 << 23;
 
 struct Thread {
     const FlowArgs& args;
-    // See `groups.cuh`.
-    u64* known_groups;
+    // See `groups.cuh` and `near.cuh`.
+    u64 *known_groups, *near;
+    u32 last_group = BROKEN;
     u64 valid_totals = 0;
     // In units of 2^16 cycles, which saves a register.
     u32 began = clock64() >> 16;
@@ -72,6 +73,11 @@ struct Thread {
     }
 
     DEVICE u8* free_scratch() const { return args.scratch + ((u64)blockIdx.x * THREADS + threadIdx.x) * args.scratch_room + scratch_used; }
+
+    DEVICE void lacks_scratch(u64 bytes) {
+        atomicMax(&args.tally->scratch_wanted, (u32)lesser<u64>(scratch_used + bytes, BROKEN));
+        halt(Halt::ScratchFull);
+    }
 };
 
 // Builds one text in the thread's scratch memory, where it lasts until the next row.
@@ -98,8 +104,7 @@ struct TextBuilder {
             self.scratch_used += length;
             return {data, length};
         }
-        atomicMax(&self.args.tally->scratch_wanted, (u32)lesser<u64>(self.scratch_used + length, BROKEN));
-        self.halt(Halt::ScratchFull);
+        self.lacks_scratch(length);
         return {};
     }
 };

@@ -5,6 +5,7 @@
 //
 // A multiprocessor's cache may hold what a row's memory had before, so keys are read past it. That is slow where all
 // threads want the same few rows. So a block lists the first groups in shared memory, once it has fenced for them.
+// It also lists that of each thread's first row, which catches any key that has much of the table.
 //
 // Very many keys that are integers close together need no slots. Each has its row, and the first word says if it is used.
 
@@ -55,7 +56,7 @@ DEVICE Group find_group(Thread& self, const GroupTable& table, u64* known, u64 h
             if (++probes == MAX_PROBES) self.halt(Halt::GroupsFull);
         }
     }
-    if (group.row && known && !entry && group.number < KNOWN_GROUPS) {
+    if (group.row && known && !entry && (group.number < KNOWN_GROUPS || self.last_group == BROKEN)) {
         __threadfence();
         *listed = tag | (group.number + 1);
     }
@@ -75,17 +76,31 @@ template <u32 WORDS> DEVICE Group place_group(Thread& self, const GroupTable& ta
     return {row, number, true, false};
 }
 
-// Where a thread changes a group's states, which start as zeros. Atomics queue up for an address, so the first groups
-// have a copy for each thread of a block.
-template <u32 WORDS> struct States {
+// A thread's changes to one group's states. They go to its place in `Near`, if it has one.
+template <u32 WORDS, class Near> struct States {
     const Group& group;
-    u64* first;
-    u32 stride;
+    const Copy copy;
+    u64* near;
+    u32 place;
 
-    DEVICE States(const GroupTable& table, const Group& own) : group(own), first(own.row), stride(1) {
-        if (own.number >= table.hot) return;
-        first = table.copies + (u64)own.number * WORDS * THREADS + threadIdx.x;
-        stride = THREADS;
+    DEVICE States(Thread& self, const GroupTable& table, const Group& own)
+        : group(own), copy(Copy::of<WORDS>(table, own.number)), near(self.near), place(Near::place_of(self, table, own.number)) {}
+
+    DEVICE bool is_near() const { return Near::PLACES && place != BROKEN; }
+
+    // `apply` gets the word, and how far on the next lies. It is written twice, since each kind of memory has its atomics.
+    template <class Apply> DEVICE auto change(u32 word, Apply apply) const {
+        return is_near() ? apply(Near::word_at(near, place, word), Near::PLACES) : apply(copy.word_at(word), copy.stride);
+    }
+
+    // For a word that only the row itself has: a value that it has had. A multiprocessor's cache would keep an old one for
+    // as long as it is used, so the place holds the latest that the block has seen.
+    DEVICE u64 recall(u32 word) const { return is_near() ? *(const volatile u64*)Near::word_at(near, place, word) : group.load(word); }
+
+    DEVICE u64 look_up(u32 word) const {
+        const u64 value = *(const volatile u64*)(group.row + word);
+        if (is_near()) *(volatile u64*)Near::word_at(near, place, word) = value;
+        return value;
     }
 
     // Notes which totals have a value.
@@ -93,23 +108,29 @@ template <u32 WORDS> struct States {
         if (!group.is_new && bits & ~group.load(0)) atomicOr(group.row, bits);
     }
 
-    DEVICE void count(u32 word) const { atomicAdd(first + word * stride, 1ull); }
-    DEVICE void add(u32 word, double value) const { atomicAdd((double*)first + word * stride, value); }
+    // Shared memory adds 32 bits fastest, and a block has fewer rows than they hold.
+    DEVICE void count(u32 word) const {
+        if (is_near()) atomicAdd((u32*)Near::word_at(near, place, word), 1u); else atomicAdd(copy.word_at(word), 1ull);
+    }
+
+    DEVICE void add(u32 word, double value) const { change(word, [&](u64* at, u32) { atomicAdd((double*)at, value); }); }
 
     // No copy may come near 128 bits, so that their sum cannot wrap either.
     DEVICE void add_exactly(u32 word, i128 value, bool& needs_cpu) const {
-        const i128 before = (u128)add_wide(first + word * stride, first + (word + 1) * stride, value) << 64;
+        const i128 before = (u128)change(word, [&](u64* at, u32 apart) { return add_wide(at, at + apart, value); }) << 64;
         needs_cpu |= !is_within(value, 116) || !is_within(before, 116);
     }
 
     // The least value is kept as its complement.
-    template <bool GREATEST> DEVICE void extend(u32 word, u64 number) const { atomicMax(first + word * stride, GREATEST ? number : ~number); }
+    template <bool GREATEST> DEVICE void extend(u32 word, u64 number) const {
+        change(word, [&](u64* at, u32) { atomicMax(at, GREATEST ? number : ~number); });
+    }
 
     // For text, the row itself has the best start so far, and the address of a view of the best text.
     template <bool GREATEST, bool COPIES> DEVICE void extend_text(Thread& self, u32 word, const View& text) const {
         const u64 start = GREATEST ? sortable(text) : ~sortable(text);
-        if (start < group.load(word)) return;
-        const u64 best = *(const volatile u64*)(group.row + word);
+        if (start < recall(word)) return;
+        const u64 best = look_up(word);
         if (start < best || (start > best && start < atomicMax(group.row + word, start))) return;
         u64* own = nullptr;
         for (u64 held = *(const volatile u64*)(group.row + word + 1);;) {
@@ -139,8 +160,8 @@ template <u32 WORDS> struct States {
     // small spread around a large mean. The origin is kept as its complement, which no finite number makes zero.
     DEVICE double from_origin(u32 word, double value, bool& needs_cpu) const {
         needs_cpu |= value - value != 0;
-        u64 origin = group.load(word);
-        if (origin == 0) origin = *(const volatile u64*)(group.row + word);
+        u64 origin = recall(word);
+        if (origin == 0) origin = look_up(word);
         if (origin == 0) origin = atomicCAS(group.row + word, 0ull, ~(u64)__double_as_longlong(value));
         return origin ? value - __longlong_as_double(~origin) : 0.0;
     }

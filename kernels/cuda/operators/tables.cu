@@ -8,12 +8,5 @@ KERNEL(clear_memory, ClearArgs) {
 KERNEL(fold_copies, FoldArgs) {
     u64* row = args.table.rows + blockIdx.x * args.words;
     const u64* copy = args.table.copies + blockIdx.x * args.words * THREADS + threadIdx.x;
-    for (u32 word = 0; word < args.words; word++, copy += THREADS) {
-        const u32 fold = args.folds[word];
-        if (fold == Fold::AddWide && (*copy || copy[THREADS])) add_wide(row + word, row + word + 1, slot_int({*copy, copy[THREADS]}));
-        if (*copy == 0) continue;
-        if (fold == Fold::Add) atomicAdd(row + word, *copy);
-        if (fold == Fold::AddDouble) atomicAdd((double*)row + word, double_at(copy));
-        if (fold == Fold::Max) atomicMax(row + word, *copy);
-    }
+    for (u32 word = 0; word < args.words; word++) fold_word(args.folds[word], copy + word * THREADS, THREADS, row + word, 1);
 }

@@ -1,4 +1,4 @@
-//! pagescan inside another program. No port is opened, and paths may lead anywhere.
+//! pagescan inside another program. No port is opened, and paths and URLs may lead anywhere.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct EmbeddedSettings {
 /// A coordinator over one worker, which has all the GPUs.
 pub fn coordinator(settings: EmbeddedSettings) -> Result<Coordinator> {
     let folder = DataFolder::unconfined(&settings.data_dir)?;
-    let worker = workers::start_one(&folder, &settings.worker, Gpus::All)?;
+    let worker = workers::start_one(&folder, &settings.worker.with_any_store(), Gpus::All)?;
     let pipelines = workers::pipelines(&worker);
     process::limit_read_ahead(&settings.coordinator);
     Ok(Coordinator::with_pipelines(vec![(Arc::new(worker), pipelines)], settings.coordinator)?)
@@ -30,5 +30,5 @@ pub fn coordinator(settings: EmbeddedSettings) -> Result<Coordinator> {
 
 /// A worker for reads of chosen pages. Those run on its first pipeline, so it has no other.
 pub fn page_reader(data_dir: &Path, settings: &pagescan_worker::Settings) -> Result<Arc<dyn WorkerApi>> {
-    Ok(Arc::new(workers::start_one(&DataFolder::unconfined(data_dir)?, settings, Gpus::First)?))
+    Ok(Arc::new(workers::start_one(&DataFolder::unconfined(data_dir)?, &settings.with_any_store(), Gpus::First)?))
 }

@@ -5,3 +5,4 @@ pub mod dial;
 pub mod listen;
 pub mod registry;
 pub mod remote;
+pub mod stores;

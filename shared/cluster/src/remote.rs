@@ -16,6 +16,7 @@ use pagescan_protocol::flight::calls::{MAX_MESSAGE_BYTES, WorkerTicket};
 use pagescan_protocol::flight::{calls, ipc};
 use pagescan_protocol::health::Health;
 use pagescan_protocol::indexing::{FileToIndex, IndexStream};
+use pagescan_protocol::lake::{AsOf, Lake};
 use pagescan_protocol::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -100,6 +101,14 @@ impl WorkerApi for RemoteWorker {
 
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {
         self.call(calls::LIST, location).await
+    }
+
+    async fn read_lake(&self, location: &str, as_of: AsOf) -> Result<Costed<Lake>> {
+        self.call(calls::READ_LAKE, (location, as_of)).await
+    }
+
+    async fn list_files(&self, paths: Vec<Arc<str>>) -> Result<Costed<Listing>> {
+        self.call(calls::LIST_FILES, paths).await
     }
 
     async fn examine(&self, files: Vec<FileVersion>, decode: bool) -> Result<Vec<Result<u64>>> {

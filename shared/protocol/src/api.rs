@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use crate::health::Health;
 use crate::indexing::{FileToIndex, IndexStream, SidecarInfo};
+use crate::lake::{AsOf, Lake};
 use crate::stats::Stats;
 use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 
@@ -32,6 +33,8 @@ pub struct Listing {
     pub prefix: usize,
     /// Sorted by path.
     pub files: Vec<FileVersion>,
+    /// If the location is a Delta Lake or Iceberg table, a hash that changes with its log. No files are listed then.
+    pub log_stamp: Option<u64>,
     /// By position in `files`, for those that have one.
     pub sidecars: Vec<(usize, SidecarInfo)>,
     /// The other files there, each with why its footer could not be read.
@@ -114,6 +117,16 @@ pub trait WorkerApi: Debug + Send + Sync {
 
     /// The files that a path, folder or glob names right now. Empty if there are none.
     async fn list(&self, location: &str) -> Result<Costed<Listing>>;
+
+    /// One version of the table whose listing had a [`Listing::log_stamp`].
+    async fn read_lake(&self, _location: &str, _as_of: AsOf) -> Result<Costed<Lake>> {
+        Err(Error::unsupported("this worker reads no table's log"))
+    }
+
+    /// Those of these files that it has. The paths are sorted.
+    async fn list_files(&self, _paths: Vec<Arc<str>>) -> Result<Costed<Listing>> {
+        Err(Error::unsupported("this worker lists only locations"))
+    }
 
     /// A digest of all the bytes of each file. With `decode`, a file with a page that does not decode is an error.
     async fn examine(&self, _files: Vec<FileVersion>, _decode: bool) -> Result<Vec<Result<u64>>> {

@@ -113,7 +113,7 @@ pub trait Narrowing: Send + Sync {
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "events pass one at a time")]
 pub enum FragmentEvent {
-    /// What the scan with this number has cost since its last such event.
+    /// What the scan with this number has cost since its last such event. A batch can overtake it.
     Read(usize, Stats, Vec<SliceReads>),
     /// The next rows of the result.
     Batch(RecordBatch),

@@ -8,6 +8,7 @@ pub mod fragment;
 pub mod health;
 pub mod indexing;
 pub mod keys;
+pub mod lake;
 pub mod load;
 pub mod names;
 pub mod prune;

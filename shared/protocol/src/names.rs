@@ -1,7 +1,8 @@
-//! Names of columns and fields that differ only in case.
+//! Names of columns and fields that differ between a file and its table: in case, or since they were renamed.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,7 @@ pub fn counterpart(name: &str, wanted: &Fields, stored: &Fields) -> Option<usize
 }
 
 /// A file's names for the columns and struct fields that it spells otherwise than its table, by their paths in the table.
+/// A path has no name for a list's element, and has the table's name for a map's key or value.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spellings(BTreeMap<Vec<String>, String>);
 
@@ -50,6 +52,23 @@ impl Spellings {
                 }
             }
         }
+    }
+
+    /// Notes the file's name for the field at a path, if that is not the table's.
+    pub fn set(&mut self, path: &[String], stored: &str) {
+        if path.last().is_some_and(|own| own != stored) {
+            self.0.insert(path.to_vec(), stored.to_owned());
+        }
+    }
+
+    pub fn get(&self, path: &[String]) -> Option<&str> {
+        self.0.get(path).map(String::as_str)
+    }
+
+    /// Whether any lies within the field at this path.
+    pub fn has_below(&self, path: &[String]) -> bool {
+        let mut after = self.0.range::<[String], _>((Bound::Excluded(path), Bound::Unbounded));
+        after.next().is_some_and(|(next, _)| next.starts_with(path))
     }
 
     /// Those within the columns that these paths lead into.

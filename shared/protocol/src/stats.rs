@@ -67,6 +67,9 @@ stats! {
         bytes_total,
         /// Their row groups.
         row_groups_total,
+        /// Files that a Delta Lake or Iceberg table's log ruled out. They were not opened, so the two counters above
+        /// leave them out.
+        files_pruned_by_log,
         /// Files that their folders' values ruled out.
         files_pruned_by_partition,
         /// Row groups of the other files that the footer's statistics ruled out.

@@ -7,7 +7,17 @@ use pagescan_kernels::{Device, on_each_device};
 use super::Both;
 use crate::rig::assert_mentions;
 
-on_each_device!(numbers, powers, casts, parts_of_times, changes_of_times, text, patterns, what_fails_on_the_cpu_fails);
+on_each_device!(
+    numbers,
+    powers,
+    casts,
+    parts_of_times,
+    changes_of_times,
+    text,
+    patterns,
+    groups_in_replacements,
+    what_fails_on_the_cpu_fails
+);
 
 /// The expressions are separated by semicolons. A sort of all rows makes them a fragment's.
 #[track_caller]
@@ -88,6 +98,31 @@ fn patterns(device: Arc<Device>) {
           regexp_like(name, 'SPECIAL.*s$', 'i'); regexp_replace(name, '[a-z]+', '<>');
           regexp_replace(name, 'a|ab|\d.', '', 'g'); regexp_replace(name, 'É\w+$|^a', 'é', 'gi')",
     );
+}
+
+fn groups_in_replacements(device: Arc<Device>) {
+    let both = Both::new(&device, 3000);
+    // The literals are data, so these share two kernels.
+    let cases = [
+        (r"^(?:a )?([^ ]+) .*$", r"\1"),
+        (r"(\w+) (\d)(.*)", r"\3-\\2\\\1\0"),
+        (r"(a|ab)(c|bcd|b)?(,*)", r"[$1|${2}|$3|$$|\9]"),
+        (r"(?:(a)|(b)|,)+", r"<\1\2>"),
+        (r"(.*)e(.*?)s(.*)$", r"\3\2é\1"),
+        (r"(?i)(É)(c?)*|(x)y?", r"\2\1\x"),
+        (r"(^|,)(b|)(?-u:\b)(.)", r"\3\2\1"),
+        (r"^(a)|b.*$", r"\1"),
+        (r"(a*)*(b|$)(.)", r"<\1|\2|\3>"),
+    ];
+    for (pattern, replacement) in cases {
+        for flags in ["", ", 'g'"] {
+            let replaced = format!("regexp_replace(name, '{pattern}', '{replacement}'{flags})");
+            both.same_order(&format!("select id, {replaced} from big order by id"));
+        }
+    }
+    // A few dozen letters have billions of ways through this, and the CPU takes over.
+    let endless = r"select id, regexp_replace(name, '^(?:(?:.|..)*!|(.+))$', '\1\1') from big order by id";
+    assert_eq!(both.compare(endless, |_| {}, 0.0).fragments_run_gpu, 0);
 }
 
 fn what_fails_on_the_cpu_fails(device: Arc<Device>) {

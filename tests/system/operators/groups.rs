@@ -8,6 +8,7 @@ use super::Both;
 
 on_each_device!(
     exact_totals_of_few_and_many_groups,
+    a_late_key_with_half_of_the_rows,
     keys_of_every_type,
     distinct_values_beside_other_totals,
     spreads,
@@ -26,6 +27,15 @@ fn exact_totals_of_few_and_many_groups(device: Arc<Device>) {
     }
     for least in [0, 5000] {
         both.same_rows(&format!("select {TOTALS} from big where abs(id) >= {least}"));
+    }
+}
+
+/// It comes after the groups that have copies in the table.
+fn a_late_key_with_half_of_the_rows(device: Arc<Device>) {
+    let key = "case when id > 2000 and id % 2 = 0 then -1 else id % 3001 end";
+    let sql = format!("select {key}, count(*), sum(wide), max(x), min(name), var(few) from big group by 1 order by 1");
+    for both in [Both::new(&device, 9000), Both::cached(&device, 9000)] {
+        both.on_gpu(&sql, |_| {}, 1e-9);
     }
 }
 

@@ -1,14 +1,18 @@
 //! What a GPU cannot do is left to the CPU, with the same answer.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use arrow::array::{Decimal128Array, Int32Array};
-use pagescan_kernels::{Device, on_each_device};
+use pagescan_kernels::emulator::Options;
+use pagescan_kernels::{Device, on_each_device, testing};
 use pagescan_tests::files::pages_of;
 use pagescan_worker::DeviceChoice;
 
-use super::Both;
-use crate::rig::{Client, assert_mentions, column};
+use super::{Both, table};
+use crate::rig::{Client, Rig, assert_mentions, column};
 
 on_each_device!(
     only_the_operator_that_it_lacks_stays_on_the_cpu,
@@ -63,4 +67,24 @@ fn small_and_limited_work_stays_where_it_is(device: Arc<Device>) {
     }
     let auto = Client::over(vec![both.rig.worker_that_chooses(DeviceChoice::Auto, Some(&device), None).unwrap()]);
     assert_eq!(auto.query(JOIN).1.fragments_run_gpu, 0);
+}
+
+/// The kernels for the cache are compiled beside the first ones, from a guess that must not be wasted.
+#[test]
+fn a_shape_compiles_one_more_kernel_for_each_cached_scan() {
+    static COMPILATIONS: AtomicU64 = AtomicU64::new(0);
+    let compilations = |cache_bytes| {
+        let (device, mut rig) =
+            (testing::emulated_with(Options { compilations: Some(&COMPILATIONS), ..Options::default() }), Rig::new());
+        device.compile_rare_kernels().unwrap();
+        rig.settings.gpu_cache = Some(cache_bytes);
+        let both = Both::over(rig, &device, &[("big", table(1, 2000)), ("small", table(2, 200))]);
+        // The cache takes no file that has only just been written.
+        std::thread::sleep(Duration::from_millis(30));
+        COMPILATIONS.store(0, Relaxed);
+        let pages = [JOIN; 2].map(|sql| both.same_rows(sql).pages_read);
+        assert_eq!(pages[1] == 0, cache_bytes > 0);
+        COMPILATIONS.load(Relaxed)
+    };
+    assert_eq!(compilations(256 << 20), compilations(0) + 2);
 }

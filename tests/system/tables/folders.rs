@@ -90,7 +90,7 @@ fn a_worker_that_cannot_list_its_share_fails_the_query() {
 }
 
 #[test]
-fn a_table_with_a_log_is_refused_by_name() {
+fn a_table_with_a_log_is_never_read_as_a_folder() {
     for (marker, name) in [
         ("_delta_log/00000000000000000000.json", "Delta Lake"),
         ("metadata/00001-4ec57ff1.metadata.json", "Iceberg"),

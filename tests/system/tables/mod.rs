@@ -1,4 +1,8 @@
 //! Which files and columns a table has.
 
+mod deleted_rows;
+mod delta;
 mod folders;
+mod iceberg;
 mod locations;
+mod logs;

@@ -17,8 +17,8 @@ use crate::storage::local::{DataFolder, LocalStorage};
 use crate::task::CpuReason;
 use crate::{Error, ErrorKind, PageRequest, Result, Settings, Stats};
 
-/// Reads pages of local Parquet files. Keep one and share it: it holds threads, GPU memory, and the footers
-/// and page locations of the files that it has read.
+/// Reads pages of Parquet files, by path or by URL. Keep one and share it: it holds threads, GPU memory, and the
+/// footers and page locations of the files that it has read.
 pub struct PageReader(Arc<Pipeline>);
 
 /// Decoded pages.
@@ -37,7 +37,7 @@ impl PageReader {
     /// Fails if the settings are out of range, or demand a GPU and there is none.
     pub fn new(settings: Settings) -> Result<Self> {
         let storage = Arc::new(LocalStorage::new(DataFolder::unconfined(Path::new("."))?, &settings));
-        Ok(Self(Arc::new(Pipeline::new(storage, settings, |settings| Gpu::find(settings, 1))?)))
+        Ok(Self(Arc::new(Pipeline::new(storage, settings.with_any_store(), |settings| Gpu::find(settings, 1))?)))
     }
 
     #[doc(hidden)]

@@ -56,6 +56,11 @@ impl FlightService for WorkerService {
             calls::NODE => encode(&self.0.node().await?)?,
             calls::HEALTH => encode(&self.0.health().await?)?,
             calls::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
+            calls::READ_LAKE => {
+                let (location, as_of) = decode::<(String, _)>(&body)?;
+                encode(&self.0.read_lake(&location, as_of).await?)?
+            }
+            calls::LIST_FILES => encode(&self.0.list_files(decode(&body)?).await?)?,
             calls::EXAMINE => {
                 let (files, with_pages) = decode(&body)?;
                 encode(&self.0.examine(files, with_pages).await?)?

@@ -14,6 +14,7 @@ use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, W
 use pagescan_protocol::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use pagescan_protocol::health::Health;
 use pagescan_protocol::indexing::{FileToIndex, IndexStream};
+use pagescan_protocol::lake::{AsOf, Lake};
 use pagescan_protocol::load::Load;
 use pagescan_protocol::work::{FileVersion, MapRequest, ScanRequest};
 
@@ -25,7 +26,7 @@ use crate::runtime::pool::in_parallel;
 use crate::scan::device_choice::Workload;
 use crate::scan::{PageRead, Pipeline};
 use crate::storage::local::{DataFolder, LocalStorage};
-use crate::{DeviceChoice, Error, PageRequest, Result, Settings, index};
+use crate::{DeviceChoice, Error, PageRequest, Result, Settings, index, lake};
 
 pub struct Worker {
     /// The first pipeline, which also serves metadata and page tickets.
@@ -88,12 +89,21 @@ impl Worker {
         })
     }
 
+    /// Adds who this worker is, and what it holds of the files.
+    fn signed(&self, (listing, stats): Costed<Listing>) -> Costed<Listing> {
+        let digests = self.digests.known(&listing.files);
+        let cached = if self.url.is_some() { placement::cached(&self.pipelines, &listing.files) } else { Vec::new() };
+        (Listing { digests, cached, node: self.node.clone(), run: self.run, ..listing }, stats)
+    }
+
+    /// `path` is one of those that the work is about.
     async fn on_metadata_pool<T: Send + 'static>(
         &self,
+        path: Option<Arc<str>>,
         work: impl FnOnce(&Pipeline) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let pipeline = self.pipeline.clone();
-        self.pipeline.metadata_pool.run(move || work(&pipeline)).await
+        self.pipeline.metadata_pool_for(&path.unwrap_or_default()).run(move || work(&pipeline)).await
     }
 }
 
@@ -119,10 +129,27 @@ impl WorkerApi for Worker {
 
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {
         let location = location.to_owned();
-        let (listing, stats) = self.on_metadata_pool(move |pipeline| pipeline.metadata.list(&location)).await?;
-        let digests = self.digests.known(&listing.files);
-        let cached = if self.url.is_some() { placement::cached(&self.pipelines, &listing.files) } else { Vec::new() };
-        Ok((Listing { digests, cached, node: self.node.clone(), run: self.run, ..listing }, stats))
+        Ok(self.signed(
+            self.on_metadata_pool(Some(location.as_str().into()), move |pipeline| {
+                lake::list(&pipeline.metadata, &location)
+            })
+            .await?,
+        ))
+    }
+
+    async fn read_lake(&self, location: &str, as_of: AsOf) -> Result<Costed<Lake>> {
+        let location = location.to_owned();
+        self.on_metadata_pool(Some(location.as_str().into()), move |pipeline| {
+            lake::read(&pipeline.metadata, &location, as_of)
+        })
+        .await
+    }
+
+    async fn list_files(&self, paths: Vec<Arc<str>>) -> Result<Costed<Listing>> {
+        Ok(self.signed(
+            self.on_metadata_pool(paths.first().cloned(), move |pipeline| lake::list_files(&pipeline.metadata, &paths))
+                .await?,
+        ))
     }
 
     async fn examine(&self, files: Vec<FileVersion>, decode: bool) -> Result<Vec<Result<u64>>> {
@@ -130,21 +157,22 @@ impl WorkerApi for Worker {
     }
 
     async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {
+        let path = files.first().map(|file| file.path.clone());
         let footers = |pipeline: &Pipeline| {
             in_parallel(files, |file, stats| Ok(pipeline.metadata.get(&file, stats)?.footer_bytes.clone()))
         };
-        self.on_metadata_pool(footers).await
+        self.on_metadata_pool(path, footers).await
     }
 
     async fn indexes(&self, requests: Vec<IndexRequest>) -> Result<Costed<Vec<Option<ChunkIndex>>>> {
-        self.on_metadata_pool(|pipeline| {
+        self.on_metadata_pool(requests.first().map(|request| request.file.path.clone()), |pipeline| {
             in_parallel(requests, |request, stats| index::chunk_index(&pipeline.metadata, &request, stats))
         })
         .await
     }
 
     async fn probe(&self, probes: Vec<Probe>) -> Result<Costed<Vec<Vec<RowRanges>>>> {
-        self.on_metadata_pool(|pipeline| {
+        self.on_metadata_pool(probes.first().map(|probe| probe.file.path.clone()), |pipeline| {
             in_parallel(probes, |probe, stats| index::probe(&pipeline.metadata, &probe, stats))
         })
         .await
@@ -155,9 +183,10 @@ impl WorkerApi for Worker {
     }
 
     async fn page_map(&self, MapRequest { file, column, row_group }: MapRequest) -> Result<Bytes> {
+        let path = Some(file.as_str().into());
         let report =
             move |pipeline: &Pipeline| inspect::report(&pipeline.metadata, &file, column.as_deref(), row_group);
-        Ok(serde_json::to_vec(&self.on_metadata_pool(report).await?).map_err(Error::internal)?.into())
+        Ok(serde_json::to_vec(&self.on_metadata_pool(path, report).await?).map_err(Error::internal)?.into())
     }
 
     fn scan(&self, request: ScanRequest) -> ScanStream {
@@ -175,7 +204,9 @@ impl WorkerApi for Worker {
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
-        let read = self.on_metadata_pool(move |pipeline| PageRead::new(pipeline, &request)).await?;
+        let read = self
+            .on_metadata_pool(Some(request.file.as_str().into()), move |pipeline| PageRead::new(pipeline, &request))
+            .await?;
         let (schema, events) = read.stream(self.pipeline.clone());
         Ok((schema, self.metrics.meter(None, 0)(events)))
     }

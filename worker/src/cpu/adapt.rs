@@ -10,13 +10,33 @@ use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef, IntervalMonthDayNano, IntervalUnit};
 use arrow::error::ArrowError;
 use pagescan_format::types::{list_item, retyped};
-use pagescan_protocol::names::counterpart;
+use pagescan_protocol::names::{Spellings, counterpart};
 
 use super::convert::{convert, strict_cast};
 
+/// Where an array lies in its table. It is `None` if the file has the table's names for all within it.
+pub struct Place<'a>(Option<(&'a Spellings, Vec<String>)>);
+
+impl<'a> Place<'a> {
+    pub fn of(spellings: &'a Spellings, path: &[String]) -> Self {
+        Self(spellings.has_below(path).then(|| (spellings, path.to_vec())))
+    }
+
+    /// The place of one of its fields, and the file's name for that if it has another.
+    fn field(&self, name: &str) -> (Self, Option<&'a str>) {
+        let Some((spellings, above)) = &self.0 else { return (Self(None), None) };
+        let path = [above.as_slice(), &[name.to_owned()]].concat();
+        (Self::of(spellings, &path), spellings.get(&path))
+    }
+}
+
+pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    adapt_at(array, to, &Place(None))
+}
+
 /// Structs are matched by name, and a field that the file lacks is null. So is every field of a null struct,
 /// since DataFusion takes a field without a look at its struct.
-pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+pub fn adapt_at(array: &ArrayRef, to: &DataType, place: &Place<'_>) -> Result<ArrayRef, ArrowError> {
     use DataType::*;
     match (array.data_type(), to) {
         (from, _) if from == to && !to.is_nested() => Ok(array.clone()),
@@ -37,9 +57,12 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
                 Some(field) if field.name() == name => Some(at),
                 _ => counterpart(name, fields, of_file),
             };
-            let field = |(at, field): (usize, &FieldRef)| match own(at, field.name()) {
-                Some(own) => adapt(&within(array, array.as_struct().column(own))?, field.data_type()),
-                None => Ok(new_null_array(field.data_type(), array.len())),
+            let field = |(at, field): (usize, &FieldRef)| {
+                let (place, spelt) = place.field(field.name());
+                match spelt.map_or_else(|| own(at, field.name()), |name| of_file.find(name).map(|(at, _)| at)) {
+                    Some(own) => adapt_at(&within(array, array.as_struct().column(own))?, field.data_type(), &place),
+                    None => Ok(new_null_array(field.data_type(), array.len())),
+                }
             };
             let columns = fields.iter().enumerate().map(field).collect::<Result<_, _>>()?;
             Ok(Arc::new(StructArray::try_new_with_length(
@@ -53,13 +76,14 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         (Map(..), Map(entries, _)) => {
             let Struct(pair) = entries.data_type() else { return strict_cast(array, to) };
             let stored = array.as_map().entries();
-            let sides = stored.columns().iter().zip(pair).map(|(own, side)| adapt(own, side.data_type()));
+            let side = |(own, side): (_, &FieldRef)| adapt_at(own, side.data_type(), &place.field(side.name()).0);
+            let sides = stored.columns().iter().zip(pair).map(side);
             let entries = StructArray::try_new(pair.clone(), sides.collect::<Result<_, _>>()?, None)?;
             with_items(array, to.clone(), &entries)
         }
         (from, _) => match list_item(from).zip(list_item(to)) {
             Some((own, item)) => {
-                let items = adapt(&make_array(array.to_data().child_data()[0].clone()), item.data_type())?;
+                let items = adapt_at(&make_array(array.to_data().child_data()[0].clone()), item.data_type(), place)?;
                 let own = retyped(own, item.data_type().clone());
                 let same_kind = match (from, to) {
                     (List(_), List(_)) | (LargeList(_), LargeList(_)) | (FixedSizeList(..), FixedSizeList(..)) => {

@@ -17,7 +17,7 @@ use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::schema::types::Type;
 
-use super::adapt::adapt;
+use super::adapt::{Place, adapt_at};
 use super::calendar::rebase;
 use super::flat;
 use super::sparse_chunk::{LAST_PAGE, REFUSAL};
@@ -32,6 +32,8 @@ use crate::{Error, Result, Stats};
 
 /// The `parquet` crate has no other sign of this than its words.
 const TEXT_OVERFLOW: &str = "index overflow decoding byte array";
+/// Columns of this size on average are each read by the thread that decodes them. Smaller ones gain by sharing reads.
+const SEPARATE_READ_BYTES: u64 = 32 << 10;
 const OTHER_TYPE: &str =
     "CREATE EXTERNAL TABLE with a list of columns can give it another, such as timestamp(6) for far years";
 
@@ -54,14 +56,19 @@ pub fn columns(
         stored.insert(column, StoredColumn { chunks: chunks.collect::<Result<_>>()?, ..own.clone() });
     }
     let chunks_of = |column: &usize| stored.get(column).map_or(&[][..], |stored| &stored.chunks);
-    let request: Vec<_> =
-        wanted.iter().flat_map(chunks_of).map(|chunk| (chunk, chunk.map.pages_holding(rows))).collect();
-    let loader = source.loader(&unit.file)?;
-    let mut loaded = loader.load(&request, &mut Host, stats)?.into_iter();
-    let inputs: Vec<_> =
-        wanted.iter().map(|column| (*column, loaded.by_ref().take(chunks_of(column).len()).collect())).collect();
+    let request_for = |columns: &[usize]| {
+        Vec::from_iter(columns.iter().flat_map(chunks_of).map(|chunk| (chunk, chunk.map.pages_holding(rows))))
+    };
+    let (loader, request) = (source.loader(&unit.file)?, request_for(wanted));
+    let bytes = request.iter().map(|(chunk, pages)| chunk.map.stored_bytes(pages)).fold(0, u64::saturating_add);
+    let mut loaded = match spread && bytes / wanted.len() as u64 >= SEPARATE_READ_BYTES {
+        true => None,
+        false => Some(loader.load(&request, &mut Host, stats)?.into_iter()),
+    };
+    let mut take = |column| loaded.as_mut().map(|all| all.take(chunks_of(column).len()).collect());
+    let inputs: Vec<_> = wanted.iter().map(|column| (*column, take(column))).collect();
 
-    let decode = |(column, chunks): (usize, Vec<_>), stats: &mut Stats| -> Result<Vec<(usize, ArrayRef)>> {
+    let decode = |(column, chunks): (usize, Option<Vec<_>>), stats: &mut Stats| -> Result<Vec<(usize, ArrayRef)>> {
         let data_type = spec.columns.field(column).data_type();
         let stored = match &unit.sources[column] {
             ColumnSource::Stored(_) => &stored[&column],
@@ -79,11 +86,13 @@ pub fn columns(
                 false => array,
             };
             let array = leaf::unwrap(&array, stored.unwrap)?;
-            adapt(&array, data_type).map(|array| (column, array)).map_err(|error| {
+            let place = Place::of(&unit.spellings, spec.paths.get(column).map_or(&[], Vec::as_slice));
+            adapt_at(&array, data_type, &place).map(|array| (column, array)).map_err(|error| {
                 let message = format!("a value does not fit the table's type {data_type} ({error}); {OTHER_TYPE}");
                 unit.file.locate(Error::invalid(message), stored.chunks[0].id)
             })
         };
+        let chunks = chunks.map_or_else(|| loader.load(&request_for(&[column]), &mut Host, stats), Ok)?;
         decode_or_ignore_index(&loader, &unit.file, stored, chunks, rows, stats)?.into_iter().map(widen).collect()
     };
     let decoded: Vec<_> = if spread {

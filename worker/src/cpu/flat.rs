@@ -4,8 +4,9 @@
 //! It gives no verdict of its own. Whatever it does not expect, damage included, it leaves to that crate.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, BinaryViewBuilder, UInt32Array, make_array};
+use arrow::array::{ArrayData, ArrayRef, BinaryViewBuilder, StringViewArray, UInt32Array, make_array};
 use arrow::buffer::Buffer;
 use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType};
@@ -20,6 +21,9 @@ use crate::pages::decompress::DecompressedPage;
 use crate::pages::{Chunk, LoadedChunk, LoadedPage};
 use crate::task::columns::BATCH_ROWS;
 use crate::task::unit::StoredColumn;
+
+/// With so many more entries than rows, a dictionary is not worth checking whole.
+const ENTRIES_PER_PICK: u64 = 16;
 
 /// Exactly these rows of one column, from pages that hold them.
 pub fn decode(
@@ -91,6 +95,13 @@ impl Pages<'_> {
 
     fn text(&self) -> Option<Vec<ArrayRef>> {
         let (dictionary, count) = self.dictionary()?;
+        let mut batches = Batches::new(self.rows);
+        self.each_page(|_, bytes, wanted| {
+            look_up(bytes, wanted, &mut batches, |code| (code < count).then_some(code as u32))
+        })?;
+        if self.rows.count() < count as u64 / ENTRIES_PER_PICK {
+            return batches.finish()?.map(|codes| pick(&dictionary, &codes)).collect();
+        }
         let (mut entries, mut start) = (BinaryViewBuilder::with_capacity(count), 0);
         let block = entries.append_block(dictionary.clone().into());
         for _ in 0..count {
@@ -98,10 +109,7 @@ impl Pages<'_> {
             entries.try_append_view(block, u32::try_from(start + 4).ok()?, length).ok()?;
             start += 4 + length as usize;
         }
-        let (entries, mut batches) = (entries.finish().to_string_view().ok()?, Batches::new(self.rows));
-        self.each_page(|_, bytes, wanted| {
-            look_up(bytes, wanted, &mut batches, |code| (code < count).then_some(code as u32))
-        })?;
+        let entries = entries.finish().to_string_view().ok()?;
         batches.finish()?.map(|codes| take(&entries, &UInt32Array::from(codes), None).ok()).collect()
     }
 
@@ -131,6 +139,19 @@ impl Pages<'_> {
             )
         })
     }
+}
+
+/// Copies of these entries of a dictionary of text. The others are only stepped over.
+fn pick(dictionary: &[u8], codes: &[u32]) -> Option<ArrayRef> {
+    let (mut entries, mut rest) = (Vec::new(), dictionary);
+    for _ in 0..=*codes.iter().max()? {
+        let (length, after) = rest.split_first_chunk()?;
+        let entry;
+        (entry, rest) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        entries.push(entry);
+    }
+    let texts = codes.iter().map(|&code| str::from_utf8(entries[code as usize]).ok().map(Some));
+    Some(Arc::new(texts.collect::<Option<StringViewArray>>()?))
 }
 
 /// Ranges of a page's rows, which count from its first.

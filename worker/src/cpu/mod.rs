@@ -3,7 +3,7 @@
 pub mod adapt;
 mod aggregate;
 mod calendar;
-mod convert;
+pub mod convert;
 mod decimals;
 pub mod decode;
 pub mod evaluate;

@@ -63,6 +63,19 @@ impl Context {
         }
     }
 
+    /// Starts on the kernels that the next query of this shape is likely to need, since that may follow at once.
+    fn compile_ahead(&self) -> Result<(), Stop> {
+        for (stage, flow) in self.flows().filter(|_| self.visit.is_some()) {
+            let (Source::Scan(number), mut stats) = (flow.source, Stats::default()) else { continue };
+            let rows = self.scan(number, flow).likely_tiles(&self.pipeline, &mut stats);
+            if let Some(Ok(kernel)) = rows.map(|rows| Kernel::new(&self.plan, stage, flow, rows, false)) {
+                self.pipeline.has_or_compiles_code(kernel.step, kernel.program.code());
+            }
+            self.report(number, stats, Vec::new())?;
+        }
+        Ok(())
+    }
+
     /// What this query has cached, the next of its shape will read as tiles.
     pub fn compile_for_next_time(&self) {
         if self.visit.is_some() && self.has_read_pages.get() {
@@ -83,6 +96,7 @@ impl Context {
             && !self.is_compiling.replace(true)
         {
             self.compile_all();
+            self.compile_ahead()?;
         }
         Ok(kernel)
     }

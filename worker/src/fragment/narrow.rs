@@ -11,7 +11,7 @@ use crate::gpu::Stop;
 use crate::gpu::fragment::{Emits, Flow, Plan, Probe, Sink, Source, Stage, Step, Table, values};
 
 /// A build side of up to this many rows prunes by each of its keys, and a larger one by their range.
-const MAX_LISTED_KEYS: u32 = 1024;
+const MAX_LISTED_KEYS: u32 = 8192;
 
 /// The probes at which a row without a partner ends, and before which it can have had no effect.
 fn deciding<'a>(plan: &Plan, flow: &'a Flow) -> Vec<&'a Probe> {

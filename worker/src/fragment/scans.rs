@@ -6,10 +6,13 @@ use pagescan_format::rows::RowRanges;
 use pagescan_protocol::fragment::FragmentScan;
 use pagescan_protocol::work::{Output, ScanSpec, WorkUnit};
 
+use crate::Stats;
+use crate::gpu::Facts;
 use crate::gpu::cache::Visit;
 use crate::gpu::fragment::{Flow, Rows};
 use crate::gpu::tiles::{CachedUnit, Cover, Survey};
 use crate::scan::Pipeline;
+use crate::task::unit::Unit;
 
 /// A sample of pages comes from this many places, since each costs a page of every column.
 const SAMPLED_PLACES: usize = 4;
@@ -53,6 +56,19 @@ impl Scan {
     pub fn tiles(&self) -> Option<Rows> {
         let stores_all = self.cached.iter().all(CachedUnit::stores_all);
         (!self.cached.is_empty()).then(|| Rows::Tiles(CachedUnit::facts_of_all(&self.cached), stores_all))
+    }
+
+    /// The same once the others are cached too, by the statistics of the first and the last of them.
+    pub fn likely_tiles(&self, pipeline: &Pipeline, stats: &mut Stats) -> Option<Rows> {
+        let (mut facts, mut stores_all) =
+            (CachedUnit::facts_of_all(&self.cached), self.cached.iter().all(CachedUnit::stores_all));
+        for work in [self.uncached.first()?, self.uncached.last()?] {
+            let unit = Unit::bind(&pipeline.metadata, &self.spec, work, pipeline.pages(), stats).ok()?;
+            facts = facts.and(Facts::guess(&self.spec, &unit));
+            stores_all &=
+                (&self.spec.filter_columns() | &self.spec.output_columns()).iter().all(|&at| unit.stored(at).is_some());
+        }
+        Some(Rows::Tiles(facts, stores_all))
     }
 }
 

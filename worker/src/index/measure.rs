@@ -116,7 +116,7 @@ impl Measurement<'_> {
             Placement::Gpu(_) => self.pipeline.map_or(Err(CpuReason::NoUsableGpu), Pipeline::gpu),
             Placement::Cpu(reason) => Err((*reason).clone()),
         };
-        let sized = |pipeline| slice_size(pipeline, gpu.as_ref().ok().copied(), &spec, u64::MAX);
+        let sized = |pipeline| slice_size(pipeline, gpu.as_ref().ok().copied(), &spec, [u64::MAX; 2]);
         let (target, rows) = (self.pipeline.map_or(WITHOUT_PIPELINE, sized), RowRanges::from(0..chunk.map.rows));
         let scan = CompiledScan::new(Arc::new(spec), gpu.map(drop));
         let mut pages = vec![PageSummary::default(); chunk.map.pages.len()];

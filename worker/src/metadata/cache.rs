@@ -13,7 +13,7 @@ use super::parquet_file::ParquetFile;
 use super::sidecar::cache::SidecarCache;
 use super::sidecar::open::OpenSidecar;
 use crate::runtime::pool::in_parallel;
-use crate::storage::{FileStat, Storage, file_changed};
+use crate::storage::{FileStat, Found, Storage, file_changed};
 use crate::{Error, ErrorKind, Result, Stats};
 
 /// Where a chunk's pages lie.
@@ -50,7 +50,10 @@ impl MetadataCache {
     }
 
     pub fn list(&self, location: &str) -> Result<Costed<Listing>> {
-        let found = self.storage.list(location)?;
+        self.list_found(self.storage.list(location)?)
+    }
+
+    pub fn list_found(&self, found: Found) -> Result<Costed<Listing>> {
         let current = |(path, now): &(String, FileStat)| {
             self.versions.get(&path.as_str().into()).filter(|known| known.stamp == now.stamp)
         };

@@ -30,7 +30,7 @@ const SCATTERED_PAGES: usize = 2;
 #[derive(Debug, Clone, Copy)]
 pub struct Workload {
     /// About how many stored bytes the whole scan will read on this pipeline.
-    bytes: u64,
+    pub bytes: u64,
     /// Whether little will be read but the filter's pages.
     pub narrow: bool,
     /// See [`is_scattered`].

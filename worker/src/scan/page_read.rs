@@ -82,8 +82,9 @@ impl PageRead {
             self.spec.output_schema(),
             Scan::new(pipeline, self.spec, Workload::of_bytes(self.bytes), false, None, Vec::new()),
         );
+        let path = self.unit.file.version.path.clone();
         let tasks = scan.tasks(0, self.unit, &self.rows, Sizing::BytesLeft(self.bytes), self.stats);
-        (schema, scan.events(stream::iter(tasks).map(Step::Task).map(Ok).boxed()))
+        (schema, scan.events(&path, stream::iter(tasks).map(Step::Task).map(Ok).boxed()))
     }
 
     /// The column, in the layout that callers get.
@@ -102,7 +103,7 @@ impl PageRead {
             return Err(unsupported(reason));
         }
         let (mut arrays, source) = (Vec::new(), pipeline.pages());
-        let slices = slice::cut(Arc::new(unit), &rows, slice_size(pipeline, Some(gpu), &spec, bytes));
+        let slices = slice::cut(Arc::new(unit), &rows, slice_size(pipeline, Some(gpu), &spec, [bytes; 2]));
         for slice in slices.chunks(1).filter(|_| !rows.is_empty()) {
             let decode = |permit: &mut LanePermit<'_>| {
                 gpu::run_to_device(permit, &spec, slice, source, &mut stats)

@@ -1,7 +1,8 @@
 //! A pipeline: one GPU, if there is one, with the caches and CPU threads that all of a worker's pipelines share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use pagescan_cluster::stores::is_url;
 use pagescan_kernels::source::QueryStep;
 use pagescan_protocol::health::GpuHealth;
 
@@ -12,8 +13,18 @@ use crate::metadata::cache::MetadataCache;
 use crate::pages::PageSource;
 use crate::runtime::pool::{Pool, cores};
 use crate::storage::Storage;
+use crate::storage::stores::StoreStorage;
 use crate::task::CpuReason;
 use crate::{Result, Settings};
+
+/// Work on objects mostly waits for their store, so it has at least this many threads.
+const STORE_THREADS: usize = 32;
+
+/// The threads for work on objects, which start when first needed.
+struct StorePools {
+    metadata: Arc<Pool>,
+    cpu: Arc<Pool>,
+}
 
 pub struct Pipeline {
     pub settings: Settings,
@@ -21,24 +32,27 @@ pub struct Pipeline {
     /// Its own threads keep a lookup's planning from waiting behind a scan's decoding.
     pub metadata_pool: Arc<Pool>,
     pub cpu_pool: Arc<Pool>,
+    store_pools: Arc<OnceLock<Option<StorePools>>>,
     /// Or why there is none.
     gpu: Result<Gpu, CpuReason>,
 }
 
 impl Pipeline {
-    /// `gpu` is called unless the settings ask for the CPU.
+    /// `storage` serves the paths that are not URLs. `gpu` is called unless the settings ask for the CPU.
     pub fn new(
         storage: Arc<dyn Storage>,
         settings: Settings,
         gpu: impl FnOnce(&Settings) -> Result<Gpu>,
     ) -> Result<Self> {
         settings.check()?;
+        let storage = Arc::new(StoreStorage::around(storage, &settings)?);
         Ok(Self {
             gpu: find_gpu(&settings, gpu)?,
             metadata: Arc::new(MetadataCache::new(storage, settings.metadata_cache)),
             settings,
             metadata_pool: Arc::new(Pool::new("metadata", cores())?),
             cpu_pool: Arc::new(Pool::new("decode", cores())?),
+            store_pools: Arc::default(),
         })
     }
 
@@ -51,7 +65,22 @@ impl Pipeline {
             settings,
             metadata_pool: self.metadata_pool.clone(),
             cpu_pool: self.cpu_pool.clone(),
+            store_pools: self.store_pools.clone(),
         })
+    }
+
+    fn store_pools(&self, path: &str) -> Option<&StorePools> {
+        let pool = |name| Pool::new(name, STORE_THREADS.max(2 * cores())).ok().map(Arc::new);
+        let start = || Some(StorePools { metadata: pool("store-metadata")?, cpu: pool("store-decode")? });
+        is_url(path).then(|| self.store_pools.get_or_init(start).as_ref()).flatten()
+    }
+
+    pub fn metadata_pool_for(&self, path: &str) -> &Arc<Pool> {
+        self.store_pools(path).map_or(&self.metadata_pool, |pools| &pools.metadata)
+    }
+
+    pub fn cpu_pool_for(&self, path: &str) -> &Arc<Pool> {
+        self.store_pools(path).map_or(&self.cpu_pool, |pools| &pools.cpu)
     }
 
     pub fn storage(&self) -> &dyn Storage {

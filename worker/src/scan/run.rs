@@ -71,8 +71,13 @@ pub fn run_into(
 }
 
 fn events(scan: Arc<Scan>, parts: Vec<Part>, mut bytes_left: u64, is_lookup: bool) -> ScanStream {
-    let window =
-        Window { running: scan.executor.pipeline.metadata_pool.threads(), bytes: 0, slow_start: scan.slow_start };
+    let path = match parts.first() {
+        Some(Part::Uncached(_, work)) => work.file.path.clone(),
+        Some(Part::Cached(units, _)) => units[0].work.file.path.clone(),
+        None => Arc::default(),
+    };
+    let running = scan.executor.pipeline.metadata_pool_for(&path).threads();
+    let window = Window { running, bytes: 0, slow_start: scan.slow_start };
     let (planner, binder) = (scan.clone(), scan.clone());
     let planned = stream::iter(parts).map(move |part| {
         let left = bytes_left;
@@ -91,7 +96,7 @@ fn events(scan: Arc<Scan>, parts: Vec<Part>, mut bytes_left: u64, is_lookup: boo
         Ok((0, plan.map(Ok)))
     });
     let bound = in_order(planned.boxed(), window).map_ok(move |planned| (0, bind(binder.clone(), planned, is_lookup)));
-    scan.events(in_order(bound.boxed(), window))
+    scan.events(&path, in_order(bound.boxed(), window))
 }
 
 /// Runs the futures ahead, and yields all that each returns.
@@ -109,10 +114,11 @@ fn bind(scan: Arc<Scan>, planned: Planned, is_lookup: bool) -> BoxFuture<'static
     };
     let (Executor { pipeline, compiled, .. }, own) = (&scan.executor, scan.clone());
     let is_quick = is_lookup && Unit::is_located(&pipeline.metadata, &compiled.spec, &unit.work);
+    let pool = pipeline.metadata_pool_for(&unit.work.file.path);
     let bind = move || Ok(own.bind(unit)?.into_iter().map(Step::Task).collect());
     match is_quick {
         true => ready(without_panic(bind).unwrap_or_else(|why| Err(Error::internal(why)))).boxed(),
-        false => pipeline.metadata_pool.run_at(scan.priority, bind).boxed(),
+        false => pool.run_at(scan.priority, bind).boxed(),
     }
 }
 

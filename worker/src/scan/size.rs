@@ -14,19 +14,21 @@ use crate::task::slice::{Slice, SliceSize};
 /// all threads finish together.
 const GPU_TASK_BYTES: (u64, u64) = (16 << 20, 64 << 20);
 const CPU_TASK_BYTES: (u64, u64) = (1 << 20, 8 << 20);
+/// A small scan has smaller tasks than that on a GPU, so that more threads read it.
+const SMALL_SCAN_TASK_BYTES: u64 = 3 << 20;
 const CPU_TASK_MEMORY: u64 = 128 << 20;
 /// A row's share of a hash table, and its group's number.
 const GROUPING_BYTES: u64 = 16;
 
-/// How large a slice should be, with this many of the scan's stored bytes to go.
-pub fn slice_size(pipeline: &Pipeline, gpu: Option<&Gpu>, spec: &ScanSpec, bytes: u64) -> SliceSize {
+/// How large a slice should be, with so many of the scan's stored bytes to go, of so many in all.
+pub fn slice_size(pipeline: &Pipeline, gpu: Option<&Gpu>, spec: &ScanSpec, [left, all]: [u64; 2]) -> SliceSize {
     let (shares, (least, most), memory_bytes) = match gpu {
         Some(gpu) => (gpu.pool.threads(), GPU_TASK_BYTES, gpu.lane_bytes()),
         None => (2 * pipeline.cpu_pool.threads(), CPU_TASK_BYTES, CPU_TASK_MEMORY),
     };
     let grouping = matches!(&spec.output, Output::Aggregates(aggregation) if !aggregation.keys.is_empty());
     SliceSize {
-        stored_bytes: (bytes / shares as u64).clamp(least, most),
+        stored_bytes: (left / shares as u64).clamp(least, most).min((all / shares as u64).max(SMALL_SCAN_TASK_BYTES)),
         memory_bytes,
         row_bytes: decoded_bytes(spec, spec.filter_columns())
             + decoded_bytes(spec, spec.output_columns())

@@ -122,7 +122,7 @@ impl Scan {
             Sizing::BytesLeft(bytes) if !self.slow_start => bytes,
             _ => 0,
         };
-        let mut target = slice_size(pipeline, gpu, &compiled.spec, bytes_left);
+        let mut target = slice_size(pipeline, gpu, &compiled.spec, [bytes_left, self.workload.bytes]);
         target.in_segments = gpu.is_some() && compiled.cache.is_some() && !self.slow_start;
         if self.workload.scattered || matches!(sizing, Sizing::Scattered) {
             target.stored_bytes = SCATTERED_TASK_BYTES;
@@ -149,8 +149,8 @@ impl Scan {
         slices.into_iter().enumerate().map(task).collect()
     }
 
-    /// Groups the tasks, runs all steps side by side, and yields their results in order.
-    pub fn events(self: Arc<Self>, steps: BoxStream<'static, Result<Step>>) -> ScanStream {
+    /// Groups the tasks, runs all steps side by side, and yields their results in order. `path` is one of their files.
+    pub fn events(self: Arc<Self>, path: &str, steps: BoxStream<'static, Result<Step>>) -> ScanStream {
         let grouped =
             stream::try_unfold((self.clone(), steps.fuse(), None::<Step>), |(scan, mut steps, carried)| async {
                 let mut task = match if carried.is_some() { carried } else { steps.try_next().await? } {
@@ -169,7 +169,7 @@ impl Scan {
             });
         let threads = match (&self.executor.compiled.gpu, self.executor.pipeline.gpu()) {
             (Ok(_), Ok(gpu)) => gpu.pool.threads().max(cores()),
-            _ => cores(),
+            _ => self.executor.pipeline.cpu_pool_for(path).threads(),
         };
         // A few more than there are threads, so that none is idle until the client next asks for a result.
         let window = Window {
@@ -194,7 +194,9 @@ impl Scan {
     pub fn start(self: Arc<Self>, task: Task) -> BoxFuture<'static, Result<Finished>> {
         let (scan, priority) = (self.clone(), self.priority);
         let (Route::Gpu(_), Ok(gpu)) = (&task.route, self.executor.pipeline.gpu()) else {
-            return self.executor.pipeline.cpu_pool.run_at(priority, move || scan.executor.run(task)).boxed();
+            let path = task.slices.first().map_or("", |slice| &slice.unit.file.version.path);
+            let pool = self.executor.pipeline.cpu_pool_for(path);
+            return pool.run_at(priority, move || scan.executor.run(task)).boxed();
         };
         let spare = task.clone();
         let on_gpu = gpu.watchdog.unless_lost(gpu.pool.run_at(priority, move || scan.executor.run(task)));

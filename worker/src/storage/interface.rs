@@ -6,12 +6,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::open_file::{FileStat, OpenFile};
-use crate::Result;
+use crate::{Error, Result};
 
 /// A `path` is what users write for a data file, and a `location` is a path, a folder or a glob. Every call blocks.
 pub trait Storage: Send + Sync {
     /// The files that a location names right now. A listing is whole, or an error.
     fn list(&self, location: &str) -> Result<Found>;
+
+    /// The files directly in a folder, hidden ones too, by their bare names and in any order. `folder` ends in a slash.
+    /// A folder that is not there has none. Unlike [`Self::list`], it does not refuse a folder within a table.
+    fn files_in(&self, _folder: &str) -> Result<Vec<(String, FileStat)>> {
+        Err(Error::unsupported("this storage cannot list a table's log"))
+    }
 
     /// Every folder that has files, without a closing slash. The top folder is the empty string.
     fn list_folders(&self) -> Result<BTreeSet<String>>;

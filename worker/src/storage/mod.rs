@@ -1,7 +1,6 @@
 //! Bytes at rest. No other module opens, lists or writes a file: all of that goes through the trait [`Storage`].
 //!
-//! `local` implements it for local drives. Another place to keep files, such as an object store, is another folder
-//! here with another implementation, which `api` hands to the layers above.
+//! `local` implements it for local drives. `stores` implements it for URLs, and wraps `local` for all other paths.
 
 pub mod coalesce;
 mod interface;
@@ -9,6 +8,7 @@ pub mod local;
 #[cfg(test)]
 pub mod memory;
 mod open_file;
+pub mod stores;
 
 pub use interface::{Address, Draft, Found, SidecarFile, SidecarTarget, Storage};
 pub use open_file::{CLOCK_TICK, FileStat, Memory, OpenFile, RangeReader, ReadLimits, aligned_bytes, file_changed};

@@ -59,6 +59,8 @@ pub enum CpuReason {
     LegacyCalendar,
     #[error("nested column")]
     NestedColumn,
+    #[error("nested field under another name")]
+    RenamedField,
     #[error("nested interval")]
     NestedInterval,
     #[error("type {0}")]

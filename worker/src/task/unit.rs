@@ -6,6 +6,7 @@ use arrow::datatypes::FieldRef;
 use pagescan_format::footer::Found;
 use pagescan_format::ids::{ChunkId, RowGroupId};
 use pagescan_format::value::Value;
+use pagescan_protocol::names::Spellings;
 use pagescan_protocol::work::{ScanSpec, WorkUnit};
 use parquet::schema::types::TypePtr;
 
@@ -36,6 +37,7 @@ pub struct Unit {
     pub file: Arc<ParquetFile>,
     /// One for each of the scan's columns.
     pub sources: Vec<ColumnSource>,
+    pub spellings: Spellings,
     /// What its dictionaries say, found out by whichever of its slices runs first.
     pub may_match: OnceLock<Result<bool>>,
     /// `None` for a unit that the worker has made for itself, which has no filter and whose reads are not reported.
@@ -54,7 +56,7 @@ pub struct Origin {
 
 impl Unit {
     pub fn new(file: Arc<ParquetFile>, sources: Vec<ColumnSource>) -> Self {
-        Self { file, sources, may_match: OnceLock::new(), origin: None }
+        Self { file, sources, spellings: Spellings::default(), may_match: OnceLock::new(), origin: None }
     }
 
     /// Whether [`Self::bind`] would read nothing.
@@ -107,7 +109,7 @@ impl Unit {
             sources.push(ColumnSource::Stored(StoredColumn { field, node, chunks, unwrap: spec.paths[at].len() - 1 }));
         }
         let origin = Origin { ordinal: work.ordinal, row_group: work.row_group, candidate_rows: work.rows.count() };
-        Ok(Self { origin: Some(origin), ..Self::new(file, sources) })
+        Ok(Self { origin: Some(origin), spellings: work.spellings.clone(), ..Self::new(file, sources) })
     }
 
     pub fn stored(&self, column: usize) -> Option<&StoredColumn> {

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
-use futures::future::try_join_all;
+use futures::future::{ready, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_protocol::fragment::{FragmentEvent, FragmentRequest, Node};
 use pagescan_protocol::query_id::MOMENTS;
@@ -71,17 +71,21 @@ async fn send(root: Node, scans: Scans, inputs: Rows, schema: SchemaRef) -> Resu
             first => break first,
         }
     };
-    let mut batch = move |event: FragmentEvent| {
-        let FragmentEvent::Batch(batch) = event else {
-            return internal_err!("a fragment's result has {event:?} in it");
-        };
-        let mut stats = Stats::default();
-        stats.rows_returned = batch.num_rows() as u64;
-        recorders[0](&stats, &[]);
-        relabel(&batch, &schema)
+    let mut batch = move |event: FragmentEvent| match event {
+        FragmentEvent::Batch(batch) => {
+            let mut stats = Stats::default();
+            stats.rows_returned = batch.num_rows() as u64;
+            recorders[0](&stats, &[]);
+            relabel(&batch, &schema).map(Some)
+        }
+        FragmentEvent::Read(scan, stats, reads) => {
+            recorders[scan](&stats, &reads);
+            Ok(None)
+        }
+        FragmentEvent::Declined(reason) => internal_err!("a fragment was declined after its first rows: {reason}"),
     };
-    let all = stream::iter(first.map(Ok)).chain(events);
-    Ok(Ok(all.map(move |event| batch(event.map_err(to_engine)?)).boxed()))
+    let all = stream::iter(first.map(Ok)).chain(events).map_err(to_engine);
+    Ok(Ok(all.try_filter_map(move |event| ready(batch(event))).boxed()))
 }
 
 type Rows = Vec<(SchemaRef, Vec<RecordBatch>)>;

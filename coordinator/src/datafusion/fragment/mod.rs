@@ -17,4 +17,5 @@ mod scans;
 mod totals;
 mod translate;
 
+pub use self::on_gpu::OnGpu;
 pub use self::place::{Site, place_fragments};

@@ -24,6 +24,7 @@ use pagescan_protocol::work::Output;
 use super::expressions::{Outcome, Unfit, columns_of, expr, exprs, translating};
 use super::on_cpu::OnCpu;
 use super::totals;
+use crate::datafusion::arrange::ArrangeExec;
 use crate::datafusion::limits::memory::unguarded;
 use crate::datafusion::tap::Plan;
 use crate::datafusion::ties::has_constants_of_partitions;
@@ -281,7 +282,7 @@ impl Walk {
             (*join.join_type(), &[][..], join.filter(), join.projection().as_deref(), false)
         } else if node.is::<CrossJoinExec>() {
             (JoinType::Inner, &[][..], None, None, false)
-        } else if node.children().is_empty() {
+        } else if node.children().is_empty() || node.is::<ArrangeExec>() {
             return Err(Unfit::Silently);
         } else {
             return Err(Unfit::Because(format!("a GPU has no {}", node.name())));

@@ -30,6 +30,10 @@ pub fn reorder(plan: Plan, partitions: usize) -> Result<Plan> {
     Ok(planned(plan, partitions)?.0)
 }
 
+pub fn likely_rows(plan: Plan) -> Result<f64> {
+    Ok(planned(plan, 1)?.1.rows)
+}
+
 #[recursive::recursive]
 fn planned(node: Plan, partitions: usize) -> Result<(Plan, Estimate)> {
     checkpoint();

@@ -6,7 +6,9 @@ use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::budget::{checkpoint, give_up};
 use super::refusal;
@@ -18,11 +20,19 @@ const SPARE_STACK: usize = 1 << 20;
 pub struct Watched {
     /// How many more times the parser may start on an operand.
     tries: Cell<usize>,
+    /// Whether the statement has `AS OF`. Only then do `at`, `before` and `changes` stop being names for a table.
+    has_versions: bool,
 }
 
 impl Watched {
-    pub fn new(tokens: usize) -> Self {
-        Self { tries: Cell::new(20_000 + 8 * tokens) }
+    pub fn new(tokens: &[TokenWithSpan], count: usize) -> Self {
+        let keywords = tokens.iter().filter_map(|token| match &token.token {
+            Token::Whitespace(_) => None,
+            Token::Word(word) => Some(word.keyword),
+            _ => Some(Keyword::NoKeyword),
+        });
+        let has_versions = keywords.clone().zip(keywords.skip(1)).any(|pair| pair == (Keyword::AS, Keyword::OF));
+        Self { tries: Cell::new(20_000 + 8 * count), has_versions }
     }
 
     fn step(&self) {
@@ -70,6 +80,10 @@ impl Dialect for Watched {
 
     fn is_identifier_part(&self, character: char) -> bool {
         GenericDialect.is_identifier_part(character)
+    }
+
+    fn supports_table_versioning(&self) -> bool {
+        self.has_versions
     }
 
     // Every answer in which the generic dialect differs from the trait's default. Check it when sqlparser changes.

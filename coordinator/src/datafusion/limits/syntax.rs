@@ -32,7 +32,7 @@ pub fn parse(state: &SessionState, sql: &str, views: usize) -> Result<Statement>
     let Tokens { all, count, longest_run } = tokens::split(sql)?;
     let stack = STACK_BYTES + longest_run * STACK_BYTES_PER_TOKEN;
     stacker::maybe_grow(stack, stack, || {
-        let (dialect, depth) = (Watched::new(count), state.config_options().sql_parser.recursion_limit.get());
+        let (dialect, depth) = (Watched::new(&all, count), state.config_options().sql_parser.recursion_limit.get());
         let mut parser = DFParserBuilder::new(all).with_dialect(&dialect).with_recursion_limit(depth).build()?;
         let mut statements = parser.parse_statements()?;
         let Some(mut statement) = statements.pop_front() else { return plan_err!("there is no SQL statement to run") };

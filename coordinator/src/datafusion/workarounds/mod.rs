@@ -19,6 +19,7 @@ pub mod named_windows;
 mod needs;
 mod options;
 mod quantified;
+mod regexp_replace;
 mod round;
 mod row_comparisons;
 mod scalar_subqueries;
@@ -44,7 +45,7 @@ pub use self::staged_windows::{SortByEveryKey, loses_a_clause};
 use super::rules::Rules;
 
 pub fn register(state: SessionState) -> Result<SessionState> {
-    to_char::register(min_max::register(far_years::register(state)?)?)
+    regexp_replace::register(to_char::register(min_max::register(far_years::register(state)?)?)?)
 }
 
 /// The rules that rewrite a plan go first, so that the comparisons they make get their types like any others.

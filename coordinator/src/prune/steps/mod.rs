@@ -4,5 +4,6 @@
 //! what to fetch and another take the answers, as [`pages`] does, so that the step itself does no I/O.
 
 pub mod bloom_filters;
+pub mod logs;
 pub mod pages;
 pub mod row_groups;

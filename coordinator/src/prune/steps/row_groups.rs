@@ -12,8 +12,8 @@ use crate::prune::pruner::{Bounds, Pruner};
 use crate::table::{Block, Snapshot};
 
 fn whole<'a>(snapshot: &'a Snapshot, block: &'a Block) -> impl Iterator<Item = Candidate> + 'a {
-    let footer = &snapshot.files[block.file].footer;
-    let candidate = |id: RowGroupId| Candidate::new(block.file, id, (0..footer.rows(id)).into());
+    let file = &snapshot.files[block.file];
+    let candidate = |id: RowGroupId| Candidate::new(block.file, id, file.live_rows(id));
     block.row_groups.clone().map(RowGroupId).map(candidate).filter(|candidate| !candidate.rows.is_empty())
 }
 

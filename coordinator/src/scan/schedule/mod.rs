@@ -107,7 +107,7 @@ impl Schedule {
                 _ => assignment.replicas.iter().map(|replica| replica.worker).collect(),
             };
             let first_choice =
-                if assignment.holders.is_empty() { replicas.clone() } else { assignment.holders[..].into() };
+                if assignment.preferred().is_empty() { replicas.clone() } else { assignment.preferred().into() };
             queues.push(units.len(), assignment.weight(), assignment.worker, &first_choice);
             units.push(Unit { weight: assignment.weight(), assignment, replicas, begun: false });
         }

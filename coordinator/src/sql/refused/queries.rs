@@ -176,7 +176,7 @@ pub fn table(factor: &TableFactor) -> Result<()> {
             alias: own,
             args,
             with_hints,
-            version,
+            version: _,
             with_ordinality,
             partitions,
             json_path,
@@ -187,7 +187,6 @@ pub fn table(factor: &TableFactor) -> Result<()> {
             refuse(&[
                 (sample.is_some(), "TABLESAMPLE or SAMPLE", NO_SAMPLE),
                 (!with_hints.is_empty(), "WITH and hints after a table", LEAVE_OUT),
-                (version.is_some(), "AS OF, or any version of a table,", "a query sees the files as they are"),
                 (*with_ordinality, "WITH ORDINALITY", NO_ORDINALITY),
                 (!partitions.is_empty(), "PARTITION after a table", "filter on the partition's column"),
                 (json_path.is_some(), "a JSON path after a table", "use unnest()"),

@@ -19,6 +19,7 @@ use pagescan_error::Result;
 use super::parts::{OTHER_PARTS, PARTS, Writing, part_key};
 use super::records::{FOLDERS, LISTS, State, put};
 use super::store::Change;
+use crate::stores::is_url;
 
 pub(super) const MISSING: &str = "missing/";
 const RUNS: &str = "runs/";
@@ -129,6 +130,7 @@ impl State {
     /// Those that have lists. A dropped table's stays among them while it misses files, which only `forget` gives up.
     pub fn locations(&self) -> Result<BTreeSet<String>> {
         let mut locations = self.table_locations()?;
+        locations.retain(|location| !is_url(location));
         let lacking = self.places(MISSING).filter(|(location, folder)| location != OUTLINE && self.knows(folder));
         locations.extend(lacking.map(|(location, _)| location));
         Ok(locations)

@@ -10,6 +10,7 @@ use super::lists::{DIGESTS, Found, MISSING, Moment, Paths, PendingList, Place, k
 use super::mirror::Registry;
 use super::parts::Writing;
 use super::records::{LISTS, State, format_revision};
+use crate::stores::is_url;
 
 impl Registry {
     pub fn now(&self) -> Moment {
@@ -19,6 +20,9 @@ impl Registry {
     /// Every file that a folder should have, missing ones too. `None` if it was never listed for a table at
     /// this location.
     pub fn last_listed(&self, location: &str, folder: &str) -> Result<Option<Paths>> {
+        if is_url(location) {
+            return Ok(Some(Paths::default()));
+        }
         let place = (location.to_owned(), folder.to_owned());
         let unsaved = self.unsaved.lock().get(&place).cloned();
         self.read(|state| {
@@ -33,6 +37,9 @@ impl Registry {
 
     /// What is missing from each folder that may belong to a location, as folders and paths.
     pub fn missing(&self, location: &str) -> Result<Vec<(String, Arc<str>)>> {
+        if is_url(location) {
+            return Ok(Vec::new());
+        }
         let unsaved = self.unsaved.lock().clone();
         self.read(|state| {
             let mut all = Vec::new();
@@ -55,6 +62,9 @@ impl Registry {
 
     /// Remembers what folders hold under a location, if it is a table's. Says whether there is anything to save.
     pub fn note_lists(&self, location: &str, began: Moment, lists: Vec<Found>) -> Result<bool> {
+        if is_url(location) {
+            return Ok(false);
+        }
         let pending = |Found { folder, run, paths }| {
             ((location.to_owned(), folder), PendingList { run, paths, began, inherited: Paths::default() })
         };

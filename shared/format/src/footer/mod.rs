@@ -8,9 +8,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, IntervalUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, IntervalUnit};
 use pagescan_error::{Error, Result, choices, id_choices};
-use parquet::arrow::ARROW_SCHEMA_META_KEY;
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
 use parquet::basic::ConvertedType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
@@ -153,6 +153,12 @@ impl Footer {
 
     pub fn column(&self, name: &str) -> Option<&FileColumn> {
         self.by_name.get(name).map(|&at| &self.columns[at])
+    }
+
+    /// The columns by the Parquet schema alone. A writer's Arrow schema would hide their field ids.
+    pub fn fields_with_ids(&self) -> Result<Fields> {
+        let schema = parquet_to_arrow_schema(self.metadata.file_metadata().schema_descr(), None);
+        schema.map(|schema| schema.fields).map_err(Error::unsupported)
     }
 
     /// Follows a scan's path for a column.

@@ -23,6 +23,8 @@ use regex_automata::nfa::thompson;
 use regex_automata::util::start;
 use regex_automata::{Anchored, MatchKind};
 
+use super::captures;
+
 /// As in `regex.cuh`.
 const MATCH: u32 = 1 << 31;
 const DEAD: u32 = 1 << 30;
@@ -36,8 +38,14 @@ const MAX_NFA_BYTES: usize = 1 << 20;
 /// For the states while they are found.
 const MAX_WORKING_BYTES: usize = 16 << 20;
 
-/// By pattern and direction.
-type Automata = LruCache<(String, bool), Option<Automaton>>;
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    Forward,
+    Backward,
+    Groups,
+}
+
+type Automata = LruCache<(String, Purpose), Option<Automaton>>;
 
 /// A plan asks for each several times, and one with `\w` takes milliseconds.
 static RECENT: LazyLock<Mutex<Automata>> =
@@ -51,22 +59,36 @@ pub struct Automaton {
 
 /// Finds where the first match ends. `None` if the pattern is invalid, or its table too large.
 pub fn forward(pattern: &str) -> Option<Automaton> {
-    recall(pattern, false)
+    recall(pattern, Purpose::Forward)
 }
 
 /// Goes back from the end of a match, and finds where it starts.
 pub fn backward(pattern: &str) -> Option<Automaton> {
-    recall(pattern, true)
+    recall(pattern, Purpose::Backward)
 }
 
-fn recall(pattern: &str, is_backward: bool) -> Option<Automaton> {
-    let key = (pattern.to_owned(), is_backward);
+/// Finds the groups within a match. Its table is of another kind, which [`captures`] describes.
+pub fn groups(pattern: &str) -> Option<Automaton> {
+    recall(pattern, Purpose::Groups)
+}
+
+fn recall(pattern: &str, purpose: Purpose) -> Option<Automaton> {
+    let key = (pattern.to_owned(), purpose);
     let known = RECENT.lock().get(&key).cloned();
     known.unwrap_or_else(|| {
-        let built = build(pattern, is_backward);
+        let built = match purpose {
+            Purpose::Groups => build_for_groups(pattern),
+            _ => build(pattern, purpose == Purpose::Backward),
+        };
         RECENT.lock().put(key, built.clone());
         built
     })
+}
+
+fn build_for_groups(pattern: &str) -> Option<Automaton> {
+    let config = thompson::Config::new().nfa_size_limit(Some(MAX_NFA_BYTES));
+    let nfa = thompson::Compiler::new().configure(config).build(pattern).ok()?;
+    Some(Automaton { table: captures::table(&nfa, MAX_WORDS)?, matches_empty_text: nfa.has_empty() })
 }
 
 fn build(pattern: &str, is_backward: bool) -> Option<Automaton> {

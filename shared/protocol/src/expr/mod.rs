@@ -1,6 +1,7 @@
 //! The expressions that a scan evaluates itself. They mean what they mean in DataFusion.
 
 pub mod automaton;
+pub mod captures;
 mod display;
 pub mod like;
 mod scalar;

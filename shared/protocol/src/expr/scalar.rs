@@ -57,9 +57,11 @@ pub enum Scalar {
     Digits,
     /// From a text and a forward [`super::automaton`].
     Matches,
-    /// From a text, both automata of a pattern that never matches the empty text, and what replaces a match.
+    /// From a text, both automata of a pattern that never matches the empty text, and the [`super::captures::template`]
+    /// that replaces a match. Last comes the table that finds its groups, which is empty if it has none.
     ReplaceMatches {
         all: bool,
+        has_groups: bool,
     },
 }
 

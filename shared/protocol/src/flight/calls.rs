@@ -11,11 +11,13 @@ use serde::de::DeserializeOwned;
 use crate::work::{MapRequest, PageRequest, ScanRequest};
 
 /// Nodes work together if they have the same number. It grows when a message changes, or DataFusion's plans do.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 pub const NODE: &str = "pagescan.node";
 pub const HEALTH: &str = "pagescan.health";
 pub const LIST: &str = "pagescan.list";
+pub const LIST_FILES: &str = "pagescan.list-files";
+pub const READ_LAKE: &str = "pagescan.read-lake";
 pub const EXAMINE: &str = "pagescan.examine";
 pub const FOOTERS: &str = "pagescan.footers";
 pub const INDEXES: &str = "pagescan.indexes";

@@ -20,6 +20,7 @@ use crate::metadata::leaf;
 use crate::metadata::locate::Locator;
 use crate::metadata::sidecar::open::OpenSidecar;
 use crate::storage::local::{DataFolder, LocalStorage};
+use crate::storage::stores::StoreStorage;
 use crate::{Result, Settings, Stats};
 
 #[derive(Debug, Serialize)]
@@ -36,6 +37,7 @@ pub struct FileReport {
 /// Describes every chunk, or those of one column or one row group.
 pub fn inspect(settings: &Settings, path: &str, column: Option<&str>, row_group: Option<u32>) -> Result<FileReport> {
     let storage = Arc::new(LocalStorage::new(DataFolder::unconfined(Path::new("."))?, settings));
+    let storage = Arc::new(StoreStorage::around(storage, &settings.with_any_store())?);
     report(&MetadataCache::new(storage, settings.metadata_cache), path, column, row_group)
 }
 

@@ -19,8 +19,12 @@ use crate::gpu::query::facts::Facts;
 use crate::gpu::query::program::Program;
 use crate::task::CpuReason;
 
-/// A block's shared memory holds this many planes beside its list of groups.
-const MAX_PLANES: usize = 60;
+/// What a block's shared memory holds beside its list of groups, and what each plane's cursors take of that.
+const SHARED_WORDS: usize = 3840;
+const PLANE_WORDS: usize = 64;
+const MAX_PLANES: usize = SHARED_WORDS / PLANE_WORDS;
+/// More for the states of groups would come out of the multiprocessor's cache.
+const NEAR_WORDS: usize = 3328;
 
 /// Where a kernel finds its source's rows.
 #[derive(Debug, Clone, Copy)]
@@ -95,9 +99,8 @@ impl Kernel {
 
         let (planes, body) = (own.writer.plane_count(), own.writer.take_body());
         let mut code = format!(
-            "constexpr bool LISTS_GROUPS = {};\n\
-             DEVICE void consume(const FlowArgs& args, Row row, Thread& self, bool& needs_cpu) {{\n{body}{}}}\n",
-            matches!(stage.sink, Sink::Groups(1..)),
+            "{}DEVICE void consume(const FlowArgs& args, Row row, Thread& self, bool& needs_cpu) {{\n{body}{}}}\n",
+            declarations(stage, SHARED_WORDS.saturating_sub(PLANE_WORDS * planes).min(NEAR_WORDS)),
             "}".repeat(own.open_blocks),
         );
         let step = match rows {
@@ -111,6 +114,20 @@ impl Kernel {
         };
         Ok(Self { step, builds_text: own.writer.builds_text, program: Program::of(code, own.writer, Vec::new()) })
     }
+}
+
+/// The constants of a kernel whose blocks have this many words of shared memory for states. See `near.cuh`.
+fn declarations(stage: &Stage, room: usize) -> String {
+    let (layout, keys) = (&stage.layout, if let Sink::Groups(keys) = stage.sink { keys } else { 0 });
+    // Without keys, a warp's atomics lie side by side anyway.
+    let first = layout.columns.get(keys).filter(|_| keys > 0).map_or(layout.words(), |column| column.word);
+    let folds = String::from_iter(layout.folds.iter().map(|&fold| format!("\\{fold:o}")));
+    format!(
+        "constexpr bool LISTS_GROUPS = {};\nusing Near = NearStates<{first}, {}, {room}>;\n\
+         DEVICE u32 fold_of(u32 word) {{ return \"{folds}\"[word]; }}\n",
+        keys > 0,
+        layout.words(),
+    )
 }
 
 /// The hash of some keys, before it is finished. `index_rows` computes the same.

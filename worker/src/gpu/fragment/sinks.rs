@@ -96,7 +96,7 @@ impl Generator<'_> {
             self.find_group(layout, &keys);
         }
         self.open("if (group.row)".to_owned());
-        self.writer.line(format!("const States<{words}> states(args.groups[0], group);"));
+        self.writer.line(format!("const States<{words}, Near> states(self, args.groups[0], group);"));
         if !keys.is_empty() && totals.iter().any(|(column, _)| column.form != Form::Count) {
             self.writer.line("states.set_valid(valid_totals);".to_owned());
         }

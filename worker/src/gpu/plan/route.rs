@@ -35,6 +35,9 @@ fn cpu_reason(spec: &ScanSpec, unit: &Unit, column: usize, purpose: Purpose) -> 
     if stored.chunks.iter().any(|chunk| is_julian(chunk.id)) {
         return Some(CpuReason::LegacyCalendar);
     }
+    if unit.spellings.has_below(&spec.paths[column]) {
+        return Some(CpuReason::RenamedField);
+    }
     match purpose {
         Purpose::Compute => for_compute(footer, stored, spec.columns.field(column).data_type()).err(),
         Purpose::Output => Shape::of(footer, stored).err(),

@@ -119,7 +119,9 @@ impl Writer<'_> {
             Scalar::ByteLength => format!("(i64){all}.length"),
             Scalar::Digits => format!("digits(self, {all})"),
             Scalar::Matches => format!("matches({all}, {fails})"),
-            Scalar::ReplaceMatches { all: every } => format!("replace_matches<{every}>(self, {all}, {fails})"),
+            Scalar::ReplaceMatches { all: every, has_groups } => {
+                format!("replace_matches<{every}, {has_groups}>(self, {all}, {fails})")
+            }
         };
         Ok((value, ok))
     }

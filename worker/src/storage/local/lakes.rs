@@ -8,19 +8,27 @@ use serde::Deserialize;
 use crate::{Error, Result};
 
 /// The entries by which [`marked_by`] knows the top folder of a table.
-const TOP_MARKERS: [&str; 5] = ["_delta_log", ".hoodie", "_spark_metadata", "metadata", "snapshot"];
+pub const TOP_MARKERS: [&str; 5] = ["_delta_log", ".hoodie", "_spark_metadata", "metadata", "snapshot"];
 /// Nearly every entry of Iceberg's `metadata` gives it away, so a large folder of that name is not read to its end.
 const METADATA_SAMPLE: usize = 256;
-const ADVICE: &str = "Export its rows as plain Parquet with a tool that reads it, or name a single file";
+/// Those of the tables that are read through their logs, where a location is the table's own folder.
+const READABLE_MARKERS: [&str; 2] = ["_delta_log", "metadata"];
+const NAME_THE_TABLE: &str = ". Name the table's own folder, with a closing slash and without a glob";
+const EXPORT: &str = ", and pagescan does not read that. Export its rows as plain Parquet with a tool that reads it, or name a single file";
 
 /// What kind of table `folder` is, if it has an entry of this name.
 fn marked_by(folder: &Path, name: &str) -> Option<&'static str> {
+    kind_of(name, || is_icebergs(&folder.join(name)), |path| folder.join(path).exists())
+}
+
+/// The same for any kind of folder. `has` says whether there is a file at a path below it.
+pub fn kind_of(name: &str, is_icebergs: impl Fn() -> bool, has: impl Fn(&str) -> bool) -> Option<&'static str> {
     match name {
         "_delta_log" => Some("a Delta Lake table"),
         ".hoodie" => Some("a Hudi table"),
         "_spark_metadata" => Some("the output of a Spark stream"),
-        "metadata" if is_icebergs(&folder.join(name)) => Some("an Iceberg table"),
-        "snapshot" if folder.join("schema/schema-0").exists() => Some("a Paimon table"),
+        "metadata" if is_icebergs() => Some("an Iceberg table"),
+        "snapshot" if has("schema/schema-0") => Some("a Paimon table"),
         _ if name.starts_with(".hoodie_partition_metadata") => Some("a partition of a Hudi table"),
         _ if name.starts_with("ducklake-") && name.ends_with(".parquet") => Some("a DuckLake table"),
         _ if is_hive_transaction(name) => Some("a Hive ACID table"),
@@ -28,18 +36,20 @@ fn marked_by(folder: &Path, name: &str) -> Option<&'static str> {
     }
 }
 
+/// Whether an entry of `metadata` gives Iceberg away.
+pub fn is_telling(name: &str) -> bool {
+    let is_numbered = name.strip_prefix('v').unwrap_or(name).starts_with(|first: char| first.is_ascii_digit());
+    let is_manifest = name.ends_with(".avro") && (name.starts_with("snap-") || name.ends_with("-m0.avro"));
+    name == "version-hint.text" || is_manifest || (is_numbered && name.contains(".metadata.json"))
+}
+
 fn is_icebergs(metadata: &Path) -> bool {
-    let is_telling = |name: &str| {
-        let is_numbered = name.strip_prefix('v').unwrap_or(name).starts_with(|first: char| first.is_ascii_digit());
-        let is_manifest = name.ends_with(".avro") && (name.starts_with("snap-") || name.ends_with("-m0.avro"));
-        name == "version-hint.text" || is_manifest || (is_numbered && name.contains(".metadata.json"))
-    };
     let entries = metadata.read_dir().into_iter().flatten().flatten();
     entries.take(METADATA_SAMPLE).any(|entry| is_telling(&entry.file_name().to_string_lossy()))
 }
 
 /// Such as `base_0000005` or `delta_0000006_0000006_0000`.
-fn is_hive_transaction(name: &str) -> bool {
+pub fn is_hive_transaction(name: &str) -> bool {
     let Some(numbers) = ["base_", "delta_", "delete_delta_"].iter().find_map(|kind| name.strip_prefix(kind)) else {
         return false;
     };
@@ -47,10 +57,10 @@ fn is_hive_transaction(name: &str) -> bool {
     first.len() == 7 && first.starts_with('0') && first.bytes().all(|digit| digit.is_ascii_digit())
 }
 
-fn refusal(relation: &str, kind: &str, marker: &str) -> Error {
+pub fn refusal(relation: &str, kind: &str, marker: &str) -> Error {
+    let advice = if READABLE_MARKERS.contains(&marker) { NAME_THE_TABLE } else { EXPORT };
     Error::unsupported(format!(
-        "this {relation} {kind}, as {marker} shows. Its log says which files and rows count, and pagescan does not read \
-         that. {ADVICE}"
+        "this {relation} {kind}, as {marker} shows. Its log says which files and rows count{advice}"
     ))
 }
 
@@ -70,7 +80,7 @@ pub fn check_above(folder: &Path) -> Result<()> {
 pub fn check(folder: &Path, names: &[String]) -> Result<()> {
     match names.iter().find_map(|name| Some((marked_by(folder, name)?, name))) {
         Some((kind, marker)) => Err(refusal("is", kind, marker)),
-        None => check_commits(folder, names),
+        None => check_commits(names, |name| Ok(std::fs::read(folder.join(name))?)),
     }
 }
 
@@ -81,12 +91,12 @@ struct Commit {
 }
 
 /// Databricks marks each write to a plain folder, and until a `VACUUM` leaves the files that failed or were replaced.
-fn check_commits(folder: &Path, names: &[String]) -> Result<()> {
+pub fn check_commits(names: &[String], read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<()> {
     let marked = |prefix| HashSet::<&str>::from_iter(names.iter().filter_map(|name| name.strip_prefix(prefix)));
     let (started, committed) = (marked("_started_"), marked("_committed_"));
     let mut removed = HashSet::new();
     for write in &committed {
-        let commit = serde_json::from_slice::<Commit>(&std::fs::read(folder.join(format!("_committed_{write}")))?);
+        let commit = serde_json::from_slice::<Commit>(&read(&format!("_committed_{write}"))?);
         removed.extend(commit.into_iter().flat_map(|commit| commit.removed));
     }
     let is_stale = |name: &&String| {

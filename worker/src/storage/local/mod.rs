@@ -3,16 +3,17 @@
 mod access;
 mod bus_error;
 mod direct;
-mod draft;
+pub(super) mod draft;
 mod file;
 mod folder;
-mod lakes;
+pub(super) mod lakes;
 mod location;
 mod mapped;
 mod mounts;
+mod one_folder;
 mod orphans;
-mod pattern;
-mod sidecar_paths;
+pub(super) mod pattern;
+pub(super) mod sidecar_paths;
 mod subfolders;
 mod walk;
 
@@ -50,6 +51,10 @@ impl Storage for LocalStorage {
         self.mounts.note(self.folder.root(), &entries.files);
         let files = entries.files.into_iter().map(|(path, metadata)| (path, file::stat(&metadata))).collect();
         Ok(Found { prefix: entries.prefix, files })
+    }
+
+    fn files_in(&self, folder: &str) -> Result<Vec<(String, FileStat)>> {
+        one_folder::files(&self.folder, folder).map_err(|error| error.in_file(folder))
     }
 
     fn list_folders(&self) -> Result<BTreeSet<String>> {

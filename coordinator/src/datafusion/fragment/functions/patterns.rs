@@ -1,12 +1,13 @@
 //! Regular expressions and ILIKE, for patterns that are constant.
 
 use arrow::datatypes::DataType::{BinaryView, Boolean, Utf8View};
+use bytes::Bytes;
 use datafusion::logical_expr::Operator as Sql;
 use pagescan_format::value::Value;
 use pagescan_protocol::expr::automaton::{self, Automaton};
-use pagescan_protocol::expr::{Expr, Scalar};
+use pagescan_protocol::expr::{Expr, Scalar, captures};
 
-use super::build::{call, text};
+use super::build::call;
 use super::{Call, Translate};
 
 pub fn by_operator(operator: Sql) -> Option<Translate> {
@@ -35,21 +36,45 @@ fn with_flags(pattern: &str, flags: &str) -> String {
     if flags.is_empty() { pattern.to_owned() } else { format!("(?{flags}){pattern}") }
 }
 
+fn binary(bytes: Bytes) -> Expr {
+    Expr::Literal(Some(Value::Bytes(bytes)), BinaryView)
+}
+
 fn table(automaton: Automaton) -> Expr {
-    Expr::Literal(Some(Value::Bytes(automaton.table)), BinaryView)
+    binary(automaton.table)
 }
 
 fn matches(own: &Call<'_>, pattern: &str) -> Option<Expr> {
     Some(call(Scalar::Matches, [own.of_type(0, &Utf8View)?, table(automaton::forward(pattern)?)], Boolean))
 }
 
-/// An automaton finds no groups, so the replacement must be plain text.
 fn replace(own: &Call<'_>) -> Option<Expr> {
-    let (fresh, flags) = (own.constant_text(2).filter(|fresh| !fresh.contains(['\\', '$']))?, flags(own, 3)?);
-    let pattern = with_flags(own.constant_text(1)?, &flags.replace('g', ""));
-    let forward = automaton::forward(&pattern).filter(|forward| !forward.matches_empty_text)?;
-    let arguments = [own.of_type(0, &Utf8View)?, table(forward), table(automaton::backward(&pattern)?), text(fresh)];
-    Some(call(Scalar::ReplaceMatches { all: flags.contains('g') }, arguments, Utf8View))
+    let (template, flags) = (captures::template(&with_dollars(own.constant_text(2)?)?)?, flags(own, 3)?);
+    let (pattern, has_groups) =
+        (with_flags(own.constant_text(1)?, &flags.replace('g', "")), captures::has_groups(&template));
+    let arguments = [
+        own.of_type(0, &Utf8View)?,
+        table(automaton::forward(&pattern).filter(|forward| !forward.matches_empty_text)?),
+        table(automaton::backward(&pattern)?),
+        binary(template.into()),
+        if has_groups { table(automaton::groups(&pattern)?) } else { binary(Bytes::new()) },
+    ];
+    Some(call(Scalar::ReplaceMatches { all: flags.contains('g'), has_groups }, arguments, Utf8View))
+}
+
+/// The engine takes a number after one or two backslashes for a group, in the digits of any script.
+fn with_dollars(replacement: &str) -> Option<String> {
+    let (mut written, mut rest) = (String::new(), replacement);
+    while let Some((before, after)) = rest.split_once('\\') {
+        let number = after.strip_prefix('\\').unwrap_or(after);
+        let (digits, more) = number.split_at(number.find(|own: char| !own.is_numeric()).unwrap_or(number.len()));
+        (written, rest) = match digits {
+            "" => (written + before + "\\", after),
+            _ if digits.is_ascii() => (written + before + "${" + digits + "}", more),
+            _ => return None,
+        };
+    }
+    Some(written + rest)
 }
 
 /// Case is folded as by a regular expression, which is also how Arrow does it.

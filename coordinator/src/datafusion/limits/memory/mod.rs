@@ -20,7 +20,7 @@ use datafusion::execution::SessionState;
 pub use self::functions::{bind, is_unbounded};
 pub use self::joins::unguarded;
 pub use self::operators::{guard, reserve_for_sending};
-pub use self::tables::{Tables, gather};
+pub use self::tables::{Tables, gather, keep};
 
 /// Call it when all other functions are in place.
 pub fn register(state: SessionState) -> Result<SessionState> {

@@ -1,6 +1,10 @@
 //! How a worker reads and decodes.
 
+mod variables;
+
 use std::path::PathBuf;
+
+pub(crate) use variables::Variables;
 
 use crate::{Error, Result};
 
@@ -51,6 +55,15 @@ pub struct Settings {
     pub metadata_cache: u64,
     /// Where sidecar indexes are, if not beside their files.
     pub index_dir: Option<PathBuf>,
+    /// Where to keep what is fetched from object stores. By default nothing is kept.
+    pub disk_cache: Option<PathBuf>,
+    /// The most bytes to keep there. 16 GiB by default.
+    pub disk_cache_size: u64,
+    /// The URLs below which a server reads.
+    #[doc(hidden)]
+    pub stores: Vec<String>,
+    pub(crate) reads_any_store: bool,
+    pub(crate) store_variables: Option<Variables>,
 }
 
 impl Default for Settings {
@@ -65,11 +78,27 @@ impl Default for Settings {
             max_read: 4 << 20,
             metadata_cache: 1 << 30,
             index_dir: None,
+            disk_cache: None,
+            disk_cache_size: 16 << 30,
+            stores: Vec::new(),
+            reads_any_store: false,
+            store_variables: None,
         }
     }
 }
 
 impl Settings {
+    /// Takes the stores' endpoints and credentials from these, such as `AWS_REGION`, in place of the process's variables.
+    pub fn set_store_variables(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
+        self.store_variables = Some(Variables(variables.into_iter().collect()));
+    }
+
+    /// For a program that runs as its user.
+    #[doc(hidden)]
+    pub fn with_any_store(&self) -> Self {
+        Self { reads_any_store: true, ..self.clone() }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if !(4 << 10..=64 << 20).contains(&self.max_read) {
             return Err(Error::invalid(format!("max-read is {} bytes; choose from 4 KiB to 64 MiB", self.max_read)));

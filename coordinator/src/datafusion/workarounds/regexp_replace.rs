@@ -1,0 +1,45 @@
+//! DataFusion's `regexp_replace` takes a pattern that starts with `^` and ends with `.*$` to match the whole text, and
+//! returns only its group. That is wrong if the two belong to different alternatives.
+//!
+//! ```text
+//! SELECT regexp_replace('ac', '^(a)|b.*$', '\1')
+//!   DataFusion: a
+//!   right:      ac
+//! ```
+//!
+//! Here such a pattern is put in brackets, which hide its ends.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, ScalarValue};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl};
+use regex_syntax::ast::Ast;
+use regex_syntax::ast::parse::Parser;
+
+use crate::datafusion::delegate::delegate;
+
+pub fn register(mut state: SessionState) -> Result<SessionState> {
+    state.register_udf(Arc::new(RegexpReplace(state.udf("regexp_replace")?).into()))?;
+    Ok(state)
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct RegexpReplace(Arc<ScalarUDF>);
+
+impl ScalarUDFImpl for RegexpReplace {
+    delegate!(0: name, aliases, signature, return_type, documentation);
+
+    fn invoke_with_args(&self, mut args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        use ScalarValue::{LargeUtf8, Utf8, Utf8View};
+        if let Some(ColumnarValue::Scalar(value)) = args.args.get_mut(1)
+            && let Utf8(Some(pattern)) | LargeUtf8(Some(pattern)) | Utf8View(Some(pattern)) = value
+            && pattern.starts_with('^')
+            && pattern.ends_with(".*$")
+            && matches!(Parser::new().parse(pattern), Ok(Ast::Alternation(_)))
+        {
+            *pattern = format!("(?:{pattern})");
+        }
+        self.0.invoke_with_args(args)
+    }
+}
