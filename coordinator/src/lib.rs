@@ -5,11 +5,12 @@
 //!
 //! ```text
 //! settings -> runtime -> cluster -> table -> prune -> scan -> datafusion -> catalog
-//!          -> stages, indexing -> sql, job -> query -> flight
+//!          -> stages, indexing, copy -> sql, job -> query -> flight
 //! ```
 
 mod catalog;
 mod cluster;
+mod copy;
 mod datafusion;
 mod flight;
 mod indexing;
@@ -24,6 +25,7 @@ mod stages;
 mod table;
 
 pub use crate::cluster::WorkerReport;
+pub use crate::copy::{ParquetLayout, check_names};
 pub use crate::datafusion::limits::REQUEST_BYTES;
 pub use crate::flight::CoordinatorService;
 pub use crate::query::{Coordinator, Queries, Query, QueryReport, QueryState, ScanReport, read_ahead_share};

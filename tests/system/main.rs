@@ -15,3 +15,4 @@ mod sql_files;
 mod stores;
 mod tables;
 mod tpch;
+mod writing;

@@ -56,6 +56,9 @@ pub struct DecodingArgs {
     /// Where sidecar indexes are, if not beside their files
     #[arg(long, value_name = "DIR", env = "PAGESCAN_INDEX_DIR")]
     pub index_dir: Option<PathBuf>,
+    /// A TOML file that names Iceberg REST catalogs, whose tables are then CATALOG.NAMESPACE.TABLE
+    #[arg(long, value_name = "FILE", env = "PAGESCAN_CATALOG_FILE")]
+    pub catalog_file: Option<PathBuf>,
     /// Keep what is fetched from object stores in this folder
     #[arg(long, value_name = "DIR", env = "PAGESCAN_DISK_CACHE")]
     pub disk_cache: Option<PathBuf>,
@@ -100,6 +103,7 @@ impl DecodingArgs {
         settings.gpu_cache = self.gpu_cache;
         settings.metadata_cache = self.metadata_cache;
         settings.index_dir = self.index_dir.clone();
+        settings.catalog_file = self.catalog_file.clone();
         settings.disk_cache = self.disk_cache.clone();
         settings.disk_cache_size = self.disk_cache_size;
         settings

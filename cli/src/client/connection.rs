@@ -29,7 +29,7 @@ fn may_change_rows(mut sql: &str) -> bool {
         sql = rest;
     }
     let first = sql.trim_start().split(|letter: char| !letter.is_alphabetic()).next().unwrap_or_default();
-    ["insert", "update", "delete", "truncate", "execute"].iter().any(|word| first.eq_ignore_ascii_case(word))
+    ["insert", "update", "delete", "truncate", "copy", "execute"].iter().any(|word| first.eq_ignore_ascii_case(word))
 }
 
 impl Connection {

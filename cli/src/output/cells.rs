@@ -13,6 +13,7 @@ use arrow::datatypes::{
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::calendar;
+use pagescan_format::types::is_uuid;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -30,10 +31,6 @@ pub struct Cells<'a> {
     style: Style,
     nulls: Option<NullBuffer>,
     print: Print<'a>,
-}
-
-pub fn is_uuid(field: &Field) -> bool {
-    field.extension_type_name() == Some("arrow.uuid") && *field.data_type() == DataType::FixedSizeBinary(16)
 }
 
 impl<'a> Cells<'a> {
@@ -215,7 +212,7 @@ fn decimal<T: DecimalType>(array: &ArrayRef, scale: i8) -> Print<'_> {
 fn scalar<'a>(field: &Field, array: &'a ArrayRef) -> Result<Print<'a>> {
     let stock = ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?;
     Ok(match *array.data_type() {
-        DataType::FixedSizeBinary(_) if is_uuid(field) => Box::new(move |row, out| {
+        DataType::FixedSizeBinary(16) if is_uuid(field) => Box::new(move |row, out| {
             let start = out.len();
             stock.value(row).write(out)?;
             [20, 16, 12, 8].into_iter().for_each(|at| out.insert(start + at, '-'));

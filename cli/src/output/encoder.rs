@@ -1,13 +1,14 @@
 //! Turns a result into bytes. It writes to memory, which keeps a failure to encode apart from a failure to write.
 
-use std::collections::HashSet;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Fields, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
+use pagescan_coordinator::{ParquetLayout, check_names};
+use pagescan_error::Error;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
 
-use super::parquet::Parquet;
 use super::table::{Table, TableLimits};
 use super::text;
 use crate::args::Format;
@@ -25,12 +26,16 @@ pub enum Encoder {
     JsonLines,
     Arrow(Box<StreamWriter<Vec<u8>>>),
     Feather(Box<FileWriter<Vec<u8>>>),
-    Parquet(Box<Parquet>),
+    Parquet(Box<(ArrowWriter<Vec<u8>>, ParquetLayout)>),
+}
+
+fn or_arrow(error: Error) -> Error {
+    error.noting("or use --format arrow")
 }
 
 impl Encoder {
     pub fn new(format: Format, schema: &SchemaRef, limits: TableLimits) -> Result<Self> {
-        if matches!(format, Format::Json | Format::Jsonl | Format::Parquet) {
+        if matches!(format, Format::Json | Format::Jsonl) {
             check_names(schema.fields())?;
         }
         let delimited = |delimiter| Self::Delimited { delimiter, header: text::header(schema, delimiter) };
@@ -42,7 +47,10 @@ impl Encoder {
             Format::Jsonl => Self::JsonLines,
             Format::Arrow => Self::Arrow(Box::new(StreamWriter::try_new(Vec::new(), schema)?)),
             Format::Feather => Self::Feather(Box::new(FileWriter::try_new(Vec::new(), schema)?)),
-            Format::Parquet => Self::Parquet(Box::new(Parquet::new(schema)?)),
+            Format::Parquet => {
+                let layout = ParquetLayout::new(schema, Compression::SNAPPY, None).map_err(or_arrow)?;
+                Self::Parquet(Box::new((layout.writer()?, layout)))
+            }
         })
     }
 
@@ -64,7 +72,10 @@ impl Encoder {
             Self::JsonLines => text::objects(batch, "", "\n")?.into_bytes(),
             Self::Arrow(writer) => writer.write(batch).map(|()| std::mem::take(writer.get_mut()))?,
             Self::Feather(writer) => writer.write(batch).map(|()| std::mem::take(writer.get_mut()))?,
-            Self::Parquet(writer) => writer.write(batch)?,
+            Self::Parquet(parquet) => {
+                let (writer, layout) = &mut **parquet;
+                writer.write(&layout.stored(batch).map_err(or_arrow)?).map(|()| std::mem::take(writer.inner_mut()))?
+            }
         })
     }
 
@@ -76,29 +87,7 @@ impl Encoder {
             Self::JsonLines => Vec::new(),
             Self::Arrow(writer) => writer.into_inner()?,
             Self::Feather(writer) => writer.into_inner()?,
-            Self::Parquet(writer) => writer.finish()?,
+            Self::Parquet(parquet) => parquet.0.into_inner()?,
         })
     }
-}
-
-/// For formats whose readers find columns and fields by name.
-fn check_names(fields: &Fields) -> Result<()> {
-    let mut names = HashSet::new();
-    for field in fields {
-        if !names.insert(field.name()) {
-            bail!("two columns are named {}, and this format would keep one; rename the other with AS", field.name());
-        }
-        let mut within = field.data_type();
-        while let DataType::List(item)
-        | DataType::LargeList(item)
-        | DataType::FixedSizeList(item, _)
-        | DataType::Map(item, _) = within
-        {
-            within = item.data_type();
-        }
-        if let DataType::Struct(inner) = within {
-            check_names(inner)?;
-        }
-    }
-    Ok(())
 }

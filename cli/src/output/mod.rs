@@ -6,7 +6,6 @@ mod encoder;
 mod file;
 mod format;
 pub mod list;
-mod parquet;
 pub mod stats;
 mod table;
 mod text;

@@ -9,6 +9,7 @@ use pagescan_cluster::stores::is_url;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::api::{Costed, Listing, WorkerApi};
 use pagescan_protocol::indexing::SidecarInfo;
+use pagescan_protocol::lake::LogEnd;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
 use serde::{Deserialize, Serialize};
@@ -68,22 +69,25 @@ impl Cluster {
             keep_one_state(&mut listings);
         }
         let logs = logs(&listings, &view.workers).map_err(|error| error.in_file(location))?;
-        if !logs.is_empty() {
-            return Ok(Listed::Logs(logs));
-        }
         missing.extend(missing_now()?);
         missing.retain(|(folder, path)| !listings.iter().any(|(_, listing)| is_back(listing, folder, path)));
+        if !logs.is_empty() {
+            let ends = Vec::from_iter(listings.iter().filter_map(|(_, own)| own.log.as_ref()?.end.as_ref()));
+            // The log is the proof that no file is missing, if no node has had a later one.
+            let is_held = |entry: &str| match LogEnd::parse(entry) {
+                Some(_) => ends.iter().any(|end| end.reaches(entry)),
+                None => !is_outline_entry(entry),
+            };
+            if !ends.is_empty() {
+                self.check_whole(location, view, unreachable, &missing, &is_held)?;
+            }
+            return Ok(Listed::Logs(logs));
+        }
         let prefix = listings.iter().map(|(_, listing)| listing.prefix).max().unwrap_or(0);
         let files = self.merge(listings, &view.workers, unreachable, stats).await?;
         // A location that names one file can hold no other.
-        if let Some(registry) = self.registry().filter(|_| !has_copy(&files, location)) {
-            let silent = unreachable
-                .iter()
-                .filter_map(|(&at, error)| Some((view.workers[at].id()?.to_owned(), error.to_string())));
-            for (folder, why) in view.absent.iter().cloned().chain(silent) {
-                check_covered(registry, location, &files, &folder, &why)?;
-            }
-            check_not_missing(&missing, &files)?;
+        if !has_copy(&files, location) {
+            self.check_whole(location, view, unreachable, &missing, &|path| has_copy(&files, path))?;
         }
         if files.is_empty() {
             let message = match view.workers.is_empty() {
@@ -94,6 +98,24 @@ impl Cluster {
             return Err(Error::new(ErrorKind::NotFound, message).in_file(location));
         }
         Ok(Listed::Files { prefix, files })
+    }
+
+    /// Running workers must hold all that a node which is away had, and all that one has started without.
+    fn check_whole(
+        &self,
+        location: &str,
+        view: &ClusterView,
+        unreachable: &Unreachable,
+        missing: &BTreeSet<(String, Arc<str>)>,
+        is_held: IsHeld<'_>,
+    ) -> Result<()> {
+        let Some(registry) = self.registry() else { return Ok(()) };
+        let silent =
+            unreachable.iter().filter_map(|(&at, error)| Some((view.workers[at].id()?.to_owned(), error.to_string())));
+        for (folder, why) in view.absent.iter().cloned().chain(silent) {
+            check_covered(registry, location, is_held, &folder, &why)?;
+        }
+        check_not_missing(missing, is_held)
     }
 
     /// Asks every worker, and stores the answers if the location is a table's.
@@ -118,6 +140,8 @@ impl Cluster {
     }
 }
 
+/// Whether running workers have what an entry of a stored list stands for.
+type IsHeld<'a> = &'a dyn Fn(&str) -> bool;
 type Answer<'a> = BoxFuture<'a, Result<Costed<Listing>>>;
 
 /// The listing of each worker that can be reached, with its position.
@@ -158,16 +182,16 @@ pub(super) async fn ask_each<'a>(
 
 /// Workers list a store at different moments. Together, two listings could have an object and the one that replaced it.
 fn keep_one_state(listings: &mut Vec<(usize, Listing)>) {
-    let first = listings.first().map(|(_, own)| (own.files.clone(), own.log_stamp.is_some()));
+    let first = listings.first().map(|(_, own)| (own.files.clone(), own.log.is_some()));
     listings.retain(|(_, own)| {
-        first.as_ref().is_some_and(|(files, has_log)| own.files == *files && own.log_stamp.is_some() == *has_log)
+        first.as_ref().is_some_and(|(files, has_log)| own.files == *files && own.log.is_some() == *has_log)
     });
 }
 
 /// The copies of a table's log, if it has one. Without the log, a worker's files could pass for a plain folder.
 fn logs(listings: &[(usize, Listing)], workers: &Workers) -> Result<Vec<Log>> {
     let logs = Vec::from_iter(
-        listings.iter().filter_map(|(worker, own)| Some(Log { worker: *worker, stamp: own.log_stamp? })),
+        listings.iter().filter_map(|(worker, own)| Some(Log { worker: *worker, stamp: own.log.as_ref()?.stamp })),
     );
     match listings.iter().find(|(_, own)| !logs.is_empty() && !own.files.is_empty()) {
         Some((at, _)) => Err(Error::invalid(format!(
@@ -197,13 +221,13 @@ fn none_lacking<'a>(mut lacking: impl Iterator<Item = &'a Arc<str>>, story: &str
     Err(Error::new(ErrorKind::WorkerLost, format!("no running worker has a copy{others}. {story}")).in_file(first))
 }
 
-/// Every file that an absent folder held must have a copy among `files`.
-fn check_covered(registry: &Registry, location: &str, files: &[ListedFile], folder: &str, why: &str) -> Result<()> {
+/// Every file that an absent folder held must have a copy.
+fn check_covered(registry: &Registry, location: &str, is_held: IsHeld<'_>, folder: &str, why: &str) -> Result<()> {
     let advice = "Start its worker or, if the disk is gone for good, run `pagescan forget`";
     match registry.last_listed(location, folder)? {
         Some(paths) => {
             let story = format!("The node {folder} had, and is away ({why}). {advice}");
-            none_lacking(paths.iter().filter(|path| !has_copy(files, path)), &story)
+            none_lacking(paths.iter().filter(|path| !is_held(path)), &story)
         }
         None if registry.last_listed(OUTLINE, folder)?.is_some_and(|outline| outline.is_empty()) => Ok(()),
         None => {
@@ -214,8 +238,8 @@ fn check_covered(registry: &Registry, location: &str, files: &[ListedFile], fold
 }
 
 /// So must every file that a worker no longer found when it started.
-fn check_not_missing(missing: &BTreeSet<(String, Arc<str>)>, files: &[ListedFile]) -> Result<()> {
-    let mut lacking: Vec<_> = missing.iter().filter(|(_, path)| !has_copy(files, path)).collect();
+fn check_not_missing(missing: &BTreeSet<(String, Arc<str>)>, is_held: IsHeld<'_>) -> Result<()> {
+    let mut lacking: Vec<_> = missing.iter().filter(|(_, path)| !is_held(path)).collect();
     // A file says more than the entry of an outline that stands for its folder.
     if !lacking.iter().all(|(_, path)| is_outline_entry(path)) {
         lacking.retain(|(_, path)| !is_outline_entry(path));

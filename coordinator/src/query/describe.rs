@@ -53,7 +53,7 @@ impl StatementPlanner {
                 Field::new(format!("${}", at + 1), data_type.unwrap_or(DataType::Utf8), true)
             };
             let parameters = Schema::new(Vec::from_iter(types.into_iter().enumerate().map(field)));
-            let is_update = known.fields().is_empty() || matches!(plan, LogicalPlan::Dml(_));
+            let is_update = known.fields().is_empty() || matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
             Ok(Description { parameters, columns: known, is_update })
         })
     }

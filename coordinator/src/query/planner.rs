@@ -22,6 +22,7 @@ use super::admission::Admission;
 use super::source::{Form, Namespace, Source};
 use crate::catalog::{Catalog, ParquetFactory, statement};
 use crate::cluster::{Cluster, Membership, Workers};
+use crate::copy::{CopyExec, CopyRequest};
 use crate::datafusion::arrange::ArrangeExec;
 use crate::datafusion::limits::memory::Tables;
 use crate::datafusion::limits::{self, threads};
@@ -230,6 +231,13 @@ impl StatementPlanner {
                 self.tables.recount();
                 return Ok((Arc::new(EmptyExec::new(Arc::new(Schema::empty()))), self.context(&state)));
             }
+            (LogicalPlan::Copy(copy), _) => {
+                let request = copy.file_type.as_any().downcast_ref::<CopyRequest>().cloned();
+                let request = request.ok_or_else(|| Error::internal("a COPY has lost its clauses"))?;
+                let (input, context) = self.finish_source(state, (*copy.input).clone(), sql, workers).await?;
+                let writing = CopyExec::new(&self.cluster, input, request, plan.schema().inner().clone()).await?;
+                return Ok((Arc::new(writing), context));
+            }
             (LogicalPlan::Dml(_), _) => {
                 let (change, context) = (physical(&state, &plan).await?, self.context(&state));
                 let (schema, tables) = (change.schema(), self.tables.clone());
@@ -253,6 +261,16 @@ impl StatementPlanner {
         passes::limit_for(&plan, &mut state).map_err(from_engine)?;
         let context = self.context(&state);
         Ok((physical(&state, &plan).await?, context))
+    }
+
+    fn finish_source<'a>(
+        &'a self,
+        state: SessionState,
+        plan: LogicalPlan,
+        sql: &'a str,
+        workers: Option<&'a Workers>,
+    ) -> BoxFuture<'a, Result<Runnable>> {
+        Box::pin(self.finish(state, plan, sql, workers))
     }
 
     async fn define(&self, state: &SessionState, plan: LogicalPlan, sql: &str) -> Result<()> {

@@ -29,6 +29,7 @@ use super::progress::QueryProgress;
 use super::record::{CancelOnDrop, Record};
 use super::report::QueryState;
 use super::source::Source;
+use crate::copy::CopyExec;
 use crate::datafusion::fragment::OnGpu;
 use crate::datafusion::limits::{memory, threads};
 use crate::indexing::IndexExec;
@@ -102,10 +103,10 @@ impl Query {
         ReceiverStream::new(receiver).map(Ok).chain(ending).boxed()
     }
 
-    /// If it is a `CREATE INDEX`, runs it now and keeps its rows for [`Self::run`]. Drivers do not fetch from DDL.
+    /// If it is a `CREATE INDEX` or a `COPY`, runs it now and keeps its rows for [`Self::run`]. Drivers do not fetch from DDL.
     pub(crate) async fn take_effect(&self) -> Result<()> {
         let plan = self.planned.lock().plan.clone();
-        if plan.exists(|node| Ok(node.is::<IndexExec>())).map_err(from_engine)? {
+        if plan.exists(|node| Ok(node.is::<IndexExec>() || node.is::<CopyExec>())).map_err(from_engine)? {
             let batches = self.run().try_collect().await?;
             let kept = MemorySourceConfig::try_new_exec(&[batches], plan.schema(), None).map_err(from_engine)?;
             self.planned.lock().plan = kept;
@@ -174,6 +175,7 @@ impl Query {
     /// What the query cost. Call it after the stream from [`Self::run`] has been dropped.
     pub async fn stats(&self) -> Result<Stats> {
         let Planned { plan, mut stats, .. } = self.planned.lock().clone();
+        let plan = plan.downcast_ref::<CopyExec>().map_or(plan.clone(), |copy| copy.input.clone());
         let plan = rewrite_distributed_plan_with_metrics(plan, DistributedMetricsFormat::Aggregated);
         let Ok(plan) = tokio::time::timeout(METRICS_TIMEOUT, plan).await else {
             tracing::warn!("a stage sent no counters, so the statistics cover planning alone");

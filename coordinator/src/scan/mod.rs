@@ -16,7 +16,7 @@ mod head_start;
 mod join_keys;
 mod plan;
 pub mod progress;
-mod rendezvous;
+pub mod rendezvous;
 pub mod schedule;
 mod shared;
 pub mod translate;

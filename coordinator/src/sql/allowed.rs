@@ -1,4 +1,4 @@
-//! Refuses the plans that a shared, read-only service does not run.
+//! Refuses the plans that a shared service does not run.
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};

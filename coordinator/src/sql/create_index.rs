@@ -16,6 +16,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use pagescan_error::{Error, ErrorKind};
 
+use super::rest_catalogs;
 use super::struct_fields::dotted_name;
 use crate::catalog::{Catalog, ParquetTable, allow_path, statement};
 use crate::cluster::Cluster;
@@ -24,7 +25,8 @@ use crate::runtime::errors::to_engine;
 
 /// `None` for any other statement. The work is done when the plan runs.
 pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>> {
-    let Some((name, lookups)) = parse(sql)? else { return Ok(None) };
+    let Some((mut name, lookups)) = parse(sql)? else { return Ok(None) };
+    rest_catalogs::locate(state, &mut name);
     let reference = object_name_to_table_reference(name, true)?;
     let names = &state.config_options().catalog;
     // An index changes no answer, and `pagescan index` cannot tell a table's name from a folder's.

@@ -2,6 +2,7 @@
 
 mod allowed;
 mod context;
+mod copy;
 mod create_index;
 pub mod ddl;
 mod length;
@@ -11,6 +12,7 @@ pub mod parameters;
 mod plan;
 mod refused;
 mod respell;
+mod rest_catalogs;
 mod script;
 mod show;
 mod spelling;

@@ -7,7 +7,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use super::context::Context;
-use super::{create_index, literals, names, refused, respell, show, time_travel, wildcard};
+use super::{copy, create_index, literals, names, refused, respell, rest_catalogs, show, time_travel, wildcard};
 use crate::catalog::{self, statement};
 use crate::datafusion::limits;
 use crate::datafusion::rules::analyzer::coerce_values;
@@ -18,11 +18,13 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
         return Ok(plan);
     }
     let mut statement = limits::parse(state, sql, statement::with(|statement| statement.expanding.len()))?;
+    let copy = copy::take(&mut statement)?;
     let written = view_definition(&statement);
     named_windows::inline(&mut statement)?;
     refused::check(state, &mut statement)?;
     respell::apply(&mut statement)?;
     catalog::note_quoted_paths(&mut statement)?;
+    rest_catalogs::rename(state, &mut statement)?;
     time_travel::rename(&mut statement)?;
     let context = Context::open(state, &statement).await?;
     if let Some(plan) = show::plan(&context, &statement)? {
@@ -42,7 +44,10 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
         LogicalPlan::Statement(logical_expr::Statement::Prepare(prepare)) if untyped => prepare.fields.clear(),
         _ => {}
     }
-    Ok(plan)
+    match copy {
+        Some(copy) => copy.around(plan),
+        None => Ok(plan),
+    }
 }
 
 /// The engine would keep the statement as it is after the changes above.

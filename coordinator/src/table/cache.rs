@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
 
-use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_error::{Error, Result};
 use pagescan_format::cache::Cache;
 use pagescan_format::footer::Footer;
 use pagescan_protocol::lake::AsOf;
@@ -84,20 +84,12 @@ impl SnapshotCache {
                 let mut stamps = Vec::from_iter(logs.iter().map(|log| log.stamp));
                 stamps.sort_unstable();
                 stamps.dedup();
-                let earlier = match self.known.get(&key) {
-                    Some(Known::Table(Table::Lake(earlier))) if earlier.log_stamps == stamps => {
-                        return Ok(Table::Lake(earlier));
-                    }
-                    Some(Known::Table(Table::Lake(earlier))) => Some(earlier),
-                    _ => None,
-                };
-                let lake = self.cluster.read_lake(location, as_of, &logs, &view.workers, stats).await?;
-                let has_gone_back =
-                    earlier.is_some_and(|earlier| earlier.lake.id == lake.id && earlier.lake.age > lake.age);
-                if has_gone_back && !(unreachable.is_empty() && view.absent.is_empty()) {
-                    let message = "a worker is away, and the others have only an older version of this table's log";
-                    return Err(Error::new(ErrorKind::WorkerLost, message).in_file(location));
+                if let Some(Known::Table(Table::Lake(earlier))) = self.known.get(&key)
+                    && earlier.log_stamps == stamps
+                {
+                    return Ok(Table::Lake(earlier));
                 }
+                let lake = self.cluster.read_lake(location, as_of, &logs, &view.workers, stats).await?;
                 let table = Arc::new(LakeTable::new(lake, stamps));
                 self.known.insert(key, Known::Table(Table::Lake(table.clone())), table.memory_bytes());
                 Ok(Table::Lake(table))

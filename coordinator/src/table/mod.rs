@@ -5,6 +5,7 @@ mod cache;
 mod declared;
 mod fields;
 mod file;
+pub mod folder_names;
 mod lake;
 mod partition_types;
 mod partitions;

@@ -7,12 +7,10 @@ use pagescan_protocol::names::alike;
 use percent_encoding::percent_decode_str;
 
 use super::file::TableFile;
+use super::folder_names::{NULL_FOLDER, noted_type};
 use super::partition_types::{infer, values};
 use super::schema::Column;
 use super::spellings::gather;
-
-/// What Hive and Spark name the folder of a null.
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 pub struct PartitionColumn {
     pub name: String,
@@ -57,8 +55,10 @@ pub fn apply(
         let at = match named.iter().find(|&&at| columns[at].field.name() == key.name || is_sole()) {
             Some(&at) => at,
             None if may_add => {
+                let mut noted = key.members.iter().map(|&(at, _)| noted_type(&files[at].footer, key.name));
+                let agreed = noted.next().flatten().filter(|first| noted.all(|own| own.as_ref() == Some(first)));
                 columns.push(Column {
-                    field: Field::new(key.name, infer(&texts)?, true),
+                    field: Field::new(key.name, agreed.map_or_else(|| infer(&texts), Ok)?, true),
                     stored: Vec::new(),
                     fault: None,
                 });

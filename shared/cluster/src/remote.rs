@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow_flight::flight_service_client::FlightServiceClient;
-use arrow_flight::{Action, Ticket};
+use arrow_flight::{Action, FlightData, Ticket};
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
@@ -18,6 +18,7 @@ use pagescan_protocol::health::Health;
 use pagescan_protocol::indexing::{FileToIndex, IndexStream};
 use pagescan_protocol::lake::{AsOf, Lake};
 use pagescan_protocol::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
+use pagescan_protocol::writing::{WriteSteps, WriteTarget};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -135,6 +136,15 @@ impl WorkerApi for RemoteWorker {
             Ok(answers.map(move |answer| calls::decode(&answer.map_err(|status| worker.failure(status))?.body)))
         };
         events.try_flatten_stream().boxed()
+    }
+
+    async fn write(&self, target: WriteTarget, steps: WriteSteps) -> Result<()> {
+        // A step that cannot be encoded ends them, and so the write fails.
+        let steps = steps.scan((), |(), step| future::ready(calls::encode(&step).ok()));
+        let bodies = stream::iter([calls::encode(&target)?]).chain(steps);
+        let messages = bodies.map(|body| FlightData::new().with_data_body(body)).boxed();
+        let mut client = self.client.clone();
+        self.open(client.do_put(messages).boxed()).await.map(drop)
     }
 
     async fn page_map(&self, request: MapRequest) -> Result<Bytes> {

@@ -18,9 +18,10 @@ use serde::{Deserialize, Serialize};
 use crate::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use crate::health::Health;
 use crate::indexing::{FileToIndex, IndexStream, SidecarInfo};
-use crate::lake::{AsOf, Lake};
+use crate::lake::{AsOf, Lake, LogState};
 use crate::stats::Stats;
 use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
+use crate::writing::{WriteSteps, WriteTarget};
 
 /// An answer, and what was read to give it.
 pub type Costed<T> = (T, Stats);
@@ -33,8 +34,8 @@ pub struct Listing {
     pub prefix: usize,
     /// Sorted by path.
     pub files: Vec<FileVersion>,
-    /// If the location is a Delta Lake or Iceberg table, a hash that changes with its log. No files are listed then.
-    pub log_stamp: Option<u64>,
+    /// If the location is a Delta Lake or Iceberg table. No files are listed then.
+    pub log: Option<LogState>,
     /// By position in `files`, for those that have one.
     pub sidecars: Vec<(usize, SidecarInfo)>,
     /// The other files there, each with why its footer could not be read.
@@ -67,10 +68,11 @@ impl LeafSet {
 }
 
 impl Listing {
-    /// Of all its files, sorted.
+    /// Of all its files, sorted. A log has one entry, which says how far it reaches.
     pub fn paths(&self) -> Arc<[Arc<str>]> {
         let readable = self.files.iter().map(|file| &file.path);
         let mut paths: Vec<_> = readable.chain(self.unreadable.iter().map(|(path, _)| path)).cloned().collect();
+        paths.extend(self.log.iter().flat_map(|log| &log.end).map(|end| end.to_string().into()));
         paths.sort();
         paths.into()
     }
@@ -118,7 +120,7 @@ pub trait WorkerApi: Debug + Send + Sync {
     /// The files that a path, folder or glob names right now. Empty if there are none.
     async fn list(&self, location: &str) -> Result<Costed<Listing>>;
 
-    /// One version of the table whose listing had a [`Listing::log_stamp`].
+    /// One version of the table whose listing had a [`Listing::log`].
     async fn read_lake(&self, _location: &str, _as_of: AsOf) -> Result<Costed<Lake>> {
         Err(Error::unsupported("this worker reads no table's log"))
     }
@@ -145,6 +147,11 @@ pub trait WorkerApi: Debug + Send + Sync {
     /// stream stops the work, and keeps the sidecars that are finished.
     fn index_files(&self, _location: String, _files: Vec<FileToIndex>) -> IndexStream {
         stream::iter([Err(Error::unsupported("this worker writes no indexes"))]).boxed()
+    }
+
+    /// Stores files, of which readers see none or all.
+    async fn write(&self, _target: WriteTarget, _steps: WriteSteps) -> Result<()> {
+        Err(Error::unsupported("this worker writes no results"))
     }
 
     /// As JSON.

@@ -37,6 +37,47 @@ impl fmt::Display for AsOf {
     }
 }
 
+/// One worker's copy of a table's log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LogState {
+    /// A hash that changes with the log.
+    pub stamp: u64,
+    /// `None` if a catalog or the location itself says which version counts.
+    pub end: Option<LogEnd>,
+}
+
+/// How far a log reaches. As text, it stands for the log in a stored list of files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LogEnd {
+    pub folder: String,
+    /// The highest in its files' names.
+    pub number: u64,
+}
+
+impl LogEnd {
+    const JOINT: &str = " up to version ";
+
+    /// `None` for a file's entry in a list.
+    pub fn parse(entry: &str) -> Option<Self> {
+        let (folder, number) = entry.rsplit_once(Self::JOINT).filter(|(folder, _)| folder.ends_with('/'))?;
+        Some(Self { folder: folder.to_owned(), number: number.parse().ok()? })
+    }
+
+    /// Whether this entry of a list stands for the same log, at this version or an earlier one.
+    pub fn reaches(&self, entry: &str) -> bool {
+        Self::parse(entry).is_some_and(|other| other.folder == self.folder && other.number <= self.number)
+    }
+}
+
+impl fmt::Display for LogEnd {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}{}", self.folder, Self::JOINT, self.number)
+    }
+}
+
+/// A table that a REST catalog knows, which has the location `iceberg://CATALOG/NAMESPACE/TABLE`.
+pub const CATALOG_SCHEME: &str = "iceberg://";
+
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lake {
     /// It stays the same through all of a table's versions.

@@ -16,3 +16,4 @@ pub mod query_id;
 pub mod reads;
 pub mod stats;
 pub mod work;
+pub mod writing;

@@ -35,7 +35,7 @@ fn folders_globs_and_hidden_names_are_as_on_a_drive() {
             "r 1/j",
         ],
     );
-    store.state().folder_markers = ["t/", "t/s/", "t/empty/", "t/a/"].map(String::from).into();
+    store.state().folder_markers = ["t/", "t/s/", "t/empty/", "t/a/", "t/s/deep/", "t/none/"].map(String::from).into();
     let client = rig.client(None);
     let cases = [
         ("t", 69),

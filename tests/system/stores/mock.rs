@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -29,8 +29,13 @@ pub struct State {
     pub has_weak_tags: bool,
     /// A file that is replaced by another, just before the next range is sent.
     pub replacement: Option<(PathBuf, PathBuf)>,
-    /// Keys that end in a slash.
+    /// Keys that end in a slash. Every other one has a word in it.
     pub folder_markers: Vec<String>,
+    /// The parts of the uploads that are neither completed nor aborted, by their keys and numbers.
+    pub uploads: BTreeMap<String, BTreeMap<usize, Vec<u8>>>,
+    /// How many more uploads may be completed, if not all.
+    pub completions: Option<usize>,
+    pub refuses_deletes: bool,
     pub requests: Vec<String>,
     /// The bytes of objects that it has sent.
     pub sent: usize,
@@ -44,6 +49,23 @@ pub struct MockStore {
     pub endpoint: String,
     folder: PathBuf,
     state: Arc<Mutex<State>>,
+}
+
+pub struct Request {
+    pub first: String,
+    pub headers: Vec<String>,
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    /// `None` when the connection has ended.
+    pub fn read(reader: &mut BufReader<TcpStream>) -> Option<Self> {
+        let mut lines = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let (first, headers) = (lines.next()?, Vec::from_iter(lines));
+        let length = headers.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut body = vec![0; length.unwrap_or(0)];
+        reader.read_exact(&mut body).ok().map(|()| Self { first, headers, body })
+    }
 }
 
 struct Response {
@@ -97,9 +119,8 @@ impl MockStore {
 
     fn converse(&self, mut stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let mut lines = BufReader::new(stream.try_clone()?).lines().map_while(Result::ok);
-        while let Some(first) = lines.next() {
-            let headers = Vec::from_iter(lines.by_ref().take_while(|line| !line.is_empty()));
+        let mut reader = BufReader::new(stream.try_clone()?);
+        while let Some(Request { first, headers, body }) = Request::read(&mut reader) {
             let latency = {
                 let mut state = self.state();
                 state.requests.push(first.clone());
@@ -110,7 +131,7 @@ impl MockStore {
             std::thread::sleep(latency);
             self.state().in_flight -= 1;
             let url = Url::parse(&format!("{}{}", self.endpoint, first.split(' ').nth(1).unwrap())).unwrap();
-            let Response { status, headers, body, is_cut } = self.answer(&url, &headers);
+            let Response { status, headers, body, is_cut } = self.answer(&first, &url, &headers, body);
             write!(stream, "HTTP/1.1 {status} X\r\n{headers}content-length: {}\r\n\r\n", body.len())?;
             if !first.starts_with("HEAD") {
                 stream.write_all(&body[..body.len() / if is_cut { 2 } else { 1 }])?;
@@ -122,7 +143,7 @@ impl MockStore {
         Ok(())
     }
 
-    fn answer(&self, url: &Url, headers: &[String]) -> Response {
+    fn answer(&self, first: &str, url: &Url, headers: &[String], body: Vec<u8>) -> Response {
         let header = |name: &str| headers.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
         let state = &mut *self.state();
         if take_one(&mut state.throttles) {
@@ -139,6 +160,9 @@ impl MockStore {
             return Response { headers: format!("location: /lake/{key}\r\n"), ..plain(303, "") };
         }
         let key = match path.strip_prefix("/lake") {
+            Some(key) if !first.starts_with(['G', 'H']) => {
+                return self.change(first, key.trim_start_matches('/'), url, body, state);
+            }
             Some("") => return self.list(url, state),
             Some(key) => &key[1..],
             None => return plain(404, "<Error><Code>NoSuchBucket</Code></Error>"),
@@ -163,13 +187,43 @@ impl MockStore {
         }
     }
 
+    fn change(&self, first: &str, key: &str, url: &Url, body: Vec<u8>, state: &mut State) -> Response {
+        let put = |content: Vec<u8>| {
+            std::fs::create_dir_all(self.folder.join(key).parent().unwrap()).unwrap();
+            std::fs::write(self.folder.join(key), content).unwrap();
+        };
+        let done = |body: String| Response { headers: "etag: \"1\"\r\n".into(), ..plain(200, body) };
+        let denied = plain(403, "<Error><Code>AccessDenied</Code></Error>");
+        let (name, value) = url.query_pairs().next().unwrap_or_default();
+        match (first.split(' ').next().unwrap(), &*name) {
+            ("POST", "uploads") => _ = state.uploads.insert(key.to_owned(), BTreeMap::new()),
+            ("PUT", "partNumber") => _ = state.uploads.get_mut(key).unwrap().insert(value.parse().unwrap(), body),
+            ("DELETE", "uploadId") => _ = state.uploads.remove(key),
+            ("POST", "uploadId") if state.completions.as_mut().is_some_and(|left| !take_one(left)) => return denied,
+            ("POST", "uploadId") => put(state.uploads.remove(key).unwrap().into_values().flatten().collect()),
+            ("POST", "delete") if state.refuses_deletes => return denied,
+            ("POST", "delete") => {
+                let body = String::from_utf8(body).unwrap();
+                let keys = body.split("<Key>").skip(1).map(|rest| rest.split('<').next().unwrap());
+                keys.for_each(|key| _ = std::fs::remove_file(self.folder.join(key)));
+                return done("<DeleteResult><Deleted><Key>all</Key></Deleted></DeleteResult>".into());
+            }
+            // The only plain put is one that must create its object.
+            _ if self.folder.join(key).exists() => return plain(412, ""),
+            _ => put(body),
+        }
+        done("<Result><UploadId>1</UploadId><ETag>1</ETag></Result>".into())
+    }
+
     fn list(&self, url: &Url, state: &mut State) -> Response {
         let given = |name| url.query_pairs().find(|(own, _)| own == name).unwrap_or_default().1.into_owned();
         let (prefix, after, is_deep) = (given("prefix"), given("continuation-token"), given("delimiter").is_empty());
         if let Some(page) = state.later_pages.filter(|_| !after.is_empty()) {
             return plain(200, page);
         }
-        let mut files = BTreeMap::from_iter(state.folder_markers.iter().map(|key| (key.clone(), Vec::new())));
+        let mut files = BTreeMap::from_iter(
+            state.folder_markers.iter().cloned().zip([Vec::new(), b"placeholder".to_vec()].into_iter().cycle()),
+        );
         add_files(&self.folder, "", &mut files);
         files.retain(|key, _| {
             *key > after && key.strip_prefix(&prefix).is_some_and(|rest| is_deep || !rest.contains('/'))

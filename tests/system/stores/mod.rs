@@ -1,11 +1,13 @@
 //! Tables in object stores. Every test names its own endpoint on loopback, and its own credentials.
 
 mod access;
+mod catalogs;
 mod disk_cache;
 mod listings;
 mod mock;
 mod reads;
 mod seaweedfs;
+mod writes;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -94,3 +94,26 @@ fn tables_are_read_from_a_real_store() {
     use_s3(&mut rig.settings, &store.endpoint, "id", "wrong");
     assert_mentions(rig.client(None).error(SUM), &["s3://lake/t/", "SignatureDoesNotMatch"]);
 }
+
+#[test]
+fn results_are_written_to_a_real_store() {
+    let (mut rig, store) = (Rig::new(), SeaweedFs::start());
+    use_s3(&mut rig.settings, &store.endpoint, "id", "right");
+    (rig.settings.stores, rig.settings.writable) = (vec!["s3://lake/".into()], vec!["s3://lake/t/".into()]);
+    rig.settings.max_read = 4 << 20;
+    let client = rig.client(None);
+    let copy = |rows: i64, rest: &str| {
+        let columns = "value as id, value * 2 as twice, ['a b+c', 'é/%'][value % 2 + 1] as k";
+        format!("copy (select {columns} from range({rows})) to 's3://lake/t/{rest}")
+    };
+    // Its file has three parts.
+    client.query(&copy(1_200_000, "' options (compression none)"));
+    assert_sums(&client, 0..1_200_000);
+    assert_mentions(client.error(&copy(10, "'")), &["there already"]);
+    client.query(&copy(10, "' partitioned by (k) options (overwrite true)"));
+    assert_sums(&client, 0..10);
+    assert_eq!(client.query("select sum(id) from 's3://lake/t/' where k = 'é/%'").0, [["25"]]);
+    client.query(&copy(3, "one.parquet'"));
+    assert_mentions(client.error(&copy(4, "one.parquet'")), &["there already"]);
+    assert_eq!(client.query("select count(*) from 's3://lake/t/'").0, [["13"]]);
+}

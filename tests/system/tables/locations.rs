@@ -122,7 +122,7 @@ fn a_server_reaches_nothing_outside_its_folder() {
     for location in [&outside, &format!("t/../../..{outside}"), "t/link/secret", "t/", "t/*/secret", "../*"] {
         assert_mentions(client.error(&format!("select * from '{location}'")), &["outside the data folder"]);
     }
-    assert_mentions(client.error(&format!("copy (select 1) to '{outside}.csv'")), &["COPY is not supported"]);
+    assert_mentions(client.error(&format!("copy (select 1) to '{outside}.parquet'")), &["--writable"]);
     assert_mentions(client.error(&format!("create external table c stored as csv location '{outside}'")), &["PARQUET"]);
     assert_eq!(std::fs::read_dir(other.path("")).unwrap().count(), 1);
 }

@@ -5,4 +5,4 @@ mod delta;
 mod folders;
 mod iceberg;
 mod locations;
-mod logs;
+pub mod logs;

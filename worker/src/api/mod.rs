@@ -10,3 +10,4 @@ pub mod reader;
 mod replicas;
 pub mod service;
 pub mod worker;
+mod write;

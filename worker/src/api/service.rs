@@ -8,8 +8,8 @@ use arrow_flight::{
     PollInfo, PutResult, SchemaResult, Ticket,
 };
 use async_trait::async_trait;
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, future};
 use pagescan_protocol::api::WorkerApi;
 use pagescan_protocol::flight::calls::{MAX_MESSAGE_BYTES, WorkerTicket, decode, encode};
 use pagescan_protocol::flight::{calls, ipc};
@@ -79,6 +79,18 @@ impl FlightService for WorkerService {
         Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(answer))]).boxed()))
     }
 
+    /// The target of a `COPY`, and then its steps.
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let mut messages = request.into_inner();
+        let first = messages.message().await?.filter(|first| first.flight_descriptor.is_none());
+        let Some(first) = first else { return only_pages() };
+        // The steps end at the first that cannot be read, which fails the write.
+        let step = |message: Result<FlightData, Status>| decode(&message.ok()?.data_body).ok();
+        let steps = messages.scan((), move |(), message| future::ready(step(message)));
+        self.0.write(decode(&first.data_body)?, steps.boxed()).await?;
+        Ok(Response::new(stream::empty().boxed()))
+    }
+
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
         Ok(Response::new(stream::iter([Ok(calls::page_map_action())]).boxed()))
     }
@@ -100,10 +112,6 @@ impl FlightService for WorkerService {
     }
 
     async fn get_schema(&self, _: Request<FlightDescriptor>) -> Reply<SchemaResult> {
-        only_pages()
-    }
-
-    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
         only_pages()
     }
 

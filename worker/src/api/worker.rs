@@ -17,10 +17,11 @@ use pagescan_protocol::indexing::{FileToIndex, IndexStream};
 use pagescan_protocol::lake::{AsOf, Lake};
 use pagescan_protocol::load::Load;
 use pagescan_protocol::work::{FileVersion, MapRequest, ScanRequest};
+use pagescan_protocol::writing::{WriteSteps, WriteTarget};
 
 use super::metrics::ScanMetrics;
 use super::replicas::Digests;
-use super::{inspect, placement};
+use super::{inspect, placement, write};
 use crate::gpu::Gpu;
 use crate::runtime::pool::in_parallel;
 use crate::scan::device_choice::Workload;
@@ -180,6 +181,11 @@ impl WorkerApi for Worker {
 
     fn index_files(&self, location: String, files: Vec<FileToIndex>) -> IndexStream {
         index::index_files(self.pipelines.iter().map(|(pipeline, _)| pipeline.clone()).collect(), location, files)
+    }
+
+    async fn write(&self, target: WriteTarget, steps: WriteSteps) -> Result<()> {
+        let metadata = self.pipeline.metadata.clone();
+        tokio::task::spawn_blocking(move || write::follow(metadata.storage(), &target, steps)).await?
     }
 
     async fn page_map(&self, MapRequest { file, column, row_group }: MapRequest) -> Result<Bytes> {

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, Hasher, RandomState};
 
 use pagescan_cluster::stores::is_url;
+use pagescan_protocol::lake::{LogEnd, LogState};
 use twox_hash::XxHash64;
 
 use super::paths::folder_of;
@@ -26,6 +27,8 @@ pub struct Log {
     folder: String,
     /// Those that decide what the table holds, sorted by name.
     pub files: Vec<(String, FileStat)>,
+    /// Whether the location is one of Iceberg's metadata files, so that later commits do not count.
+    is_pinned: bool,
 }
 
 /// The number that an Iceberg table gave a metadata file, as in `v3.metadata.json` or `00003-UUID.gz.metadata.json`.
@@ -43,7 +46,8 @@ impl Log {
         }
         let (folder, name) = location.split_at(folder_of(location).len());
         if let Some(table) = folder.strip_suffix("metadata/").filter(|_| name.contains(".metadata.json")) {
-            return Self::within(storage, Format::Iceberg, table, &|own| own == name);
+            let log = Self::within(storage, Format::Iceberg, table, &|own| own == name)?;
+            return Ok(log.map(|log| Self { is_pinned: true, ..log }));
         }
         let table = if name.is_empty() { location.to_owned() } else { format!("{location}/") };
         let is_delta = |name: &str| name == LAST_CHECKPOINT || name.starts_with(|first: char| first.is_ascii_digit());
@@ -69,21 +73,26 @@ impl Log {
         let mut files = storage.files_in(&folder)?;
         files.retain(|(name, _)| counts(name));
         files.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-        Ok((!files.is_empty()).then(|| Self { format, table: table.to_owned(), folder, files }))
+        Ok((!files.is_empty()).then(|| Self { format, table: table.to_owned(), folder, files, is_pinned: false }))
     }
 
     pub fn path(&self, name: &str) -> String {
         format!("{}{name}", self.folder)
     }
 
-    /// It changes whenever the log may have.
-    pub fn stamp(&self) -> u64 {
+    pub fn state(&self) -> LogState {
         let mut hasher = XxHash64::with_seed(0);
         for (name, stat) in &self.files {
             hasher.write(name.as_bytes());
             hasher.write_u64(if stat.has_reliable_stamp() { stat.stamp } else { RandomState::new().hash_one(0) });
         }
-        hasher.finish()
+        let number = |name: &str| match self.format {
+            Format::Delta => name.split('.').next()?.parse().ok(),
+            Format::Iceberg => metadata_number(name),
+        };
+        let number = self.files.iter().filter_map(|(name, _)| number(name)).max().unwrap_or(0);
+        let end = (!self.is_pinned).then(|| LogEnd { folder: self.folder.clone(), number });
+        LogState { stamp: hasher.finish(), end }
     }
 }
 

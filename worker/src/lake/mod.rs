@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use pagescan_protocol::api::{Costed, Listing};
-use pagescan_protocol::lake::{AsOf, Lake};
+use pagescan_protocol::lake::{AsOf, CATALOG_SCHEME, Lake};
 
 use self::log::{Format, Log};
 use crate::metadata::cache::MetadataCache;
@@ -26,10 +26,16 @@ use crate::{Error, ErrorKind, Result, Stats};
 /// For more files of one folder than this, the folder is listed. Otherwise each is looked up.
 const FEW_FILES: usize = 8;
 
-/// The stamp of the log at a location or, if there is none, the files there.
+/// The state of the log at a location or, if there is none, the files there.
 pub fn list(metadata: &MetadataCache, location: &str) -> Result<Costed<Listing>> {
+    let of_log = |log| (Listing { log: Some(log), ..Listing::default() }, Stats::default());
+    if location.starts_with(CATALOG_SCHEME) {
+        return iceberg::catalog::state(metadata.storage(), location)
+            .map(of_log)
+            .map_err(|error| error.in_file(location));
+    }
     match Log::find(metadata.storage(), location) {
-        Ok(Some(log)) => Ok((Listing { log_stamp: Some(log.stamp()), ..Listing::default() }, Stats::default())),
+        Ok(Some(log)) => Ok(of_log(log.state())),
         Ok(None) => metadata.list(location),
         // A single file has no log, and the listing's own error is the clearer one.
         Err(error) => {
@@ -43,10 +49,17 @@ pub fn list(metadata: &MetadataCache, location: &str) -> Result<Costed<Listing>>
 pub fn read(metadata: &MetadataCache, location: &str, as_of: AsOf) -> Result<Costed<Lake>> {
     let mut stats = Stats::default();
     let read = || {
-        let log = Log::find(metadata.storage(), location)?.ok_or_else(file_changed)?;
-        let mut lake = match log.format {
-            Format::Delta => delta::read(metadata, &log, as_of, &mut stats)?,
-            Format::Iceberg => iceberg::read(metadata, &log, as_of, &mut stats)?,
+        let storage = metadata.storage();
+        let mut lake = if location.starts_with(CATALOG_SCHEME) {
+            iceberg::read(metadata, iceberg::catalog::table(storage, location)?, as_of, &mut stats)?
+        } else {
+            let log = Log::find(storage, location)?.ok_or_else(file_changed)?;
+            match log.format {
+                Format::Delta => delta::read(metadata, &log, as_of, &mut stats)?,
+                Format::Iceberg => {
+                    iceberg::read(metadata, iceberg::Table::current(storage, &log, &mut stats)?, as_of, &mut stats)?
+                }
+            }
         };
         lake.files.sort_unstable_by(|one, other| one.path.cmp(&other.path));
         match lake.files.windows(2).find(|pair| pair[0].path == pair[1].path) {

@@ -62,6 +62,12 @@ pub struct Settings {
     /// The URLs below which a server reads.
     #[doc(hidden)]
     pub stores: Vec<String>,
+    /// The paths and URLs below which a server's `COPY` writes.
+    #[doc(hidden)]
+    pub writable: Vec<String>,
+    /// The file that names Iceberg REST catalogs.
+    #[doc(hidden)]
+    pub catalog_file: Option<PathBuf>,
     pub(crate) reads_any_store: bool,
     pub(crate) store_variables: Option<Variables>,
 }
@@ -81,6 +87,8 @@ impl Default for Settings {
             disk_cache: None,
             disk_cache_size: 16 << 30,
             stores: Vec::new(),
+            writable: Vec::new(),
+            catalog_file: None,
             reads_any_store: false,
             store_variables: None,
         }

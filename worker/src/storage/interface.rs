@@ -5,6 +5,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use pagescan_protocol::writing::WriteTarget;
+
 use super::open_file::{FileStat, OpenFile};
 use crate::{Error, Result};
 
@@ -49,6 +52,33 @@ pub trait Storage: Send + Sync {
 
     /// Removes the sidecars and drafts whose files have gone from a location. `paths` are files that it still has.
     fn remove_orphan_sidecars(&self, location: &str, paths: &[Arc<str>]);
+
+    /// Starts the result of a `COPY`. It is an error if this worker may not write there, or if something is in the way.
+    fn begin_result(&self, _target: &WriteTarget) -> Result<Box<dyn ResultDraft>> {
+        Err(Error::unsupported("this storage takes no results"))
+    }
+
+    /// The JSON in which a REST catalog describes the table at an `iceberg://` location.
+    fn load_table(&self, _location: &str, _snapshots: Snapshots) -> Result<Bytes> {
+        Err(Error::unsupported("this storage knows no catalogs"))
+    }
+}
+
+/// Which of a table's snapshots a catalog is to describe.
+#[derive(Debug, Clone, Copy)]
+pub enum Snapshots {
+    All,
+    /// Only those of branches and tags, which makes for a shorter answer.
+    Referenced,
+}
+
+/// The files of a `COPY`. Readers see none of them until they are published, and dropping it discards them.
+pub trait ResultDraft {
+    /// `name` is a path within the folder, or is empty if the target is one file.
+    fn append(&mut self, name: &str, bytes: Bytes, is_last: bool) -> Result<()>;
+
+    /// Makes them durable, and puts them in the place of whatever they may overwrite.
+    fn publish(self: Box<Self>) -> Result<()>;
 }
 
 /// A sidecar that is being written. Readers see none of it until it is published, and dropping it discards it.

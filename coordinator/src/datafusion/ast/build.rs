@@ -2,8 +2,8 @@
 
 use datafusion::common::{Result, internal_err};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, Query, Select,
-    SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, Query,
+    Select, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -41,6 +41,14 @@ pub fn select(fill: impl FnOnce(&mut Select)) -> Result<Box<Query>> {
     let SetExpr::Select(select) = &mut *query.body else { return internal_err!("SELECT * was parsed as {query}") };
     fill(select);
     Ok(query)
+}
+
+/// `SELECT * FROM table`.
+pub fn select_table(table: ObjectName) -> Result<Box<Query>> {
+    let mut from = Parser::new(&GenericDialect).try_with_sql("t")?.parse_table_and_joins()?;
+    let TableFactor::Table { name, .. } = &mut from.relation else { return internal_err!("t was parsed as {from}") };
+    *name = table;
+    select(|select| select.from = vec![from])
 }
 
 /// Makes `query` into `SELECT item FROM (query) AS rows(columns)`.

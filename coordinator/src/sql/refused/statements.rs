@@ -33,9 +33,7 @@ pub fn engine_statement(statement: &parser::Statement) -> Result<()> {
             columns.iter().try_for_each(|one| column(one, true))
         }
         parser::Statement::Explain(ExplainStatement { options: _, statement }) => engine_statement(statement),
-        parser::Statement::CopyTo(_) => {
-            not_impl_err!("COPY is not supported; `pagescan query --output FILE` writes a result")
-        }
+        parser::Statement::CopyTo(_) => not_impl_err!("EXPLAIN COPY is not supported; explain its query"),
         parser::Statement::Statement(_) | parser::Statement::Reset(_) => Ok(()),
     }
 }

@@ -9,12 +9,15 @@
 //! run 2 lists a        present: a      missing: b    a drive may have failed to mount
 //! run 2 lists a b      present: a b
 //! ```
+//!
+//! The list of a Delta Lake or Iceberg table has one entry, a [`LogEnd`].
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use pagescan_error::Result;
+use pagescan_protocol::lake::LogEnd;
 
 use super::parts::{OTHER_PARTS, PARTS, Writing, part_key};
 use super::records::{FOLDERS, LISTS, State, put};
@@ -155,7 +158,11 @@ impl State {
             // A list that was stored after this listing began may be newer or older, so the files of both count.
             present = union(&[&present, &self.items(&list)?]);
         }
-        let missing = known.iter().filter(|path| present.binary_search(path).is_err()).cloned().collect();
+        let logs = Vec::from_iter(present.iter().filter_map(|entry| LogEnd::parse(entry)));
+        // A table's log says itself which files it needs.
+        let is_settled = |path: &str| logs.iter().any(|log| log.reaches(path) || LogEnd::parse(path).is_none());
+        let missing =
+            known.iter().filter(|path| present.binary_search(path).is_err() && !is_settled(path)).cloned().collect();
         Ok((present, missing))
     }
 }

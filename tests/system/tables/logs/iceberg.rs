@@ -1,9 +1,9 @@
-//! The metadata of an Iceberg table that was written at `s3://old/t`, and has moved to the folder `t`.
+//! The metadata of an Iceberg table that was written at `s3://lake/t`, and lies in the folder `t`.
 
 use super::put;
 use crate::rig::Rig;
 
-pub const LOCATION: &str = "s3://old/t";
+pub const LOCATION: &str = "s3://lake/t";
 
 const MANIFEST: &str = r#"{"type": "record", "name": "entry", "fields": [
     {"name": "status", "type": "int"},

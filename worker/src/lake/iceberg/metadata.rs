@@ -160,6 +160,12 @@ impl Table {
         Ok(Self { folder: log.table.clone(), ..table })
     }
 
+    /// From metadata that a catalog has sent. The table is where that says.
+    pub fn in_place(json: &str) -> Result<Self> {
+        let table = parse(json.as_bytes())?;
+        Ok(Self { folder: format!("{}/", paths::plain(&table.location).trim_end_matches('/')), ..table })
+    }
+
     /// Where a file is now. Iceberg's paths are not percent-encoded.
     pub fn resolve(&self, recorded: &str) -> Result<String> {
         let (path, location) = (paths::plain(recorded), paths::plain(&self.location));

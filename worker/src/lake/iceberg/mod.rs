@@ -5,6 +5,7 @@
 //! ```
 
 mod avro;
+pub mod catalog;
 mod equality;
 mod manifests;
 mod metadata;
@@ -16,15 +17,13 @@ use pagescan_protocol::lake::{AsOf, Lake, LakeField, LakeFile};
 
 use self::equality::EqualityDeletes;
 use self::manifests::{Content, Entry};
-use self::metadata::Table;
+pub use self::metadata::Table;
 use super::bitmap;
-use super::log::Log;
 use crate::metadata::cache::MetadataCache;
 use crate::runtime::pool::in_parallel;
 use crate::{Result, Stats};
 
-pub fn read(cache: &MetadataCache, log: &Log, as_of: AsOf, stats: &mut Stats) -> Result<Lake> {
-    let table = Table::current(cache.storage(), log, stats)?;
+pub fn read(cache: &MetadataCache, table: Table, as_of: AsOf, stats: &mut Stats) -> Result<Lake> {
     let snapshot = table.snapshot(as_of)?;
     let schema = table.schema(snapshot.filter(|_| as_of != AsOf::Now))?;
     let columns = schema::columns(schema, &table.name_mapping()?)?;

@@ -27,7 +27,7 @@ pub fn unwritable(place: &Path, error: std::io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("its index cannot be written to {} ({error}); {advice}", place.display()))
 }
 
-fn is_at(file: &File, place: &Path) -> bool {
+pub(super) fn is_at(file: &File, place: &Path) -> bool {
     let inode = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
     inode(place.symlink_metadata()).is_some_and(|there| Some(there) == inode(file.metadata()))
 }

@@ -5,10 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use pagescan_cluster::stores::is_url;
 use pagescan_format::ids::ByteRange;
 use walkdir::WalkDir;
 
-use super::file;
+use super::{file, overwrite};
 use crate::{Error, ErrorKind, Io, Result, Settings, Stats};
 
 #[derive(Debug, Clone)]
@@ -16,6 +17,19 @@ pub struct DataFolder {
     root: PathBuf,
     /// A server's root as it was at first. While it is open, no other folder can get its inode.
     confined: Option<Arc<File>>,
+}
+
+fn leads_down(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// An absolute path without links. Its last names need not exist.
+fn without_links(path: &Path) -> Result<PathBuf> {
+    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(path);
+    match path.strip_prefix(existing) {
+        Ok(rest) if leads_down(rest) => Ok(existing.canonicalize()?.components().chain(rest.components()).collect()),
+        _ => Err(Error::invalid("`..` follows a folder that does not exist")),
+    }
 }
 
 impl DataFolder {
@@ -53,18 +67,36 @@ impl DataFolder {
     /// Where an existing path leads.
     pub(super) fn resolve(&self, path: &str) -> Result<PathBuf> {
         let outside = || Error::invalid("this lies outside the data folder; give a path within it, relative to it");
-        let plain = |part: Component<'_>| matches!(part, Component::Normal(_) | Component::CurDir);
         let resolve = || {
             if self.confined.is_none() {
                 return Ok(self.root.join(path));
             }
-            if !Path::new(path).components().all(plain) {
+            if !leads_down(Path::new(path)) {
                 return Err(outside());
             }
             let resolved = self.root.join(path).canonicalize()?;
             if resolved.starts_with(&self.root) { Ok(resolved) } else { Err(outside()) }
         };
         resolve().map_err(|error| error.in_file(path))
+    }
+
+    /// Where a path leads, which need not exist. A server writes only below the `writable` paths.
+    pub(super) fn resolve_for_writing(&self, path: &str, writable: &[String]) -> Result<PathBuf> {
+        let real = |path: &str| without_links(&self.root.join(path));
+        if self.confined.is_none() {
+            return real(path);
+        }
+        self.check_in_place()?;
+        if !leads_down(Path::new(path)) {
+            return Err(overwrite::not_writable().noting("give a path within the data folder, relative to it"));
+        }
+        let (place, mut prefixes) = (real(path)?, writable.iter().filter(|prefix| !is_url(prefix)));
+        let is_covered = prefixes.any(|prefix| real(prefix).is_ok_and(|prefix| place.starts_with(prefix)));
+        match place.strip_prefix(&self.root).ok().filter(|_| is_covered) {
+            None => Err(overwrite::not_writable()),
+            Some(rest) if rest.as_os_str().is_empty() => Err(Error::invalid("name a folder within the data folder")),
+            Some(_) => Ok(place),
+        }
     }
 
     /// A folder that has been unmounted or made anew must not look like one whose files were deleted.

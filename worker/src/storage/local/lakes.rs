@@ -9,6 +9,8 @@ use crate::{Error, Result};
 
 /// The entries by which [`marked_by`] knows the top folder of a table.
 pub const TOP_MARKERS: [&str; 5] = ["_delta_log", ".hoodie", "_spark_metadata", "metadata", "snapshot"];
+/// A store has this in a folder for as long as a `COPY` puts its files there.
+pub const UNFINISHED: &str = "_pagescan_writing";
 /// Nearly every entry of Iceberg's `metadata` gives it away, so a large folder of that name is not read to its end.
 const METADATA_SAMPLE: usize = 256;
 /// Those of the tables that are read through their logs, where a location is the table's own folder.
@@ -25,6 +27,7 @@ fn marked_by(folder: &Path, name: &str) -> Option<&'static str> {
 pub fn kind_of(name: &str, is_icebergs: impl Fn() -> bool, has: impl Fn(&str) -> bool) -> Option<&'static str> {
     match name {
         "_delta_log" => Some("a Delta Lake table"),
+        UNFINISHED => Some("an unfinished COPY"),
         ".hoodie" => Some("a Hudi table"),
         "_spark_metadata" => Some("the output of a Spark stream"),
         "metadata" if is_icebergs() => Some("an Iceberg table"),
@@ -57,7 +60,17 @@ pub fn is_hive_transaction(name: &str) -> bool {
     first.len() == 7 && first.starts_with('0') && first.bytes().all(|digit| digit.is_ascii_digit())
 }
 
+pub fn unfinished(relation: &str) -> Error {
+    Error::unsupported(format!(
+        "this {relation} the result of a COPY that has not finished, as {UNFINISHED}/ shows. Try again or, if that COPY \
+         has died, delete all the folder's objects"
+    ))
+}
+
 pub fn refusal(relation: &str, kind: &str, marker: &str) -> Error {
+    if marker == UNFINISHED {
+        return unfinished(relation);
+    }
     let advice = if READABLE_MARKERS.contains(&marker) { NAME_THE_TABLE } else { EXPORT };
     Error::unsupported(format!(
         "this {relation} {kind}, as {marker} shows. Its log says which files and rows count{advice}"

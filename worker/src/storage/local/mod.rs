@@ -12,7 +12,9 @@ mod mapped;
 mod mounts;
 mod one_folder;
 mod orphans;
+pub(super) mod overwrite;
 pub(super) mod pattern;
+mod result;
 pub(super) mod sidecar_paths;
 mod subfolders;
 mod walk;
@@ -24,9 +26,11 @@ pub use access::copy_access;
 use draft::{LocalDraft, unwritable};
 pub use folder::DataFolder;
 use mounts::Mounts;
+use pagescan_protocol::writing::WriteTarget;
+use result::LocalResult;
 use sidecar_paths::{EXTENSION, SidecarPaths, split};
 
-use super::{Address, Draft, FileStat, Found, OpenFile, SidecarFile, SidecarTarget, Storage};
+use super::{Address, Draft, FileStat, Found, OpenFile, ResultDraft, SidecarFile, SidecarTarget, Storage};
 use crate::{Result, Settings};
 
 pub struct LocalStorage {
@@ -117,5 +121,10 @@ impl Storage for LocalStorage {
 
     fn remove_orphan_sidecars(&self, location: &str, paths: &[Arc<str>]) {
         orphans::remove(&self.sidecars, location, &paths.iter().map(|path| split(path).0.to_owned()).collect());
+    }
+
+    fn begin_result(&self, target: &WriteTarget) -> Result<Box<dyn ResultDraft>> {
+        let place = self.folder.resolve_for_writing(&target.location, &self.settings.writable)?;
+        Ok(Box::new(LocalResult::begin(place, target)?))
     }
 }

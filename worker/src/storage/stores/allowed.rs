@@ -1,34 +1,45 @@
-//! Which URLs a worker may read.
+//! Which URLs a worker may read, and which it may write.
 
 use object_store::path::Path;
+use pagescan_cluster::stores::is_url;
 
 use super::url::ObjectUrl;
+use crate::storage::local::overwrite;
 use crate::{Error, Result, Settings};
 
 #[derive(Debug, Clone)]
 pub enum Allowed {
     /// For a program that runs as its user.
     Any,
-    Below(Vec<ObjectUrl>),
+    /// With the error for any other URL.
+    Below(Vec<ObjectUrl>, Error),
 }
 
 impl Allowed {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn to_read(settings: &Settings) -> Result<Self> {
+        let refusal = Error::invalid("this lies below no URL that the server was given by --store");
+        Self::below(settings.stores.iter(), refusal, settings).map_err(|error| error.noting("check --store"))
+    }
+
+    pub fn to_write(settings: &Settings) -> Result<Self> {
+        let urls = settings.writable.iter().filter(|prefix| is_url(prefix));
+        Self::below(urls, overwrite::not_writable(), settings).map_err(|error| error.noting("check --writable"))
+    }
+
+    fn below<'a>(urls: impl Iterator<Item = &'a String>, refusal: Error, settings: &Settings) -> Result<Self> {
         if settings.reads_any_store {
             return Ok(Self::Any);
         }
-        let roots =
-            settings.stores.iter().map(|text| ObjectUrl::parse(text).map_err(|error| error.noting("check --store")));
-        roots.collect::<Result<_>>().map(Self::Below)
+        Ok(Self::Below(urls.map(|text| ObjectUrl::parse(text)).collect::<Result<_>>()?, refusal))
     }
 
-    /// The URL, and the highest folder above it that may be read.
+    /// The URL, and the highest folder above it that is allowed.
     pub fn check(&self, text: &str) -> Result<(ObjectUrl, Path)> {
         let url = ObjectUrl::parse(text)?;
-        let Self::Below(roots) = self else { return Ok((url, Path::default())) };
+        let Self::Below(roots, refusal) = self else { return Ok((url, Path::default())) };
         match roots.iter().filter(|root| url.lies_below(root)).map(|root| &root.key).min() {
             Some(top) => Ok((url, top.clone())),
-            None => Err(Error::invalid("this lies below no URL that the server was given by --store").in_file(text)),
+            None => Err(refusal.clone().in_file(text)),
         }
     }
 }
@@ -39,7 +50,7 @@ mod tests {
 
     fn check(text: &str) -> Result<String, String> {
         let stores = ["s3://lake/public/", "s3://lake/public/deep", "gs://all"].map(String::from).into();
-        let allowed = Allowed::new(&Settings { stores, ..Settings::default() }).unwrap();
+        let allowed = Allowed::to_read(&Settings { stores, ..Settings::default() }).unwrap();
         allowed.check(text).map(|(url, top)| format!("{top} {}", url.key)).map_err(|error| error.to_string())
     }
 

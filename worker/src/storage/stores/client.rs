@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 use super::connect::connect;
 use super::url::Bucket;
@@ -47,6 +47,37 @@ impl Client {
     fn explain(&self, error: object_store::Error) -> Error {
         let error = failure::explain(&error, self.bucket.service);
         Error::new(error.kind(), self.variables.without_secrets(error.to_string()))
+    }
+
+    /// Makes a request that has been prepared, when its turn comes.
+    pub async fn send<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
+        let _turn = network::turn().await?;
+        request.await.map_err(|error| self.explain(error))
+    }
+
+    /// The object appears only when the upload is completed.
+    pub async fn begin_upload(&self, key: &Path) -> Result<Box<dyn MultipartUpload>> {
+        self.send(self.store.put_multipart(key)).await
+    }
+
+    /// Says whether it could, which it cannot if the object exists.
+    pub async fn create(&self, key: &Path, content: &'static str) -> Result<bool> {
+        let put = async {
+            match self.store.put_opts(key, content.into(), PutMode::Create.into()).await {
+                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                outcome => outcome.map(|_| true),
+            }
+        };
+        self.send(put).await
+    }
+
+    /// Those that are not there count as deleted.
+    pub async fn delete(&self, keys: Vec<Path>) -> Result<()> {
+        let outcomes = self.store.delete_stream(stream::iter(keys).map(Ok).boxed()).map(|outcome| match outcome {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            outcome => outcome.map(drop),
+        });
+        self.send(outcomes.try_collect()).await
     }
 
     /// `None` if there is no such object.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredentialProvider};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::http::HttpBuilder;
@@ -58,34 +58,46 @@ fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
     Arc::new(store)
 }
 
+macro_rules! configured {
+    ($builder:expr, $variables:expr, $prefix:literal) => {
+        $variables
+            .options($prefix)
+            .fold($builder, |all, (key, value)| all.with_config(key, value))
+            .with_retry(retries())
+    };
+}
+
+fn misconfigured(error: &object_store::Error, variables: &Variables) -> Error {
+    Error::invalid(variables.without_secrets(format!("the store's variables are wrong: {error}")))
+}
+
+/// Those that S3 would get, for another of Amazon's services. It calls nobody yet.
+pub fn aws_credentials(variables: &Variables) -> Result<AwsCredentialProvider> {
+    check_aws_credentials(variables)?;
+    let store = configured!(AmazonS3Builder::new(), variables, "AWS_").with_bucket_name("unused").build();
+    Ok(store.map_err(|error| misconfigured(&error, variables))?.credentials().clone())
+}
+
 /// It calls nobody yet.
 pub fn connect(
     Bucket { service, name }: &Bucket,
     variables: &Variables,
     follows_redirects: bool,
 ) -> Result<Arc<dyn ObjectStore>> {
-    macro_rules! configured {
-        ($builder:expr, $prefix:literal) => {
-            variables
-                .options($prefix)
-                .fold($builder, |all, (key, value)| all.with_config(key, value))
-                .with_retry(retries())
-        };
-    }
     let store = match service {
         Service::S3 => {
             check_aws_credentials(variables)?;
-            let builder = configured!(AmazonS3Builder::new(), "AWS_");
+            let builder = configured!(AmazonS3Builder::new(), variables, "AWS_");
             check_virtual_host(&builder, name, variables)?;
             builder.with_bucket_name(name).with_http_connector(WholePages).build().map(shared)
         }
-        Service::Gcs => configured!(GoogleCloudStorageBuilder::new(), "GOOGLE_")
+        Service::Gcs => configured!(GoogleCloudStorageBuilder::new(), variables, "GOOGLE_")
             .with_bucket_name(name)
             .with_http_connector(WholePages)
             .build()
             .map(shared),
         Service::Azure => {
-            configured!(MicrosoftAzureBuilder::new(), "AZURE_").with_container_name(name).build().map(shared)
+            configured!(MicrosoftAzureBuilder::new(), variables, "AZURE_").with_container_name(name).build().map(shared)
         }
         Service::Web => {
             let options = ClientOptions::new().with_allow_http(name.starts_with("http://"));
@@ -93,6 +105,5 @@ pub fn connect(
             if follows_redirects { web } else { web.with_http_connector(NoRedirects) }.build().map(shared)
         }
     };
-    store
-        .map_err(|error| Error::invalid(variables.without_secrets(format!("the store's variables are wrong: {error}"))))
+    store.map_err(|error| misconfigured(&error, variables))
 }

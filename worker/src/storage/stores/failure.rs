@@ -34,9 +34,9 @@ pub fn is_denied(error: &object_store::Error) -> bool {
 
 fn credentials(service: Service) -> &'static str {
     match service {
-        Service::S3 => "check the credentials in the AWS_* variables, and what they may read",
-        Service::Gcs => "check the credentials in the GOOGLE_* variables, and what they may read",
-        Service::Azure => "check the credentials in the AZURE_* variables, and what they may read",
+        Service::S3 => "check the credentials in the AWS_* variables, and what they allow",
+        Service::Gcs => "check the credentials in the GOOGLE_* variables, and what they allow",
+        Service::Azure => "check the credentials in the AZURE_* variables, and what they allow",
         Service::Web => "no credentials are sent to a web server",
     }
 }

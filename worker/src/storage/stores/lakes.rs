@@ -10,7 +10,7 @@ use super::client::Client;
 use super::keys::{Objects, folders_above, keys_in};
 use super::version::Version;
 use crate::Result;
-use crate::storage::local::lakes::{self, TOP_MARKERS};
+use crate::storage::local::lakes::{self, TOP_MARKERS, UNFINISHED};
 
 /// What kind of table `folder` is, and the entry that shows it.
 fn marked<'a>(
@@ -29,7 +29,7 @@ pub async fn check_above(client: &Client, folder: &Path, top: &Path) -> Result<(
     let is_readable = |above: &&str| !folder.is_root() && (top.is_root() || above.len() > top.as_ref().len());
     let above: Vec<&str> = folders_above(folder.as_ref()).filter(is_readable).collect();
     let mut probes = Vec::new();
-    for marker in TOP_MARKERS.into_iter().chain(["schema"]) {
+    for marker in TOP_MARKERS.into_iter().chain([UNFINISHED, "schema"]) {
         probes.extend(above.iter().filter_map(|above| Path::parse(format!("{above}{marker}")).ok()));
     }
     let mut samples = Vec::new();
@@ -41,7 +41,8 @@ pub async fn check_above(client: &Client, folder: &Path, top: &Path) -> Result<(
     for above in above {
         let is_there = |name: &&str| keys_in(&objects, &format!("{above}{name}/")).next().is_some();
         let own = folder.as_ref()[above.len()..].split('/').next().filter(|name| lakes::is_hive_transaction(name));
-        if let Some((kind, marker)) = marked(&objects, above, TOP_MARKERS.into_iter().filter(is_there).chain(own)) {
+        let present = TOP_MARKERS.into_iter().chain([UNFINISHED]).filter(is_there);
+        if let Some((kind, marker)) = marked(&objects, above, present.chain(own)) {
             return Err(lakes::refusal("lies within", kind, marker));
         }
     }

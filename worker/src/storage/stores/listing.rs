@@ -11,6 +11,11 @@ use super::url::{ObjectUrl, Service};
 use crate::storage::local::pattern::{Pattern, WILDCARDS, is_debris, is_hidden};
 use crate::{Error, Result};
 
+/// Tools make an object for each folder, which is empty or holds a word such as `placeholder`. No Parquet file is as small.
+fn may_be_folder(object: &ObjectMeta) -> bool {
+    object.size <= 32
+}
+
 pub enum Named {
     Object(ObjectMeta),
     /// The key of the folder that the location spelt out, with its slash unless it is empty, and objects below that.
@@ -37,21 +42,12 @@ pub async fn search(client: &Client, url: &ObjectUrl, is_folder: bool, top: &Pat
         };
     }
     let object = if may_be_object { client.head(&url.key).await? } else { None };
-    // Some tools make an empty object for each folder.
-    if let Some(object) = object.as_ref().filter(|object| object.size > 0) {
+    if let Some(object) = object.as_ref().filter(|object| !may_be_folder(object)) {
         return Ok(Some(Named::Object(object.clone())));
     }
     let fixed = fixed_part(&url.key, top);
-    let (all, above) = join(client.all_below(&fixed), lakes::check_above(client, &fixed, top)).await;
-    let mut all = all?;
-    // Of a file and a folder's object by one name, the later is kept.
-    all.sort_by_key(|object| object.size > 0);
-    let mut objects = Objects::new();
-    for object in all {
-        if let Some(twin) = objects.insert(object.location.to_string(), object).filter(|twin| twin.size > 0) {
-            return Err(Error::invalid(format!("two objects are named {} but for a slash; rename one", twin.location)));
-        }
-    }
+    let (objects, above) = join(all_below(client, &fixed), lakes::check_above(client, &fixed, top)).await;
+    let objects = objects?;
     above?;
 
     let (whole, listed) = (with_slash(&url.key), with_slash(&fixed));
@@ -65,6 +61,24 @@ pub async fn search(client: &Client, url: &ObjectUrl, is_folder: bool, top: &Pat
         Some(object) if taken.is_empty() => Some(Named::Object(object)),
         _ => Some(Named::Below(folder.to_owned(), taken)),
     })
+}
+
+async fn all_below(client: &Client, folder: &Path) -> Result<Objects> {
+    let (mut all, mut objects) = (client.all_below(folder).await?, Objects::new());
+    // Of a file and a folder's object by one name, the later is kept.
+    all.sort_by_key(|object| !may_be_folder(object));
+    for object in all {
+        if let Some(twin) = objects.insert(object.location.to_string(), object).filter(|twin| !may_be_folder(twin)) {
+            return Err(Error::invalid(format!("two objects are named {} but for a slash; rename one", twin.location)));
+        }
+    }
+    Ok(objects)
+}
+
+/// At any depth, hidden ones too, but not the objects that stand for folders.
+pub async fn files_below(client: &Client, folder: &Path) -> Result<Vec<ObjectMeta>> {
+    let all = all_below(client, folder).await?;
+    without_folders(client, &all, all.values().filter(|object| object.location != *folder)).await
 }
 
 /// The objects directly in a folder, hidden ones too.
@@ -94,13 +108,13 @@ fn is_taken(below: &str, pattern: Option<&Pattern>) -> bool {
     pattern.is_none()
 }
 
-/// The library lists the object `a/`, which stands for a folder, as `a`. A file that is really empty stays, and is an error.
+/// The library lists the object `a/`, which stands for a folder, as `a`. A file that is really so small stays, and is an error.
 async fn without_folders(
     client: &Client,
     all: &Objects,
     taken: impl Iterator<Item = &ObjectMeta>,
 ) -> Result<Vec<ObjectMeta>> {
-    let (empty, mut files): (Vec<_>, Vec<_>) = taken.cloned().partition(|object| object.size == 0);
+    let (empty, mut files): (Vec<_>, Vec<_>) = taken.cloned().partition(may_be_folder);
     let mut heads = Vec::new();
     for object in empty.iter().filter(|object| keys_in(all, &with_slash(&object.location)).next().is_none()) {
         heads.push(client.head(&object.location));

@@ -4,6 +4,7 @@
 //! version only when its path is listed or resolved, and not each time that it is opened.
 
 mod allowed;
+mod catalogs;
 mod client;
 mod connect;
 mod disk_cache;
@@ -15,6 +16,7 @@ mod network;
 mod object;
 mod private;
 mod redirects;
+mod result;
 mod sidecars;
 mod url;
 mod version;
@@ -26,6 +28,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, OnceLock};
 
 use allowed::Allowed;
+use bytes::Bytes;
+use catalogs::Catalogs;
 use client::Client;
 use disk_cache::DiskCache;
 use listing::Named;
@@ -33,12 +37,14 @@ use lru::LruCache;
 use object::Object;
 use object_store::ObjectMeta;
 use pagescan_cluster::stores::is_url;
+use pagescan_protocol::writing::WriteTarget;
 use parking_lot::Mutex;
+use result::StoreResult;
 use version::Version;
 
 use self::url::{Bucket, ObjectUrl};
 use super::local::draft::{LocalDraft, unwritable};
-use super::{Address, Draft, FileStat, Found, OpenFile, SidecarFile, SidecarTarget, Storage};
+use super::{Address, Draft, FileStat, Found, OpenFile, ResultDraft, SidecarFile, SidecarTarget, Snapshots, Storage};
 use crate::settings::Variables;
 use crate::{Error, ErrorKind, Result, Settings};
 
@@ -48,6 +54,8 @@ const MAX_RESOLVED: usize = 1 << 18;
 pub struct StoreStorage {
     local: Arc<dyn Storage>,
     allowed: Allowed,
+    writable: Allowed,
+    catalogs: Catalogs,
     variables: Arc<Variables>,
     clients: Mutex<HashMap<Bucket, Arc<Client>>>,
     /// Objects as they were last resolved, by path.
@@ -62,10 +70,13 @@ fn url_of(address: &Address) -> Option<&str> {
 
 impl StoreStorage {
     pub fn around(local: Arc<dyn Storage>, settings: &Settings) -> Result<Self> {
+        let variables = Arc::new(settings.store_variables.clone().unwrap_or_else(Variables::of_process));
         let storage = Self {
             local,
-            allowed: Allowed::new(settings)?,
-            variables: Arc::new(settings.store_variables.clone().unwrap_or_else(Variables::of_process)),
+            allowed: Allowed::to_read(settings)?,
+            writable: Allowed::to_write(settings)?,
+            catalogs: Catalogs::read(settings.catalog_file.as_deref(), &variables)?,
+            variables,
             clients: Mutex::default(),
             resolved: Mutex::new(LruCache::unbounded()),
             cache: OnceLock::new(),
@@ -85,7 +96,7 @@ impl StoreStorage {
             .clone()
     }
 
-    /// The only way to a store. `work` also gets the highest folder that it may read.
+    /// The only way to read a store. `work` also gets the highest folder that it may read.
     fn ask<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
         &self,
         text: &str,
@@ -254,5 +265,17 @@ impl Storage for StoreStorage {
                 tracing::warn!(file = path, "the sidecar of a deleted object could not be removed: {error}");
             }
         }
+    }
+
+    fn begin_result(&self, target: &WriteTarget) -> Result<Box<dyn ResultDraft>> {
+        if !is_url(&target.location) {
+            return self.local.begin_result(target);
+        }
+        let (url, top) = self.writable.check(&target.location)?;
+        Ok(Box::new(StoreResult::begin(self.client(&url.bucket)?, url.key, top, target)?))
+    }
+
+    fn load_table(&self, location: &str, snapshots: Snapshots) -> Result<Bytes> {
+        self.catalogs.load_table(location, snapshots)
     }
 }

@@ -17,6 +17,7 @@ mod windows;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
+pub use self::bytes::of_batch as batch_bytes;
 pub use self::functions::{bind, is_unbounded};
 pub use self::joins::unguarded;
 pub use self::operators::{guard, reserve_for_sending};

@@ -1,0 +1,56 @@
+//! What may be in the way of a `COPY`, on a drive or in a store.
+
+use super::{lakes, sidecar_paths};
+use crate::{Error, Result};
+
+const PARQUET_EXTENSIONS: [&str; 3] = [".parquet", ".parq", ".pq"];
+/// What writers and file managers leave beside Parquet files.
+const LEFTOVERS: [&str; 4] = ["_SUCCESS", "_metadata", "_common_metadata", ".DS_Store"];
+
+pub fn not_writable() -> Error {
+    Error::invalid("COPY may not write here, since no --writable of the server covers it")
+}
+
+pub fn busy() -> Error {
+    Error::invalid("another COPY is writing here")
+}
+
+pub fn wrong_kind(is_folder: bool) -> Error {
+    let (there, wanted) = if is_folder { ("file", "folder") } else { ("folder", "file") };
+    Error::invalid(format!("a {there} has this name, and COPY would write a {wanted}; choose another name"))
+}
+
+/// For a file that is there already, by its path within the target or, if it is the target, by its name. A slip of the
+/// hand must not cost anything but a plain Parquet table.
+pub fn check(path: &str, may_overwrite: bool) -> Result<()> {
+    let (mut names, last) = (path.split('/'), path.rsplit('/').next().unwrap_or(path));
+    if names.clone().any(|name| name == lakes::UNFINISHED) {
+        return Err(lakes::unfinished("is"));
+    }
+    if !may_overwrite {
+        let message = format!("{path} is there already; choose another place, or add OPTIONS (overwrite true)");
+        return Err(Error::invalid(message));
+    }
+    let is_plain = PARQUET_EXTENSIONS.iter().any(|extension| last.ends_with(extension))
+        || LEFTOVERS.contains(&last)
+        || (last.starts_with('.') && last.ends_with(".crc"))
+        || names.clone().any(|name| name == sidecar_paths::FOLDER);
+    match names.find_map(|name| lakes::kind_of(name, || false, |_| false)) {
+        Some(kind) => Err(Error::invalid(format!("COPY does not overwrite {kind}, which {path} belongs to"))),
+        None if is_plain => Ok(()),
+        None => Err(Error::invalid(format!(
+            "COPY overwrites only files that are named as Parquet, and {path} is not; remove it yourself"
+        ))),
+    }
+}
+
+/// For the error of a check of the folders above the target.
+pub fn within_a_table(error: Error) -> Error {
+    match error.kind() {
+        crate::ErrorKind::Unsupported => Error::invalid(
+            "this lies within a table that has a log, or within an unfinished COPY, and would be no part of it; \
+             choose another place",
+        ),
+        _ => error,
+    }
+}
