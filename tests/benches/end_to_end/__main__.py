@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from . import chart, suites
+from . import chart, lakes, suites
 from .data import Data
 
 ALL = (
@@ -14,6 +14,9 @@ ALL = (
     suites.clients,
     suites.memory,
     suites.cold,
+    lakes.store,
+    lakes.log,
+    lakes.copy,
 )
 SUITES = {suite.__name__: suite for suite in ALL}
 

@@ -41,12 +41,14 @@ class Server:
 
 
 @contextmanager
-def started(data: Data, tables: set[str], *flags: str, cached: bool = False) -> Iterator[Server]:
+def started(
+    data: Data, tables: set[str], *flags: str, cached: bool = False, variables: dict[str, str] | None = None
+) -> Iterator[Server]:
     flags += () if cached else ("--gpu-cache", "0")
     for table in tables:
         data.files(table)
     command = [os.environ["PAGESCAN"], "serve", "--listen", "127.0.0.1:0", "--data-dir", str(data.root), *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | (variables or {})) as process:
         try:
             server = Server(_announced_url(process), process.pid)
             for table in tables:
