@@ -74,9 +74,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(data, *flags, listen="127.0.0.1:0"):
+def serving(data, *flags, listen="127.0.0.1:0", variables=None):
     command = [PROGRAMS / "pagescan", "serve", "--listen", listen, "--data-dir", data, "--device", "cpu", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | (variables or {})) as process:
         try:
             lines = []
             for line in process.stderr:

@@ -31,7 +31,9 @@ def test_an_update_gives_the_count(writer):
 
 
 def test_others_read_the_partitions(writer, data, truth):
-    writer.execute("copy (select id, kind || ' é/=' as kind, day from 'events/') to 'copies/by' partitioned by (kind, day)")
+    writer.execute(
+        "copy (select id, kind || ' é/=' as kind, day from 'events/') to 'copies/by' partitioned by (kind, day)"
+    )
     expected = [
         {"id": row["id"], "kind": row["kind"] and row["kind"] + " é/=", "day": row["day"]}
         for row in truth.select(["id", "kind", "day"]).to_pylist()

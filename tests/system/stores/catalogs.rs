@@ -87,9 +87,8 @@ impl Lake {
     }
 
     fn accept(&self, id: usize) {
-        let path = format!("t/metadata/v{id}.metadata.json");
-        let metadata = std::fs::read_to_string(self.rig.path(&path)).unwrap();
-        self.catalog.lock().unwrap().table = format!(r#"{{"metadata-location": "{path}", "metadata": {metadata}}}"#);
+        let metadata = std::fs::read_to_string(self.rig.path(format!("t/metadata/v{id}.metadata.json"))).unwrap();
+        self.catalog.lock().unwrap().table = format!(r#"{{"metadata-location": "never new", "metadata": {metadata}}}"#);
     }
 
     fn client(&mut self, lines: &str) -> Client {

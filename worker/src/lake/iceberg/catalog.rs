@@ -1,5 +1,7 @@
 //! A table as a REST catalog describes it. The catalog alone knows which metadata is current, and sends that whole.
 
+use std::hash::{Hash, Hasher};
+
 use pagescan_protocol::lake::LogState;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -22,10 +24,13 @@ fn load(storage: &dyn Storage, location: &str, snapshots: Snapshots) -> Result<L
         .map_err(|_| Error::new(ErrorKind::Io, "the catalog's answer holds no Iceberg table"))
 }
 
+/// The metadata's path is not enough, since a table that is created anew may come to have the same.
 pub fn state(storage: &dyn Storage, location: &str) -> Result<LogState> {
     let Loaded { metadata_location, metadata } = load(storage, location, Snapshots::Referenced)?;
-    let telling = metadata_location.as_deref().filter(|path| !path.is_empty()).unwrap_or(metadata.get());
-    Ok(LogState { stamp: XxHash64::oneshot(0, telling.as_bytes()), end: None })
+    let table = Table::in_place(metadata.get())?;
+    let mut hasher = XxHash64::with_seed(0);
+    (metadata_location, table.table_uuid, table.last_updated_ms, table.current_snapshot_id).hash(&mut hasher);
+    Ok(LogState { stamp: hasher.finish(), end: None })
 }
 
 pub fn table(storage: &dyn Storage, location: &str) -> Result<Table> {

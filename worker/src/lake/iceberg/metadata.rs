@@ -38,7 +38,7 @@ pub struct Table {
     partition_specs: Vec<PartitionSpec>,
     #[serde(default)]
     properties: HashMap<String, Json>,
-    current_snapshot_id: Option<i64>,
+    pub current_snapshot_id: Option<i64>,
     #[serde(default)]
     snapshots: Vec<Snapshot>,
     #[serde(default)]

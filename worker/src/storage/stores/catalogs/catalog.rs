@@ -46,8 +46,10 @@ struct Config {
 }
 
 impl Config {
-    fn get(&self, key: &str) -> Option<&str> {
-        [&self.overrides, &self.defaults].into_iter().flatten().find_map(|settings| settings.get(key)?.as_str())
+    /// The client's `own` value comes between the catalog's two.
+    fn get<'a>(&'a self, key: &str, own: Option<&'a str>) -> Option<&'a str> {
+        let [overridden, default] = [&self.overrides, &self.defaults].map(|all| all.as_ref()?.get(key)?.as_str());
+        overridden.or(own).or(default)
     }
 }
 
@@ -88,12 +90,12 @@ impl Catalog {
 
     pub async fn load_table(&self, namespace: &[String], table: &str, snapshots: Snapshots) -> Result<Bytes> {
         let config = self.config.get_or_try_init(|| self.fetch_config()).await?;
-        // The catalog has escaped both of these itself.
-        let prefix = config.get("prefix").map(|prefix| prefix.trim_matches('/')).filter(|prefix| !prefix.is_empty());
-        let separator = config.get("namespace-separator").unwrap_or("%1F");
+        // Both of these come escaped.
+        let prefix = config.get("prefix", self.entry.prefix.as_deref()).unwrap_or_default().trim_matches('/');
+        let separator = config.get("namespace-separator", None).unwrap_or("%1F");
         let path = format!(
             "{}namespaces/{}/tables/{}{}",
-            prefix.map_or(String::new(), |prefix| format!("{prefix}/")),
+            if prefix.is_empty() { String::new() } else { format!("{prefix}/") },
             Vec::from_iter(namespace.iter().map(|name| escaped(name))).join(separator),
             escaped(table),
             if matches!(snapshots, Snapshots::Referenced) { "?snapshots=refs" } else { "" },

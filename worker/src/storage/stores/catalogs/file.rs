@@ -14,6 +14,8 @@ use crate::{Error, Result};
 pub struct Entry {
     pub uri: String,
     pub warehouse: Option<String>,
+    /// What follows `/v1/`, for a catalog that does not say so itself.
+    pub prefix: Option<String>,
     pub token: Option<String>,
     /// OAuth's `ID:SECRET`.
     pub credential: Option<String>,
@@ -24,7 +26,7 @@ pub struct Entry {
     pub signing_region: Option<String>,
 }
 
-const KEYS: &str = "uri and, in quotes like it, any of warehouse, token, credential, scope, oauth2-server-uri, \
+const KEYS: &str = "uri and, in quotes like it, any of warehouse, prefix, token, credential, scope, oauth2-server-uri, \
                     signing-name and signing-region";
 
 fn is_plain_url(text: &str) -> bool {
