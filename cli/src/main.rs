@@ -32,6 +32,7 @@ fn main() {
         Err(error) if error.is::<output::OutputClosed>() => libc::EXIT_SUCCESS,
         Err(error) => {
             logs::report_error(&error);
+            pagescan_worker::internal::wait_for_writes();
             error.downcast_ref::<Interrupted>().inspect(|signal| signal.die());
             libc::EXIT_FAILURE
         }

@@ -53,6 +53,7 @@ pub mod internal {
     pub use crate::api::inventory::Inventory;
     pub use crate::api::service::WorkerService;
     pub use crate::api::worker::Worker;
+    pub use crate::api::write::wait_for_writes;
     pub use crate::gpu::Gpu;
     pub use crate::runtime::pool::panic_is_caught;
     pub use crate::runtime::timeline::{span as timeline_span, start as start_timeline, to_json as timeline_json};

@@ -67,6 +67,9 @@ impl Cluster {
         let mut listings = self.listings(location, &view.workers, unreachable, stats).await?;
         if is_url(location) {
             keep_one_state(&mut listings);
+            if let Some(error) = unreachable.values().next().filter(|_| listings.is_empty()) {
+                return Err(error.clone().in_file(location));
+            }
         }
         let logs = logs(&listings, &view.workers).map_err(|error| error.in_file(location))?;
         missing.extend(missing_now()?);

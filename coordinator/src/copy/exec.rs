@@ -18,7 +18,7 @@ use datafusion::physical_plan::{
 use futures::future::{Either, select};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
-use pagescan_error::{ErrorKind, Result};
+use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::writing::WriteStep;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -43,7 +43,7 @@ pub struct CopyExec {
     request: CopyRequest,
     folders: Arc<Folders>,
     worker: Arc<Member>,
-    query_memory: usize,
+    cluster: Arc<Cluster>,
     properties: Arc<PlanProperties>,
 }
 
@@ -68,21 +68,21 @@ fn slices(batch: RecordBatch) -> BoxStream<'static, Result<RecordBatch>> {
 impl CopyExec {
     /// `count` is the schema of its own result.
     pub async fn new(
-        cluster: &Cluster,
+        cluster: Arc<Cluster>,
         input: Arc<dyn ExecutionPlan>,
         request: CopyRequest,
         count: SchemaRef,
     ) -> Result<Self> {
         let folders = Arc::new(Folders::new(&input.schema(), &request)?);
         let worker =
-            writer::choose(cluster, &request.target).await.map_err(|error| error.in_file(&request.target.location))?;
+            writer::choose(&cluster, &request.target).await.map_err(|error| error.in_file(&request.target.location))?;
         let properties = Arc::new(PlanProperties::new(
             EquivalenceProperties::new(count),
             Partitioning::UnknownPartitioning(1),
             EmissionType::Final,
             Boundedness::Bounded,
         ));
-        Ok(Self { input, request, folders, worker, query_memory: cluster.settings.query_memory, properties })
+        Ok(Self { input, request, folders, worker, cluster, properties })
     }
 
     async fn run(self, context: Arc<TaskContext>) -> Result<RecordBatch> {
@@ -96,16 +96,22 @@ impl CopyExec {
             // The worker clears its files away before it answers. It is the cause, unless it has only been cut off.
             Either::Right((encoded, storing)) => match (encoded, storing.await) {
                 (Err(error), Err(stopped)) if stopped.kind() == ErrorKind::Cancelled => return Err(error),
+                // A plan that has lost a worker would be run again, and this one may have replaced its own input.
+                (Ok(_), Err(lost)) if lost.kind() == ErrorKind::WorkerLost => {
+                    let message = format!("{lost}; it had all the files, so see whether they are in place");
+                    return Err(Error::new(ErrorKind::Io, message).in_file(&self.request.target.location));
+                }
                 (encoded, stored) => stored.and(encoded)?,
             },
         };
+        writer::note_change(&self.cluster, &self.request.target).await;
         Ok(RecordBatch::try_new(self.schema(), vec![Arc::new(UInt64Array::from(vec![rows]))])?)
     }
 
     async fn encode(&self, context: Arc<TaskContext>, steps: mpsc::Sender<WriteStep>) -> Result<u64> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let memory = MemoryConsumer::new("COPY").register(context.memory_pool());
-        let mut gatherer = Gatherer::new(memory, self.query_memory, threads);
+        let mut gatherer = Gatherer::new(memory, self.cluster.settings.query_memory, threads);
         let batches = execute_stream(self.input.clone(), context).map_err(from_engine)?.map_err(from_engine);
         let [dividing, encoding] = [self.folders.clone(), self.folders.clone()];
         let divided =

@@ -235,7 +235,8 @@ impl StatementPlanner {
                 let request = copy.file_type.as_any().downcast_ref::<CopyRequest>().cloned();
                 let request = request.ok_or_else(|| Error::internal("a COPY has lost its clauses"))?;
                 let (input, context) = self.finish_source(state, (*copy.input).clone(), sql, workers).await?;
-                let writing = CopyExec::new(&self.cluster, input, request, plan.schema().inner().clone()).await?;
+                let writing =
+                    CopyExec::new(self.cluster.clone(), input, request, plan.schema().inner().clone()).await?;
                 return Ok((Arc::new(writing), context));
             }
             (LogicalPlan::Dml(_), _) => {

@@ -40,15 +40,16 @@ pub(super) fn noted_type(footer: &Footer, key: &str) -> Option<DataType> {
     serde_json::from_str::<BTreeMap<String, String>>(json).ok()?.get(key)?.parse().ok()
 }
 
-/// Letters beyond ASCII stay as they are, since Spark would decode each of their bytes on its own. A first or last
-/// underscore, or a first dot, could make the name a hidden one or that of a null.
+/// Few letters are escaped, since some readers decode no keys, and Spark would decode each byte of `é` on its own. A first
+/// or last underscore, or a first dot, could make the name a hidden one or that of a null.
 fn escaped(text: &str) -> String {
-    let letter = |(at, letter): (usize, char)| match letter {
-        '-' => letter.to_string(),
-        '.' if at > 0 => letter.to_string(),
-        '_' if at > 0 && at + 1 < text.len() => letter.to_string(),
-        _ if letter.is_ascii_alphanumeric() || !letter.is_ascii() => letter.to_string(),
-        _ => format!("%{:02X}", letter as u8),
+    let letter = |(at, letter): (usize, char)| {
+        let is_escaped = match letter {
+            '.' => at == 0,
+            '_' => at == 0 || at + 1 == text.len(),
+            _ => letter.is_ascii_control() || r##""#%'*/:=?\{}[]^<>|;+&$"##.contains(letter),
+        };
+        if is_escaped { format!("%{:02X}", letter as u8) } else { letter.to_string() }
     };
     text.char_indices().map(letter).collect()
 }

@@ -36,6 +36,8 @@ pub struct State {
     /// How many more uploads may be completed, if not all.
     pub completions: Option<usize>,
     pub refuses_deletes: bool,
+    /// So many of the next plain puts are stored, and answered with a failure.
+    pub lost_answers: usize,
     pub requests: Vec<String>,
     /// The bytes of objects that it has sent.
     pub sent: usize,
@@ -210,7 +212,12 @@ impl MockStore {
             }
             // The only plain put is one that must create its object.
             _ if self.folder.join(key).exists() => return plain(412, ""),
-            _ => put(body),
+            _ => {
+                put(body);
+                if take_one(&mut state.lost_answers) {
+                    return plain(503, "");
+                }
+            }
         }
         done("<Result><UploadId>1</UploadId><ETag>1</ETag></Result>".into())
     }

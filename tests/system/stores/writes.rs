@@ -66,3 +66,11 @@ fn a_folder_that_is_left_half_changed_is_not_read() {
         assert_mentions(client.error(THREE), &["has not finished"]);
     }
 }
+
+#[test]
+fn a_writer_knows_its_own_mark() {
+    let (_rig, store, client) = with_table();
+    store.state().lost_answers = 1;
+    client.query(THREE);
+    assert_eq!((value(&client, SUM), store.state().lost_answers), ("6".into(), 0));
+}

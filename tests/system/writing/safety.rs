@@ -4,7 +4,9 @@ use std::fs::{Permissions, create_dir_all, set_permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::{Duration, Instant};
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
+use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::writing::{WriteStep, WriteTarget};
 
 use super::{FAILS_LATE, files_below, tight, value, writable};
 use crate::rig::{Client, RUNTIME, Rig, assert_mentions};
@@ -46,6 +48,7 @@ fn a_running_write_is_unseen_and_alone_and_a_cancelled_one_is_gone() {
         let running = RUNTIME.block_on(async { query.run() });
         eventually(|| !files_below(&rig.path("")).is_empty());
         assert_mentions(client.error("select * from 'out/'"), &["no files"]);
+        assert!(!files_below(&rig.path(""))[0].ends_with(".parquet"));
         assert_mentions(client.error("copy (select 1) to 'out/a'"), &["another COPY"]);
         assert!(query.cancel() && RUNTIME.block_on(running.try_collect::<Vec<_>>()).is_err());
         eventually(|| rig.path("out").read_dir().unwrap().count() == 0);
@@ -83,6 +86,8 @@ fn only_a_plain_table_is_overwritten_and_only_on_request() {
         ("out/c/_delta_log/0.json", "out/c/", "Delta Lake"),
         ("out/c/_delta_log/0.json", "out/c/k=1/", "within a table"),
         ("out/c/_delta_log/0.json", "out/c/more.parquet", "within a table"),
+        ("out/f/other/a.parquet", "out/f/", "folder other is no partition"),
+        ("out/g/a.parquet", "out/g/_delta_log/", "mark of a Delta"),
         ("out/d", "out/d/", "a file has this name"),
         ("out/e.parquet/a.parquet", "out/e.parquet", "a folder has this name"),
     ] {
@@ -106,4 +111,19 @@ fn a_server_writes_only_where_it_may() {
         assert_mentions(client.error(&format!("copy (select 1) to '{target}'")), &["--writable"]);
     }
     assert_eq!((files_below(&rig.path("")).len(), other.path("").read_dir().unwrap().count()), (2, 0));
+}
+
+#[test]
+fn a_write_whose_draft_is_removed_fails() {
+    let rig = writable();
+    let (worker, (sender, steps)) = (rig.worker(None, None), futures::channel::mpsc::unbounded());
+    let target = WriteTarget { location: "out/a.parquet".into(), is_folder: false, may_overwrite: false };
+    let writing = RUNTIME.spawn(async move { worker.write(target, steps.boxed()).await });
+    let append = |is_last| WriteStep::Append { name: String::new(), bytes: "half".into(), is_last };
+    sender.unbounded_send(append(false)).unwrap();
+    eventually(|| !files_below(&rig.path("")).is_empty());
+    std::fs::remove_dir_all(rig.path("out")).unwrap();
+    [append(true), WriteStep::Publish].into_iter().for_each(|step| _ = sender.unbounded_send(step));
+    assert_mentions(RUNTIME.block_on(writing).unwrap().unwrap_err(), &["cannot be written"]);
+    assert_eq!(files_below(&rig.path("")), [""; 0]);
 }

@@ -10,4 +10,4 @@ pub mod reader;
 mod replicas;
 pub mod service;
 pub mod worker;
-mod write;
+pub mod write;

@@ -83,8 +83,13 @@ impl DataFolder {
     /// Where a path leads, which need not exist. A server writes only below the `writable` paths.
     pub(super) fn resolve_for_writing(&self, path: &str, writable: &[String]) -> Result<PathBuf> {
         let real = |path: &str| without_links(&self.root.join(path));
+        // The folder would be swapped for another, under those who are in it.
+        let not_the_root = |place: PathBuf| match place == self.root {
+            true => Err(Error::invalid("this is the data folder itself; name a folder within it")),
+            false => Ok(place),
+        };
         if self.confined.is_none() {
-            return real(path);
+            return not_the_root(real(path)?);
         }
         self.check_in_place()?;
         if !leads_down(Path::new(path)) {
@@ -92,11 +97,7 @@ impl DataFolder {
         }
         let (place, mut prefixes) = (real(path)?, writable.iter().filter(|prefix| !is_url(prefix)));
         let is_covered = prefixes.any(|prefix| real(prefix).is_ok_and(|prefix| place.starts_with(prefix)));
-        match place.strip_prefix(&self.root).ok().filter(|_| is_covered) {
-            None => Err(overwrite::not_writable()),
-            Some(rest) if rest.as_os_str().is_empty() => Err(Error::invalid("name a folder within the data folder")),
-            Some(_) => Ok(place),
-        }
+        if is_covered && place.starts_with(&self.root) { not_the_root(place) } else { Err(overwrite::not_writable()) }
     }
 
     /// A folder that has been unmounted or made anew must not look like one whose files were deleted.

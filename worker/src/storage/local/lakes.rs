@@ -63,7 +63,7 @@ pub fn is_hive_transaction(name: &str) -> bool {
 pub fn unfinished(relation: &str) -> Error {
     Error::unsupported(format!(
         "this {relation} the result of a COPY that has not finished, as {UNFINISHED}/ shows. Try again or, if that COPY \
-         has died, delete all the folder's objects"
+         has died, follow the steps in the object {UNFINISHED}/mark"
     ))
 }
 

@@ -12,7 +12,7 @@ mod mapped;
 mod mounts;
 mod one_folder;
 mod orphans;
-pub(super) mod overwrite;
+pub mod overwrite;
 pub(super) mod pattern;
 mod result;
 pub(super) mod sidecar_paths;

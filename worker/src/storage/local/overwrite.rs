@@ -31,16 +31,34 @@ pub fn check(path: &str, may_overwrite: bool) -> Result<()> {
         let message = format!("{path} is there already; choose another place, or add OPTIONS (overwrite true)");
         return Err(Error::invalid(message));
     }
-    let is_plain = PARQUET_EXTENSIONS.iter().any(|extension| last.ends_with(extension))
+    if let Some(kind) = names.clone().find_map(marks_a_table) {
+        return Err(Error::invalid(format!("COPY does not overwrite {kind}, which {path} belongs to")));
+    }
+    names.next_back();
+    let is_plain = PARQUET_EXTENSIONS.iter().any(|extension| last.to_ascii_lowercase().ends_with(extension))
         || LEFTOVERS.contains(&last)
-        || (last.starts_with('.') && last.ends_with(".crc"))
-        || names.clone().any(|name| name == sidecar_paths::FOLDER);
-    match names.find_map(|name| lakes::kind_of(name, || false, |_| false)) {
-        Some(kind) => Err(Error::invalid(format!("COPY does not overwrite {kind}, which {path} belongs to"))),
+        || (last.starts_with('.') && last.ends_with(".crc"));
+    match names.find(|folder| !folder.contains('=')) {
+        Some(sidecar_paths::FOLDER) => Ok(()),
+        Some(folder) => Err(Error::invalid(format!(
+            "COPY overwrites one table, and the folder {folder} is no partition of it; remove that yourself"
+        ))),
         None if is_plain => Ok(()),
         None => Err(Error::invalid(format!(
             "COPY overwrites only files that are named as Parquet, and {path} is not; remove it yourself"
         ))),
+    }
+}
+
+fn marks_a_table(name: &str) -> Option<&'static str> {
+    lakes::kind_of(name, || false, |_| false)
+}
+
+/// A name such as `_delta_log` would make the tables around it unreadable.
+pub fn check_name(location: &str) -> Result<()> {
+    match location.split('/').find_map(|name| Some((name, marks_a_table(name)?))) {
+        Some((name, kind)) => Err(Error::invalid(format!("the name {name} is the mark of {kind}; choose another"))),
+        None => Ok(()),
     }
 }
 

@@ -28,9 +28,11 @@ pub struct LocalResult {
     place: PathBuf,
     target: WriteTarget,
     draft: PathBuf,
+    /// By their names.
+    files: BTreeSet<String>,
     /// Within the draft. They must reach the drive too.
     folders: BTreeSet<PathBuf>,
-    _lock: File,
+    lock: File,
 }
 
 fn unwritable(error: io::Error) -> Error {
@@ -78,8 +80,9 @@ impl LocalResult {
         check_place(&place, target)?;
         let draft = parent.join(format!(".{}.pagescan-draft", name.display()));
         let claimed = fs::create_dir_all(parent).and_then(|()| claim(&draft)).map_err(unwritable)?;
-        let _lock = claimed.ok_or_else(overwrite::busy)?;
-        let result = Self { place, target: target.clone(), draft, folders: BTreeSet::new(), _lock };
+        let lock = claimed.ok_or_else(overwrite::busy)?;
+        let result =
+            Self { place, target: target.clone(), draft, files: BTreeSet::new(), folders: BTreeSet::new(), lock };
         let new = result.staged("");
         match new.symlink_metadata() {
             Ok(left) if left.is_dir() => fs::remove_dir_all(&new).map_err(unwritable)?,
@@ -93,8 +96,14 @@ impl LocalResult {
         self.draft.join("new").components().chain(Path::new(name).components()).collect()
     }
 
+    /// Other programs enter hidden folders, and take a file for Parquet by the end of its name.
+    fn unfinished(&self, name: &str) -> PathBuf {
+        self.staged(name.strip_suffix(".parquet").unwrap_or(name))
+    }
+
     fn move_into_place(&self, is_taken: bool) -> io::Result<()> {
         let (new, place) = (self.staged(""), &self.place);
+        self.files.iter().try_for_each(|name| fs::rename(self.unfinished(name), self.staged(name)))?;
         self.folders.iter().try_for_each(|folder| File::open(folder)?.sync_all())?;
         if let Ok(old) = place.metadata() {
             copy_access(place, &File::open(&new)?, old.mode() & 0o777)?;
@@ -114,13 +123,13 @@ impl LocalResult {
 
 impl ResultDraft for LocalResult {
     fn append(&mut self, name: &str, bytes: Bytes, is_last: bool) -> Result<()> {
-        let path = self.staged(name);
+        let path = self.unfinished(name);
         let mut append = || {
             if let Some(folder) = path.parent().filter(|folder| !self.folders.contains(*folder)) {
                 fs::create_dir_all(folder)?;
                 self.folders.extend(folder.ancestors().take_while(|own| *own != self.draft).map(Path::to_owned));
             }
-            let mut file = File::options().append(true).create(true).open(&path)?;
+            let mut file = File::options().append(true).create_new(self.files.insert(name.to_owned())).open(&path)?;
             file.write_all(&bytes)?;
             if is_last { file.sync_all() } else { Ok(()) }
         };
@@ -128,13 +137,18 @@ impl ResultDraft for LocalResult {
     }
 
     fn publish(self: Box<Self>) -> Result<()> {
+        if !is_at(&self.lock, &self.draft) {
+            return Err(unwritable(io::Error::other("its draft has been removed")));
+        }
         self.move_into_place(check_place(&self.place, &self.target)?).map_err(unwritable)
     }
 }
 
 impl Drop for LocalResult {
     fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir_all(&self.draft) {
+        if is_at(&self.lock, &self.draft)
+            && let Err(error) = fs::remove_dir_all(&self.draft)
+        {
             tracing::warn!("{} could not be removed: {error}", self.draft.display());
         }
     }

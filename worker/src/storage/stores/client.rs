@@ -60,12 +60,16 @@ impl Client {
         self.send(self.store.put_multipart(key)).await
     }
 
-    /// Says whether it could, which it cannot if the object exists.
-    pub async fn create(&self, key: &Path, content: &'static str) -> Result<bool> {
+    /// Says whether it could, which it cannot if the object exists. No other writer may have the same `content`.
+    pub async fn create(&self, key: &Path, content: Bytes) -> Result<bool> {
         let put = async {
-            match self.store.put_opts(key, content.into(), PutMode::Create.into()).await {
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-                outcome => outcome.map(|_| true),
+            let Err(error) = self.store.put_opts(key, content.clone().into(), PutMode::Create.into()).await else {
+                return Ok(true);
+            };
+            // The store may have taken a try whose answer was lost.
+            match async { self.store.get(key).await?.bytes().await }.await {
+                Ok(there) => Ok(there == content),
+                Err(_) => Err(error),
             }
         };
         self.send(put).await

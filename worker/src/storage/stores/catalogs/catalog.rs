@@ -103,7 +103,9 @@ impl Catalog {
         let answer = self.get(&path).await?;
         if answer.status == StatusCode::NOT_FOUND {
             let message = format!("{} has no table {table} in the namespace {}", self.who(), namespace.join("."));
-            return Err(Error::new(ErrorKind::NotFound, message));
+            let error = Error::new(ErrorKind::NotFound, message);
+            let is_about_names = answer.body.windows(6).any(|word| word == b"NoSuch");
+            return Err(if is_about_names { error } else { error.noting("or check its prefix in --catalog-file") });
         }
         answer.success(&self.who())
     }

@@ -1,8 +1,9 @@
 //! One request to a catalog, or to the server of its tokens.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use futures::TryStreamExt;
 use object_store::client::{HttpClient, HttpError, HttpRequest};
 use reqwest::StatusCode;
 use serde_json::Value as Json;
@@ -12,21 +13,31 @@ use crate::{Error, ErrorKind, Result};
 
 const RETRIES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// After this, only a last try is made.
+const PATIENCE: Duration = Duration::from_secs(20);
+const MAX_BYTES: usize = 256 << 20;
 
 pub struct Answer {
     pub status: StatusCode,
     pub body: Bytes,
 }
 
+/// It stops reading a body that is too long.
 async fn attempt(http: &HttpClient, request: HttpRequest) -> Result<Answer, HttpError> {
     let (head, body) = http.execute(request).await?.into_parts();
-    Ok(Answer { status: head.status, body: body.bytes().await? })
+    let (mut pieces, mut body) = (body.bytes_stream(), BytesMut::new());
+    while body.len() <= MAX_BYTES
+        && let Some(piece) = pieces.try_next().await?
+    {
+        body.extend_from_slice(&piece);
+    }
+    Ok(Answer { status: head.status, body: body.freeze() })
 }
 
 /// It is tried again if the server throttles or fails, or the connection is cut. `who` names the server.
 pub async fn send(http: &HttpClient, request: HttpRequest, who: &str) -> Result<Answer> {
-    let _turn = network::turn().await?;
-    for retry in 0..RETRIES {
+    let (_turn, started) = (network::turn().await?, Instant::now());
+    for retry in (0..RETRIES).take_while(|_| started.elapsed() < PATIENCE) {
         match attempt(http, request.clone()).await {
             Ok(answer) if !answer.status.is_server_error() && answer.status != StatusCode::TOO_MANY_REQUESTS => {
                 return Ok(answer);
@@ -44,6 +55,9 @@ pub async fn send(http: &HttpClient, request: HttpRequest, who: &str) -> Result<
 impl Answer {
     /// Of the body, an error has only the kind of failure. The rest may repeat a secret.
     pub fn success(self, who: &str) -> Result<Bytes> {
+        if self.body.len() > MAX_BYTES {
+            return Err(Error::new(ErrorKind::Io, format!("{who} sends an answer of over {} MiB", MAX_BYTES >> 20)));
+        }
         if self.status.is_success() {
             return Ok(self.body);
         }

@@ -5,6 +5,7 @@
 //! create the mark -> check the place again -> complete the uploads -> delete the old files -> delete the mark
 //! ```
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -18,7 +19,18 @@ use crate::storage::stores::client::Client;
 use crate::storage::stores::listing;
 use crate::{Error, Result};
 
-const MARK: &str = "pagescan's COPY is putting its files here, or has died while it did so.\n";
+/// It tells a person how to end the work by hand.
+fn mark_text(uploads: &Uploads) -> String {
+    let mut keys = Vec::from_iter(uploads.keys().map(Path::as_ref));
+    keys.sort_unstable();
+    format!(
+        "pagescan's COPY {:016x} is putting the objects below in place. If it has died:\n\
+         1. If the target is a folder that has all of them, delete its other files. If it has only some, delete those.\n\
+         2. Delete this object.\n\n{}\n",
+        RandomState::new().hash_one(0),
+        keys.join("\n")
+    )
+}
 
 pub struct Place {
     pub client: Arc<Client>,
@@ -70,8 +82,8 @@ impl Place {
     /// Leaves the uploads that it has not completed.
     pub async fn publish(&self, uploads: &mut Uploads) -> Result<()> {
         let mark = self.mark()?;
-        if !self.client.create(&mark, MARK).await? {
-            return Err(overwrite::busy().noting(format!("if it has died, delete the object {mark}")));
+        if !self.client.create(&mark, mark_text(uploads).into()).await? {
+            return Err(overwrite::busy().noting(format!("if it has died, follow the steps in the object {mark}")));
         }
         // The names in a folder are new, whereas a single file may still be the old one.
         let new = Vec::from_iter(uploads.keys().filter(|_| self.target.is_folder).cloned());
