@@ -1,4 +1,4 @@
-"""Prints the licences and notices of the crates in the program, which must go with any copy of it."""
+"""Prints the licences and notices of the crates in the program and the module, which must go with any copy of it."""
 
 import json
 import subprocess
@@ -9,11 +9,11 @@ NAMES = ("LICEN", "COPYING", "COPYRIGHT", "NOTICE", "UNLICENSE")
 
 
 def cargo(*arguments: str) -> str:
-    return subprocess.check_output(["cargo", *arguments, "--locked", "--features", "pagescan/etcd"], text=True)
+    return subprocess.check_output(["cargo", *arguments, "--locked", "--features", "pagescan-python/etcd"], text=True)
 
 
 def main() -> None:
-    tree = cargo("tree", "--package", "pagescan", "--edges", "normal", "--prefix", "none")
+    tree = cargo("tree", "--package", "pagescan-python", "--edges", "normal", "--prefix", "none")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     crates_by_text: dict[str, list[str]] = defaultdict(list)
     for crate in json.loads(cargo("metadata", "--format-version", "1"))["packages"]:

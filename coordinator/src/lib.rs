@@ -24,10 +24,12 @@ mod sql;
 mod stages;
 mod table;
 
+pub use crate::catalog::Frame;
 pub use crate::cluster::WorkerReport;
 pub use crate::copy::{ParquetLayout, check_names};
 pub use crate::datafusion::limits::REQUEST_BYTES;
 pub use crate::flight::CoordinatorService;
+pub use crate::query::source::Given;
 pub use crate::query::{Coordinator, Queries, Query, QueryReport, QueryState, ScanReport, read_ahead_share};
 pub use crate::runtime::Runtime;
 pub use crate::scan::Assignment;

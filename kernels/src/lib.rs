@@ -23,5 +23,6 @@ pub use runtime::driver::{GpuInfo, driver_version, gpus};
 #[cfg(feature = "emulator")]
 pub use runtime::emulator;
 pub use runtime::lane::{HostBytes, Lane, LaneMemory};
+pub use runtime::libraries::find_wheels_in;
 pub use runtime::queue::{Timing, WaitClock};
 pub use runtime::{nvrtc, resources};

@@ -41,7 +41,7 @@ def test_python(server):
 
 def test_jobs(server):
     counts = [server.job(**json.loads(block)).num_rows for block in blocks("jobs.md", "json")]
-    assert counts == [100, 3, 3, 3000]
+    assert counts == [100, 3, 150, 3, 3000]
     names = run_python("jobs.md", server)
     assert names["table"]["id"].to_pylist() == names["same"]["id"].to_pylist() == [40_000, 7, 40_000]
 

@@ -42,3 +42,17 @@ fn the_end_of_the_program_does_not_race_with_its_threads() {
     kill_process(Pid::from_child(&process), Signal::TERM).unwrap();
     assert_eq!(process.wait_with_output().unwrap().status.code(), Some(128 + libc::SIGTERM));
 }
+
+#[test]
+fn a_signal_leaves_nothing_of_a_copy() {
+    let folder = Folder::new();
+    let mut process =
+        folder.command("query", Some("copy (select * from range(1000000000000)) to 'out/a/'")).spawn().unwrap();
+    while !folder.0.path().join("out/.a.pagescan-draft/new").exists() {
+        assert_eq!(process.try_wait().unwrap(), None);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    kill_process(Pid::from_child(&process), Signal::INT).unwrap();
+    assert!(!process.wait().unwrap().success());
+    assert_eq!(folder.0.path().join("out").read_dir().unwrap().count(), 0);
+}

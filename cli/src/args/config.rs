@@ -1,5 +1,7 @@
 //! Parses the command line, with a server's TOML file supplying the defaults.
 
+use std::ffi::OsString;
+
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 use toml::Value;
@@ -16,8 +18,11 @@ fn as_text(value: &Value) -> String {
 }
 
 /// `server` gives a server's subcommand and its flags.
-pub fn parse<Command: Parser>(server: fn(&Command) -> Option<(&'static str, &ServerArgs)>) -> Result<Command> {
-    let command = Command::parse();
+pub fn parse<Command: Parser>(
+    arguments: &[OsString],
+    server: fn(&Command) -> Option<(&'static str, &ServerArgs)>,
+) -> Result<Command> {
+    let command = Command::parse_from(arguments);
     let Some((role, server)) = server(&command) else { return Ok(command) };
     let Some(path) = &server.config else { return Ok(command) };
     let named = || path.display().to_string();
@@ -35,5 +40,5 @@ pub fn parse<Command: Parser>(server: fn(&Command) -> Option<(&'static str, &Ser
             role.mut_arg(key.replace('-', "_"), |flag| flag.default_value(as_text(&value)))
         });
     }
-    Ok(Command::from_arg_matches(&parser.get_matches())?)
+    Ok(Command::from_arg_matches(&parser.get_matches_from(arguments))?)
 }

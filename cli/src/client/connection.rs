@@ -1,12 +1,15 @@
 //! Runs SQL and scan jobs alike, whether the coordinator is in this process or on a server.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use arrow_flight::FlightDescriptor;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
+use clap::{Args, FromArgMatches};
 use futures::{FutureExt, TryFutureExt};
-use pagescan_coordinator::{Coordinator, split_script};
+use pagescan_coordinator::{Coordinator, Given, split_script};
+use pagescan_protocol::work::PageRequest;
 use pagescan_server::local::embedded;
 use pagescan_worker::internal::timeline_span;
 use prost::Message;
@@ -34,12 +37,28 @@ fn may_change_rows(mut sql: &str) -> bool {
 
 impl Connection {
     /// For a single request, after which nothing could use what it had left on the GPU.
-    pub fn for_one(args: &ConnectionArgs) -> Result<Self> {
+    pub(crate) fn for_one(args: &ConnectionArgs) -> Result<Self> {
         Self::new(args, Some(0))
     }
 
-    pub fn for_several(args: &ConnectionArgs) -> Result<Self> {
+    pub(crate) fn for_several(args: &ConnectionArgs) -> Result<Self> {
         Self::new(args, None)
+    }
+
+    /// By the flags of `pagescan query`, and their variables. A `token` comes before the file's. Needs a Tokio runtime.
+    pub fn from_flags(flags: &[OsString], token: Option<String>) -> Result<Self> {
+        let parser = ConnectionArgs::augment_args(clap::Command::new("").no_binary_name(true));
+        let args = parser.try_get_matches_from(flags).and_then(|matches| ConnectionArgs::from_arg_matches(&matches));
+        let args = args.map_err(|error| {
+            let text = error.to_string();
+            anyhow!("{}", text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default())
+        })?;
+        match args.connect.as_ref().zip(token) {
+            Some((url, token)) => {
+                Remote::through(url, &args.credentials.settings().dialer_with(Some(&token))?).map(Connection::Remote)
+            }
+            None => Self::for_several(&args),
+        }
     }
 
     fn new(args: &ConnectionArgs, default_gpu_cache: Option<u64>) -> Result<Self> {
@@ -64,7 +83,28 @@ impl Connection {
         }
     }
 
-    pub async fn script(&self, script: &str, result: &ResultArgs) -> Result<()> {
+    /// SQL with its parameters' values, and tables that only it sees.
+    pub fn given(&self, sql: String, given: Given) -> Request {
+        match self {
+            Connection::Remote(remote) => remote.clone().exchange(sql, given).boxed(),
+            Connection::Embedded(coordinator) => {
+                let coordinator = coordinator.clone();
+                async move { Ok(Response::of(&coordinator, coordinator.plan_given(sql, given).await?)) }.boxed()
+            }
+        }
+    }
+
+    pub fn pages(&self, request: PageRequest) -> Request {
+        match self {
+            Connection::Remote(remote) => remote.clone().pages(request).boxed(),
+            Connection::Embedded(coordinator) => {
+                let coordinator = coordinator.clone();
+                async move { Ok(Response::of_pages(coordinator.read_pages(request).await?)) }.boxed()
+            }
+        }
+    }
+
+    pub(crate) async fn script(&self, script: &str, result: &ResultArgs) -> Result<()> {
         let (mut statements, last) = split_script(script);
         statements.extend(last);
         ensure!(!statements.is_empty(), "there is no SQL statement to run");

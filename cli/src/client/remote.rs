@@ -4,17 +4,21 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use arrow::datatypes::Schema;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::utils::flight_data_to_arrow_batch;
-use arrow_flight::{Action, FlightDescriptor};
-use futures::{FutureExt, StreamExt};
-use pagescan_cluster::dial::Link;
-use pagescan_coordinator::QueryReport;
-use pagescan_protocol::flight::calls::{LIST_QUERIES, MAX_MESSAGE_BYTES, STATS_HEADER};
+use arrow_flight::{Action, FlightData, FlightDescriptor, Ticket};
+use futures::{FutureExt, StreamExt, stream};
+use pagescan_cluster::dial::{Dialer, Link};
+use pagescan_coordinator::{Frame, Given, QueryReport};
+use pagescan_format::types::plain_schema;
+use pagescan_protocol::flight::calls::{Exchange, LIST_QUERIES, MAX_MESSAGE_BYTES, STATS_HEADER};
+use pagescan_protocol::flight::ipc;
+use pagescan_protocol::work::PageRequest;
 use pagescan_server::credentials::Credentials;
 use serde::de::DeserializeOwned;
-use tonic::Status;
 use tonic::metadata::MetadataValue;
+use tonic::{Status, Streaming};
 
 use super::response::{Part, Request, Response};
 use crate::terminal::progress::ProgressSource;
@@ -33,7 +37,11 @@ fn with_stats<T>(message: T) -> tonic::Request<T> {
 
 impl Remote {
     pub fn new(url: &str, credentials: &Credentials) -> Result<Self> {
-        let client = FlightServiceClient::new(credentials.dialer()?.link(url)?);
+        Self::through(url, &credentials.dialer()?)
+    }
+
+    pub fn through(url: &str, dialer: &Dialer) -> Result<Self> {
+        let client = FlightServiceClient::new(dialer.link(url)?);
         Ok(Self { url: url.into(), client: client.max_decoding_message_size(MAX_MESSAGE_BYTES) })
     }
 
@@ -62,13 +70,43 @@ impl Remote {
         let mut info = info.map_err(|status| self.failure(&status))?.into_inner();
         let ticket = info.endpoint.pop().and_then(|endpoint| endpoint.ticket).filter(|_| info.endpoint.is_empty());
         let request = with_stats(ticket.with_context(|| format!("{} did not answer with one endpoint", self.url))?);
-        let mut messages = self.client.do_get(request).await.map_err(|status| self.failure(&status))?.into_inner();
-        // The first message repeats the schema.
-        messages.message().await.map_err(|status| self.failure(&status))?;
+        let messages = self.client.do_get(request).await;
+        self.receive(messages, &info.app_metadata).await
+    }
 
-        let progress_source =
-            std::str::from_utf8(&info.app_metadata).ok().map(|id| self.progress_source(id.to_owned()));
-        let schema = Arc::new(info.try_decode_schema()?);
+    pub async fn pages(mut self, request: PageRequest) -> Result<Response> {
+        let messages = self.client.do_get(Ticket::new(serde_json::to_vec(&request)?)).await;
+        self.receive(messages, &[]).await
+    }
+
+    pub async fn exchange(mut self, sql: String, Given { values, frames, .. }: Given) -> Result<Response> {
+        let (tables, frames): (Vec<_>, Vec<_>) = frames.into_iter().unzip();
+        let command = FlightDescriptor::new_cmd(serde_json::to_vec(&Exchange { sql, tables })?);
+        // All are encoded first. A failure half-way would look to the server like the end of a table.
+        let mut messages = vec![FlightData::new().with_descriptor(command)];
+        for Frame { schema, batches } in frames.into_iter().chain(values) {
+            let schema = Arc::new(plain_schema(&schema));
+            messages.push(ipc::schema_message(&schema));
+            for batch in batches.iter() {
+                messages.extend(ipc::batch_messages(batch, &schema)?);
+            }
+        }
+        let messages = self.client.do_exchange(with_stats(stream::iter(messages))).boxed().await;
+        self.receive(messages, &[]).await
+    }
+
+    /// The first message has the schema, and may have the query's `id`.
+    async fn receive(
+        self,
+        messages: Result<tonic::Response<Streaming<FlightData>>, Status>,
+        id: &[u8],
+    ) -> Result<Response> {
+        let mut messages = messages.map_err(|status| self.failure(&status))?.into_inner();
+        let first = messages.message().await.map_err(|status| self.failure(&status))?;
+        let first = first.with_context(|| format!("{} sent no schema", self.url))?;
+        let id = [id, &first.app_metadata].into_iter().find(|id| !id.is_empty());
+        let progress_source = id.map(|id| self.progress_source(String::from_utf8_lossy(id).into_owned()));
+        let schema = Arc::new(Schema::try_from(&first)?);
         let batch_schema = schema.clone();
         let parts = messages.map(move |message| {
             let message = message.map_err(|status| self.failure(&status))?;

@@ -10,7 +10,9 @@ use futures::future::{self, BoxFuture};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_coordinator::{Coordinator, Query};
+use pagescan_protocol::api::ScanStream;
 use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::ScanEvent;
 use pagescan_server::display::{counted, duration, rounded};
 use pagescan_worker::internal::timeline_span;
 use tokio::task::JoinSet;
@@ -44,6 +46,14 @@ impl Response {
         let rows = query.run().map_ok(Part::Rows);
         let stats = stream::once(async move { query.stats().await.map(|stats| Part::Stats(Box::new(stats))) });
         Self { schema, parts: rows.chain(stats).err_into().boxed(), progress_source: Some(Arc::new(progress_source)) }
+    }
+
+    pub fn of_pages((schema, events): (SchemaRef, ScanStream)) -> Self {
+        let parts = events.map_ok(|event| match event {
+            ScanEvent::Batch(batch) => Part::Rows(batch),
+            ScanEvent::Commit(commit) => Part::Stats(Box::new(commit.stats)),
+        });
+        Self { schema, parts: parts.err_into().boxed(), progress_source: None }
     }
 
     /// The number of rows that a statement has changed is no result for a file.

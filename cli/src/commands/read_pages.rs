@@ -5,14 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::FutureExt;
 use pagescan_cluster::stores::is_url;
-use pagescan_protocol::work::ScanEvent;
 use pagescan_server::local::embedded;
 use pagescan_worker::PageRequest;
 
 use crate::args::{DecodingArgs, ResultArgs};
-use crate::client::response::{self, Part, Response};
+use crate::client::response::{self, Response};
 use crate::terminal::interrupt;
 
 /// A page header takes more bytes than this, which bounds a file's page ids.
@@ -54,13 +53,6 @@ pub async fn run(args: ReadPagesArgs) -> Result<()> {
     let page_ids = args.pages.iter().flat_map(|range| range.clone().take(max_pages + 1)).collect();
     let request = PageRequest { file: args.file, column: args.column, row_group: args.row_group, page_ids };
 
-    let response = async move {
-        let (schema, events) = worker.read_pages(request).await?;
-        let parts = events.map_ok(|event| match event {
-            ScanEvent::Batch(batch) => Part::Rows(batch),
-            ScanEvent::Commit(commit) => Part::Stats(Box::new(commit.stats)),
-        });
-        Ok(Response { schema, parts: parts.err_into().boxed(), progress_source: None })
-    };
+    let response = async move { Ok(Response::of_pages(worker.read_pages(request).await?)) };
     response::deliver(&args.result, [response.boxed()]).await
 }

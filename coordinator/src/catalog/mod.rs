@@ -1,12 +1,14 @@
 //! Tables as DataFusion sees them: from a name to a `TableProvider`, and from that to a scan with its filters pushed
 //! down.
 
+mod frame;
 mod parquet_table;
 mod paths;
 mod scan_columns;
 mod schema_provider;
 pub mod statement;
 
+pub use self::frame::Frame;
 pub use self::parquet_table::ParquetTable;
 pub use self::paths::{allow_path, note_quoted_paths};
 pub use self::schema_provider::{Catalog, ParquetFactory, open};

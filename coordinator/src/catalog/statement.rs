@@ -13,6 +13,7 @@ use pagescan_protocol::names::alike;
 use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 
+use super::frame::Frame;
 use crate::cluster::{Cluster, ClusterView, Unreachable};
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
@@ -44,6 +45,8 @@ pub struct Statement {
     pub faults: HashMap<String, Error>,
     /// The names that stand for a version of a table, each with that table's own name.
     pub versions: HashMap<String, (String, AsOf)>,
+    /// What its client has brought along, by name.
+    pub frames: Vec<(String, Frame)>,
     pub unreachable: Unreachable,
     view: Option<ClusterView>,
     tables: HashMap<(String, AsOf), Table>,

@@ -2,6 +2,7 @@
 
 mod admin;
 mod encoding;
+mod exchange;
 mod service;
 mod sql;
 mod tickets;

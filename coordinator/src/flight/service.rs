@@ -10,8 +10,8 @@ use arrow_flight::{
 };
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::calls::{self, STATS_HEADER};
@@ -23,7 +23,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::sql::{self, Asked, catalog, session};
 use super::tickets::Pending;
-use super::{admin, encoding};
+use super::{admin, encoding, exchange};
 use crate::datafusion::limits::REQUEST_BYTES;
 use crate::job;
 use crate::query::source::{Form, Source};
@@ -144,7 +144,7 @@ impl FlightService for CoordinatorService {
             None => {
                 let or_job = |error: Error| error.noting(format!("a job looks like {}", job::EXAMPLE));
                 let pages = calls::page_ticket(ticket).map_err(or_job)?;
-                let (schema, events) = self.coordinator.replica_of(&pages.file).await?.read_pages(pages).await?;
+                let (schema, events) = self.coordinator.read_pages(pages).await?;
                 ipc::encode_pages(&schema, events)
             }
         }))
@@ -189,7 +189,12 @@ impl FlightService for CoordinatorService {
         Err(Error::unsupported("PollFlightInfo is not supported; a result streams from its one endpoint").into())
     }
 
-    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
-        Err(Error::unsupported("DoExchange is not supported").into())
+    /// The first message of the result has the query's id.
+    async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        let (headers, _, messages) = request.into_parts();
+        let query = self.coordinator.submit(exchange::source(&self.coordinator, &headers, messages).await?).await?;
+        let mut id = Some(query.id().to_string());
+        let named = move |message: FlightData| id.take().into_iter().fold(message, FlightData::with_app_metadata);
+        Ok(Response::new(result(query, &headers, ()).map_ok(named).boxed()))
     }
 }

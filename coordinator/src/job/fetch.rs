@@ -44,10 +44,11 @@ pub async fn plan(planner: &ScanPlanner, location: String, job: &Job) -> Result<
             )?
         }
     };
-    let runs = match (&job.rows, &job.pages) {
-        (Some(positions), _) => positions::of_table_rows(snapshot, &location, positions)?,
-        (None, Some(entries)) => positions::of_pages(planner, entries, &chunks, &mut stats).await?,
-        (None, None) => positions::of_file_rows(snapshot, job.files.as_deref().unwrap_or_default())?,
+    let runs = match (&job.rows, &job.ranges, &job.pages) {
+        (Some(positions), ..) => positions::of_table_rows(snapshot, &location, positions)?,
+        (_, Some(ranges), _) => positions::of_table_ranges(snapshot, &location, ranges)?,
+        (.., Some(entries)) => positions::of_pages(planner, entries, &chunks, &mut stats).await?,
+        _ => positions::of_file_rows(snapshot, job.files.as_deref().unwrap_or_default())?,
     };
     let (candidates, pieces) = each_once(&runs);
 

@@ -29,6 +29,9 @@ pub struct Job {
     /// Positions in the whole table, whose files count in the order of their paths.
     #[serde(deserialize_with = "keys::rows")]
     pub rows: Option<Vec<Whole<u64>>>,
+    /// Of such positions, each as its first and the one past its last.
+    #[serde(deserialize_with = "keys::ranges")]
+    pub ranges: Option<Vec<[Whole<u64>; 2]>>,
     #[serde(deserialize_with = "keys::files")]
     pub files: Option<Vec<FileRows>>,
     #[serde(deserialize_with = "keys::pages")]
@@ -71,9 +74,11 @@ impl Job {
         }
         let job: Self = serde_json::from_str(json).map_err(|error| bad(&error))?;
         let scans = job.filter.is_some() || job.limit.is_some();
-        let ways = [scans, job.rows.is_some(), job.files.is_some(), job.pages.is_some()];
+        let ways = [scans, job.rows.is_some(), job.ranges.is_some(), job.files.is_some(), job.pages.is_some()];
         if ways.into_iter().filter(|&given| given).count() > 1 {
-            return Err(bad(&"it picks its rows in one way: by `filter` and `limit`, `rows`, `files` or `pages`"));
+            return Err(bad(
+                &"it picks its rows in one way: by `filter` and `limit`, `rows`, `ranges`, `files` or `pages`",
+            ));
         }
         match (&job.table, &job.location) {
             (Some(_), Some(_)) => Err(bad(&"it has both `table` and `location`")),
@@ -83,7 +88,7 @@ impl Job {
     }
 
     pub fn is_by_position(&self) -> bool {
-        self.rows.is_some() || self.files.is_some() || self.pages.is_some()
+        self.rows.is_some() || self.ranges.is_some() || self.files.is_some() || self.pages.is_some()
     }
 
     pub fn named_files(&self) -> impl Iterator<Item = &str> {
@@ -94,7 +99,7 @@ impl Job {
 
 /// Whether a ticket is meant as a job. The page ticket has none of a job's keys.
 pub fn is_job(ticket: &[u8]) -> bool {
-    const KEYS: [&str; 8] = ["table", "location", "columns", "filter", "limit", "rows", "files", "pages"];
+    const KEYS: [&str; 9] = ["table", "location", "columns", "filter", "limit", "rows", "ranges", "files", "pages"];
     let keys = serde_json::from_slice::<HashMap<String, IgnoredAny>>(ticket).unwrap_or_default();
     !keys.contains_key("file") && KEYS.iter().any(|key| keys.contains_key(*key))
 }

@@ -11,7 +11,7 @@ macro_rules! readers {
     };
 }
 
-readers!(table, location, columns, filter, limit, rows, files, pages, file, column, op, row_group, page_ids);
+readers!(table, location, columns, filter, limit, rows, ranges, files, pages, file, column, op, row_group, page_ids);
 
 /// Only the innermost key is named, since the message then starts otherwise.
 fn named<E: Error>(key: &str, error: E) -> E {

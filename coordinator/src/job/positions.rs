@@ -1,7 +1,7 @@
 //! From a job's positions and pages to rows of row groups, in the order asked.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -19,6 +19,8 @@ use crate::table::{Snapshot, SnapshotCache, Table, TableFile};
 
 /// How many files are asked about at once.
 const AT_ONCE: usize = 32;
+/// About as many as a job's positions can make.
+const MAX_RUNS: usize = 4 << 20;
 
 /// A file's position in the snapshot, and one of its row groups.
 pub type Group = (usize, RowGroupId);
@@ -73,13 +75,20 @@ impl Numbering {
     }
 
     fn place(&self, positions: &[Whole<u64>], name: &str, runs: &mut Vec<Run>) -> Result<()> {
-        for &Whole(position) in positions {
-            if position >= self.rows {
-                let choices = id_choices(self.rows as usize);
-                return Err(Error::invalid(format!("no row {position}; {choices}")).in_file(name));
-            }
-            let (start, group) = self.starts[self.starts.partition_point(|(start, _)| *start <= position) - 1];
-            push(runs, group, position - start..position - start + 1);
+        positions.iter().try_for_each(|&Whole(position)| self.place_span(position..=position, name, runs))
+    }
+
+    fn place_span(&self, span: RangeInclusive<u64>, name: &str, runs: &mut Vec<Run>) -> Result<()> {
+        let (mut next, last) = span.into_inner();
+        if last >= self.rows {
+            return Err(Error::invalid(format!("no row {last}; {}", id_choices(self.rows as usize))).in_file(name));
+        }
+        while next <= last {
+            let after = self.starts.partition_point(|(start, _)| *start <= next);
+            let (start, group) = self.starts[after - 1];
+            let end = self.starts.get(after).map_or(self.rows, |(start, _)| *start).min(last + 1);
+            push(runs, group, next - start..end - start);
+            next = end;
         }
         Ok(())
     }
@@ -96,6 +105,22 @@ fn push(runs: &mut Vec<Run>, group: Group, rows: Range<u64>) {
 pub fn of_table_rows(snapshot: &Snapshot, location: &str, positions: &[Whole<u64>]) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
     Numbering::of(snapshot, 0..snapshot.files.len()).place(positions, location, &mut runs).map(|()| runs)
+}
+
+pub fn of_table_ranges(snapshot: &Snapshot, location: &str, ranges: &[[Whole<u64>; 2]]) -> Result<Vec<Run>> {
+    let (numbering, mut runs) = (Numbering::of(snapshot, 0..snapshot.files.len()), Vec::new());
+    for &[Whole(start), Whole(end)] in ranges {
+        if start > end {
+            return Err(Error::invalid(format!("the range [{start}, {end}] ends before it starts")));
+        }
+        if start < end {
+            numbering.place_span(start..=end - 1, location, &mut runs)?;
+        }
+        if runs.len() > MAX_RUNS {
+            return Err(Error::invalid(format!("the ranges cross row groups over {MAX_RUNS} times; split the job")));
+        }
+    }
+    Ok(runs)
 }
 
 pub fn of_file_rows(snapshot: &Snapshot, entries: &[FileRows]) -> Result<Vec<Run>> {

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 use pagescan_cluster::registry::Registry;
 use pagescan_error::{Error, Result};
-use pagescan_protocol::api::WorkerApi;
+use pagescan_protocol::api::{ScanStream, WorkerApi};
 use pagescan_protocol::stats::Stats;
+use pagescan_protocol::work::PageRequest;
 
 use super::admission::Admission;
 use super::list::Queries;
 use super::planner::StatementPlanner;
 use super::run::Query;
-use super::source::{Form, Source};
+use super::source::{Form, Given, Source};
 use crate::cluster::{Listed, Membership, Unreachable, WorkerReport};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
@@ -61,6 +63,15 @@ impl Coordinator {
 
     pub async fn plan(&self, sql: &str) -> Result<Query> {
         self.submit(Source { text: sql.to_owned(), form: Form::Sql, namespace: None }).await
+    }
+
+    /// With its parameters' values, and tables that only it sees.
+    pub async fn plan_given(&self, sql: String, given: Given) -> Result<Query> {
+        self.submit(Source { text: sql, form: Form::Given(given), namespace: None }).await
+    }
+
+    pub async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
+        self.replica_of(&request.file).await?.read_pages(request).await
     }
 
     pub async fn plan_job(&self, json: &str) -> Result<Query> {

@@ -19,7 +19,7 @@ use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
 
 use super::admission::Admission;
-use super::source::{Form, Namespace, Source};
+use super::source::{Form, Given, Namespace, Source};
 use crate::catalog::{Catalog, ParquetFactory, statement};
 use crate::cluster::{Cluster, Membership, Workers};
 use crate::copy::{CopyExec, CopyRequest};
@@ -148,6 +148,7 @@ impl StatementPlanner {
                 }
                 return Ok((ArrangeExec::in_turn(plans)?, self.context(&state)));
             }
+            Form::Given(given) => self.parse_given(&state, sql, given).await?,
             Form::Job => match job::plan(&self.snapshots, &state, &source.text).await? {
                 JobPlan::Scan(plan) => *plan,
                 JobPlan::Fetch(plan) => return Ok((plan, self.context(&state))),
@@ -200,6 +201,20 @@ impl StatementPlanner {
         statement::with(|statement| statement.resolving = false);
         limits::check_plan(&plan).map_err(from_engine)?;
         sql::check_allowed(&plan).map(|()| plan)
+    }
+
+    async fn parse_given(&self, state: &SessionState, sql: &str, given: &Given) -> Result<LogicalPlan> {
+        limits::admit(sql).map_err(from_engine)?;
+        let (sql, wanted) = parameters::number(sql)?;
+        let values = match given.values.as_ref().map(|values| &values.batches[..]) {
+            None => Vec::new(),
+            Some([row]) if row.num_rows() == 1 => parameters::values(row, 0)?,
+            Some(_) => return Err(Error::invalid("the parameters' values must be one row")),
+        };
+        parameters::check_count(wanted, values.len())?;
+        statement::with(|statement| statement.frames = given.frames.clone());
+        let plan = self.parse(state, &sql).await?;
+        if values.is_empty() { Ok(plan) } else { parameters::bind(plan, &values) }
     }
 
     /// For `EXECUTE`, the plan that it names.

@@ -1,7 +1,11 @@
 //! What a query is planned from.
 
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::scalar::ScalarValue;
 use serde::{Deserialize, Serialize};
+
+use crate::catalog::Frame;
+use crate::datafusion::limits::memory::batch_bytes;
 
 pub struct Source {
     /// SQL, or a job's JSON.
@@ -15,7 +19,18 @@ pub enum Form {
     Sql,
     /// SQL that runs once for each of these rows of parameters.
     Bound(Vec<Vec<ScalarValue>>),
+    /// SQL whose `?` are not numbered yet, with what its client has brought along.
+    Given(Given),
     Job,
+}
+
+#[derive(Default)]
+pub struct Given {
+    /// One row, with a column for each parameter.
+    pub values: Option<Frame>,
+    pub frames: Vec<(String, Frame)>,
+    /// What they take of a server's memory.
+    pub memory: Option<MemoryReservation>,
 }
 
 /// Where the names of tables are looked up.
@@ -29,6 +44,9 @@ impl Source {
     pub fn memory_bytes(&self) -> usize {
         match &self.form {
             Form::Bound(rows) => self.text.len() + rows.iter().flatten().map(ScalarValue::size).sum::<usize>(),
+            Form::Given(Given { values, .. }) => {
+                self.text.len() + values.iter().flat_map(|values| values.batches.iter()).map(batch_bytes).sum::<usize>()
+            }
             Form::Sql | Form::Job => self.text.len(),
         }
     }

@@ -11,12 +11,13 @@ use datafusion::catalog::default_table_source::provider_as_source;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, ResolvedTableReference, Result, TableReference, plan_datafusion_err};
+use datafusion::common::{DFSchema, ResolvedTableReference, Result, TableReference, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, cast,
+    AggregateUDF, DdlStatement, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+    cast,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -25,6 +26,7 @@ use datafusion::sql::planner::SqlToRel;
 
 use super::length;
 use super::struct_fields::FieldNames;
+use crate::catalog::Frame;
 use crate::datafusion::coercion::operands;
 use crate::datafusion::coercion::planner::ValuePlanner;
 use crate::datafusion::coercion::written::Scope;
@@ -33,6 +35,8 @@ use crate::datafusion::rules::analyzer::check_overflow;
 pub struct Context<'a> {
     state: &'a SessionState,
     tables: HashMap<ResolvedTableReference, Option<Arc<dyn TableProvider>>>,
+    /// By their bare names, so that a full name still finds the table that one hides.
+    frames: HashMap<TableReference, Arc<dyn TableProvider>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
 }
 
@@ -40,10 +44,13 @@ impl<'a> Context<'a> {
     pub async fn open(state: &'a SessionState, statement: &Statement) -> Result<Self> {
         let mut planners = state.expr_planners().to_vec();
         planners.insert(0, Arc::new(FieldNames));
-        let mut context = Self { state, tables: HashMap::new(), planners };
+        let mut context = Self { state, tables: HashMap::new(), frames: HashMap::new(), planners };
         for reference in state.resolve_table_references(statement)? {
-            let name = context.full_name(reference);
-            if let (false, Ok(schema)) = (context.tables.contains_key(&name), state.schema_for_ref(name.clone())) {
+            let (frame, name) = (Frame::named(&reference), context.full_name(reference.clone()));
+            if let Some(frame) = frame {
+                context.frames.insert(reference, frame.table()?);
+            } else if let (false, Ok(schema)) = (context.tables.contains_key(&name), state.schema_for_ref(name.clone()))
+            {
                 let table = schema.table(&name.table).await?;
                 context.tables.insert(name, table);
             }
@@ -57,8 +64,28 @@ impl<'a> Context<'a> {
     }
 
     pub fn table(&self, name: TableReference) -> Result<Arc<dyn TableProvider>> {
+        if let Some(frame) = self.frames.get(&name) {
+            return Ok(frame.clone());
+        }
         let name = self.full_name(name);
         self.tables.get(&name).cloned().flatten().ok_or_else(|| plan_datafusion_err!("table '{name}' not found"))
+    }
+
+    /// A frame is gone once the statement has run, so it cannot be changed, and nothing that is kept can use it.
+    pub fn check_frames(&self, plan: &LogicalPlan) -> Result<()> {
+        let misused = match plan {
+            LogicalPlan::Dml(change) => Some(&change.table_name),
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => Some(&table.name),
+            LogicalPlan::Ddl(DdlStatement::DropTable(table)) => Some(&table.name),
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => self.frames.keys().next(),
+            _ => None,
+        };
+        match misused.filter(|name| Frame::named(name).is_some()) {
+            Some(name) => {
+                plan_err!("{name} is a registered frame, which can only be read, and not by a view or PREPARE")
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn plan(&self, statement: Statement) -> Result<LogicalPlan> {

@@ -61,6 +61,13 @@ pub fn number(sql: &str) -> Result<(String, usize)> {
     Ok((numbered, count))
 }
 
+pub fn check_count(wanted: usize, given: usize) -> Result<()> {
+    match wanted == given {
+        true => Ok(()),
+        false => Err(Error::invalid(format!("the statement takes {wanted} values, and was given {given}"))),
+    }
+}
+
 /// 0 for `$1`.
 fn position(name: &str) -> Option<usize> {
     name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)

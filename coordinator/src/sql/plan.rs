@@ -34,6 +34,7 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     literals::rewrite(&mut statement)?;
     let untyped = prepares_without_types(&statement);
     let mut plan = workarounds::in_view(wildcard::plan(&context, statement)?)?;
+    context.check_frames(&plan)?;
     // A view's types are coerced when it is created, which is before any rule sees it.
     if matches!(plan, LogicalPlan::Ddl(DdlStatement::CreateView(_))) {
         plan = coerce_values::plan(plan)?;

@@ -3,11 +3,19 @@
 use std::fs::read_dir;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use libloading::Library;
 
 /// Where NVIDIA's wheels put NVRTC.
 const IN_WHEELS: &str = "nvidia/cu13/lib";
+
+static SITES: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Within Python, the program is the interpreter, which knows best where its wheels are. Only the first call counts.
+pub fn find_wheels_in(sites: Vec<PathBuf>) {
+    _ = SITES.set(sites);
+}
 
 /// The folders of wheels that are installed under the same prefix as `PREFIX/bin/pagescan`, or straight into it.
 fn beside(program: &Path) -> Vec<PathBuf> {
@@ -23,9 +31,10 @@ fn beside(program: &Path) -> Vec<PathBuf> {
 /// Loads for good the files whose names start like this, from the folders in `PAGESCAN_CUDA_LIBS` or else from wheels
 /// beside the program. Later requests by name find them.
 pub fn preload(prefixes: &[&str]) {
-    let folders = match std::env::var_os("PAGESCAN_CUDA_LIBS") {
-        Some(named) => std::env::split_paths(&named).collect(),
-        None => std::env::current_exe().map(|program| beside(&program)).unwrap_or_default(),
+    let folders = match (std::env::var_os("PAGESCAN_CUDA_LIBS"), SITES.get()) {
+        (Some(named), _) => std::env::split_paths(&named).collect(),
+        (None, Some(sites)) => sites.iter().map(|site| site.join(IN_WHEELS)).collect(),
+        (None, None) => std::env::current_exe().map(|program| beside(&program)).unwrap_or_default(),
     };
     for entry in folders.into_iter().flat_map(read_dir).flatten().flatten() {
         if prefixes.iter().any(|prefix| entry.file_name().to_string_lossy().starts_with(prefix)) {

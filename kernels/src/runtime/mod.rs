@@ -10,7 +10,7 @@ pub mod driver;
 pub mod emulator;
 mod fixed;
 pub mod lane;
-mod libraries;
+pub mod libraries;
 pub mod nvrtc;
 pub mod queue;
 pub mod resources;

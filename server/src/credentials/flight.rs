@@ -37,8 +37,13 @@ impl Credentials {
     }
 
     pub fn dialer(&self) -> Result<Dialer> {
+        self.dialer_with(self.tokens()?.first().map(String::as_str))
+    }
+
+    /// It sends this token in place of the file's.
+    pub fn dialer_with(&self, token: Option<&str>) -> Result<Dialer> {
         let tls = client_tls(identity("tls", &self.tls_cert, &self.tls_key)?, &self.tls_ca)?;
-        Ok(Dialer::new(tls, self.tokens()?.first().map(String::as_str))?)
+        Ok(Dialer::new(tls, token)?)
     }
 }
 

@@ -15,6 +15,7 @@ use pagescan_format::rows::RowRanges;
 use pagescan_kernels::{Device, on_each_device};
 use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
 use pagescan_protocol::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
+use pagescan_protocol::writing::{WriteSteps, WriteTarget};
 use pagescan_tests::files::pages_of;
 use parquet::basic::Compression;
 use tokio::io::{AsyncReadExt, copy};
@@ -73,6 +74,11 @@ impl WorkerApi for Breaking {
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
         self.inner.read_pages(request).await
+    }
+
+    /// It is lost just after it has put the files in place.
+    async fn write(&self, target: WriteTarget, steps: WriteSteps) -> Result<()> {
+        self.inner.write(target, steps).await.and(Err(Error::new(ErrorKind::WorkerLost, "broken by the test")))
     }
 
     fn scan(&self, request: ScanRequest) -> ScanStream {
@@ -203,4 +209,19 @@ fn a_connection_cut_within_a_message_loses_nothing() {
         remote
     });
     assert!(Client::over(vec![Arc::new(remote)]).agrees(&truth, ROWS).units_retried >= 2);
+}
+
+#[test]
+fn a_copy_whose_worker_is_lost_at_its_end_does_not_run_again() {
+    let mut rig = Rig::new();
+    rig.settings.writable = vec!["out".into()];
+    rig.client(None).query("copy (select value as id, 100 as price from range(200000)) to 'out/'");
+    let client = Client::over(Vec::from_iter((0..2).map(|_| breaking(&rig, None, Break::WithError, 0, 0).0)));
+    let raise = "select id, a.price + 1 as price from 'out/' a join 'out/' b using (id)";
+    assert_mentions(client.query(&format!("explain {raise}")).0.concat().concat(), &["DistributedExec"]);
+    assert_mentions(
+        client.error(&format!("copy ({raise}) to 'out/' options (overwrite true)")),
+        &["whether they are in place"],
+    );
+    assert_eq!(client.query("select max(price), count(*) from 'out/'").0, [["101", "200000"]]);
 }

@@ -80,11 +80,7 @@ impl Handle {
     }
 
     pub fn check(&self, values: &RecordBatch) -> Result<()> {
-        let (wanted, given) = (self.parameters, values.num_columns());
-        match wanted == given {
-            true => Ok(()),
-            false => Err(Error::invalid(format!("the statement takes {wanted} values, and was given {given}"))),
-        }
+        parameters::check_count(self.parameters, values.num_columns())
     }
 
     /// In place of any earlier values.

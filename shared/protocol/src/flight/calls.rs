@@ -5,8 +5,8 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use pagescan_error::{Error, Result};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::work::{MapRequest, PageRequest, ScanRequest};
 
@@ -91,4 +91,13 @@ pub fn page_map_action() -> ActionType {
 pub fn map_request(bytes: &[u8]) -> Result<MapRequest> {
     serde_json::from_slice(bytes)
         .map_err(|error| Error::invalid(format!("bad request ({error}); it looks like {MAP_EXAMPLE}")))
+}
+
+/// The command of a `DoExchange`, as JSON. An Arrow stream follows it for each table, and then one for the values.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exchange {
+    pub sql: String,
+    #[serde(default)]
+    pub tables: Vec<String>,
 }

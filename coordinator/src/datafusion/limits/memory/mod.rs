@@ -21,7 +21,7 @@ pub use self::bytes::of_batch as batch_bytes;
 pub use self::functions::{bind, is_unbounded};
 pub use self::joins::unguarded;
 pub use self::operators::{guard, reserve_for_sending};
-pub use self::tables::{Tables, gather, keep};
+pub use self::tables::{Tables, bytes_of as table_bytes, gather, keep};
 
 /// Call it when all other functions are in place.
 pub fn register(state: SessionState) -> Result<SessionState> {

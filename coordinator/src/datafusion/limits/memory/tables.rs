@@ -21,7 +21,7 @@ pub const NAME: &str = "a table in memory";
 /// An array takes this much besides its values.
 const ARRAY_BYTES: usize = 256;
 
-fn bytes_of(batch: &RecordBatch) -> usize {
+pub fn bytes_of(batch: &RecordBatch) -> usize {
     bytes::of_batch(batch) + ARRAY_BYTES * batch.num_columns().max(1)
 }
 

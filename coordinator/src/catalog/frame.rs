@@ -1,0 +1,52 @@
+//! Rows that a client brings along with a statement, as a table that only this statement sees.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::TableReference;
+use pagescan_error::{Error, Result};
+use pagescan_format::types::{retyped, table_type};
+use pagescan_protocol::flight::ipc::with_layouts;
+use pagescan_protocol::names::alike;
+
+use super::statement;
+
+const BATCH_ROWS: usize = 8192;
+
+/// It is cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Frame {
+    pub schema: SchemaRef,
+    pub batches: Arc<[RecordBatch]>,
+}
+
+impl Frame {
+    /// Gives the rows the layouts that every table has.
+    pub fn new(schema: &Schema, batches: &[RecordBatch]) -> Result<Self> {
+        let fields = schema.fields().iter().map(|field| retyped(field, table_type(field.data_type())));
+        let (schema, mut converted) = (Arc::new(Schema::new(Vec::from_iter(fields))), Vec::new());
+        for batch in batches {
+            for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
+                let rows = batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start));
+                converted.push(with_layouts(&rows, &schema).map_err(Error::invalid)?);
+            }
+        }
+        Ok(Self { schema, batches: converted.into() })
+    }
+
+    /// The statement's frame of this name, which comes before any table's. A stored view sees no frames.
+    pub(crate) fn named(reference: &TableReference) -> Option<Self> {
+        let TableReference::Bare { table } = reference else { return None };
+        statement::with(|statement| {
+            let is_hidden = statement.paths.contains(&**table) || !statement.expanding.is_empty();
+            let found = statement.frames.iter().find(|(name, _)| !is_hidden && alike(name, table));
+            found.map(|(_, frame)| frame.clone())
+        })
+    }
+
+    pub(crate) fn table(&self) -> datafusion::common::Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(MemTable::try_new(self.schema.clone(), vec![self.batches.to_vec()])?))
+    }
+}

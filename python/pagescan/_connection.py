@@ -1,0 +1,165 @@
+"""Connections, and the requests that they take."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import re
+import weakref
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, Literal, Union
+
+from . import _arguments, _native
+from ._libraries import find_nvrtc
+from ._native import Error
+from ._result import Result, Unread
+
+Path = Union[str, "os.PathLike[str]"]
+Size = Union[int, str]
+
+_SERVER_OPTIONS = {"token", "token_file", "tls_ca", "tls_cert", "tls_key"}
+# Whatever their results look like, these may change something.
+_MAY_CHANGE = re.compile(r"(?:\s|--[^\n]*\n|/\*(?:(?!\*/).)*\*/)*(?:create|execute|explain)\b", re.I | re.S)
+
+
+def _flags(options: dict[str, object]) -> list[str]:
+    """As `pagescan query` takes them."""
+    flags = []
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if name in ("assume_no_nan", "no_pruning"):
+            flags += [flag] if value else []
+        else:
+            flags.append(f"{flag}={value if type(value) is int else _arguments.path(name, value)}")
+    return flags
+
+
+def connect(
+    url: str | None = None,
+    *,
+    token: str | None = None,
+    token_file: Path | None = None,
+    tls_ca: Path | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    data_dir: Path | None = None,
+    device: Literal["auto", "gpu", "cpu"] | None = None,
+    io: Literal["buffered", "direct"] | None = None,
+    engine_memory: Size | None = None,
+    gpu_memory: Size | None = None,
+    gpu_cache: Size | None = None,
+    metadata_cache: Size | None = None,
+    coalesce_gap: Size | None = None,
+    max_read: Size | None = None,
+    index_dir: Path | None = None,
+    disk_cache: Path | None = None,
+    disk_cache_size: Size | None = None,
+    catalog_file: Path | None = None,
+    key_file: Path | None = None,
+    assume_no_nan: bool | None = None,
+    no_pruning: bool | None = None,
+) -> Connection:
+    """Starts the engine in this process or, with a `url` such as grpc://host:50051, calls a server.
+
+    Each option is the flag of `pagescan query` by that name, and has the same default and `PAGESCAN_*` variable. Those
+    from `token` to `tls_key` are for a server, and the others for the engine in this process.
+    """
+    options = {name: value for name, value in locals().items() if value is not None and name not in ("url", "token")}
+    for name in [*options, *([] if token is None else ["token"])]:
+        if url is None and name in _SERVER_OPTIONS:
+            raise Error(f"{name} is for a server, and no url is given")
+        if url is not None and name not in _SERVER_OPTIONS:
+            raise Error(f"{name} is for the engine in this process; the server at url has its own settings")
+    if url is not None and "://" not in _arguments.path("url", url):
+        raise Error("url must be like grpc://HOST:PORT; for a folder, give data_dir=")
+    flags = _flags(options if url is None else {"connect": url, **options})
+    find_nvrtc()
+    try:
+        return Connection(_native.Engine(flags, token and _arguments.text("token", token), url is None))
+    except Error as error:
+        flag = re.compile(r"'--([a-z-]+) <[A-Z]+>'")
+        raise Error(flag.sub(lambda found: found[1].replace("-", "_"), str(error))) from None
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Connection:
+    """What `connect` returns. Threads may share it."""
+
+    def __init__(self, engine: _native.Engine) -> None:
+        self._engine, self._unread = engine, Unread()
+        self._frames: dict[str, _native.Rows] = {}
+        _OPEN.add(self)
+
+    def sql(self, sql: str, parameters: Sequence[Any] = ()) -> Result:
+        """Plans one statement, with a value for each `?` or `$1`. One that changes anything has ended on return."""
+        sql, values = _arguments.text("sql", sql), _arguments.parameters(parameters)
+        folded = sql.lower()
+        frames = [(name, rows) for name, rows in self._frames.copy().items() if _quoted(name)[1:-1] in folded]
+        return Result(partial(self._engine.sql, sql, values, frames), self._unread, bool(_MAY_CHANGE.match(sql)))
+
+    def register(self, name: str, frame: Any) -> None:
+        """Makes an Arrow stream, a data frame or a dict of columns a table of this connection."""
+        if not _arguments.text("name", name):
+            raise Error("name is empty")
+        self._frames[name.lower()] = _arguments.frame(frame)
+
+    def unregister(self, name: str) -> None:
+        if self._frames.pop(_arguments.text("name", name).lower(), None) is None:
+            raise Error(f"name: no frame is registered as {name}")
+
+    def take(self, table: Path, rows: Iterable[int], columns: Sequence[str] | None = None) -> Result:
+        """The rows at these positions, in this order. They count from 0 through the files, sorted by path."""
+        return self._job(table, columns, rows=_arguments.wholes("rows", rows))
+
+    def read_pages(self, file: Path, column: str, row_group: int, page_ids: Iterable[int]) -> Result:
+        """These data pages of one column chunk, each once and in their order in the file."""
+        ticket = {
+            "file": _arguments.path("file", file),
+            "column": _arguments.text("column", column),
+            "row_group": _arguments.whole("row_group", row_group, below=1 << 32),
+            "page_ids": _arguments.wholes("page_ids", page_ids, below=1 << 32),
+        }
+        return Result(partial(self._engine.pages, json.dumps(ticket)), self._unread)
+
+    def index(self, table: Path, lookup: Sequence[str] = ()) -> Result:
+        """Writes sidecar indexes, which find single values of the `lookup` columns. Gives a row for each file."""
+        columns = ", ".join(map(_quoted, _arguments.texts("lookup", lookup)))
+        return self.sql(f"create index on {_quoted(_arguments.path('table', table))} ({columns})")
+
+    def _job(self, table: Path, columns: Sequence[str] | None, **picks: object) -> Result:
+        name = _arguments.path("table", table)
+        job = {"location" if re.search("[/.*]", name) else "table": name, **picks}
+        if columns is not None:
+            job["columns"] = _arguments.texts("columns", columns)
+        return Result(partial(self._engine.job, json.dumps(job, separators=(",", ":"))), self._unread)
+
+    def _count(self, table: Path) -> int:
+        return int(
+            self.sql(f"select count(*) from {_quoted(_arguments.path('table', table))}").to_arrow()[0][0].as_py()
+        )
+
+    def close(self) -> None:
+        """Stops the connection's queries. Rows that have been read stay valid."""
+        self._engine.close()
+        self._frames.clear()
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+_OPEN: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Freeing a frame may call Python, so no query should hold one while the interpreter ends."""
+    for connection in list(_OPEN):
+        connection.close()

@@ -1,0 +1,139 @@
+"""A request's rows, for whichever library takes them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from . import _native, _notebook
+from ._libraries import need
+from ._native import Error
+from ._reading import Reading
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    import pyarrow
+
+# A query that waits for its reader keeps memory, and one of the places that `--max-queries` allows.
+_MAX_UNREAD = 8
+
+
+class Unread:
+    """A connection's newest queries that nobody has begun to read. An older one stops, and runs again when read."""
+
+    def __init__(self) -> None:
+        self._slots: deque[list[Reading]] = deque()
+
+    def keep(self, slot: list[Reading]) -> None:
+        self._slots.append(slot)
+        with suppress(IndexError):  # Another thread was quicker.
+            while len(self._slots) > _MAX_UNREAD:
+                self._slots.popleft().clear()
+
+
+class Result:
+    """The rows of a statement or a job.
+
+    `to_arrow`, `to_polars` and `to_pandas` read all the rows, and the result then keeps them. `batches` and
+    `__arrow_c_stream__` keep none, so reading the result after one of those runs its query again.
+    """
+
+    def __init__(self, start: Callable[[], _native.Run], unread: Unread, may_change: bool = False) -> None:
+        self._start, self._unread = start, unread
+        # A list, since taking its item is one step for threads.
+        self._slot = [Reading(start())]
+        self._schema = self._slot[0].schema
+        self._table: pyarrow.Table | None = None
+        self._stats: dict[str, Any] | None = None
+        # What changes anything must run to its end, and only once. Its result is at most a count.
+        if may_change or [(field.name, str(field.type)) for field in self._schema] in ([], [("count", "uint64")]):
+            self.to_arrow()
+        else:
+            unread.keep(self._slot)
+
+    def __del__(self) -> None:
+        getattr(self, "_slot", []).clear()
+
+    def _take(self) -> Reading:
+        with suppress(IndexError):
+            return self._slot.pop()
+        reading = Reading(self._start())
+        if reading.schema != self._schema:
+            raise Error("the result's columns have changed since it was made; run the statement again")
+        return reading
+
+    @property
+    def schema(self) -> pyarrow.Schema:
+        return self._schema
+
+    @property
+    def stats(self) -> dict[str, Any] | None:
+        """What was pruned, read and decoded where, once the result has been read to its end."""
+        return self._stats
+
+    def batches(self) -> Iterator[pyarrow.RecordBatch]:
+        """The rows as they arrive. Leaving the loop stops the query."""
+        if self._table is not None:
+            yield from self._table.to_batches()
+            return
+        reading = self._take()
+        yield from reading
+        self._stats = reading.stats()
+
+    def to_arrow(self) -> pyarrow.Table:
+        if self._table is None:
+            self._table = need("pyarrow").Table.from_batches(list(self.batches()), self._schema)
+        return self._table
+
+    def to_polars(self) -> polars.DataFrame:
+        frame: polars.DataFrame = self._convert("Polars", need("polars").from_arrow, rechunk=False)
+        return frame
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """Whole numbers with nulls get pandas' nullable types, since floats would round them."""
+        pa, pd = need("pyarrow"), need("pandas")
+
+        def convert(table: Any) -> Any:
+            frame = table.to_pandas(split_blocks=True)
+            for at, column in enumerate(table.columns):
+                if column.null_count and pa.types.is_integer(column.type):
+                    nullable = pd.api.types.pandas_dtype(str(column.type).replace("u", "U").replace("i", "I"))
+                    frame.isetitem(at, nullable.__from_arrow__(column))
+                elif pa.types.is_nested(column.type):
+                    frame.isetitem(at, pd.arrays.ArrowExtensionArray(column))
+            return frame
+
+        frame: pandas.DataFrame = self._convert("pandas", convert)
+        return frame
+
+    def _convert(self, library: str, convert: Callable[..., Any], **options: object) -> Any:
+        table = self.to_arrow()
+        try:
+            return convert(table, **options)
+        except Exception as error:
+            raise Error(f"{library} cannot hold this result: {error}") from error
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader = need("pyarrow").RecordBatchReader.from_batches(self._schema, self.batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _head(self) -> pyarrow.Table:
+        if self._table is not None:
+            return self._table
+        reading = self._take()
+        head = reading.head(_notebook.SHOWN_ROWS + 1)
+        self._slot = [reading]
+        self._unread.keep(self._slot)
+        return head
+
+    def __repr__(self) -> str:
+        return _notebook.as_text(self._head())
+
+    def _repr_html_(self) -> str:
+        return _notebook.as_html(self._head())

@@ -1,0 +1,90 @@
+"""From a window of Arrow rows to the batches that a loader gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._libraries import need
+from ._native import Error
+
+
+def _is_list(kind: Any) -> bool:
+    types = need("pyarrow").types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _is_numeric(kind: Any) -> bool:
+    types = need("pyarrow").types
+    if _is_list(kind):
+        return _is_numeric(kind.value_type)
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
+
+
+def value_bytes(table: Any) -> int:
+    """Unlike a table's own size, it is the same however its rows were cut into batches."""
+    pa, pc = need("pyarrow"), need("pyarrow.compute")
+
+    def size(values: Any) -> int:
+        kind = values.type
+        if _is_list(kind):
+            return size(pc.list_flatten(values))
+        if pa.types.is_struct(kind):
+            return sum(map(size, values.flatten()))
+        if pa.types.is_map(kind):
+            return size(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        if kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+            return int(pc.sum(pc.binary_length(values), min_count=0).as_py())
+        return len(values) * (kind.byte_width if pa.types.is_fixed_size_binary(kind) else 4)
+
+    return sum(map(size, table.columns))
+
+
+def _to_numpy(name: str, values: Any) -> Any:
+    """A list adds a dimension."""
+    pc, shape = need("pyarrow.compute"), [len(values)]
+    while not values.null_count and _is_list(values.type):
+        shortest, longest = (end.as_py() or 0 for end in pc.min_max(pc.list_value_length(values)).values())
+        if shortest != longest:
+            raise Error(f"the lists of the column {name} differ in length, so they make no tensor; use format='arrow'")
+        values, shape = pc.list_flatten(values), [*shape, longest]
+    if values.null_count:
+        raise Error(f"the column {name} has nulls, which no tensor holds; use format='arrow'")
+    return values.to_numpy().reshape(shape)
+
+
+class Format:
+    def __init__(self, name: object, device: Any, schema: Any) -> None:
+        if name not in ("torch", "numpy", "arrow"):
+            raise Error(f"format must be 'torch', 'numpy' or 'arrow', and is {name!r}")
+        if device is not None and name != "torch":
+            raise Error("device is for format='torch'")
+        for field in schema if name != "arrow" else []:
+            if not _is_numeric(field.type):
+                raise Error(
+                    f"the column {field.name} is {field.type}, and no tensor; choose columns, or format='arrow'"
+                )
+        self._name = name
+        if name == "torch":
+            torch = need("torch")
+            if device is None:
+                device = "cuda" if torch.cuda.is_available() else "cpu"
+            try:
+                # The current GPU is this thread's, and another thread loads the windows.
+                self._device = torch.empty(0, device=device).device
+            except (RuntimeError, TypeError, AssertionError) as error:
+                raise Error(f"device cannot be used: {error}") from error
+
+    def window(self, rows: Any, order: Any) -> Any:
+        """Each column goes to the device in one copy."""
+        if self._name == "arrow":
+            return rows if order is None else rows.take(order)
+        arrays = {name: _to_numpy(name, column) for name, column in zip(rows.column_names, rows.columns)}
+        arrays = {name: array.copy() if order is None else array[order] for name, array in arrays.items()}
+        if self._name == "numpy":
+            return arrays
+        return {name: need("torch").from_numpy(array).to(self._device) for name, array in arrays.items()}
+
+    def batch(self, window: Any, start: int, rows: int) -> Any:
+        if self._name == "arrow":
+            return window.slice(start, rows)
+        return {name: tensor[start : start + rows] for name, tensor in window.items()}
