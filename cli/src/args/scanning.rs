@@ -65,6 +65,9 @@ pub struct DecodingArgs {
     /// The most to keep there
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_DISK_CACHE_SIZE", value_parser = size::parse, default_value = size::exact(Settings::default().disk_cache_size))]
     pub disk_cache_size: u64,
+    /// A file with the keys of encrypted Parquet files
+    #[arg(long, value_name = "FILE", env = "PAGESCAN_KEY_FILE")]
+    pub key_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -106,6 +109,7 @@ impl DecodingArgs {
         settings.catalog_file = self.catalog_file.clone();
         settings.disk_cache = self.disk_cache.clone();
         settings.disk_cache_size = self.disk_cache_size;
+        settings.key_file = self.key_file.clone();
         settings
     }
 }

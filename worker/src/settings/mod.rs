@@ -59,6 +59,8 @@ pub struct Settings {
     pub disk_cache: Option<PathBuf>,
     /// The most bytes to keep there. 16 GiB by default.
     pub disk_cache_size: u64,
+    /// The file with the keys of encrypted Parquet files.
+    pub key_file: Option<PathBuf>,
     /// The URLs below which a server reads.
     #[doc(hidden)]
     pub stores: Vec<String>,
@@ -86,6 +88,7 @@ impl Default for Settings {
             index_dir: None,
             disk_cache: None,
             disk_cache_size: 16 << 30,
+            key_file: None,
             stores: Vec::new(),
             writable: Vec::new(),
             catalog_file: None,
