@@ -2,6 +2,7 @@
 //! `fixtures/` has the few that must stay byte for byte as an earlier release wrote them.
 
 pub mod by_hand;
+pub mod encrypted;
 pub mod files;
 pub mod footer;
 pub mod random;

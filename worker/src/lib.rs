@@ -23,9 +23,10 @@
 
 // Each layer uses only those before it, and a request goes through them from the last to the first:
 //
-//     settings, runtime, storage, metadata, pages, task, cpu, gpu, scan, fragment, index, lake, api
+//     settings, runtime, storage, encryption, metadata, pages, task, cpu, gpu, scan, fragment, index, lake, api
 mod api;
 mod cpu;
+mod encryption;
 mod fragment;
 mod gpu;
 mod index;

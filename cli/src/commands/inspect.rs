@@ -30,6 +30,9 @@ pub struct InspectArgs {
     /// Where sidecar indexes are, if not beside their files
     #[arg(long, value_name = "DIR", env = "PAGESCAN_INDEX_DIR")]
     pub index_dir: Option<PathBuf>,
+    /// A file with the keys of encrypted Parquet files
+    #[arg(long, value_name = "FILE", env = "PAGESCAN_KEY_FILE")]
+    pub key_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -41,6 +44,7 @@ pub enum ReportFormat {
 pub fn run(args: &InspectArgs) -> Result<()> {
     let mut settings = Settings::default();
     settings.index_dir = args.index_dir.clone();
+    settings.key_file = args.key_file.clone();
     let report = inspect(&settings, &args.file, args.column.as_deref(), args.row_group)?;
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match args.format {
@@ -84,9 +88,10 @@ fn write_chunk(out: &mut impl Write, chunk: &ChunkReport) -> io::Result<()> {
         (false, _) => "no page index",
     };
     let ChunkReport { name, data_type, physical_type, codec, bytes, .. } = chunk;
+    let encrypted = if chunk.encrypted { ", encrypted" } else { "" };
     writeln!(
         out,
-        "\n  {}: {} as {physical_type}, {codec}, {} at {}, {index}",
+        "\n  {}: {} as {physical_type}, {codec}{encrypted}, {} at {}, {index}",
         escaped(name),
         escaped(data_type),
         rounded(bytes.length),

@@ -7,3 +7,4 @@ mod tls;
 
 pub use etcd::EtcdSettings;
 pub use flight::{Credentials, ServerCredentials};
+pub(crate) use secrets::check_mode;

@@ -15,6 +15,7 @@ use pagescan_worker::internal::{DataFolder, WorkerService};
 use tonic::service::Routes;
 
 use super::drain::serve_until_stopped;
+use crate::credentials::check_mode;
 use crate::http;
 use crate::local::process;
 use crate::local::workers::{self, Gpus};
@@ -36,6 +37,7 @@ pub async fn run(settings: ServeSettings) -> Result<()> {
     let ServeSettings { node, data_dir, workers: count, coordinator: mut settings, worker: decoding } = settings;
     let credentials = &node.credentials;
     port::check(&node.listen, credentials).await?;
+    decoding.key_file.as_deref().map_or(Ok(()), check_mode)?;
     let (gate, folder) = (credentials.gate()?, DataFolder::confined(&data_dir)?);
     let status = http::start("serve", &node).await?;
 

@@ -14,7 +14,7 @@ use pagescan_worker::internal::{DataFolder, Inventory, WorkerService};
 use tokio::net::TcpListener;
 
 use super::drain::{drain, shutdown_signal};
-use crate::credentials::EtcdSettings;
+use crate::credentials::{EtcdSettings, check_mode};
 use crate::http;
 use crate::local::process;
 use crate::local::workers::{self, Gpus};
@@ -57,6 +57,7 @@ fn own_url(settings: &WorkerSettings, listener: &TcpListener) -> Result<String> 
 pub async fn run(settings: WorkerSettings) -> Result<()> {
     let (node, credentials) = (&settings.node, &settings.node.credentials);
     port::check(&node.listen, credentials).await?;
+    settings.worker.key_file.as_deref().map_or(Ok(()), check_mode)?;
     let (gate, dialer, store) = (credentials.gate()?, credentials.own.dialer()?, settings.etcd.store().await?);
     let folder = DataFolder::confined(settings.data_dir.as_deref().context("a worker needs --data-dir")?)?;
     let id = match &settings.node_id {

@@ -1,4 +1,4 @@
-//! Thrift's compact protocol, as far as page headers, page indexes and a footer's outline need it.
+//! Thrift's compact protocol, as far as page headers, page indexes and the walks over a footer need it.
 
 use pagescan_error::Error;
 
@@ -73,6 +73,10 @@ impl<'a> Reader<'a> {
 
     pub fn remaining(&self) -> usize {
         self.rest.len()
+    }
+
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
     }
 
     fn take(&mut self, count: u64) -> Parsed<&'a [u8]> {

@@ -143,7 +143,7 @@ fn a_file_that_is_not_whole_parquet_is_named() {
         ("tail.parquet", &whole[whole.len() - 100..], "truncated"),
         ("empty.parquet", &[], "empty"),
         ("text.parquet", b"id,name\n1,a\n2,b\n", "not a Parquet file"),
-        ("secret.parquet", b"PARE........PARE", "encrypted"),
+        ("secret.parquet", b"PARE....\x04\0\0\0PARE", "encrypted"),
         ("scrambled.parquet", &scrambled, "footer cannot be parsed"),
     ];
     let client = rig.client(None);

@@ -56,9 +56,8 @@ fn parsers() {
                     .map(|header| assert!(header.is_none_or(|header| header.header_bytes <= 100))),
                 1 => parse_offset_index(&bytes).map(|pages| assert!(pages.len() < bytes.len())),
                 2 => parse_column_index(&bytes.into()).map(|pages| assert!(pages.len() < length as usize)),
-                _ => {
-                    outline::check(&bytes).inspect(|()| _ = std::panic::catch_unwind(|| Footer::parse(&bytes).is_ok()))
-                }
+                _ => outline::check(&bytes)
+                    .map(|encrypted| _ = std::panic::catch_unwind(|| encrypted || Footer::parse(&bytes).is_ok())),
             };
             outcomes[usize::from(parsed.is_ok())] += 1;
         }

@@ -2,6 +2,7 @@
 
 mod corpus;
 mod encodings;
+mod encrypted;
 mod large_pages;
 mod nested;
 mod page_locations;

@@ -39,6 +39,12 @@ pub struct BuildPlan {
 pub fn claim(metadata: &MetadataCache, wanted: &FileToIndex) -> Result<Costed<Claim>> {
     let (mut stats, storage, path) = (Stats::default(), metadata.storage(), &*wanted.file.path);
     let file = metadata.get(&wanted.file, &mut stats)?;
+    if file.is_encrypted() {
+        return Err(Error::unsupported(
+            "an encrypted file gets no sidecar index, which would hold its values in the clear; write the file with a \
+             page index instead",
+        ));
+    }
     let target = storage.prepare_sidecar(path)?;
     let has_bounds = |leaf: &LeafId| file.footer.leaves().any(|own| own == *leaf) && kind(&file.footer, *leaf) != 0;
     let lookups: Vec<LeafId> = wanted.lookups.iter().copied().filter(has_bounds).collect();

@@ -103,6 +103,11 @@ fn batches(
     stats: &mut Stats,
     visit: &mut dyn FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
+    if file.is_encrypted() {
+        return Err(Error::unsupported(
+            "a table's checkpoints and delete files cannot be encrypted, only its data files",
+        ));
+    }
     let (open, options) = (file.open(storage)?, ArrowReaderOptions::new().with_skip_arrow_metadata(true));
     let builder =
         ParquetPushDecoderBuilder::try_new_decoder_with_options(Arc::new(file.footer.metadata.clone()), options);

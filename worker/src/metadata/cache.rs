@@ -12,9 +12,10 @@ use super::locate::Locator;
 use super::parquet_file::ParquetFile;
 use super::sidecar::cache::SidecarCache;
 use super::sidecar::open::OpenSidecar;
+use crate::encryption::KeyFile;
 use crate::runtime::pool::in_parallel;
 use crate::storage::{FileStat, Found, Storage, file_changed};
-use crate::{Error, ErrorKind, Result, Stats};
+use crate::{Error, ErrorKind, Result, Settings, Stats};
 
 /// Where a chunk's pages lie.
 #[derive(Clone)]
@@ -26,6 +27,7 @@ pub struct Located {
 
 pub struct MetadataCache {
     storage: Arc<dyn Storage>,
+    keys: KeyFile,
     /// Far smaller than footers, so that a listing stays cheap for tables whose footers do not all fit.
     versions: Cache<Arc<str>, FileVersion>,
     files: Cache<Arc<str>, Arc<ParquetFile>>,
@@ -34,15 +36,16 @@ pub struct MetadataCache {
 }
 
 impl MetadataCache {
-    pub fn new(storage: Arc<dyn Storage>, memory_bytes: u64) -> Self {
-        let eighth = memory_bytes as usize / 8;
-        Self {
+    pub fn new(storage: Arc<dyn Storage>, settings: &Settings) -> Result<Self> {
+        let eighth = settings.metadata_cache as usize / 8;
+        Ok(Self {
             storage,
+            keys: KeyFile::load(settings.key_file.as_deref())?,
             versions: Cache::new(eighth),
             files: Cache::new(4 * eighth),
             maps: Cache::new(5 * eighth / 2),
             sidecars: SidecarCache::new(eighth / 2),
-        }
+        })
     }
 
     pub fn storage(&self) -> &dyn Storage {
@@ -97,10 +100,9 @@ impl MetadataCache {
                 return Ok(file);
             }
             let may_cache = open.stat.has_reliable_stamp();
-            let file = Arc::new(ParquetFile::load(path, address, &open, stats)?);
+            let file = Arc::new(ParquetFile::load(path, address, &open, (self.storage(), &self.keys), stats)?);
             if may_cache {
-                let bytes = file.footer_bytes.len() + file.footer.metadata.memory_size();
-                self.files.insert(path.into(), file.clone(), bytes);
+                self.files.insert(path.into(), file.clone(), file.memory_bytes());
                 self.versions.insert(file.version.path.clone(), file.version.clone(), path.len());
             }
             Ok(file)
@@ -114,8 +116,15 @@ impl MetadataCache {
         match file {
             Ok(file) if file.version == *version => Ok(file),
             Err(error) if error.kind() == ErrorKind::Io => Err(error),
+            // Another worker may have listed it, with a key that this one lacks.
+            Err(error) if error.kind() == ErrorKind::InvalidRequest && self.is_unchanged(version) => Err(error),
             _ => Err(file_changed().in_file(&version.path)),
         }
+    }
+
+    fn is_unchanged(&self, version: &FileVersion) -> bool {
+        let now = self.storage.resolve(&version.path).and_then(|address| self.storage.stat(&address));
+        now.is_ok_and(|now| now.stamp == version.stamp)
     }
 
     /// Where these chunks' pages are.
@@ -147,9 +156,9 @@ impl MetadataCache {
         chunks.iter().map(|&id| locate(id).map(best)).collect()
     }
 
-    /// The file's sidecar as it is now, usable or not.
+    /// The file's sidecar as it is now, usable or not. An encrypted file has none.
     pub fn sidecar<'a>(&'a self, file: &'a Arc<ParquetFile>, stats: &mut Stats) -> Option<OpenSidecar<'a>> {
-        self.sidecars.open(self.storage(), file, stats)
+        if file.is_encrypted() { None } else { self.sidecars.open(self.storage(), file, stats) }
     }
 
     /// Whether [`Self::locate`] would find where this chunk's rows are without reading.

@@ -7,6 +7,7 @@ use pagescan_format::page::index::{PageBounds, parse_column_index, parse_offset_
 use pagescan_format::page::map::{PageLocation, PageMap};
 
 use super::parquet_file::{MAGIC, ParquetFile};
+use crate::encryption::Module;
 use crate::storage::OpenFile;
 use crate::{Error, ErrorKind, Result, Stats};
 
@@ -35,6 +36,7 @@ impl Locator<'_> {
 
     fn index<T>(
         &self,
+        module: Module,
         (offset, length): (Option<i64>, Option<i32>),
         parse: impl FnOnce(&Bytes) -> Result<T>,
         stats: &mut Stats,
@@ -42,22 +44,28 @@ impl Locator<'_> {
         let Some(range) = offset.zip(length).and_then(|(at, length)| ByteRange::from_stored(at, length.into())) else {
             return Ok(None);
         };
-        self.unless_damaged(self.open.read_metadata(range, stats).and_then(|bytes| parse(&bytes)))
+        let cipher = self.file.cipher(self.chunk)?;
+        self.unless_damaged(self.open.read_metadata(range, stats).and_then(|stored| match cipher {
+            Some(cipher) => parse(&cipher.open(module, &stored)?),
+            None => parse(&stored),
+        }))
     }
 
     pub fn indexed_map(&self, stats: &mut Stats) -> Result<Option<PageMap>> {
         let footer = &self.file.footer;
         let chunk = footer.chunk(self.chunk);
         let place = (chunk.offset_index_offset(), chunk.offset_index_length());
-        let Some(pages) = self.index(place, |bytes| parse_offset_index(bytes), stats)? else { return Ok(None) };
+        let Some(pages) = self.index(Module::OffsetIndex, place, |bytes| parse_offset_index(bytes), stats)? else {
+            return Ok(None);
+        };
         let bytes = footer.chunk_bytes(self.chunk).map_err(|error| self.file.locate(error, self.chunk))?;
         Ok(PageMap::from_offset_index(pages, bytes, footer.rows(self.chunk.row_group)))
     }
 
     pub fn page_bounds(&self, pages: usize, stats: &mut Stats) -> Result<Option<Vec<PageBounds>>> {
         let chunk = self.file.footer.chunk(self.chunk);
-        let bounds =
-            self.index((chunk.column_index_offset(), chunk.column_index_length()), parse_column_index, stats)?;
+        let place = (chunk.column_index_offset(), chunk.column_index_length());
+        let bounds = self.index(Module::ColumnIndex, place, parse_column_index, stats)?;
         Ok(bounds.filter(|bounds| bounds.len() == pages))
     }
 
@@ -81,8 +89,8 @@ impl Locator<'_> {
 
     /// Reads the pages' headers, from the last, which is the likeliest to have fallen back to another encoding.
     pub fn uses_only_its_dictionary(&self, map: &PageMap, stats: &mut Stats) -> Result<bool> {
-        for page in map.pages.iter().rev() {
-            let header = self.header_at(page.bytes.offset, &mut Bytes::new(), stats)?;
+        for (at, page) in map.pages.iter().enumerate().rev() {
+            let header = self.header_at(page.bytes.offset, Some(PageId(at as u32)), &mut Bytes::new(), stats)?;
             if !header.is_data() || !header.encoding.uses_dictionary() {
                 return Ok(false);
             }
@@ -103,6 +111,8 @@ impl Locator<'_> {
         search: bool,
         visit: &mut dyn FnMut(ByteRange, PageHeader),
     ) -> Result<u64> {
+        // The footer has no true counts for a chunk whose key is missing.
+        self.file.cipher(self.chunk)?;
         let footer = &self.file.footer;
         let located = |error| self.file.locate(error, self.chunk);
         let expected = match footer.leaf(self.chunk.leaf).max_rep_level() {
@@ -113,7 +123,7 @@ impl Locator<'_> {
         let (mut offset, mut values, mut pages, mut ahead) = (start, 0, 0, Bytes::new());
         while values < expected {
             let here = |error: Error| located(error.in_page(Some(PageId(pages))));
-            let header = self.header_at(offset, &mut ahead, stats).map_err(here)?;
+            let header = self.header_at(offset, Some(PageId(pages)), &mut ahead, stats).map_err(here)?;
             let bytes = ByteRange { offset, length: header.stored_bytes() };
             if bytes.end() > self.file.footer_offset() {
                 return Err(here(Error::damaged("the page runs into the footer")));
@@ -168,7 +178,7 @@ impl Locator<'_> {
             }
         }
         for offset in starts.into_iter().filter(|offset| (MAGIC.len() as u64..end).contains(offset)) {
-            match self.header_at(offset, &mut Bytes::new(), stats) {
+            match self.header_at(offset, None, &mut Bytes::new(), stats) {
                 Ok(header) if header.kind == PageKind::Dictionary && offset + header.stored_bytes() == end => {
                     return Ok(Some((ByteRange { offset, length: end - offset }, header)));
                 }
@@ -179,11 +189,11 @@ impl Locator<'_> {
         Ok(None)
     }
 
-    /// `ahead` holds bytes already read from `offset` on.
-    fn header_at(&self, offset: u64, ahead: &mut Bytes, stats: &mut Stats) -> Result<PageHeader> {
+    /// `ahead` holds bytes already read from `offset` on. `page` is the one expected there, for its cipher.
+    fn header_at(&self, offset: u64, page: Option<PageId>, ahead: &mut Bytes, stats: &mut Stats) -> Result<PageHeader> {
         let most = self.file.footer_offset().saturating_sub(offset).min(LONGEST_HEADER);
         loop {
-            if let Some(header) = PageHeader::parse(ahead)? {
+            if let Some(header) = self.file.parse_header(self.chunk, page, ahead)? {
                 return Ok(header);
             }
             let held = ahead.len() as u64;

@@ -35,6 +35,11 @@ impl PageCheck {
         Ok(())
     }
 
+    /// For a page that decrypting has checked already.
+    pub fn passed(header: PageHeader) -> Self {
+        Self { header: Some(PageHeader { crc: None, ..header }), ..Self::default() }
+    }
+
     pub fn finish(self) -> Result<PageHeader> {
         match self.header {
             None => Err(Error::damaged("the page header is cut short")),

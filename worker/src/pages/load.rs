@@ -1,4 +1,4 @@
-//! Reads pages, and checks each one's header and checksum as its bytes pass.
+//! Reads pages, and checks each one's header and checksum as its bytes pass. Encrypted pages are decrypted here.
 
 use bytes::Bytes;
 use pagescan_format::ids::{ByteRange, PageId};
@@ -9,8 +9,8 @@ use super::check::PageCheck;
 use super::chunk::{Chunk, value_bytes};
 use super::loaded::{Destination, Host, LoadedChunk, LoadedPage};
 use crate::metadata::parquet_file::ParquetFile;
-use crate::storage::coalesce::{coalesce, gather};
-use crate::storage::{OpenFile, ReadLimits};
+use crate::storage::coalesce::{Group, coalesce, gather};
+use crate::storage::{Memory, OpenFile, ReadLimits, aligned_bytes};
 use crate::{Error, Result, Stats};
 
 pub struct PageLoader<'a> {
@@ -25,6 +25,9 @@ struct Wanted<'a> {
     id: Option<PageId>,
     bytes: ByteRange,
 }
+
+/// A page of a group of reads, with its start in their buffer.
+type Member<'a> = (&'a Wanted<'a>, usize, PageCheck);
 
 impl<'a> PageLoader<'a> {
     pub(super) fn new(file: &'a ParquetFile, open: OpenFile) -> Self {
@@ -111,16 +114,21 @@ impl<'a> PageLoader<'a> {
                 members
                     .extend(wanted[read.members.clone()].iter().map(|page| (page, place(page), PageCheck::default())));
             }
-            let data = destination.receive(group.bytes, alignment, &mut |offset, piece| {
-                self.open
-                    .read(group.split(offset, piece), D::MEMORY, stats)
-                    .map_err(|error| locate(members[0].0, error))?;
-                members.iter_mut().try_for_each(|(page, start, check)| {
-                    let within = |at: usize| at.saturating_sub(offset).min(piece.len());
-                    let own = &piece[within(*start)..within(*start + page.bytes.length as usize)];
-                    if own.is_empty() { Ok(()) } else { check.feed(own).map_err(|error| locate(page, error)) }
-                })
-            })?;
+            let is_encrypted = |(page, ..): &Member<'_>| !matches!(self.file.cipher(page.chunk.id), Ok(None));
+            let data = if self.file.is_encrypted() && members.iter().any(is_encrypted) {
+                destination.adopt(self.read_and_decrypt(&group, &mut members, stats)?)?
+            } else {
+                destination.receive(group.bytes, alignment, &mut |offset, piece| {
+                    self.open
+                        .read(group.split(offset, piece), D::MEMORY, stats)
+                        .map_err(|error| locate(members[0].0, error))?;
+                    members.iter_mut().try_for_each(|(page, start, check)| {
+                        let within = |at: usize| at.saturating_sub(offset).min(piece.len());
+                        let own = &piece[within(*start)..within(*start + page.bytes.length as usize)];
+                        if own.is_empty() { Ok(()) } else { check.feed(own).map_err(|error| locate(page, error)) }
+                    })
+                })?
+            };
             for (page, start, check) in members {
                 let header = check.finish().and_then(|header| self.check_header(page, header));
                 let header = header.map_err(|error| locate(page, error))?;
@@ -130,6 +138,22 @@ impl<'a> PageLoader<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A page can be authenticated only as a whole, so the group does not come in pieces.
+    fn read_and_decrypt(&self, group: &Group, members: &mut [Member<'_>], stats: &mut Stats) -> Result<Bytes> {
+        let locate = |page: &Wanted<'_>, error: Error| self.file.locate(error.in_page(page.id), page.chunk.id);
+        aligned_bytes(group.bytes, self.open.limits.alignment, |buffer| {
+            self.open.read(group.split(0, buffer), Memory::Host, stats).map_err(|error| locate(members[0].0, error))?;
+            members.iter_mut().try_for_each(|(page, start, check)| {
+                let own = &mut buffer[*start..*start + page.bytes.length as usize];
+                let checked = match self.file.cipher(page.chunk.id)? {
+                    Some(cipher) => cipher.open_page(page.id, own).map(|header| *check = PageCheck::passed(header)),
+                    None => check.feed(own),
+                };
+                checked.map_err(|error| locate(page, error))
+            })
+        })
     }
 
     /// A few bytes can stand for any number of nulls or repeats.

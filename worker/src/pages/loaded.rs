@@ -24,6 +24,9 @@ pub trait Destination {
         fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<Self::Data, Self::Error>;
 
+    /// Takes bytes that are in host memory already.
+    fn adopt(&mut self, bytes: Bytes) -> Result<Self::Data, Self::Error>;
+
     fn part(data: &Self::Data, range: Range<usize>) -> Self::Data;
 }
 
@@ -43,6 +46,10 @@ impl Destination for Host {
         aligned_bytes(bytes, alignment, |data| fill(0, data))
     }
 
+    fn adopt(&mut self, bytes: Bytes) -> Result<Bytes> {
+        Ok(bytes)
+    }
+
     fn part(data: &Bytes, range: Range<usize>) -> Bytes {
         data.slice(range)
     }
@@ -53,7 +60,7 @@ pub struct LoadedPage<Data> {
     /// `None` for the dictionary.
     pub id: Option<PageId>,
     pub header: PageHeader,
-    /// The header and the body, as stored.
+    /// The header and the body, as stored but for encryption.
     pub stored: Data,
 }
 

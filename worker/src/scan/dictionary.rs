@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use pagescan_format::ids::ByteRange;
-use pagescan_format::page::header::{PageHeader, PageKind};
+use pagescan_format::page::header::PageKind;
 use pagescan_format::page::map::{PageLocation, PageMap};
 use pagescan_format::statistics::{Interval, Zone};
 use pagescan_format::value::Value;
@@ -114,8 +114,9 @@ impl DictionaryFilter {
         if bounds.iter().flatten().any(|bound| self.passes_throughout(term, bound.clone(), bound.clone())) {
             return Ok(true);
         }
-        let start = ByteRange { length: bytes.length.min(HEADER_READ), ..bytes };
-        let header = PageHeader::parse(&unit.file.open(pipeline.storage())?.read_metadata(start, stats)?)?;
+        let start = ByteRange { length: bytes.length.min(unit.file.header_read(HEADER_READ)), ..bytes };
+        let stored = unit.file.open(pipeline.storage())?.read_metadata(start, stats)?;
+        let header = unit.file.parse_header(chunk.id, None, &stored)?;
         let Some(header) = header.filter(|header| header.kind == PageKind::Dictionary && header.values > 0) else {
             return Ok(true);
         };

@@ -47,8 +47,8 @@ impl Pipeline {
         settings.check()?;
         let storage = Arc::new(StoreStorage::around(storage, &settings)?);
         Ok(Self {
+            metadata: Arc::new(MetadataCache::new(storage, &settings)?),
             gpu: find_gpu(&settings, gpu)?,
-            metadata: Arc::new(MetadataCache::new(storage, settings.metadata_cache)),
             settings,
             metadata_pool: Arc::new(Pool::new("metadata", cores())?),
             cpu_pool: Arc::new(Pool::new("decode", cores())?),

@@ -1,7 +1,9 @@
 //! A parsed footer, with its columns as a table sees them.
 
+pub mod encrypted;
 mod fields;
 pub mod outline;
+mod raw;
 pub mod schema;
 
 use std::collections::HashMap;

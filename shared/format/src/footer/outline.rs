@@ -53,22 +53,18 @@ struct Outline {
     encrypted: bool,
 }
 
-pub fn check(footer: &[u8]) -> Result<()> {
+/// Returns whether the footer speaks of encryption. The crate may see such a one only once it is
+/// [rewritten](super::encrypted::rewrite).
+pub fn check(footer: &[u8]) -> Result<bool> {
     let mut outline = Outline::default();
     outline.walk(&mut Reader::without_boolean_lists(footer), Wire::Struct, FILE).map_err(|fault| match fault {
         Fault::Truncated => Error::damaged("the footer cannot be parsed (it is cut short)"),
         Fault::Malformed(why) => Error::damaged(format!("the footer cannot be parsed (it has {why})")),
     })?;
-    if outline.encrypted {
-        return Err(encryption_refusal());
-    }
     limits::check("the longest list in the footer", outline.longest_list, limits::FOOTER_LIST)?;
     limits::check("the schema's depth", outline.depth, limits::SCHEMA_DEPTH)?;
-    limits::check("the size of the columns' paths", outline.path_bytes, limits::FOOTER_BYTES)
-}
-
-pub fn encryption_refusal() -> Error {
-    Error::unsupported("the file is encrypted, and pagescan reads only plain files")
+    limits::check("the size of the columns' paths", outline.path_bytes, limits::FOOTER_BYTES)?;
+    Ok(outline.encrypted)
 }
 
 impl Outline {

@@ -38,7 +38,7 @@ pub struct FileReport {
 pub fn inspect(settings: &Settings, path: &str, column: Option<&str>, row_group: Option<u32>) -> Result<FileReport> {
     let storage = Arc::new(LocalStorage::new(DataFolder::unconfined(Path::new("."))?, settings));
     let storage = Arc::new(StoreStorage::around(storage, &settings.with_any_store())?);
-    report(&MetadataCache::new(storage, settings.metadata_cache), path, column, row_group)
+    report(&MetadataCache::new(storage, settings)?, path, column, row_group)
 }
 
 pub fn report(
@@ -50,10 +50,14 @@ pub fn report(
     let stats = &mut Stats::default();
     let file = metadata.load(path, stats)?;
     let (footer, open) = (&file.footer, file.open(metadata.storage())?);
-    let leaves: Vec<LeafId> = match column {
+    let mut leaves: Vec<LeafId> = match column {
         Some(name) => vec![footer.find_leaf(name).map_err(|error| error.in_file(path))?],
         None => footer.leaves().collect(),
     };
+    // Unless a column is asked for by name, a missing key only leaves it out.
+    let lock = |leaf| footer.row_groups().find_map(|row_group| file.cipher(ChunkId { row_group, leaf }).err());
+    let mut locks = Vec::new();
+    leaves.retain(|&leaf| column.is_some() || lock(leaf).map(|why| locks.push(format!("Left out {why}."))).is_none());
     let groups: Vec<_> = row_group.map_or_else(|| footer.row_groups().collect(), |id| vec![RowGroupId(id)]);
     let (mut row_groups, sidecar) = (Vec::new(), metadata.sidecar(&file, stats));
     // It finds damage in the parts that are not described, such as filters.
@@ -75,8 +79,10 @@ pub fn report(
     };
     let all = footer.leaves();
     let lookups = all.filter(|leaf| lookups.contains(leaf)).map(|leaf| footer.leaf(leaf).path().string()).collect();
+    let mut fit = fit::assess(&row_groups, state, lookups, file.is_encrypted());
+    fit.advice.extend(locks);
     Ok(FileReport {
-        fit: fit::assess(&row_groups, state, lookups),
+        fit,
         file: path.to_owned(),
         bytes: file.version.size,
         rows: footer.row_groups().map(|id| footer.rows(id)).sum(),
@@ -164,6 +170,7 @@ fn describe(
         offset_index: chunk.offset_index_offset().is_some(),
         column_index: bounds.is_some(),
         bloom_filter: chunk.bloom_filter_offset().is_some(),
+        encrypted: file.cipher(id)?.is_some(),
         min: show(min),
         max: show(max),
         nulls: statistics.and_then(|statistics| statistics.null_count_opt()),

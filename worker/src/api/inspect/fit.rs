@@ -59,7 +59,8 @@ fn listed(names: &[&str]) -> String {
     names[..names.len() - more].join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 
-pub fn assess(groups: &[RowGroupReport], sidecar: String, lookups: Vec<String>) -> Fit {
+/// An encrypted file cannot have a sidecar.
+pub fn assess(groups: &[RowGroupReport], sidecar: String, lookups: Vec<String>, is_encrypted: bool) -> Fit {
     let columns = groups.first().map_or(&[][..], |group| &group.columns);
     let named_if = |test: &dyn Fn(usize) -> bool| -> Vec<&str> {
         (0..columns.len()).filter(|&at| test(at)).map(|at| columns[at].name.as_str()).collect()
@@ -75,7 +76,8 @@ pub fn assess(groups: &[RowGroupReport], sidecar: String, lookups: Vec<String>) 
     let mut advice = Vec::new();
     if !unindexed.is_empty() {
         let names = listed(&unindexed);
-        advice.push(format!("Run `pagescan index`: without an index, a filter on {names} reads whole column chunks."));
+        let remedy = if is_encrypted { "Write a page index" } else { "Run `pagescan index`" };
+        advice.push(format!("{remedy}: without an index, a filter on {names} reads whole column chunks."));
     }
     if !coarse.is_empty() {
         let names = listed(&coarse);
@@ -87,6 +89,7 @@ pub fn assess(groups: &[RowGroupReport], sidecar: String, lookups: Vec<String>) 
         advice.push("Sort the rows by the column that is filtered most: no column's bounds rule out much.".to_owned());
     }
     if lookups.is_empty()
+        && !is_encrypted
         && ordered.len() < columns.len()
         && groups.iter().flat_map(|group| &group.columns).any(has_pages)
     {

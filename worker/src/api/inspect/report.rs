@@ -22,6 +22,7 @@ pub struct ChunkReport {
     pub offset_index: bool,
     pub column_index: bool,
     pub bloom_filter: bool,
+    pub encrypted: bool,
     pub min: Option<String>,
     pub max: Option<String>,
     pub nulls: Option<u64>,

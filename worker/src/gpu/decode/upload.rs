@@ -1,7 +1,7 @@
 //! Brings pages to the device, and decompresses them there or on the way.
 //!
-//! The kernels check what they read, so pages go straight to the device. Only Brotli, and a task with a page that the
-//! kernels did not accept, go through host memory.
+//! The kernels check what they read, so pages go straight to the device. Only Brotli, encrypted pages, and a task
+//! with a page that the kernels did not accept, go through host memory.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -46,6 +46,10 @@ impl Destination for Lane {
         fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<Ptr, Stop> {
         self.upload_with(bytes, alignment, |offset, piece| Ok(fill(offset, piece)?))
+    }
+
+    fn adopt(&mut self, bytes: Bytes) -> Result<Ptr, Stop> {
+        Ok(self.upload(&bytes)?)
     }
 
     fn part(data: &Ptr, range: Range<usize>) -> Ptr {
