@@ -3,6 +3,7 @@
 mod access;
 mod catalogs;
 mod disk_cache;
+mod encrypted;
 mod listings;
 mod mock;
 mod reads;
