@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from . import chart, lakes, suites
+from . import chart, lakes, module, suites
 from .data import Data
 
 ALL = (
@@ -17,6 +17,7 @@ ALL = (
     lakes.store,
     lakes.log,
     lakes.copy,
+    module.module,
 )
 SUITES = {suite.__name__: suite for suite in ALL}
 

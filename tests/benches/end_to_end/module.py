@@ -1,0 +1,61 @@
+"""The suite for the Python module, which runs the engine in this process."""
+
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from .data import Data
+from .queries import Query
+from .timing import timed
+
+BATCH_ROWS = 1024
+COLUMNS = ["l_orderkey", "l_partkey", "l_suppkey", "l_linenumber"]
+
+Batch = dict[str, np.ndarray]
+
+
+def _by_pyarrow(data: Data) -> Iterator[Batch]:
+    """The usual way: row groups in a random order, and the rows of each shuffled."""
+    files = [pq.ParquetFile(path) for path in data.files("lineitem")]
+    groups = [(file, group) for file in files for group in range(file.num_row_groups)]
+    random.Random(0).shuffle(groups)
+    for file, group in groups:
+        rows = file.read_row_group(group, COLUMNS)
+        order = np.random.default_rng(0).permutation(len(rows))
+        arrays = {name: rows[name].to_numpy()[order] for name in COLUMNS}
+        for start in range(0, len(rows), BATCH_ROWS):
+            yield {name: array[start : start + BATCH_ROWS] for name, array in arrays.items()}
+
+
+def _epoch(batches: Iterable[Batch]) -> tuple[float, int]:
+    """Millions of rows a second, and a sum by which to compare."""
+    start, rows, total = time.perf_counter(), 0, 0
+    for batch in batches:
+        rows, total = rows + len(batch["l_partkey"]), total + int(batch["l_partkey"].sum())
+    return rows / (time.perf_counter() - start) / 1e6, total
+
+
+def module(data: Data) -> None:
+    """The import, a lookup, and epochs of shuffled NumPy batches. The peer is a loader on pyarrow."""
+    import pagescan
+
+    code = "import time; start = time.perf_counter(); import pagescan; print(1000 * (time.perf_counter() - start))"
+    imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9)]
+    print(f"import {statistics.median(imports):.0f} ms")
+    data.load("lineitem")
+    with pagescan.connect(data_dir=data.root) as db:
+        db.sql("create external table lineitem stored as parquet location 'lineitem/'")
+        times = [timed(lambda sql: db.sql(sql).to_arrow(), Query("point").sql(data, run))[0] for run in range(300)]
+        print(f"point {statistics.median(times[100:]):.2f} ms")
+        loader = pagescan.Loader(db, "lineitem/", BATCH_ROWS, columns=COLUMNS, format="numpy")
+        for _ in range(3):
+            (ours, own_total), (peer, peer_total) = _epoch(loader), _epoch(_by_pyarrow(data))
+            if own_total != peer_total:
+                raise AssertionError("the loaders give different rows")
+            print(f"an epoch at {ours:.1f} million rows a second; peer {peer:.1f}")
