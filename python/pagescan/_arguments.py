@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
@@ -28,6 +29,18 @@ def text(name: str, value: object) -> str:
 
 def path(name: str, value: object) -> str:
     return text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise _wrong(name, "True or False", value)
+    return value
+
+
+def option(name: str, value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, (int, str, os.PathLike)):
+        raise _wrong(name, "a str, a path or a whole number of bytes", value)
+    return str(value) if isinstance(value, int) else path(name, value)
 
 
 def whole(name: str, value: Any, least: int = 0, below: int = 1 << 63) -> int:
@@ -61,20 +74,37 @@ def texts(name: str, values: object) -> list[str]:
     return [text(f"each of {name}", value) for value in listed(name, values)]
 
 
+def _one(value: Any) -> Any:
+    """As an array, with all its digits."""
+    pa, pd = need("pyarrow"), sys.modules.get("pandas")
+    if pd and (value is pd.NA or value is pd.NaT):
+        return pa.nulls(1)
+    if pd and isinstance(value, pd.Timestamp) and value.nanosecond:
+        return pa.array([value.value], pa.timestamp("ns", value.tzinfo and "UTC"))
+    if pd and isinstance(value, pd.Timedelta) and value.nanoseconds:
+        return pa.array([value.value], pa.duration("ns"))
+    if pd and isinstance(value, (list, tuple)) and any(getattr(item, "nanosecond", 0) for item in value):
+        return pa.ListArray.from_arrays([0, len(value)], pa.array(pd.Series(value)))
+    return pa.array([value], pa.uint64() if isinstance(value, int) and value >= 1 << 63 else None)
+
+
 def parameters(values: object) -> _native.Rows | None:
     pa, columns = need("pyarrow"), {}
     for at, value in enumerate(listed("parameters", values)):
         try:
-            is_unsigned = isinstance(value, int) and value >= 1 << 63
-            columns[str(at)] = pa.array([value], pa.uint64() if is_unsigned else None)
+            columns[str(at)] = _one(value)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise Error(f"parameters[{at}] has no type in SQL: {error}") from error
     return _native.Rows(pa.table(columns).__arrow_c_stream__()) if columns else None
 
 
 def frame(value: Any) -> _native.Rows:
-    pa = need("pyarrow")
+    pa, pd = need("pyarrow"), sys.modules.get("pandas")
     try:
+        if pd and isinstance(value, pd.DataFrame):
+            # Left to pyarrow, an index would be a column or not by its values.
+            named = [name for name in value.index.names if name is not None and name not in value.columns]
+            value = pa.Table.from_pandas(value.reset_index(named) if named else value, preserve_index=False)
         table = pa.table(value)
     except (pa.ArrowException, TypeError, ValueError, OverflowError, AttributeError) as error:
         raise Error(f"frame must be an Arrow stream, a data frame or a dict of columns: {error}") from error

@@ -20,8 +20,6 @@ Path = Union[str, "os.PathLike[str]"]
 Size = Union[int, str]
 
 _SERVER_OPTIONS = {"token", "token_file", "tls_ca", "tls_cert", "tls_key"}
-# Whatever their results look like, these may change something.
-_MAY_CHANGE = re.compile(r"(?:\s|--[^\n]*\n|/\*(?:(?!\*/).)*\*/)*(?:create|execute|explain)\b", re.I | re.S)
 
 
 def _flags(options: dict[str, object]) -> list[str]:
@@ -30,9 +28,9 @@ def _flags(options: dict[str, object]) -> list[str]:
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
         if name in ("assume_no_nan", "no_pruning"):
-            flags += [flag] if value else []
+            flags += [flag] if _arguments.flag(name, value) else []
         else:
-            flags.append(f"{flag}={value if type(value) is int else _arguments.path(name, value)}")
+            flags.append(f"{flag}={_arguments.option(name, value)}")
     return flags
 
 
@@ -77,7 +75,9 @@ def connect(
     flags = _flags(options if url is None else {"connect": url, **options})
     find_nvrtc()
     try:
-        return Connection(_native.Engine(flags, token and _arguments.text("token", token), url is None))
+        return Connection(
+            _native.Engine(flags, None if token is None else _arguments.text("token", token), url is None)
+        )
     except Error as error:
         flag = re.compile(r"'--([a-z-]+) <[A-Z]+>'")
         raise Error(flag.sub(lambda found: found[1].replace("-", "_"), str(error))) from None
@@ -85,6 +85,15 @@ def connect(
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def _folded(name: str) -> str:
+    """Letter by letter, as the engine does it."""
+    return name.lower() if name.isascii() else "".join(map(str.lower, name))
+
+
+def _mentions(sql: str, folded_name: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(_quoted(folded_name)[1:-1])}(?!\w)", _folded(sql)))
 
 
 class Connection:
@@ -98,18 +107,17 @@ class Connection:
     def sql(self, sql: str, parameters: Sequence[Any] = ()) -> Result:
         """Plans one statement, with a value for each `?` or `$1`. One that changes anything has ended on return."""
         sql, values = _arguments.text("sql", sql), _arguments.parameters(parameters)
-        folded = sql.lower()
-        frames = [(name, rows) for name, rows in self._frames.copy().items() if _quoted(name)[1:-1] in folded]
-        return Result(partial(self._engine.sql, sql, values, frames), self._unread, bool(_MAY_CHANGE.match(sql)))
+        frames = [(name, rows) for name, rows in self._frames.copy().items() if _mentions(sql, name)]
+        return Result(partial(self._engine.sql, sql, values, frames), self._unread)
 
     def register(self, name: str, frame: Any) -> None:
         """Makes an Arrow stream, a data frame or a dict of columns a table of this connection."""
         if not _arguments.text("name", name):
             raise Error("name is empty")
-        self._frames[name.lower()] = _arguments.frame(frame)
+        self._frames[_folded(name)] = _arguments.frame(frame.to_arrow() if isinstance(frame, Result) else frame)
 
     def unregister(self, name: str) -> None:
-        if self._frames.pop(_arguments.text("name", name).lower(), None) is None:
+        if self._frames.pop(_folded(_arguments.text("name", name)), None) is None:
             raise Error(f"name: no frame is registered as {name}")
 
     def take(self, table: Path, rows: Iterable[int], columns: Sequence[str] | None = None) -> Result:
@@ -133,15 +141,12 @@ class Connection:
 
     def _job(self, table: Path, columns: Sequence[str] | None, **picks: object) -> Result:
         name = _arguments.path("table", table)
+        if _folded(name) in self._frames:
+            raise Error(f"table: {name} is a registered frame, and only the rows of files have positions")
         job = {"location" if re.search("[/.*]", name) else "table": name, **picks}
         if columns is not None:
             job["columns"] = _arguments.texts("columns", columns)
         return Result(partial(self._engine.job, json.dumps(job, separators=(",", ":"))), self._unread)
-
-    def _count(self, table: Path) -> int:
-        return int(
-            self.sql(f"select count(*) from {_quoted(_arguments.path('table', table))}").to_arrow()[0][0].as_py()
-        )
 
     def close(self) -> None:
         """Stops the connection's queries. Rows that have been read stay valid."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # A block should be several pages long. Writers end a page at about 1 MiB, and most also at 20,000 rows.
 _BLOCK_BYTES, _MAX_BLOCK_ROWS = 4 << 20, 1 << 16
 _WINDOW_BYTES, _MAX_WINDOW_ROWS = 256 << 20, 1 << 22
-_SAMPLE_ROWS = 256
+_SAMPLES, _SAMPLE_ROWS = 4, 64
 
 Span = tuple[int, int]
 
@@ -69,13 +69,17 @@ class Loader:
         self._batch_size, self._seed = _arguments.whole("batch_size", batch_size, 1), _arguments.whole("seed", seed)
         world_size = _arguments.whole("world_size", world_size, 1)
         rank = _arguments.whole("rank", rank, below=world_size)
-        self._table_rows, self._rank, self._epoch = connection._count(table), rank, 0
+        self._extent = self._job([]).schema.metadata
+        self._table_rows, self._rank, self._epoch = int(self._extent[b"pagescan.rows"]), rank, 0
         self._share = self._table_rows // world_size
         self._rows = self._share - (self._share % self._batch_size if drop_last else 0)
 
-        sample = self._read([(0, min(self._table_rows, _SAMPLE_ROWS))])
+        starts = range(0, self._table_rows, max(self._table_rows // _SAMPLES, _SAMPLE_ROWS))
+        sample = self._read([(start, min(start + _SAMPLE_ROWS, self._table_rows)) for start in starts])
         self._format = _tensors.Format(format, device, sample.schema)
-        row_bytes = max(_tensors.value_bytes(sample) // max(len(sample), 1), 1)
+        # A sample can miss the large rows, and the files count a repeated value only once.
+        stored = int(self._extent[b"pagescan.bytes"]) // max(self._table_rows, 1)
+        row_bytes = max(_tensors.value_bytes(sample) // max(len(sample), 1), stored, 1)
         if block_rows is None:
             block_rows = min(max(_BLOCK_BYTES // row_bytes, 1), _MAX_BLOCK_ROWS)
         if window_rows is None:
@@ -115,14 +119,16 @@ class Loader:
         # A seed sequence cannot tell [1] from [1, 0], so the length goes first.
         return need("numpy").random.default_rng([len(place), *place, self._seed]).permutation(count)
 
-    def _read(self, spans: list[Span]) -> Any:
+    def _job(self, spans: list[Span]) -> Any:
         return self._connection._job(self._table, self._columns, ranges=sorted(spans)).to_arrow()
+
+    def _read(self, spans: list[Span]) -> Any:
+        rows = self._job(spans)
+        if rows.schema.metadata != self._extent:
+            raise Error("the table's files have changed, so its rows' positions may have moved; make a new Loader")
+        return rows.replace_schema_metadata()
 
     def _load(self, spans: list[Span], epoch: int, number: int) -> tuple[Any, int]:
         rows = self._read(spans)
-        if (now := self._connection._count(self._table)) != self._table_rows:
-            raise Error(
-                f"the table had {self._table_rows} rows and now has {now}, so positions have moved; make a new Loader"
-            )
         order = self._order(len(rows), epoch, self._rank, number) if self._shuffle else None
         return self._format.window(rows, order), len(rows)

@@ -43,7 +43,7 @@ def _cell(value: Any) -> str:
     try:
         text = str(value.as_py()) if value.is_valid else "NULL"
     except (OverflowError, ValueError):  # Python's own times end with the year 9999.
-        text = repr(value.value)
+        text = repr(getattr(value, "value", "…"))
     text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[: _CELL_LETTERS + 1])
     return text if len(text) <= _CELL_LETTERS else text[: _CELL_LETTERS - 1] + "…"
 

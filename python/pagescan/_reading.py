@@ -20,7 +20,7 @@ class Reading:
     def __init__(self, run: _native.Run) -> None:
         self._run, self._bar = run, ProgressBar()
         self._ahead: list[Any] = []
-        self.schema = self._next().schema
+        self.schema, self.changes = self._next().schema, run.changes()
 
     def _next(self) -> Any:
         """A batch, or None at the end. Whatever interrupts the wait stops the query."""
@@ -52,8 +52,9 @@ class Reading:
         finally:
             self.stop()
 
-    def stats(self) -> dict[str, Any]:
-        stats: dict[str, Any] = json.loads(self._run.stats() or "{}")
+    def stats(self) -> dict[str, Any] | None:
+        """None before the end."""
+        stats: dict[str, Any] | None = json.loads(self._run.stats() or "null")
         return stats
 
     def stop(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -25,13 +24,13 @@ class Unread:
     """A connection's newest queries that nobody has begun to read. An older one stops, and runs again when read."""
 
     def __init__(self) -> None:
-        self._slots: deque[list[Reading]] = deque()
+        self._slots: list[list[Reading]] = []
 
     def keep(self, slot: list[Reading]) -> None:
-        self._slots.append(slot)
-        with suppress(IndexError):  # Another thread was quicker.
-            while len(self._slots) > _MAX_UNREAD:
-                self._slots.popleft().clear()
+        # Two threads here may forget a slot, whose query then only waits for longer.
+        self._slots = [*filter(None, self._slots), slot]
+        for old in self._slots[:-_MAX_UNREAD]:
+            old.clear()
 
 
 class Result:
@@ -41,15 +40,14 @@ class Result:
     `__arrow_c_stream__` keep none, so reading the result after one of those runs its query again.
     """
 
-    def __init__(self, start: Callable[[], _native.Run], unread: Unread, may_change: bool = False) -> None:
+    def __init__(self, start: Callable[[], _native.Run], unread: Unread) -> None:
         self._start, self._unread = start, unread
         # A list, since taking its item is one step for threads.
         self._slot = [Reading(start())]
         self._schema = self._slot[0].schema
         self._table: pyarrow.Table | None = None
         self._stats: dict[str, Any] | None = None
-        # What changes anything must run to its end, and only once. Its result is at most a count.
-        if may_change or [(field.name, str(field.type)) for field in self._schema] in ([], [("count", "uint64")]):
+        if self._slot[0].changes:
             self.to_arrow()
         else:
             unread.keep(self._slot)
@@ -89,6 +87,12 @@ class Result:
         return self._table
 
     def to_polars(self) -> polars.DataFrame:
+        # Polars panics at these.
+        for field in self._schema:
+            if "decimal256(" in str(field.type):
+                raise Error(
+                    f"Polars cannot hold the decimals of the column {field.name}; cast it to 38 digits or fewer"
+                )
         frame: polars.DataFrame = self._convert("Polars", need("polars").from_arrow, rechunk=False)
         return frame
 
@@ -97,7 +101,7 @@ class Result:
         pa, pd = need("pyarrow"), need("pandas")
 
         def convert(table: Any) -> Any:
-            frame = table.to_pandas(split_blocks=True)
+            frame = table.to_pandas()
             for at, column in enumerate(table.columns):
                 if column.null_count and pa.types.is_integer(column.type):
                     nullable = pd.api.types.pandas_dtype(str(column.type).replace("u", "U").replace("i", "I"))
@@ -128,8 +132,12 @@ class Result:
             return self._table
         reading = self._take()
         head = reading.head(_notebook.SHOWN_ROWS + 1)
-        self._slot = [reading]
-        self._unread.keep(self._slot)
+        self._stats = reading.stats()
+        if self._stats is None:
+            self._slot = [reading]
+            self._unread.keep(self._slot)
+        else:
+            self._table = head
         return head
 
     def __repr__(self) -> str:

@@ -34,9 +34,13 @@ def value_bytes(table: Any) -> int:
             return size(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
         if kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
             return int(pc.sum(pc.binary_length(values), min_count=0).as_py())
-        return len(values) * (kind.byte_width if pa.types.is_fixed_size_binary(kind) else 4)
+        return len(values) * (1 if kind in (pa.null(), pa.bool_()) else int(kind.byte_width))
 
     return sum(map(size, table.columns))
+
+
+def _ragged(name: str) -> Error:
+    return Error(f"the lists of the column {name} differ in length, so they make no tensor; use format='arrow'")
 
 
 def _to_numpy(name: str, values: Any) -> Any:
@@ -45,7 +49,7 @@ def _to_numpy(name: str, values: Any) -> Any:
     while not values.null_count and _is_list(values.type):
         shortest, longest = (end.as_py() or 0 for end in pc.min_max(pc.list_value_length(values)).values())
         if shortest != longest:
-            raise Error(f"the lists of the column {name} differ in length, so they make no tensor; use format='arrow'")
+            raise _ragged(name)
         values, shape = pc.list_flatten(values), [*shape, longest]
     if values.null_count:
         raise Error(f"the column {name} has nulls, which no tensor holds; use format='arrow'")
@@ -64,6 +68,7 @@ class Format:
                     f"the column {field.name} is {field.type}, and no tensor; choose columns, or format='arrow'"
                 )
         self._name = name
+        self._shapes: dict[str, tuple[int, ...]] = {}
         if name == "torch":
             torch = need("torch")
             if device is None:
@@ -71,7 +76,7 @@ class Format:
             try:
                 # The current GPU is this thread's, and another thread loads the windows.
                 self._device = torch.empty(0, device=device).device
-            except (RuntimeError, TypeError, AssertionError) as error:
+            except (RuntimeError, TypeError, AssertionError, ImportError) as error:
                 raise Error(f"device cannot be used: {error}") from error
 
     def window(self, rows: Any, order: Any) -> Any:
@@ -79,6 +84,9 @@ class Format:
         if self._name == "arrow":
             return rows if order is None else rows.take(order)
         arrays = {name: _to_numpy(name, column) for name, column in zip(rows.column_names, rows.columns)}
+        for name, array in arrays.items():
+            if self._shapes.setdefault(name, array.shape[1:]) != array.shape[1:]:
+                raise _ragged(name)
         arrays = {name: array.copy() if order is None else array[order] for name, array in arrays.items()}
         if self._name == "numpy":
             return arrays

@@ -34,9 +34,15 @@ enum Event {
     End(Box<Stats>),
 }
 
+/// What is known once the request has been planned.
+struct Planned {
+    progress: Option<ProgressSource>,
+    changes: bool,
+}
+
 struct Running {
     events: Mutex<mpsc::Receiver<Result<Event>>>,
-    progress: Arc<OnceLock<ProgressSource>>,
+    planned: Arc<OnceLock<Planned>>,
     /// As JSON, once the last batch has been taken.
     stats: OnceLock<String>,
     closing: CancellationToken,
@@ -55,13 +61,9 @@ async fn plain(part: Part, schema: SchemaRef) -> Result<Part> {
     Ok(Part::Rows(if is_large { tokio::task::spawn_blocking(convert).await? } else { convert() }?))
 }
 
-async fn forward(
-    request: Request,
-    events: &mpsc::Sender<Result<Event>>,
-    progress: &OnceLock<ProgressSource>,
-) -> Result<Event> {
-    let Response { schema, parts, progress_source } = request.await?;
-    _ = progress_source.map(|source| progress.set(source));
+async fn forward(request: Request, events: &mpsc::Sender<Result<Event>>, planned: &OnceLock<Planned>) -> Result<Event> {
+    let Response { schema, parts, progress_source, changes } = request.await?;
+    _ = planned.set(Planned { progress: progress_source, changes });
     let (schema, mut stats) = (Arc::new(plain_schema(&schema)), Box::<Stats>::default());
     let first = Part::Rows(RecordBatch::new_empty(schema.clone()));
     let rest = parts.map_ok(move |part| plain(part, schema.clone())).try_buffered(AT_ONCE);
@@ -79,12 +81,12 @@ impl Run {
     /// `closing` is the connection's.
     pub fn start(request: Request, closing: CancellationToken) -> Result<Self> {
         let ((sender, events), stop) = (mpsc::channel(QUEUED_BATCHES), closing.child_token());
-        let progress = Arc::<OnceLock<ProgressSource>>::default();
-        let own = progress.clone();
+        let planned = Arc::<OnceLock<Planned>>::default();
+        let own = planned.clone();
         let work = async move { _ = sender.send(forward(request, &sender, &own).await).await };
         process::runtime()?.spawn(stop.clone().run_until_cancelled_owned(work));
         let (events, stop) = (Mutex::new(events), stop.drop_guard());
-        Ok(Self(Own::new(Running { events, progress, stats: OnceLock::new(), closing, stop })))
+        Ok(Self(Own::new(Running { events, planned, stats: OnceLock::new(), closing, stop })))
     }
 }
 
@@ -109,6 +111,11 @@ impl Run {
         })
     }
 
+    /// Ask when the first batch has come.
+    fn changes(&self) -> bool {
+        self.0.get().is_ok_and(|running| running.planned.get().is_some_and(|planned| planned.changes))
+    }
+
     fn stats(&self) -> Option<String> {
         self.0.get().ok()?.stats.get().cloned()
     }
@@ -116,7 +123,9 @@ impl Run {
     /// From 0 to 1, if it is known.
     fn progress(&self, python: Python<'_>) -> PyResult<Option<f64>> {
         guarded(python, || {
-            let Some(source) = self.0.get()?.progress.get() else { return Ok(None) };
+            let Some(source) = self.0.get()?.planned.get().and_then(|planned| planned.progress.as_ref()) else {
+                return Ok(None);
+            };
             let report = process::runtime()?.block_on(async { timeout(PROGRESS_TIMEOUT, source()).await });
             Ok(report.ok().flatten().map(|report| report.progress))
         })

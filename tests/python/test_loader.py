@@ -67,9 +67,16 @@ def test_what_makes_no_tensor_is_named(tmp_path):
             with pytest.raises(pagescan.Error, match=named):
                 list(pagescan.Loader(db, "a.parquet", 2, **{"format": "numpy"} | options))
         loader = pagescan.Loader(db, "*.parquet", 2, format="arrow")
-        pq.write_table(pa.table({"text": ["c"]}), tmp_path / "0.parquet")
-        with pytest.raises(pagescan.Error, match="had 2 rows and now has 3"):
+        (tmp_path / "a.parquet").rename(tmp_path / "b.parquet")
+        with pytest.raises(pagescan.Error, match="files have changed"):
             list(loader)
+
+
+def test_a_window_is_sized_by_all_rows(tmp_path):
+    blobs = [np.random.default_rng(at).bytes(10_000) if at % 250 > 64 else None for at in range(1000)]
+    pq.write_table(pa.table({"blob": blobs}), tmp_path / "a.parquet")
+    with pagescan.connect(data_dir=tmp_path, device="cpu") as db:
+        assert 20_000 < pagescan.Loader(db, "a.parquet", 2, format="arrow")._window_rows < 40_000
 
 
 def test_the_example_learns(tmp_path):

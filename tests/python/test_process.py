@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -128,6 +129,16 @@ def test_the_command_finds_nvrtc_among_the_wheels(tmp_path):
         text=True,
     )
     assert re.search("^NVRTC +ok", done.stdout, re.MULTILINE), done
+
+
+def test_the_command_hears_ctrl_c_and_needs_no_standard_output():
+    command = Path(sys.executable).with_name("pagescan")
+    subprocess.run(["sh", "-c", '"$0" query --device cpu "select 1" >&-', command], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        process = subprocess.Popen([command, "queries", "--connect", f"grpc://127.0.0.1:{silent.getsockname()[1]}"])
+        with silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.wait() == -signal.SIGINT
 
 
 def blocks(page):

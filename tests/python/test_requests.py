@@ -30,6 +30,10 @@ def values(result):
         datetime.date(9999, 12, 31),
         datetime.datetime(2026, 1, 1, 1, 2, 3, 4),
         datetime.datetime(2026, 1, 1, tzinfo=datetime.timezone(datetime.timedelta(hours=2))),
+        pd.Timestamp(10**18 + 1),
+        pd.Timestamp(10**18 + 1, tz="Asia/Tokyo"),
+        pd.Timedelta(1),
+        [pd.Timestamp(10**18 + 1)],
         np.int32(7),
         [1, 2],
     ],
@@ -59,6 +63,9 @@ def test_positions_and_pages(db, truth):
         {"key": [2, 3, 6], "tag": ["a", "b", None]},
         pl.DataFrame({"key": [2, 3, 6], "tag": pl.Series(["a", "b", None], dtype=pl.Categorical)}),
         pd.DataFrame({"key": [2, 3, 6], "tag": ["a", "b", None]}),
+        pd.DataFrame({"key": [2, 4, 6], "tag": ["a", "b", None]}).set_index(pd.RangeIndex(2, 7, 2, name="key"))[
+            ["tag"]
+        ],
         pa.table({"key": [0, 2, 3, 6], "tag": ["", "a", "b", None]}).slice(1),
     ],
 )
@@ -73,6 +80,15 @@ def test_frames_of_any_size(db):
     db.register("none", pa.table({"key": pa.array([], pa.int64())}))
     counts = db.sql("select (select sum(length(text)) from many), (select count(*) from none)").to_arrow()
     assert [column[0].as_py() for column in counts.columns] == [10_000_000, 0]
+
+
+def test_a_frame_is_sent_only_with_statements_that_name_it(there):
+    there.register("fr", {"v": ["x" * (17 << 20)]})
+    there.register("ΟΔΟΣ", {"v": [3]})
+    assert values(there.sql('select v from "ΟΔΟΣ"')) == [3]
+    for call, why in [(lambda: there.sql("select 1 from fr"), "over 16 MiB"), (lambda: there.take("fr", [0]), "frame")]:
+        with pytest.raises(pagescan.Error, match=why):
+            call()
 
 
 def test_a_frame_is_its_connections_alone(there, url):
@@ -103,6 +119,9 @@ def test_a_change_is_made_once_and_without_reading(db):
     db.sql(f"create table {name} (v bigint)")
     inserted = db.sql(f"insert into {name} values (?)", [5])
     assert [pa.table(inserted)[0].to_pylist() for _ in range(2)] == [[1], [1]]
+    explained = db.sql(f"/* /* */ */ explain analyze insert into {name} values (6)")
+    assert [len(pa.table(explained)) for _ in range(2)] == [1, 1]
+    assert values(db.sql(f"delete from {name} where v = 6")) == [1]
     db.sql(f"copy {name} to 'out/{name}/'")
     assert values(db.index(f"out/{name}/", lookup=["v"]))[0].startswith(f"out/{name}/part-")
     assert values(db.sql(f"select v from 'out/{name}/'")) == [5]
@@ -144,6 +163,8 @@ def test_a_wrong_option_is_named(url):
         ([], {"gpu_cache": "lots"}, "'lots' for gpu_cache"),
         ([], {"data_dir": "/no/such"}, "/no/such"),
         ([], {"data_dir": 1.5}, "data_dir must be"),
+        ([], {"assume_no_nan": "false"}, "assume_no_nan must be True or False"),
+        ([url], {"token": b""}, "token must be"),
         ([], {"token": "a"}, "token is for a server"),
         (["/data"], {}, "data_dir="),
         (["ftp://a"], {}, "grpc://"),

@@ -26,7 +26,9 @@ def test_numbers_are_not_copied(here):
     result = here.sql("select id from 'events/' where id < 100")
     address = result.to_arrow()["id"].chunk(0).buffers()[1].address
     assert result.to_polars()["id"].to_numpy(allow_copy=False).ctypes.data == address
-    assert result.to_pandas()["id"].to_numpy().ctypes.data == address
+    frame = result.to_pandas()
+    frame.loc[0, "id"] = -1
+    assert min(result.to_arrow()["id"].to_pylist()) == 0
 
 
 def test_pandas_gets_every_digit(here):
@@ -49,6 +51,21 @@ def test_a_result_streams(db):
 def test_results_that_nobody_reads_do_not_hold_up_others(db):
     results = [db.sql(f"{ENDLESS} where value > {at}") for at in range(80)]
     assert [next(results[at].batches())[0][0].as_py() > at for at in (0, 79)] == [True, True]
+
+
+def test_results_that_have_been_read_stop_no_other(here):
+    here.sql("create table t as select * from range(100)")
+    waiting = here.sql("select * from t")
+    here.sql("delete from t")
+    for _ in range(20):
+        here.sql("select 1").to_arrow()
+    assert len(waiting.to_arrow()) == 100
+
+
+def test_what_a_library_cannot_hold(here):
+    assert "…" in repr(here.sql("select [date '9999-12-31' + 1]"))
+    with pytest.raises(pagescan.Error, match="column wide"):
+        here.sql("select 1.5::decimal(50, 2) as wide").to_polars()
 
 
 def test_rows_outlive_their_connection(data):

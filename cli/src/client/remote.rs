@@ -12,7 +12,7 @@ use futures::{FutureExt, StreamExt, stream};
 use pagescan_cluster::dial::{Dialer, Link};
 use pagescan_coordinator::{Frame, Given, QueryReport};
 use pagescan_format::types::plain_schema;
-use pagescan_protocol::flight::calls::{Exchange, LIST_QUERIES, MAX_MESSAGE_BYTES, STATS_HEADER};
+use pagescan_protocol::flight::calls::{Exchange, LIST_QUERIES, MAX_MESSAGE_BYTES, STATS_HEADER, Started};
 use pagescan_protocol::flight::ipc;
 use pagescan_protocol::work::PageRequest;
 use pagescan_server::credentials::Credentials;
@@ -104,8 +104,11 @@ impl Remote {
         let mut messages = messages.map_err(|status| self.failure(&status))?.into_inner();
         let first = messages.message().await.map_err(|status| self.failure(&status))?;
         let first = first.with_context(|| format!("{} sent no schema", self.url))?;
-        let id = [id, &first.app_metadata].into_iter().find(|id| !id.is_empty());
-        let progress_source = id.map(|id| self.progress_source(String::from_utf8_lossy(id).into_owned()));
+        let Started { id, changes } = match &first.app_metadata[..] {
+            [] => Started { id: String::from_utf8_lossy(id).into_owned(), changes: false },
+            json => serde_json::from_slice(json)?,
+        };
+        let progress_source = (!id.is_empty()).then(|| self.progress_source(id));
         let schema = Arc::new(Schema::try_from(&first)?);
         let batch_schema = schema.clone();
         let parts = messages.map(move |message| {
@@ -115,7 +118,7 @@ impl Remote {
                 false => Part::Rows(flight_data_to_arrow_batch(&message, batch_schema.clone(), &HashMap::new())?),
             })
         });
-        Ok(Response { schema, parts: parts.boxed(), progress_source })
+        Ok(Response { schema, parts: parts.boxed(), progress_source, changes })
     }
 
     fn progress_source(&self, id: String) -> ProgressSource {

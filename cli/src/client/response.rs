@@ -33,19 +33,27 @@ pub struct Response {
     pub schema: SchemaRef,
     pub parts: BoxStream<'static, Result<Part>>,
     pub progress_source: Option<ProgressSource>,
+    /// Whether it is known to change anything. A server tells that only of [`super::connection::Connection::given`].
+    pub changes: bool,
 }
 
 impl Response {
     /// Runs a query of this process.
     pub fn of(coordinator: &Coordinator, query: Query) -> Self {
-        let (queries, id, schema) = (coordinator.queries().clone(), query.id(), query.schema());
+        let (queries, id, schema, changes) =
+            (coordinator.queries().clone(), query.id(), query.schema(), query.changes());
         let progress_source = move || {
             let queries = queries.clone();
             async move { queries.report(id).await.ok() }.boxed()
         };
         let rows = query.run().map_ok(Part::Rows);
         let stats = stream::once(async move { query.stats().await.map(|stats| Part::Stats(Box::new(stats))) });
-        Self { schema, parts: rows.chain(stats).err_into().boxed(), progress_source: Some(Arc::new(progress_source)) }
+        Self {
+            schema,
+            parts: rows.chain(stats).err_into().boxed(),
+            progress_source: Some(Arc::new(progress_source)),
+            changes,
+        }
     }
 
     pub fn of_pages((schema, events): (SchemaRef, ScanStream)) -> Self {
@@ -53,7 +61,7 @@ impl Response {
             ScanEvent::Batch(batch) => Part::Rows(batch),
             ScanEvent::Commit(commit) => Part::Stats(Box::new(commit.stats)),
         });
-        Self { schema, parts: parts.err_into().boxed(), progress_source: None }
+        Self { schema, parts: parts.err_into().boxed(), progress_source: None, changes: false }
     }
 
     /// The number of rows that a statement has changed is no result for a file.
@@ -63,7 +71,7 @@ impl Response {
             return self;
         }
         let stats = self.parts.try_filter(|part| future::ready(matches!(part, Part::Stats(_))));
-        Self { schema: Arc::new(Schema::empty()), parts: stats.boxed(), progress_source: self.progress_source }
+        Self { schema: Arc::new(Schema::empty()), parts: stats.boxed(), ..self }
     }
 }
 
@@ -101,7 +109,8 @@ async fn deliver_one(args: &ResultArgs, request: Request, output: &mut Output) -
     // Planning may hold its thread for long, and this one must hear a signal.
     let mut planning = JoinSet::new();
     planning.spawn(request);
-    let Response { schema, mut parts, progress_source } = planning.join_next().await.expect("a task was spawned")??;
+    let Response { schema, mut parts, progress_source, .. } =
+        planning.join_next().await.expect("a task was spawned")??;
     progress.follow(progress_source);
 
     let (mut writer, mut rows, mut stats) = (output.begin(&schema, &progress)?, 0, Stats::default());

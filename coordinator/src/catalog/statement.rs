@@ -47,6 +47,8 @@ pub struct Statement {
     pub versions: HashMap<String, (String, AsOf)>,
     /// What its client has brought along, by name.
     pub frames: Vec<(String, Frame)>,
+    /// Whether it changes a table, an index or a file, when it is planned or when it runs.
+    pub changes: bool,
     pub unreachable: Unreachable,
     view: Option<ClusterView>,
     tables: HashMap<(String, AsOf), Table>,

@@ -12,11 +12,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pagescan_error::{Error, Result};
 use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::calls::Exchange;
-use tonic::Streaming;
 use tonic::metadata::MetadataMap;
+use tonic::{Code, Streaming};
 
 use super::sql::session;
 use crate::catalog::Frame;
+use crate::datafusion::limits::REQUEST_BYTES;
 use crate::datafusion::limits::memory::table_bytes;
 use crate::query::Coordinator;
 use crate::query::source::{Form, Given, Source};
@@ -45,7 +46,12 @@ pub async fn source(
     let pool = coordinator.planner.runtime.for_query().memory_pool.clone();
     let memory = MemoryConsumer::new("a client's frames").register(&pool);
     let mut streams = Vec::<(SchemaRef, Vec<RecordBatch>)>::new();
-    let unreadable = |error| Error::invalid(format!("the tables or values cannot be read: {error}"));
+    let unreadable = |error| match error {
+        FlightError::Tonic(status) if status.code() == Code::OutOfRange => {
+            Error::invalid(format!("a row of a frame, or of the values, takes over {} MiB", REQUEST_BYTES >> 20))
+        }
+        error => Error::invalid(format!("the tables or values cannot be read: {error}")),
+    };
     while let Some(decoded) = decoder.try_next().await.map_err(unreadable)? {
         match decoded.payload {
             DecodedPayload::Schema(_) if streams.len() > tables.len() => return Err(wrong_count()),

@@ -189,12 +189,12 @@ impl FlightService for CoordinatorService {
         Err(Error::unsupported("PollFlightInfo is not supported; a result streams from its one endpoint").into())
     }
 
-    /// The first message of the result has the query's id.
     async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
         let (headers, _, messages) = request.into_parts();
         let query = self.coordinator.submit(exchange::source(&self.coordinator, &headers, messages).await?).await?;
-        let mut id = Some(query.id().to_string());
-        let named = move |message: FlightData| id.take().into_iter().fold(message, FlightData::with_app_metadata);
+        let started = calls::Started { id: query.id().to_string(), changes: query.changes() };
+        let mut started = Some(serde_json::to_vec(&started).map_err(Error::internal)?);
+        let named = move |message: FlightData| started.take().into_iter().fold(message, FlightData::with_app_metadata);
         Ok(Response::new(result(query, &headers, ()).map_ok(named).boxed()))
     }
 }

@@ -13,6 +13,7 @@ use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::columns::{self, Column};
+use super::extent;
 use super::json::Job;
 use super::order::{self, Piece};
 use super::positions::{self, Group, Run};
@@ -54,7 +55,8 @@ pub async fn plan(planner: &ScanPlanner, location: String, job: &Job) -> Result<
 
     let schema_of =
         |columns: &[Column]| Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|column| column.field.clone()))));
-    let (result, label) = (schema_of(&columns), columns.len());
+    let metadata = job.ranges.as_ref().map(|_| extent::of(snapshot, &columns)).unwrap_or_default();
+    let (result, label) = (Arc::new(Arc::unwrap_or_clone(schema_of(&columns)).with_metadata(metadata)), columns.len());
     // Units end in any order. Their rows are told apart by a column that no file has, filled as a partition's is.
     let mut name = "unit".to_owned();
     let is_stored = |name: &str| snapshot.files.iter().any(|file| file.footer.column(name).is_some());

@@ -1,6 +1,7 @@
 //! Scan jobs: JSON that names a table and its columns, and picks rows by a filter, by position or by page.
 
 mod columns;
+mod extent;
 mod fetch;
 mod filter;
 mod json;

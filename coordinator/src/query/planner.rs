@@ -54,6 +54,7 @@ pub struct Planned {
     pub plan: Arc<dyn ExecutionPlan>,
     pub context: Arc<TaskContext>,
     pub stats: Stats,
+    pub changes: bool,
 }
 
 pub struct StatementPlanner {
@@ -128,10 +129,11 @@ impl StatementPlanner {
             limits::allow_for_source(source.memory_bytes());
             let started = Instant::now();
             let planning = self.plan_in_scope(source).map_err(|error| statement::with_fault(error, &source.text));
+            let planning = planning.map_ok(|runnable| (runnable, statement::with(|statement| statement.changes)));
             let (planned, mut stats) = statement::scope(planning).await;
             let spent = started.elapsed().as_micros() as u64;
             stats.planning_microseconds = spent.saturating_sub(stats.listing_microseconds);
-            planned.map(|(plan, context)| Planned { plan, context, stats })
+            planned.map(|((plan, context), changes)| Planned { plan, context, stats, changes })
         })
     }
 
@@ -236,6 +238,10 @@ impl StatementPlanner {
         workers: Option<&Workers>,
     ) -> Result<Runnable> {
         let plan = self.unwrap_execute(plan).await?;
+        let run = if let LogicalPlan::Analyze(analyze) = &plan { &analyze.input } else { &plan };
+        if matches!(run, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_) | LogicalPlan::Statement(_)) {
+            statement::with(|statement| statement.changes = true);
+        }
         if matches!(plan, LogicalPlan::Analyze(_)) {
             // An earlier one may have changed a table while it ran.
             self.tables.recount();

@@ -89,6 +89,11 @@ impl Query {
         self.planned.lock().plan.schema()
     }
 
+    /// Whether it changes anything, so that a client must run it to its end, and only once.
+    pub fn changes(&self) -> bool {
+        self.planned.lock().changes
+    }
+
     /// Call it once. Dropping the stream stops the query on every node.
     pub fn run(&self) -> BoxStream<'static, Result<RecordBatch>> {
         let (query, (sender, receiver)) = (self.clone(), mpsc::channel(QUEUED_BATCHES));
@@ -129,7 +134,7 @@ impl Query {
         let _permit = self.admission.enter().await?;
         self.record.enter(QueryState::Running);
         loop {
-            let Planned { plan, context, stats } = self.planned.lock().clone();
+            let Planned { plan, context, stats, .. } = self.planned.lock().clone();
             let staged = plan.exists(|node| Ok(node.is::<DistributedExec>())).map_err(from_engine)?;
             let (pool, record, sender) = (context.memory_pool().clone(), self.record.clone(), sender.clone());
             let attempt = async move {

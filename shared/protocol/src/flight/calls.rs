@@ -101,3 +101,11 @@ pub struct Exchange {
     #[serde(default)]
     pub tables: Vec<String>,
 }
+
+/// The metadata of the first message that answers an [`Exchange`], as JSON.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Started {
+    pub id: String,
+    /// Whether the statement changes anything.
+    pub changes: bool,
+}
