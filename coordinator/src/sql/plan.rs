@@ -11,6 +11,7 @@ use super::{copy, create_index, literals, names, refused, respell, rest_catalogs
 use crate::catalog::{self, statement};
 use crate::datafusion::limits;
 use crate::datafusion::rules::analyzer::coerce_values;
+use crate::datafusion::shared::WithNames;
 use crate::datafusion::workarounds::{self, named_windows};
 
 pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
@@ -33,7 +34,8 @@ pub async fn plan(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
     names::resolve(&context, &mut statement)?;
     literals::rewrite(&mut statement)?;
     let untyped = prepares_without_types(&statement);
-    let mut plan = workarounds::in_view(wildcard::plan(&context, statement)?)?;
+    let with_names = WithNames::of(&mut statement)?;
+    let mut plan = workarounds::in_view(with_names.mark(wildcard::plan(&context, statement)?)?)?;
     context.check_frames(&plan)?;
     // A view's types are coerced when it is created, which is before any rule sees it.
     if matches!(plan, LogicalPlan::Ddl(DdlStatement::CreateView(_))) {

@@ -24,7 +24,7 @@ use self::physical::push_down_aggregates::PushDownAggregates;
 use self::physical::push_down_fields::PushDownFields;
 use self::physical::spread_scans::SpreadScans;
 use self::physical::yield_above_joins::YieldAboveJoins;
-use super::shared::{MarkUnsteady, UnmarkFiltered};
+use super::shared::{MarkUnsteady, StopFilters, UnmarkFiltered};
 
 /// Each list runs in order.
 pub struct Rules {
@@ -51,7 +51,9 @@ impl Rules {
         rules.analyzer.push(Arc::new(MarkUnsteady));
 
         let filters = rules.optimizer.iter().position(|rule| rule.name() == "push_down_filter");
-        rules.optimizer.insert(filters.expect("the engine has this rule"), Arc::new(UnmarkFiltered));
+        let filters = filters.expect("the engine has this rule");
+        rules.optimizer[filters] = Arc::new(StopFilters(rules.optimizer[filters].clone()));
+        rules.optimizer.insert(filters, Arc::new(UnmarkFiltered));
         rules.optimizer.push(Arc::new(CheckLimits));
 
         // Work moves into scans before the engine repartitions the plan, and after it has answered what statistics can.

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
-use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::copies::{Identity, holds, identity, is_unsteady, repeated};
 use crate::datafusion::limits::checkpoint;
@@ -18,10 +18,16 @@ use crate::datafusion::limits::checkpoint;
 pub struct Mark {
     /// All copies of one node have the same.
     pub number: u128,
+    /// Whether the copies would differ by chance, so that no saving is a reason to compute them twice.
+    pub is_required: bool,
     input: LogicalPlan,
 }
 
 impl Mark {
+    pub fn required(number: u128, input: LogicalPlan) -> LogicalPlan {
+        LogicalPlan::Extension(Extension { node: Arc::new(Self { number, is_required: true, input }) })
+    }
+
     pub fn of(node: &LogicalPlan) -> Option<&Self> {
         if let LogicalPlan::Extension(Extension { node }) = node { node.as_any().downcast_ref() } else { None }
     }
@@ -49,7 +55,7 @@ impl UserDefinedLogicalNodeCore for Mark {
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self { number: self.number, input: inputs.remove(0) })
+        Ok(Self { number: self.number, is_required: self.is_required, input: inputs.remove(0) })
     }
 }
 
@@ -64,9 +70,9 @@ pub fn mark(plan: LogicalPlan, nodes: Vec<Identity>) -> Result<LogicalPlan> {
         let number = identity(&input).and_then(|own| numbers.get(&own).copied()).filter(|_| !is_below_mark);
         is_below_mark = number.is_some() || Mark::of(&input).is_some();
         Ok(match number {
-            Some(number) => {
-                Transformed::yes(LogicalPlan::Extension(Extension { node: Arc::new(Mark { number, input }) }))
-            }
+            Some(number) => Transformed::yes(LogicalPlan::Extension(Extension {
+                node: Arc::new(Mark { number, is_required: false, input }),
+            })),
             None => Transformed::no(input),
         })
     });
@@ -94,6 +100,29 @@ impl AnalyzerRule for MarkUnsteady {
     }
 }
 
+/// The engine's rule that pushes filters down, stopped at marks. It would take a filter without columns, such as
+/// `random() < 0.1`, past any node, and so into the rows of all copies.
+#[derive(Debug)]
+pub struct StopFilters(pub Arc<dyn OptimizerRule + Send + Sync>);
+
+impl OptimizerRule for StopFilters {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let mut below = &plan;
+        while let LogicalPlan::Filter(filter) = below {
+            below = &filter.input;
+        }
+        if Mark::of(below).is_some() { Ok(Transformed::no(plan)) } else { self.0.rewrite(plan, config) }
+    }
+}
+
 /// Where every copy has a filter on its keys, it takes their marks away, so that the filters can prune. It must run just
 /// before filters are pushed down, and then acts in the optimizer's second pass.
 #[derive(Debug)]
@@ -106,7 +135,7 @@ fn filtered(node: &LogicalPlan) -> Option<&Mark> {
         LogicalPlan::Projection(projection) => &projection.input,
         other => other,
     })?;
-    let LogicalPlan::Aggregate(grouping) = &mark.input else { return None };
+    let (LogicalPlan::Aggregate(grouping), false) = (&mark.input, mark.is_required) else { return None };
     let keys = &grouping.schema.columns()[..grouping.group_expr_len().ok()?];
     let is_on_keys = |term: &&Expr| term.column_refs().into_iter().all(|column| keys.contains(column));
     split_conjunction(&filter.predicate).iter().any(is_on_keys).then_some(mark)

@@ -10,11 +10,13 @@
 //!
 //! [`copies`] finds them, [`mark`] puts a mark above each, and [`planner`] makes operators of the marks. Groupings whose
 //! values can differ are marked before the plan is optimized, which would leave each copy other columns. The rest are
-//! looked for after that, and only if they are still the same.
+//! looked for after that, and only if they are still the same. [`named`] marks the `WITH` queries that chance has a part in.
 
 mod copies;
 mod mark;
+mod named;
 mod planner;
 
-pub use self::mark::{MarkUnsteady, UnmarkFiltered, must_share};
+pub use self::mark::{MarkUnsteady, StopFilters, UnmarkFiltered, must_share};
+pub use self::named::WithNames;
 pub use self::planner::SharingPlanner;

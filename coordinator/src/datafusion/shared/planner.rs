@@ -61,9 +61,9 @@ impl ExtensionPlanner for Results {
         _: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> Result<Option<Plan>> {
-        let Some(&Mark { number, .. }) = node.as_any().downcast_ref() else { return Ok(None) };
+        let Some(&Mark { number, is_required, .. }) = node.as_any().downcast_ref() else { return Ok(None) };
         let (input, rows) = (inputs[0].clone(), self.0.lock().entry(number).or_default().clone());
-        if !is_unsteady(logical[0]) && joins::likely_rows(input.clone())? > MAX_GROUPS {
+        if !is_required && !is_unsteady(logical[0]) && joins::likely_rows(input.clone())? > MAX_GROUPS {
             return Ok(Some(input));
         }
         let share =
