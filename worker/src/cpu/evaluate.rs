@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Int32Array, Scalar, StringViewArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Int32Array, Scalar, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::{cmp, numeric};
-use arrow::compute::{CastOptions, and_kleene, cast_with_options, interleave, is_null, like, not, or_kleene, take};
+use arrow::compute::{CastOptions, and_kleene, cast_with_options, interleave, is_null, not, or_kleene, take};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use pagescan_format::value::{Value, float_key, repeated};
 use pagescan_protocol::expr::{Comparison, Expr, Operator};
 
 use super::decimals;
+use super::like::like;
 use crate::task::columns::Piece;
 use crate::{Error, Result};
 
@@ -114,10 +115,7 @@ fn operand(expr: &Expr, piece: &Piece) -> Result<Operand> {
             let decided = has_null.then(|| NullBuffer::new(found.clone()));
             Arc::new(BooleanArray::new(found, NullBuffer::union(array.nulls(), decided.as_ref())))
         }
-        Expr::Like(inner, pattern) => {
-            let pattern = Scalar::new(StringViewArray::from_iter_values([pattern]));
-            Arc::new(like(&array(inner, piece)?, &pattern)?)
-        }
+        Expr::Like(inner, pattern) => Arc::new(like(&array(inner, piece)?, pattern)?),
         Expr::IsNull(inner) => Arc::new(is_null(&array(inner, piece)?)?),
         Expr::Not(inner) => Arc::new(not(&boolean(inner, piece)?)?),
         Expr::And(terms) | Expr::Or(terms) => {

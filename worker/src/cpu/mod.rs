@@ -9,6 +9,7 @@ pub mod decode;
 pub mod evaluate;
 mod flat;
 mod groups;
+mod like;
 mod sparse_chunk;
 mod sparse_group;
 mod survivors;
