@@ -5,13 +5,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{MemTable, TableProvider};
-use datafusion::common::TableReference;
 use pagescan_error::{Error, Result};
 use pagescan_format::types::{retyped, table_type};
 use pagescan_protocol::flight::ipc::with_layouts;
-use pagescan_protocol::names::alike;
-
-use super::statement;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -34,16 +30,6 @@ impl Frame {
             }
         }
         Ok(Self { schema, batches: converted.into() })
-    }
-
-    /// The statement's frame of this name, which comes before any table's. A stored view sees no frames.
-    pub(crate) fn named(reference: &TableReference) -> Option<Self> {
-        let TableReference::Bare { table } = reference else { return None };
-        statement::with(|statement| {
-            let is_hidden = statement.paths.contains(&**table) || !statement.expanding.is_empty();
-            let found = statement.frames.iter().find(|(name, _)| !is_hidden && alike(name, table));
-            found.map(|(_, frame)| frame.clone())
-        })
     }
 
     pub(crate) fn table(&self) -> datafusion::common::Result<Arc<dyn TableProvider>> {

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Expr;
 use pagescan_error::{Error, Result};
@@ -93,6 +94,16 @@ pub fn with_fault(error: Error, source: &str) -> Error {
     with(|statement| match statement.faults.iter().find(|(name, _)| error.file().is_none() && is_named(name)) {
         Some((_, fault)) => error.noting(format!("the cause may be {fault}")),
         None => error,
+    })
+}
+
+/// The statement's frame of this name, which comes before any table's. A stored view sees no frames.
+pub fn frame(reference: &TableReference) -> Option<Frame> {
+    let TableReference::Bare { table } = reference else { return None };
+    with(|statement| {
+        let is_hidden = statement.paths.contains(&**table) || !statement.expanding.is_empty();
+        let found = statement.frames.iter().find(|(name, _)| !is_hidden && alike(name, table));
+        found.map(|(_, frame)| frame.clone())
     })
 }
 

@@ -26,7 +26,7 @@ use datafusion::sql::planner::SqlToRel;
 
 use super::length;
 use super::struct_fields::FieldNames;
-use crate::catalog::Frame;
+use crate::catalog::statement;
 use crate::datafusion::coercion::operands;
 use crate::datafusion::coercion::planner::ValuePlanner;
 use crate::datafusion::coercion::written::Scope;
@@ -46,7 +46,7 @@ impl<'a> Context<'a> {
         planners.insert(0, Arc::new(FieldNames));
         let mut context = Self { state, tables: HashMap::new(), frames: HashMap::new(), planners };
         for reference in state.resolve_table_references(statement)? {
-            let (frame, name) = (Frame::named(&reference), context.full_name(reference.clone()));
+            let (frame, name) = (statement::frame(&reference), context.full_name(reference.clone()));
             if let Some(frame) = frame {
                 context.frames.insert(reference, frame.table()?);
             } else if let (false, Ok(schema)) = (context.tables.contains_key(&name), state.schema_for_ref(name.clone()))
@@ -80,7 +80,7 @@ impl<'a> Context<'a> {
             LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => self.frames.keys().next(),
             _ => None,
         };
-        match misused.filter(|name| Frame::named(name).is_some()) {
+        match misused.filter(|name| statement::frame(name).is_some()) {
             Some(name) => {
                 plan_err!("{name} is a registered frame, which can only be read, and not by a view or PREPARE")
             }

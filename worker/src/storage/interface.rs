@@ -64,6 +64,10 @@ pub trait Storage: Send + Sync {
     }
 }
 
+pub fn not_writable() -> Error {
+    Error::invalid("COPY may not write here, since no --writable of the server covers it")
+}
+
 /// Which of a table's snapshots a catalog is to describe.
 #[derive(Debug, Clone, Copy)]
 pub enum Snapshots {

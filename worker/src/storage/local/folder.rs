@@ -9,7 +9,8 @@ use pagescan_cluster::stores::is_url;
 use pagescan_format::ids::ByteRange;
 use walkdir::WalkDir;
 
-use super::{file, overwrite};
+use super::file;
+use crate::storage::not_writable;
 use crate::{Error, ErrorKind, Io, Result, Settings, Stats};
 
 #[derive(Debug, Clone)]
@@ -93,11 +94,11 @@ impl DataFolder {
         }
         self.check_in_place()?;
         if !leads_down(Path::new(path)) {
-            return Err(overwrite::not_writable().noting("give a path within the data folder, relative to it"));
+            return Err(not_writable().noting("give a path within the data folder, relative to it"));
         }
         let (place, mut prefixes) = (real(path)?, writable.iter().filter(|prefix| !is_url(prefix)));
         let is_covered = prefixes.any(|prefix| real(prefix).is_ok_and(|prefix| place.starts_with(prefix)));
-        if is_covered && place.starts_with(&self.root) { not_the_root(place) } else { Err(overwrite::not_writable()) }
+        if is_covered && place.starts_with(&self.root) { not_the_root(place) } else { Err(not_writable()) }
     }
 
     /// A folder that has been unmounted or made anew must not look like one whose files were deleted.

@@ -7,10 +7,6 @@ const PARQUET_EXTENSIONS: [&str; 3] = [".parquet", ".parq", ".pq"];
 /// What writers and file managers leave beside Parquet files.
 const LEFTOVERS: [&str; 4] = ["_SUCCESS", "_metadata", "_common_metadata", ".DS_Store"];
 
-pub fn not_writable() -> Error {
-    Error::invalid("COPY may not write here, since no --writable of the server covers it")
-}
-
 pub fn busy() -> Error {
     Error::invalid("another COPY is writing here")
 }

@@ -4,7 +4,7 @@ use object_store::path::Path;
 use pagescan_cluster::stores::is_url;
 
 use super::url::ObjectUrl;
-use crate::storage::local::overwrite;
+use crate::storage::not_writable;
 use crate::{Error, Result, Settings};
 
 #[derive(Debug, Clone)]
@@ -23,7 +23,7 @@ impl Allowed {
 
     pub fn to_write(settings: &Settings) -> Result<Self> {
         let urls = settings.writable.iter().filter(|prefix| is_url(prefix));
-        Self::below(urls, overwrite::not_writable(), settings).map_err(|error| error.noting("check --writable"))
+        Self::below(urls, not_writable(), settings).map_err(|error| error.noting("check --writable"))
     }
 
     fn below<'a>(urls: impl Iterator<Item = &'a String>, refusal: Error, settings: &Settings) -> Result<Self> {
