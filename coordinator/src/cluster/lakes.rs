@@ -1,10 +1,9 @@
 //! Tables with a log. A worker reads the log, and the log is the proof that no file is missing.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use pagescan_error::{Error, ErrorKind, Result};
-use pagescan_protocol::lake::{AsOf, Lake};
+use pagescan_protocol::lake::{AsOf, FileGroup, Lake};
 use pagescan_protocol::stats::Stats;
 
 use super::Cluster;
@@ -47,17 +46,19 @@ impl Cluster {
         newest.map(|(_, lake)| lake).ok_or_else(|| Error::internal("no worker has the log"))
     }
 
-    /// All of these files, whose paths are sorted.
+    /// All of these files.
     pub async fn list_files(
         &self,
-        paths: Vec<Arc<str>>,
+        groups: Vec<FileGroup>,
         workers: &Workers,
         unreachable: &mut Unreachable,
         stats: &mut Stats,
     ) -> Result<Vec<ListedFile>> {
-        let listings = ask_each(workers, unreachable, stats, &|worker| worker.list_files(paths.clone())).await?;
+        let listings = ask_each(workers, unreachable, stats, &|worker| worker.list_files(groups.clone())).await?;
         let files = self.merge(listings, workers, unreachable, stats).await?;
-        let Some(path) = paths.iter().find(|path| !has_copy(&files, path)) else { return Ok(files) };
+        let Some(path) = groups.iter().flat_map(|group| &group.0).find(|path| !has_copy(&files, path)) else {
+            return Ok(files);
+        };
         let message = "the table's log names this file, and no running worker has it; a vacuum may have removed it";
         Err(Error::new(ErrorKind::Io, message).in_file(path))
     }

@@ -125,10 +125,9 @@ impl SnapshotCache {
         stats: &mut Stats,
     ) -> Result<Arc<Snapshot>> {
         let (started, mut hasher) = (Instant::now(), DefaultHasher::new());
-        let paths = Vec::from_iter(chosen.iter().map(|&at| table.lake.files[at].path.clone()));
-        paths.hash(&mut hasher);
+        chosen.iter().for_each(|&at| table.lake.files[at].path.hash(&mut hasher));
         let key = Key::Selection(hasher.finish());
-        let files = self.cluster.list_files(paths, &view.workers, unreachable, stats).await?;
+        let files = self.cluster.list_files(table.lake.groups(chosen), &view.workers, unreachable, stats).await?;
         stats.listing_microseconds += started.elapsed().as_micros() as u64;
         // Each reading of a log makes a schema of its own.
         if let Some(earlier) = self.snapshot(&key)

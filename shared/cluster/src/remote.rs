@@ -16,7 +16,7 @@ use pagescan_protocol::flight::calls::{MAX_MESSAGE_BYTES, WorkerTicket};
 use pagescan_protocol::flight::{calls, ipc};
 use pagescan_protocol::health::Health;
 use pagescan_protocol::indexing::{FileToIndex, IndexStream};
-use pagescan_protocol::lake::{AsOf, Lake};
+use pagescan_protocol::lake::{AsOf, FileGroup, Lake};
 use pagescan_protocol::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use pagescan_protocol::writing::{WriteSteps, WriteTarget};
 use serde::Serialize;
@@ -108,8 +108,8 @@ impl WorkerApi for RemoteWorker {
         self.call(calls::READ_LAKE, (location, as_of)).await
     }
 
-    async fn list_files(&self, paths: Vec<Arc<str>>) -> Result<Costed<Listing>> {
-        self.call(calls::LIST_FILES, paths).await
+    async fn list_files(&self, groups: Vec<FileGroup>) -> Result<Costed<Listing>> {
+        self.call(calls::LIST_FILES, groups).await
     }
 
     async fn examine(&self, files: Vec<FileVersion>, decode: bool) -> Result<Vec<Result<u64>>> {

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use crate::health::Health;
 use crate::indexing::{FileToIndex, IndexStream, SidecarInfo};
-use crate::lake::{AsOf, Lake, LogState};
+use crate::lake::{AsOf, FileGroup, Lake, LogState};
 use crate::stats::Stats;
 use crate::work::{FileVersion, MapRequest, PageRequest, ScanEvent, ScanRequest};
 use crate::writing::{WriteSteps, WriteTarget};
@@ -125,8 +125,8 @@ pub trait WorkerApi: Debug + Send + Sync {
         Err(Error::unsupported("this worker reads no table's log"))
     }
 
-    /// Those of these files that it has. The paths are sorted.
-    async fn list_files(&self, _paths: Vec<Arc<str>>) -> Result<Costed<Listing>> {
+    /// Those of these files that it has.
+    async fn list_files(&self, _groups: Vec<FileGroup>) -> Result<Costed<Listing>> {
         Err(Error::unsupported("this worker lists only locations"))
     }
 

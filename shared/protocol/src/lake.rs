@@ -1,5 +1,6 @@
 //! One version of a Delta Lake or Iceberg table, in terms that fit both: its columns, its files and their deleted rows.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -124,6 +125,31 @@ pub struct ColumnBounds {
     pub min: Option<Value>,
     pub max: Option<Value>,
     pub may_be_null: bool,
+}
+
+/// Files that a worker looks for in one step: a single one, or several of one folder, which it then lists.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileGroup(pub Vec<Arc<str>>);
+
+impl Lake {
+    /// The files at these positions. A folder is listed if they are more than a few, and a good part of it.
+    pub fn groups(&self, chosen: &[usize]) -> Vec<FileGroup> {
+        const FEW: usize = 8;
+        const LISTED_PER_WANTED: usize = 32;
+        let (mut folders, mut groups) = (BTreeMap::<&str, Vec<Arc<str>>>::new(), Vec::new());
+        for path in chosen.iter().map(|&at| &self.files[at].path) {
+            folders.entry(&path[..path.rfind('/').map_or(0, |slash| slash + 1)]).or_default().push(path.clone());
+        }
+        for (folder, paths) in folders {
+            let from = &self.files[self.files.partition_point(|file| *file.path < *folder)..];
+            let below = from.partition_point(|file| file.path.starts_with(folder));
+            match paths.len() > FEW.max(below / LISTED_PER_WANTED) {
+                true => groups.push(FileGroup(paths)),
+                false => groups.extend(paths.into_iter().map(|path| FileGroup(vec![path]))),
+            }
+        }
+        groups
+    }
 }
 
 pub fn field_id(stored: &Field) -> Option<i32> {

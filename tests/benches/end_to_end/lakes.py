@@ -6,6 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -88,14 +89,14 @@ def log(data: Data) -> None:
 def copy(data: Data) -> None:
     """Writes lineitem anew. The peer is DuckDB."""
     data.load("lineitem")
-    peer = duck(data, {"lineitem"})
+    peer, source = duck(data, {"lineitem"}), data.root / "lineitem/**/*.parquet"
     for name, own_clause, peer_option in (
         ("whole", "", "per_thread_output"),
         ("partitioned", "partitioned by (l_shipmode)", "partition_by (l_shipmode)"),
     ):
         with tempfile.TemporaryDirectory(dir=data.root) as out, started(data, {"lineitem"}, "--writable", ".") as ours:
             own_time, _ = timed(ours, f"copy lineitem to '{Path(out).name}/own/' {own_clause}")
-            peer_time, _ = timed(peer, f"copy lineitem to '{out}/peer' (format parquet, {peer_option})")
+            peer_time, _ = timed(duckdb.sql, f"copy (from '{source}') to '{out}/peer' (format parquet, {peer_option})")
             sums = "select l_shipmode, sum(l_quantity), sum(length(l_comment)), count(*) from {} group by 1"
             check(name, peer(sums.format(f"'{out}/own/**/*.parquet'")), peer(sums.format("lineitem")))
             print(f"{name:<16} {own_time:8.0f} ms, at a peak of {ours.peak_megabytes():.0f} MB; peer {peer_time:8.0f}")

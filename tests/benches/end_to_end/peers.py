@@ -17,7 +17,7 @@ def duck(data: Data, tables: set[str]) -> Engine:
     database.execute("set parquet_metadata_cache = true")
     for table in tables:
         database.from_parquet([str(path) for path in data.files(table)]).create_view(table)
-    return lambda sql: database.execute(sql).to_arrow_table()
+    return lambda sql: database.sql(sql).to_arrow_table()
 
 
 def fusion(data: Data, tables: set[str]) -> Engine:

@@ -3,7 +3,7 @@
 use arrow::array::Int32Array;
 use pagescan_tests::files::pages_of;
 
-use super::{lake, set_variables};
+use super::{assert_sums, lake, set_variables, write_ids};
 use crate::rig::{Client, Rig, assert_mentions, column};
 
 /// The files hold 1, 2, 4 and so on, so that a sum tells which were read.
@@ -142,4 +142,20 @@ fn an_endpoint_of_one_bucket_serves_no_other() {
     ];
     set_variables(&mut rig.settings, &variables);
     assert_mentions(rig.client(None).error(&sum("s3://lake/t/")), &["bucket's name"]);
+}
+
+#[test]
+fn a_folder_that_gains_a_log_is_read_through_it() {
+    use crate::tables::logs::delta::{add, commit, long, metadata, protocol};
+
+    let (rig, store) = lake();
+    (0..40).for_each(|at| _ = write_ids(&rig, &format!("t/{at}"), at..at + 1));
+    let client = rig.client(None);
+    let logs_sought = || store.state().requests.iter().filter(|request| request.contains("t%2F_delta_log")).count();
+    assert_sums(&client, 0..40);
+    assert_sums(&client, 0..40);
+    assert_eq!(logs_sought(), 1);
+    let head = [protocol("deletionVectors"), metadata(&[long("id"), long("twice")], &[])];
+    commit(&rig, 0, &Vec::from_iter(head.into_iter().chain((0..20).map(|at| add(&at.to_string(), "")))));
+    assert_sums(&client, 0..20);
 }

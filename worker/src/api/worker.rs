@@ -14,7 +14,7 @@ use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, W
 use pagescan_protocol::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use pagescan_protocol::health::Health;
 use pagescan_protocol::indexing::{FileToIndex, IndexStream};
-use pagescan_protocol::lake::{AsOf, Lake};
+use pagescan_protocol::lake::{AsOf, FileGroup, Lake};
 use pagescan_protocol::load::Load;
 use pagescan_protocol::work::{FileVersion, MapRequest, ScanRequest};
 use pagescan_protocol::writing::{WriteSteps, WriteTarget};
@@ -146,10 +146,12 @@ impl WorkerApi for Worker {
         .await
     }
 
-    async fn list_files(&self, paths: Vec<Arc<str>>) -> Result<Costed<Listing>> {
+    async fn list_files(&self, groups: Vec<FileGroup>) -> Result<Costed<Listing>> {
         Ok(self.signed(
-            self.on_metadata_pool(paths.first().cloned(), move |pipeline| lake::list_files(&pipeline.metadata, &paths))
-                .await?,
+            self.on_metadata_pool(groups.first().and_then(|group| group.0.first()).cloned(), move |pipeline| {
+                lake::list_files(&pipeline.metadata, &groups)
+            })
+            .await?,
         ))
     }
 

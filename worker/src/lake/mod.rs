@@ -11,20 +11,17 @@ mod paths;
 mod read;
 mod values;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::HashMap;
 
+use pagescan_cluster::stores::is_url;
 use pagescan_protocol::api::{Costed, Listing};
-use pagescan_protocol::lake::{AsOf, CATALOG_SCHEME, Lake};
+use pagescan_protocol::lake::{AsOf, CATALOG_SCHEME, FileGroup, Lake};
 
 use self::log::{Format, Log};
 use crate::metadata::cache::MetadataCache;
 use crate::runtime::pool::{in_parallel, without_panic};
 use crate::storage::{FileStat, Found, Storage, file_changed};
 use crate::{Error, ErrorKind, Result, Stats};
-
-/// For more files of one folder than this, the folder is listed. Otherwise each is looked up.
-const FEW_FILES: usize = 8;
 
 /// The state of the log at a location or, if there is none, the files there.
 pub fn list(metadata: &MetadataCache, location: &str) -> Result<Costed<Listing>> {
@@ -34,9 +31,22 @@ pub fn list(metadata: &MetadataCache, location: &str) -> Result<Costed<Listing>>
             .map(of_log)
             .map_err(|error| error.in_file(location));
     }
+    // Looking for a log first would cost each query a round trip. A listing refuses a folder that has gained one.
+    if metadata.plain_urls.get(&location.into()) == Some(true) {
+        match metadata.list(location) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                metadata.plain_urls.insert(location.into(), false, location.len())
+            }
+            outcome => return outcome,
+        }
+    }
     match Log::find(metadata.storage(), location) {
         Ok(Some(log)) => Ok(of_log(log.state())),
-        Ok(None) => metadata.list(location),
+        Ok(None) => metadata.list(location).inspect(|(listing, _)| {
+            if is_url(location) && !listing.files.is_empty() {
+                metadata.plain_urls.insert(location.into(), true, location.len());
+            }
+        }),
         // A single file has no log, and the listing's own error is the clearer one.
         Err(error) => {
             let (listing, stats) = metadata.list(location)?;
@@ -71,25 +81,21 @@ pub fn read(metadata: &MetadataCache, location: &str, as_of: AsOf) -> Result<Cos
     Ok((lake.flatten().map_err(|error| error.in_file(location))?, stats))
 }
 
-/// Those of these files that are there. The paths are sorted.
-pub fn list_files(metadata: &MetadataCache, paths: &[Arc<str>]) -> Result<Costed<Listing>> {
-    let mut folders = BTreeMap::<&str, Vec<&str>>::new();
-    for path in paths {
-        folders.entry(paths::folder_of(path)).or_default().push(path);
-    }
-    let look = |(folder, paths): (&str, Vec<&str>), _: &mut Stats| present(metadata.storage(), folder, &paths);
-    let mut files = in_parallel(Vec::from_iter(folders), look)?.0.concat();
+/// Those of these files that are there.
+pub fn list_files(metadata: &MetadataCache, groups: &[FileGroup]) -> Result<Costed<Listing>> {
+    let look = |group: &FileGroup, _: &mut Stats| present(metadata.storage(), group);
+    let mut files = in_parallel(Vec::from_iter(groups), look)?.0.concat();
     files.sort_unstable_by(|one, other| one.0.cmp(&other.0));
     metadata.list_found(Found { prefix: 0, files })
 }
 
-fn present(storage: &dyn Storage, folder: &str, paths: &[&str]) -> Result<Vec<(String, FileStat)>> {
-    let all =
-        (paths.len() > FEW_FILES).then(|| storage.files_in(folder).map(HashMap::<_, _>::from_iter)).transpose()?;
+fn present(storage: &dyn Storage, FileGroup(paths): &FileGroup) -> Result<Vec<(String, FileStat)>> {
+    let folder = paths.first().map_or("", |path| paths::folder_of(path));
+    let all = (paths.len() > 1).then(|| storage.files_in(folder).map(HashMap::<_, _>::from_iter)).transpose()?;
     let mut files = Vec::new();
-    for &path in paths {
+    for path in paths.iter().map(|path| &**path) {
         let stat = match &all {
-            Some(all) => all.get(&path[folder.len()..]).copied(),
+            Some(all) => path.strip_prefix(folder).and_then(|name| all.get(name)).copied(),
             None => match storage.resolve(path).and_then(|address| storage.stat(&address)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 stat => Some(stat.map_err(|error| error.in_file(path))?),

@@ -33,6 +33,8 @@ pub struct MetadataCache {
     files: Cache<Arc<str>, Arc<ParquetFile>>,
     maps: Cache<(FileVersion, ChunkId), Located>,
     sidecars: SidecarCache,
+    /// Whether a location in a store was a plain folder when it was last listed.
+    pub plain_urls: Cache<Arc<str>, bool>,
 }
 
 impl MetadataCache {
@@ -45,6 +47,7 @@ impl MetadataCache {
             files: Cache::new(4 * eighth),
             maps: Cache::new(5 * eighth / 2),
             sidecars: SidecarCache::new(eighth / 2),
+            plain_urls: Cache::new(1 << 20),
         })
     }
 

@@ -1,9 +1,9 @@
 //! Threads for blocking work, which async code awaits.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -33,6 +33,45 @@ pub struct Pool {
     threads: ThreadPool,
     waiting: Arc<Mutex<Waiting>>,
     arrivals: AtomicU64,
+    /// Only in a pool with spare threads.
+    turns: Option<Arc<Turns>>,
+}
+
+/// Lets work start only while a core is free. More threads at work would only crowd each other out of the caches.
+struct Turns {
+    waiting: Arc<Mutex<Waiting>>,
+    /// The threads that have work, and are not [`waiting_for_a_store`]. It is read under the lock of `waiting`.
+    working: AtomicUsize,
+}
+
+impl Turns {
+    /// The thread that ends some work takes the next, so the same few stay busy.
+    fn work_off(self: Arc<Self>) {
+        let outer = TURNS.replace(Some(self.clone()));
+        while let Some(work) = self.next() {
+            work();
+            self.working.fetch_sub(1, Ordering::SeqCst);
+        }
+        TURNS.set(outer);
+    }
+
+    fn next(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        let mut waiting = self.waiting.lock();
+        let (_, work) = (self.working.load(Ordering::SeqCst) < cores()).then(|| waiting.pop_first())??;
+        self.working.fetch_add(1, Ordering::SeqCst);
+        Some(work)
+    }
+}
+
+/// Lets a spare thread start other work meanwhile. Afterwards this one goes on at once, since it may hold a lock.
+pub fn waiting_for_a_store<T>(wait: impl FnOnce() -> T) -> T {
+    let Some(turns) = TURNS.with_borrow(Clone::clone) else { return wait() };
+    turns.working.fetch_sub(1, Ordering::SeqCst);
+    let spare = turns.clone();
+    rayon::spawn(move || spare.work_off());
+    let outcome = wait();
+    turns.working.fetch_add(1, Ordering::SeqCst);
+    outcome
 }
 
 pub fn cores() -> usize {
@@ -44,7 +83,18 @@ pub fn cores() -> usize {
 impl Pool {
     pub fn new(name: &'static str, threads: usize) -> Result<Self> {
         let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(move |at| format!("{name}-{at}"));
-        Ok(Self { threads: builder.build().map_err(Error::internal)?, waiting: Arc::default(), arrivals: 0.into() })
+        Ok(Self {
+            threads: builder.build().map_err(Error::internal)?,
+            waiting: Arc::default(),
+            arrivals: 0.into(),
+            turns: None,
+        })
+    }
+
+    /// It uses more threads than there are cores only while some of them are [`waiting_for_a_store`].
+    pub fn with_spares(name: &'static str, threads: usize) -> Result<Self> {
+        let pool = Self::new(name, threads)?;
+        Ok(Self { turns: Some(Arc::new(Turns { waiting: pool.waiting.clone(), working: 0.into() })), ..pool })
     }
 
     pub fn threads(&self) -> usize {
@@ -84,6 +134,9 @@ impl Pool {
     fn queue(&self, priority: Priority, work: Box<dyn FnOnce() + Send>) {
         let due = Instant::now() + if priority == Priority::Low { MAX_DELAY } else { Duration::ZERO };
         self.waiting.lock().insert((due, self.arrivals.fetch_add(1, Ordering::Relaxed)), work);
+        if let Some(turns) = self.turns.clone() {
+            return self.threads.spawn(move || turns.work_off());
+        }
         let waiting = self.waiting.clone();
         self.threads.spawn(move || {
             let first = waiting.lock().pop_first();
@@ -112,6 +165,7 @@ pub fn in_parallel<I: Send, T: Send>(
 
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
+    static TURNS: RefCell<Option<Arc<Turns>>> = const { RefCell::new(None) };
 }
 
 /// Whether a panic on this thread will become an error, so that a panic hook can keep quiet about it.
@@ -128,4 +182,34 @@ pub fn without_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
         Ok(message) => *message,
         Err(panic) => panic.downcast_ref::<&str>().map_or("a panic", |message| message).to_owned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use futures::executor::block_on;
+    use futures::future::try_join_all;
+
+    use super::*;
+
+    #[test]
+    fn spare_threads_start_only_for_those_that_wait() {
+        let threads = cores() + 6;
+        let (pool, busy) = (Pool::with_spares("test", threads).unwrap(), Arc::new(AtomicUsize::new(0)));
+        let work = |_| {
+            let busy = busy.clone();
+            pool.run(move || {
+                busy.fetch_add(1, Ordering::SeqCst);
+                std::thread::sleep(Duration::from_millis(2));
+                Ok(busy.fetch_sub(1, Ordering::SeqCst))
+            })
+        };
+        assert!(block_on(try_join_all((0..10 * threads).map(work))).unwrap().into_iter().all(|seen| seen <= cores()));
+
+        // None ends until all are waiting.
+        let all = Arc::new(Barrier::new(threads));
+        let wait = |all: Arc<Barrier>| pool.run(move || Ok(waiting_for_a_store(|| all.wait()).is_leader()));
+        assert!(block_on(try_join_all(vec![all; threads].into_iter().map(wait))).unwrap().contains(&true));
+    }
 }

@@ -18,7 +18,7 @@ use crate::task::CpuReason;
 use crate::{Result, Settings};
 
 /// Work on objects mostly waits for their store, so it has at least this many threads.
-const STORE_THREADS: usize = 32;
+const STORE_THREADS: usize = 64;
 
 /// The threads for work on objects, which start when first needed.
 struct StorePools {
@@ -70,8 +70,11 @@ impl Pipeline {
     }
 
     fn store_pools(&self, path: &str) -> Option<&StorePools> {
-        let pool = |name| Pool::new(name, STORE_THREADS.max(2 * cores())).ok().map(Arc::new);
-        let start = || Some(StorePools { metadata: pool("store-metadata")?, cpu: pool("store-decode")? });
+        let threads = STORE_THREADS.max(2 * cores());
+        let start = || {
+            let metadata = Arc::new(Pool::new("store-metadata", threads).ok()?);
+            Some(StorePools { metadata, cpu: Arc::new(Pool::with_spares("store-decode", threads).ok()?) })
+        };
         is_url(path).then(|| self.store_pools.get_or_init(start).as_ref()).flatten()
     }
 

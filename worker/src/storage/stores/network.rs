@@ -6,7 +6,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::AbortHandle;
 
-use crate::runtime::pool::cores;
+use crate::runtime::pool::{cores, waiting_for_a_store};
 use crate::{Error, Result};
 
 /// Each takes a connection, and a process may often have only 1,024 files open.
@@ -37,7 +37,10 @@ pub fn start<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + '
 
 impl<T> Pending<T> {
     pub fn wait(self) -> Result<T> {
-        self.outcome.recv().map_err(|_| Error::internal("a request to a store ended without an outcome"))?
+        self.outcome
+            .try_recv()
+            .or_else(|_| waiting_for_a_store(|| self.outcome.recv()))
+            .map_err(|_| Error::internal("a request to a store ended without an outcome"))?
     }
 }
 
