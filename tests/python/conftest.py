@@ -1,5 +1,6 @@
 """The module is the installed wheel's, and so is the server's command."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 ROWS, FILES, PAGE_ROWS = 60_000, 3, 1000
+
+# A run in the background inherits an ignored Ctrl-C, and would pass that on to the programs that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
