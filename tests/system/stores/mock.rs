@@ -24,6 +24,8 @@ pub struct State {
     pub later_pages: Option<&'static str>,
     /// A file that gets another name, just after the next page of a listing that has it.
     pub renaming: Option<(String, String)>,
+    /// How many objects a page of a listing has, if more than a few.
+    pub page: usize,
     pub latency: Duration,
     pub ignores_if_match: bool,
     pub has_weak_tags: bool,
@@ -242,13 +244,13 @@ impl MockStore {
         } else {
             files.retain(|key, _| Some(key) != state.unlisted.as_ref());
         }
-        let mut page = String::new();
-        for (key, content) in files.iter().take(PAGE) {
+        let (mut page, length) = (String::new(), state.page.max(PAGE));
+        for (key, content) in files.iter().take(length) {
             let (size, tag, time) =
                 (content.len(), tag(content), "<LastModified>2026-01-01T00:00:00.250Z</LastModified>");
             page += &format!("<Contents><Key>{key}</Key><Size>{size}</Size><ETag>{tag}</ETag>{time}</Contents>");
         }
-        if let Some(last) = files.keys().nth(PAGE - 1).filter(|_| files.len() > PAGE) {
+        if let Some(last) = files.keys().nth(length - 1).filter(|_| files.len() > length) {
             page += &format!("<NextContinuationToken>{last}</NextContinuationToken>");
         }
         let is_cut = !after.is_empty() && take_one(&mut state.cut_pages);

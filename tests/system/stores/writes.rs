@@ -74,3 +74,16 @@ fn a_writer_knows_its_own_mark() {
     client.query(THREE);
     assert_eq!((value(&client, SUM), store.state().lost_answers), ("6".into(), 0));
 }
+
+#[test]
+fn a_long_listing_does_not_mix_a_result_with_what_it_replaces() {
+    let (rig, store, client) = with_table();
+    let name = |number: usize, id: u8| format!("out/t/part-{number:05}-{id:016}.parquet");
+    let first = rig.path("out/t").join(&files_below(&rig.path("out/t"))[0]);
+    (0..1001).for_each(|number| _ = std::fs::copy(&first, rig.path(name(number, 1))).unwrap());
+    std::fs::remove_file(first).unwrap();
+    store.state().page = 1000;
+    // The first page has the old name, and the second the new one.
+    store.state().renaming = Some((name(0, 1), name(2000, 2)));
+    assert_eq!(value(&client, "select count(*) from 's3://lake/out/t/'"), "1001");
+}

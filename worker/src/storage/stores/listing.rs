@@ -8,6 +8,7 @@ use super::client::Client;
 use super::keys::{Objects, folders_above, keys_in};
 use super::lakes;
 use super::url::{ObjectUrl, Service};
+use crate::storage::file_changed;
 use crate::storage::local::pattern::{Pattern, WILDCARDS, is_debris, is_hidden};
 use crate::{Error, Result};
 
@@ -63,8 +64,33 @@ pub async fn search(client: &Client, url: &ObjectUrl, is_folder: bool, top: &Pat
     })
 }
 
+/// The id in a name that `COPY` gave, such as `part-00007-5d41402abc4b2a76.parquet`.
+fn copy_id(object: &ObjectMeta) -> Option<&str> {
+    let (_, id) = object.location.filename()?.strip_prefix("part-")?.strip_suffix(".parquet")?.split_once('-')?;
+    Some(id).filter(|id| id.len() == 16)
+}
+
+/// A `COPY` may begin to overwrite a folder between two pages of its listing, which then has old files and new ones and no
+/// mark. So a long listing with the files of a `COPY` among others counts only if the next is the same.
+async fn at_one_moment(client: &Client, folder: &Path) -> Result<Vec<ObjectMeta>> {
+    const PAGE: usize = 1000;
+    const TRIES: usize = 4;
+    let mut all = client.all_below(folder).await?;
+    for _ in 0..TRIES {
+        let mut ids = all.iter().filter(|object| !may_be_folder(object)).map(copy_id);
+        let first = ids.next().flatten();
+        if all.len() <= PAGE || ids.all(|id| id == first) {
+            return Ok(all);
+        }
+        if std::mem::replace(&mut all, client.all_below(folder).await?) == all {
+            return Ok(all);
+        }
+    }
+    Err(file_changed())
+}
+
 async fn all_below(client: &Client, folder: &Path) -> Result<Objects> {
-    let (mut all, mut objects) = (client.all_below(folder).await?, Objects::new());
+    let (mut all, mut objects) = (at_one_moment(client, folder).await?, Objects::new());
     // Of a file and a folder's object by one name, the later is kept.
     all.sort_by_key(|object| !may_be_folder(object));
     for object in all {
