@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use pagescan_protocol::paths::PARQUET_EXTENSIONS;
 
 use crate::args::{Format, ResultArgs};
 
@@ -23,7 +24,7 @@ pub fn choose(args: &ResultArgs) -> Result<Format> {
         (None, Some("jsonl" | "ndjson")) => Format::Jsonl,
         (None, Some("arrow" | "arrows")) => Format::Arrow,
         (None, Some("feather")) => Format::Feather,
-        (None, Some("parquet" | "parq" | "pq")) => Format::Parquet,
+        (None, Some(extension)) if PARQUET_EXTENSIONS.contains(&extension) => Format::Parquet,
         (None, Some(other)) => bail!(
             "no format has the extension .{other}; give --format, or end the name in .parquet, .csv, .tsv, .json, \
              .jsonl, .arrow, .feather or .txt"

@@ -1,8 +1,9 @@
 //! Puts encoded row groups into files, and sends the files' bytes on as they are ready.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 
 use bytes::Bytes;
+use lru::LruCache;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::writing::WriteStep;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
@@ -13,7 +14,7 @@ use super::layout::{ParquetLayout, unencodable};
 
 const MAX_FILES: usize = 100_000;
 /// Each holds its footer here, and up to a part of its upload in a worker.
-const MAX_OPEN: usize = 128;
+const MAX_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 /// In a folder, the next row group begins a new file.
 const FILE_BYTES: usize = 512 << 20;
 const STEP_BYTES: usize = 8 << 20;
@@ -30,8 +31,6 @@ pub fn check_file_count(files: usize) -> Result<()> {
 struct OpenFile {
     name: String,
     writer: SerializedFileWriter<Vec<u8>>,
-    /// How many row groups had been written in all, when it got its last.
-    used: usize,
 }
 
 pub struct Files {
@@ -40,21 +39,20 @@ pub struct Files {
     /// single file.
     id: Option<u64>,
     /// By their folders.
-    open: HashMap<String, OpenFile>,
+    open: LruCache<String, OpenFile>,
     begun: usize,
-    row_groups: usize,
 }
 
 impl Files {
     pub fn new(steps: Sender<WriteStep>, is_folder: bool) -> Self {
-        Self { steps, id: is_folder.then(rand::random), open: HashMap::new(), begun: 0, row_groups: 0 }
+        Self { steps, id: is_folder.then(rand::random), open: LruCache::new(MAX_OPEN), begun: 0 }
     }
 
     fn begin(&mut self, layout: &ParquetLayout, folder: &str) -> Result<OpenFile> {
         let name = self.id.map_or(String::new(), |id| format!("{folder}part-{:05}-{id:016x}.parquet", self.begun));
         self.begun += 1;
         check_file_count(self.begun)?;
-        Ok(OpenFile { name, writer: layout.writer()?.into_serialized_writer().map_err(unencodable)?.0, used: 0 })
+        Ok(OpenFile { name, writer: layout.writer()?.into_serialized_writer().map_err(unencodable)?.0 })
     }
 
     pub async fn append(
@@ -63,7 +61,7 @@ impl Files {
         folder: String,
         chunks: Vec<ArrowColumnChunk>,
     ) -> Result<()> {
-        let mut file = self.open.remove(&folder).map_or_else(|| self.begin(layout, &folder), Ok)?;
+        let mut file = self.open.pop(&folder).map_or_else(|| self.begin(layout, &folder), Ok)?;
         let mut group = file.writer.next_row_group().map_err(unencodable)?;
         chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group)).map_err(unencodable)?;
         group.close().map_err(unencodable)?;
@@ -71,19 +69,19 @@ impl Files {
             return self.close(file).await;
         }
         self.send(&file.name, std::mem::take(file.writer.inner_mut()), false).await?;
-        self.row_groups += 1;
-        self.open.insert(folder, OpenFile { used: self.row_groups, ..file });
-        let stalest = self.open.iter().min_by_key(|(_, file)| file.used).map(|(folder, _)| folder.clone());
-        match stalest.filter(|_| self.open.len() > MAX_OPEN).and_then(|folder| self.open.remove(&folder)) {
-            Some(file) => self.close(file).await,
+        match self.open.push(folder, file) {
+            Some((_, stalest)) => self.close(stalest).await,
             None => Ok(()),
         }
     }
 
     /// Without any rows there is one file, so that the result still reads as a table. `whole` gives it all the columns.
     pub async fn publish(mut self, whole: impl FnOnce() -> Result<ParquetLayout>) -> Result<()> {
-        let empty = (self.begun == 0).then(|| self.begin(&whole()?, "")).transpose()?;
-        for file in std::mem::take(&mut self.open).into_values().chain(empty) {
+        if self.begun == 0 {
+            let empty = self.begin(&whole()?, "")?;
+            self.close(empty).await?;
+        }
+        while let Some((_, file)) = self.open.pop_lru() {
             self.close(file).await?;
         }
         self.step(WriteStep::Publish).await

@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use pagescan_cluster::stores::is_url;
 use pagescan_error::choices;
+use pagescan_protocol::paths::PARQUET_EXTENSIONS;
 use pagescan_protocol::writing::WriteTarget;
 use parquet::basic::Compression;
 
@@ -63,8 +64,7 @@ fn names_a_folder(target: &str, is_said_to_be_parquet: bool) -> Result<bool> {
     let name = target.rsplit('/').next().filter(|_| !is_bucket).unwrap_or_default().to_ascii_lowercase();
     match name.rsplit_once('.').map(|(_, extension)| extension) {
         None | Some("") => Ok(true),
-        Some("parquet" | "parq" | "pq") => Ok(false),
-        Some(_) if is_said_to_be_parquet => Ok(false),
+        Some(extension) if is_said_to_be_parquet || PARQUET_EXTENSIONS.contains(&extension) => Ok(false),
         Some(_) => not_impl_err!(
             "COPY writes only Parquet, to a name that ends in .parquet or in a slash; `pagescan query --output FILE` \
              writes other formats"

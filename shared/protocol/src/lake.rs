@@ -11,6 +11,7 @@ use pagescan_format::value::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::names::alike;
+use crate::paths::folder_of;
 
 /// Where Arrow keeps the id of a field that it has read from Parquet.
 const FIELD_ID: &str = "PARQUET:field_id";
@@ -138,7 +139,7 @@ impl Lake {
         const LISTED_PER_WANTED: usize = 32;
         let (mut folders, mut groups) = (BTreeMap::<&str, Vec<Arc<str>>>::new(), Vec::new());
         for path in chosen.iter().map(|&at| &self.files[at].path) {
-            folders.entry(&path[..path.rfind('/').map_or(0, |slash| slash + 1)]).or_default().push(path.clone());
+            folders.entry(folder_of(path)).or_default().push(path.clone());
         }
         for (folder, paths) in folders {
             let from = &self.files[self.files.partition_point(|file| *file.path < *folder)..];

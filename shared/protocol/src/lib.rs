@@ -11,6 +11,7 @@ pub mod keys;
 pub mod lake;
 pub mod load;
 pub mod names;
+pub mod paths;
 pub mod prune;
 pub mod query_id;
 pub mod reads;

@@ -45,8 +45,22 @@ pub fn timestamp(unit: TimeUnit, in_utc: bool) -> DataType {
     DataType::Timestamp(unit, in_utc.then(|| "UTC".into()))
 }
 
+/// The types that both formats name alike.
+pub fn primitive(type_name: &str) -> Option<DataType> {
+    Some(match type_name {
+        "boolean" => DataType::Boolean,
+        "long" => DataType::Int64,
+        "float" => DataType::Float32,
+        "double" => DataType::Float64,
+        "string" => DataType::Utf8,
+        "binary" => DataType::Binary,
+        "date" => DataType::Date32,
+        other => decimal(other)?,
+    })
+}
+
 /// From a name such as `decimal(10, 2)`.
-pub fn decimal(type_name: &str) -> Option<DataType> {
+fn decimal(type_name: &str) -> Option<DataType> {
     let (precision, scale) = type_name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
     let (precision, scale): (u8, u8) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
     ((1..=38).contains(&precision) && scale <= precision).then_some(DataType::Decimal128(precision, scale as i8))

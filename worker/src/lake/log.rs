@@ -4,9 +4,9 @@ use std::hash::{BuildHasher, Hasher, RandomState};
 
 use pagescan_cluster::stores::is_url;
 use pagescan_protocol::lake::{LogEnd, LogState};
+use pagescan_protocol::paths::folder_of;
 use twox_hash::XxHash64;
 
-use super::paths::folder_of;
 use crate::Result;
 use crate::storage::{FileStat, Storage};
 

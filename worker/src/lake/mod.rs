@@ -16,6 +16,7 @@ use std::collections::HashMap;
 use pagescan_cluster::stores::is_url;
 use pagescan_protocol::api::{Costed, Listing};
 use pagescan_protocol::lake::{AsOf, CATALOG_SCHEME, FileGroup, Lake};
+use pagescan_protocol::paths::folder_of;
 
 use self::log::{Format, Log};
 use crate::metadata::cache::MetadataCache;
@@ -90,7 +91,7 @@ pub fn list_files(metadata: &MetadataCache, groups: &[FileGroup]) -> Result<Cost
 }
 
 fn present(storage: &dyn Storage, FileGroup(paths): &FileGroup) -> Result<Vec<(String, FileStat)>> {
-    let folder = paths.first().map_or("", |path| paths::folder_of(path));
+    let folder = paths.first().map_or("", |path| folder_of(path));
     let all = (paths.len() > 1).then(|| storage.files_in(folder).map(HashMap::<_, _>::from_iter)).transpose()?;
     let mut files = Vec::new();
     for path in paths.iter().map(|path| &**path) {

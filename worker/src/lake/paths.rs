@@ -5,11 +5,6 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, Result};
 
-/// With its closing slash.
-pub fn folder_of(path: &str) -> &str {
-    &path[..path.rfind('/').map_or(0, |slash| slash + 1)]
-}
-
 /// One spelling for those that writers use: no `file:`, and `s3://` for Hadoop's `s3a://`.
 pub fn plain(recorded: &str) -> String {
     match recorded.split_once(':') {

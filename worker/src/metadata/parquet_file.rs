@@ -7,6 +7,7 @@ use pagescan_format::footer::{Footer, outline};
 use pagescan_format::ids::{ByteRange, ChunkId, PageId};
 use pagescan_format::limits;
 use pagescan_format::page::header::PageHeader;
+use pagescan_protocol::paths::folder_of;
 use pagescan_protocol::work::FileVersion;
 use twox_hash::XxHash64;
 
@@ -142,7 +143,7 @@ fn read_footer(open: &OpenFile, stats: &mut Stats) -> Result<(Bytes, bool)> {
 
 /// A writer may keep a file's wrapped keys in a file beside it.
 fn read_key_material(storage: &dyn Storage, path: &str, stats: &mut Stats) -> Result<Bytes> {
-    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
+    let (folder, name) = path.split_at(folder_of(path).len());
     let beside = format!("{folder}_KEY_MATERIAL_FOR_{name}.json");
     let open =
         storage.resolve(&beside).and_then(|address| storage.open(&address)).map_err(|error| match error.kind() {

@@ -88,19 +88,12 @@ fn typed(name: &str, json: &Json, mapping: Mapping) -> Result<LakeField> {
 
 fn primitive(name: &str) -> Option<DataType> {
     Some(match name {
-        "boolean" => DataType::Boolean,
         "byte" => DataType::Int8,
         "short" => DataType::Int16,
         "integer" => DataType::Int32,
-        "long" => DataType::Int64,
-        "float" => DataType::Float32,
-        "double" => DataType::Float64,
-        "string" => DataType::Utf8,
-        "binary" => DataType::Binary,
-        "date" => DataType::Date32,
         "timestamp" => fields::timestamp(TimeUnit::Microsecond, true),
         "timestamp_ntz" => fields::timestamp(TimeUnit::Microsecond, false),
         "void" => DataType::Null,
-        other => fields::decimal(other)?,
+        other => fields::primitive(other)?,
     })
 }

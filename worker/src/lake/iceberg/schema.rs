@@ -65,21 +65,14 @@ fn typed(name: &str, json: &Json, mapping: &NameMapping) -> Result<LakeField> {
 
 fn primitive(name: &str) -> Option<DataType> {
     Some(match name {
-        "boolean" => DataType::Boolean,
         "int" => DataType::Int32,
-        "long" => DataType::Int64,
-        "float" => DataType::Float32,
-        "double" => DataType::Float64,
-        "string" => DataType::Utf8,
-        "binary" => DataType::Binary,
-        "date" => DataType::Date32,
         "time" => DataType::Time64(TimeUnit::Microsecond),
         "timestamp" | "timestamptz" => fields::timestamp(TimeUnit::Microsecond, name == "timestamptz"),
         "timestamp_ns" | "timestamptz_ns" => fields::timestamp(TimeUnit::Nanosecond, name == "timestamptz_ns"),
         "unknown" => DataType::Null,
         _ => match name.strip_prefix("fixed[") {
             Some(length) => DataType::FixedSizeBinary(length.strip_suffix(']')?.parse().ok().filter(|&own| own > 0)?),
-            None => fields::decimal(name)?,
+            None => fields::primitive(name)?,
         },
     })
 }

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use pagescan_format::sidecar::head::MAGIC;
+use pagescan_protocol::paths::folder_of;
 use walkdir::WalkDir;
 
 use super::sidecar_paths::{DRAFT_EXTENSION, EXTENSION, FOLDER, SidecarPaths, split};
@@ -38,7 +39,7 @@ fn below(paths: &SidecarPaths, location: &str, levels: usize) -> Option<Vec<(Pat
     let (base, depth) = match location.find(['*', '?', '[', '{']).filter(|_| !is_there) {
         None => (location, usize::MAX),
         Some(wildcard) => {
-            let (base, pattern) = location.split_at(location[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+            let (base, pattern) = location.split_at(folder_of(&location[..wildcard]).len());
             (base, if pattern.contains("**") { usize::MAX } else { pattern.split('/').count() })
         }
     };

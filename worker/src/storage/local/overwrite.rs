@@ -1,9 +1,10 @@
 //! What may be in the way of a `COPY`, on a drive or in a store.
 
+use pagescan_protocol::paths::PARQUET_EXTENSIONS;
+
 use super::{lakes, sidecar_paths};
 use crate::{Error, Result};
 
-const PARQUET_EXTENSIONS: [&str; 3] = [".parquet", ".parq", ".pq"];
 /// What writers and file managers leave beside Parquet files.
 const LEFTOVERS: [&str; 4] = ["_SUCCESS", "_metadata", "_common_metadata", ".DS_Store"];
 
@@ -31,7 +32,7 @@ pub fn check(path: &str, may_overwrite: bool) -> Result<()> {
         return Err(Error::invalid(format!("COPY does not overwrite {kind}, which {path} belongs to")));
     }
     names.next_back();
-    let is_plain = PARQUET_EXTENSIONS.iter().any(|extension| last.to_ascii_lowercase().ends_with(extension))
+    let is_plain = last.to_ascii_lowercase().rsplit_once('.').is_some_and(|(_, end)| PARQUET_EXTENSIONS.contains(&end))
         || LEFTOVERS.contains(&last)
         || (last.starts_with('.') && last.ends_with(".crc"));
     match names.find(|folder| !folder.contains('=')) {
