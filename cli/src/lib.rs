@@ -16,7 +16,7 @@ use std::io::Write;
 use pagescan_server::local::process;
 
 pub use crate::client::connection::Connection;
-pub use crate::client::response::{Part, Request, Response};
+pub use crate::client::response::{Part, Parts, Request, Response};
 use crate::commands::Command;
 use crate::terminal::interrupt::Interrupted;
 use crate::terminal::logs;

@@ -173,6 +173,16 @@ declare! {
         Max = 4,
     }
 
+    /// What an [`Inquiry`] counts.
+    enum Question {
+        /// The clear bits of `data`.
+        Nulls = 0,
+        /// The lists whose length is not the first one's.
+        OtherLengths = 1,
+        /// Faults in UTF-8. Only whether there are any has a meaning.
+        BadText = 2,
+    }
+
     ---
     struct View {
         data: Ptr to "const u8",
@@ -408,6 +418,33 @@ declare! {
         rows: u64,
     }
 
+    /// About an array in Arrow's layout, whose offsets start at 0.
+    struct Inquiry {
+        data: Ptr to "const u8",
+        offsets: Ptr to "const u32",
+        rows: u32,
+        question: u32,
+    }
+
+    struct Finding {
+        count: u32,
+        first_length: u32,
+    }
+
+    struct InspectArgs {
+        inquiries: Ptr to "const Inquiry",
+        /// They start as zeros.
+        findings: Ptr to "Finding",
+        status: Ptr to "u64",
+        blocks_per_inquiry: u32,
+        unused: u32,
+    }
+
+    struct ChecksumArgs {
+        bodies: Ptr to "const View",
+        checksums: Ptr to "u32",
+    }
+
     /// [`TILE`] rows of a plane. See `tiles.cuh`.
     struct Tile {
         base: u64,
@@ -594,6 +631,17 @@ declare! {
         cell: u32,
         descending: u32,
         nulls_first: u32,
+    }
+
+    struct ColumnArgs {
+        rows: Ptr to "const u64",
+        values: Ptr to "u8",
+        /// A byte for each row.
+        valid: Ptr to "u8",
+        column: KeyColumn,
+        count: u32,
+        words: u32,
+        element_bytes: u32,
     }
 
     /// A table's rows, and the keys that a kernel looks at.

@@ -13,6 +13,13 @@ pub enum Error {
          `pip install nvidia-cuda-nvrtc` and set PAGESCAN_CUDA_LIBS to the folder that holds the library"
     )]
     NoNvrtc,
+    #[error(
+        "cuFile of CUDA 13 (libcufile.so.0) was not found; install CUDA 13, or run `pip install nvidia-cufile` beside \
+         pagescan's wheel"
+    )]
+    NoCuFile,
+    #[error("cuFile failed: {0}; set CUFILE_LOGFILE_PATH to a file to learn more, or use --io direct")]
+    CuFile(String),
     #[error("CUDA failed: {0}")]
     Cuda(String),
     #[error("the GPU is out of memory")]

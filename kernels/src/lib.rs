@@ -18,6 +18,7 @@ pub use launch::codecs::Codec;
 pub use launch::encodings::PageEncoding;
 pub use launch::operators::MAX_BLOCKS;
 pub use launch::tiles::{Decoded, Measured, planes_for};
+pub use runtime::backend::DirectFile;
 pub use runtime::device::{Device, DeviceBuffer, QueryKernel, Yielding};
 pub use runtime::driver::{GpuInfo, driver_version, gpus};
 #[cfg(feature = "emulator")]
@@ -25,4 +26,4 @@ pub use runtime::emulator;
 pub use runtime::lane::{HostBytes, Lane, LaneMemory};
 pub use runtime::libraries::find_wheels_in;
 pub use runtime::queue::{Timing, WaitClock};
-pub use runtime::{nvrtc, resources};
+pub use runtime::{cufile, nvrtc, resources};

@@ -5,7 +5,7 @@
 //! | Folder | Holds |
 //! |---|---|
 //! | `include` | The headers that several folders use |
-//! | `codecs` | Decompression of pages |
+//! | `codecs` | Decompression of pages, and their checksums |
 //! | `encodings` | Decoding of a page's values |
 //! | `nested` | Repetition and definition levels, and the offsets of lists |
 //! | `arrays` | Work on decoded arrays |
@@ -88,7 +88,7 @@ pub(crate) fn fixed() -> Vec<(Demand, String)> {
                     "codecs/lz77.cuh",
                     "codecs/gzip/huffman.cuh",
                     "codecs/gzip/deflate.cuh",
-                    "codecs/gzip/crc32.cuh",
+                    "codecs/crc32.cuh",
                     "codecs/gzip/gzip.cu"
                 ),
             ],
@@ -97,6 +97,9 @@ pub(crate) fn fixed() -> Vec<(Demand, String)> {
         (Rare, [files!("include/convert.cuh", "include/tiles.cuh"), files!("tiles/unpack.cu")]),
         (Rare, [cells, files!("operators/join.cuh", "operators/index.cu", "operators/tables.cu")]),
         (Rare, [cells, files!("operators/sort.cu")]),
+        (Rare, [cells, files!("operators/columns.cu")]),
+        (Rare, ["", files!("arrays/inspect.cu")]),
+        (Rare, ["", files!("codecs/crc32.cuh", "codecs/checksums.cu")]),
         (Rare, [pages, files!("encodings/split.cu")]),
         (
             Rare,

@@ -6,9 +6,10 @@
 """
 
 from ._connection import Connection, connect
+from ._device import DeviceBatch, DeviceColumn
 from ._loader import Loader
 from ._native import VERSION, Error
 from ._result import Result
 
-__all__ = ["Connection", "Error", "Loader", "Result", "connect"]
+__all__ = ["Connection", "DeviceBatch", "DeviceColumn", "Error", "Loader", "Result", "connect"]
 __version__ = VERSION

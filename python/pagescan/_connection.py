@@ -29,6 +29,8 @@ def _flags(options: dict[str, object]) -> list[str]:
         flag = "--" + name.replace("_", "-")
         if name in ("assume_no_nan", "no_pruning"):
             flags += [flag] if _arguments.flag(name, value) else []
+        elif name == "gpus":
+            flags.append(f"{flag}={','.join(map(str, _arguments.wholes(name, value)))}")
         else:
             flags.append(f"{flag}={_arguments.option(name, value)}")
     return flags
@@ -44,7 +46,8 @@ def connect(
     tls_key: Path | None = None,
     data_dir: Path | None = None,
     device: Literal["auto", "gpu", "cpu"] | None = None,
-    io: Literal["buffered", "direct"] | None = None,
+    gpus: Sequence[int] | None = None,
+    io: Literal["buffered", "direct", "gds"] | None = None,
     engine_memory: Size | None = None,
     gpu_memory: Size | None = None,
     gpu_cache: Size | None = None,
@@ -108,7 +111,7 @@ class Connection:
         """Plans one statement, with a value for each `?` or `$1`. One that changes anything has ended on return."""
         sql, values = _arguments.text("sql", sql), _arguments.parameters(parameters)
         frames = [(name, rows) for name, rows in self._frames.copy().items() if _mentions(sql, name)]
-        return Result(partial(self._engine.sql, sql, values, frames), self._unread)
+        return Result(self._engine, partial(self._engine.sql, sql, values, frames), self._unread)
 
     def register(self, name: str, frame: Any) -> None:
         """Makes an Arrow stream, a data frame or a dict of columns a table of this connection."""
@@ -132,7 +135,7 @@ class Connection:
             "row_group": _arguments.whole("row_group", row_group, below=1 << 32),
             "page_ids": _arguments.wholes("page_ids", page_ids, below=1 << 32),
         }
-        return Result(partial(self._engine.pages, json.dumps(ticket)), self._unread)
+        return Result(self._engine, partial(self._engine.pages, json.dumps(ticket)), self._unread)
 
     def index(self, table: Path, lookup: Sequence[str] = ()) -> Result:
         """Writes sidecar indexes, which find single values of the `lookup` columns. Gives a row for each file."""
@@ -146,7 +149,15 @@ class Connection:
         job = {"location" if re.search("[/.*]", name) else "table": name, **picks}
         if columns is not None:
             job["columns"] = _arguments.texts("columns", columns)
-        return Result(partial(self._engine.job, json.dumps(job, separators=(",", ":"))), self._unread)
+        return Result(self._engine, partial(self._engine.job, json.dumps(job, separators=(",", ":"))), self._unread)
+
+    def _has_gpu(self) -> bool:
+        """Whether it decodes on a GPU of this process."""
+        return self._engine.has_gpu()
+
+    def release_gpu_memory(self) -> None:
+        """Frees the GPU cache, and all other GPU memory that no query is using and no batch holds."""
+        self._engine.release_gpu_memory()
 
     def close(self) -> None:
         """Stops the connection's queries. Rows that have been read stay valid."""
@@ -166,5 +177,6 @@ _OPEN: weakref.WeakSet[Connection] = weakref.WeakSet()
 @atexit.register
 def _close_all() -> None:
     """Freeing a frame may call Python, so no query should hold one while the interpreter ends."""
+    _native.leave_gpu_memory()
     for connection in list(_OPEN):
         connection.close()

@@ -16,6 +16,7 @@ from ._native import Error
 
 if TYPE_CHECKING:
     from ._connection import Connection, Path
+    from ._result import Result
 
 # A block should be several pages long. Writers end a page at about 1 MiB, and most also at 20,000 rows.
 _BLOCK_BYTES, _MAX_BLOCK_ROWS = 4 << 20, 1 << 16
@@ -69,14 +70,15 @@ class Loader:
         self._batch_size, self._seed = _arguments.whole("batch_size", batch_size, 1), _arguments.whole("seed", seed)
         world_size = _arguments.whole("world_size", world_size, 1)
         rank = _arguments.whole("rank", rank, below=world_size)
-        self._extent = self._job([]).schema.metadata
+        self._extent = self._job([]).to_arrow().schema.metadata
         self._table_rows, self._rank, self._epoch = int(self._extent[b"pagescan.rows"]), rank, 0
         self._share = self._table_rows // world_size
         self._rows = self._share - (self._share % self._batch_size if drop_last else 0)
 
         starts = range(0, self._table_rows, max(self._table_rows // _SAMPLES, _SAMPLE_ROWS))
-        sample = self._read([(start, min(start + _SAMPLE_ROWS, self._table_rows)) for start in starts])
+        sample = self._read([(start, min(start + _SAMPLE_ROWS, self._table_rows)) for start in starts]).to_arrow()
         self._format = _tensors.Format(format, device, sample.schema)
+        self._on_device = self._format.is_on_gpu and connection._has_gpu()
         # A sample can miss the large rows, and the files count a repeated value only once.
         stored = int(self._extent[b"pagescan.bytes"]) // max(self._table_rows, 1)
         row_bytes = max(_tensors.value_bytes(sample) // max(len(sample), 1), stored, 1)
@@ -110,6 +112,7 @@ class Loader:
             ahead = next(loads, None)
             while ahead is not None:
                 (window, rows), ahead = ahead.result(), next(loads, None)
+                self._format.take_over(window)
                 for start in range(0, rows, self._batch_size):
                     yield self._format.batch(window, start, self._batch_size)
         finally:
@@ -119,16 +122,20 @@ class Loader:
         # A seed sequence cannot tell [1] from [1, 0], so the length goes first.
         return need("numpy").random.default_rng([len(place), *place, self._seed]).permutation(count)
 
-    def _job(self, spans: list[Span]) -> Any:
-        return self._connection._job(self._table, self._columns, ranges=sorted(spans)).to_arrow()
+    def _job(self, spans: list[Span]) -> Result:
+        return self._connection._job(self._table, self._columns, ranges=sorted(spans))
 
-    def _read(self, spans: list[Span]) -> Any:
-        rows = self._job(spans)
-        if rows.schema.metadata != self._extent:
+    def _read(self, spans: list[Span]) -> Result:
+        result = self._job(spans)
+        if result.schema.metadata != self._extent:
             raise Error("the table's files have changed, so its rows' positions may have moved; make a new Loader")
-        return rows.replace_schema_metadata()
+        return result
 
     def _load(self, spans: list[Span], epoch: int, number: int) -> tuple[Any, int]:
-        rows = self._read(spans)
-        order = self._order(len(rows), epoch, self._rank, number) if self._shuffle else None
-        return self._format.window(rows, order), len(rows)
+        result, rows = self._read(spans), sum(end - start for start, end in spans)
+        batches: Any = result.device_batches() if self._on_device else result.batches()
+        # The query runs meanwhile.
+        order = self._order(rows, epoch, self._rank, number) if self._shuffle else None
+        if self._on_device:
+            return self._format.device_window(list(batches), order), rows
+        return self._format.window(need("pyarrow").Table.from_batches(batches).replace_schema_metadata(), order), rows

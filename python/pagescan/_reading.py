@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _native
+from ._device import DeviceBatch
 from ._libraries import need
 from ._notebook import ProgressBar
 
@@ -22,12 +23,18 @@ class Reading:
         self._ahead: list[Any] = []
         self.schema, self.changes = self._next().schema, run.changes()
 
+    def choose_device(self) -> bool:
+        """Asks for the rows on the GPU. False if they are on their way to the host already."""
+        return self._run.choose(on_device=True)
+
     def _next(self) -> Any:
         """A batch, or None at the end. Whatever interrupts the wait stops the query."""
         try:
             while self._run.stats() is None:
                 batch = self._run.wait(_WAIT_SECONDS)
                 self._bar.update(self._run.progress)
+                if isinstance(batch, _native.OnDevice):
+                    return DeviceBatch(batch)
                 if batch is not None:
                     return need("pyarrow").record_batch(batch)
         except BaseException:
@@ -38,12 +45,14 @@ class Reading:
 
     def head(self, rows: int) -> Any:
         """A table of at least so many rows, if there are as many. They are still there to be iterated over."""
+        self._run.choose(on_device=False)
         while sum(map(len, self._ahead)) < rows and (batch := self._next()) is not None:
             self._ahead.append(batch)
         self._bar.end()
         return need("pyarrow").Table.from_batches(self._ahead, self.schema)
 
     def __iter__(self) -> Iterator[Any]:
+        self._run.choose(on_device=False)
         try:
             while self._ahead:
                 yield self._ahead.pop(0)

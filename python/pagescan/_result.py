@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from . import _native, _notebook
+from . import _arguments, _device, _native, _notebook
+from ._device import DeviceBatch
 from ._libraries import need
 from ._native import Error
 from ._reading import Reading
@@ -36,14 +37,15 @@ class Unread:
 class Result:
     """The rows of a statement or a job.
 
-    `to_arrow`, `to_polars` and `to_pandas` read all the rows, and the result then keeps them. `batches` and
-    `__arrow_c_stream__` keep none, so reading the result after one of those runs its query again.
+    `to_arrow`, `to_polars` and `to_pandas` read all the rows, and the result then keeps them. The other ways to read it
+    keep none, so reading the result after one of those runs its query again.
     """
 
-    def __init__(self, start: Callable[[], _native.Run], unread: Unread) -> None:
-        self._start, self._unread = start, unread
+    def __init__(self, engine: _native.Engine, start: Callable[[bool], _native.Run], unread: Unread) -> None:
+        """`start` is told whether the rows are known to be wanted on the GPU."""
+        self._engine, self._start, self._unread = engine, start, unread
         # A list, since taking its item is one step for threads.
-        self._slot = [Reading(start())]
+        self._slot = [Reading(start(False))]
         self._schema = self._slot[0].schema
         self._table: pyarrow.Table | None = None
         self._stats: dict[str, Any] | None = None
@@ -55,10 +57,13 @@ class Result:
     def __del__(self) -> None:
         getattr(self, "_slot", []).clear()
 
-    def _take(self) -> Reading:
+    def _take(self, on_device: bool = False) -> Reading:
         with suppress(IndexError):
-            return self._slot.pop()
-        reading = Reading(self._start())
+            reading = self._slot.pop()
+            if not on_device or reading.choose_device():
+                return reading
+            reading.stop()
+        reading = Reading(self._start(on_device))
         if reading.schema != self._schema:
             raise Error("the result's columns have changed since it was made; run the statement again")
         return reading
@@ -77,9 +82,21 @@ class Result:
         if self._table is not None:
             yield from self._table.to_batches()
             return
-        reading = self._take()
+        yield from self._follow(self._take())
+
+    def _follow(self, reading: Reading) -> Iterator[Any]:
         yield from reading
         self._stats = reading.stats()
+
+    def device_batches(self) -> Iterator[DeviceBatch]:
+        """The rows in a GPU's memory, as they arrive. Those that the GPU has made never pass through the host."""
+        if self._table is not None:
+            return iter(Reading(self._engine.upload(_arguments.frame(self._table))))
+        return self._follow(self._take(on_device=True))
+
+    def to_cudf(self) -> Any:
+        """A `cudf.DataFrame` of the device batches."""
+        return _device.to_cudf(self._schema, self.device_batches)
 
     def to_arrow(self) -> pyarrow.Table:
         if self._table is None:

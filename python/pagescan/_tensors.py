@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from ._device import DeviceBatch, DeviceColumn
 from ._libraries import need
 from ._native import Error
 
@@ -13,11 +15,13 @@ def _is_list(kind: Any) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
+def _leaf(kind: Any) -> Any:
+    return _leaf(kind.value_type) if _is_list(kind) else kind
+
+
 def _is_numeric(kind: Any) -> bool:
-    types = need("pyarrow").types
-    if _is_list(kind):
-        return _is_numeric(kind.value_type)
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
+    types, leaf = need("pyarrow").types, _leaf(kind)
+    return bool(types.is_integer(leaf) or types.is_floating(leaf) or types.is_boolean(leaf))
 
 
 def value_bytes(table: Any) -> int:
@@ -56,6 +60,26 @@ def _to_numpy(name: str, values: Any) -> Any:
     return values.to_numpy().reshape(shape)
 
 
+def _to_torch(column: DeviceColumn) -> Any:
+    torch = need("torch")
+    try:
+        shape = column._native.shape()
+    except Error as error:
+        raise Error(f"{error}; use format='arrow'") from None
+    values = torch.from_dlpack(column._native.tensor(is_versioned=False, as_bytes=True))
+    if not need("pyarrow").types.is_boolean(_leaf(column.type)):
+        return values
+    bits = values[:, None] >> torch.arange(8, dtype=torch.uint8, device=values.device) & 1
+    return bits.flatten()[: math.prod(shape)].bool().reshape(shape)
+
+
+def _shuffled(tensor: Any, order: Any) -> Any:
+    """PyTorch cannot index its wider unsigned integers on a GPU."""
+    torch = need("torch")
+    same_size = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]
+    return tensor.view(same_size)[order].view(tensor.dtype)
+
+
 class Format:
     def __init__(self, name: object, device: Any, schema: Any) -> None:
         if name not in ("torch", "numpy", "arrow"):
@@ -78,6 +102,32 @@ class Format:
                 self._device = torch.empty(0, device=device).device
             except (RuntimeError, TypeError, AssertionError, ImportError) as error:
                 raise Error(f"device cannot be used: {error}") from error
+        self.is_on_gpu = name == "torch" and self._device.type == "cuda"
+        if self.is_on_gpu:
+            # A window is made beside the training's own work, and does not wait for it.
+            self._stream = need("torch").cuda.Stream(self._device)
+
+    def _check_shape(self, name: str, array: Any) -> None:
+        if self._shapes.setdefault(name, tuple(array.shape[1:])) != tuple(array.shape[1:]):
+            raise _ragged(name)
+
+    def device_window(self, batches: list[DeviceBatch], order: Any) -> Any:
+        """The batches are joined and shuffled on the GPU."""
+        torch, window = need("torch"), {}
+        with torch.cuda.stream(self._stream):
+            order = None if order is None else torch.from_numpy(order).to(self._device)
+            for at, name in enumerate(batches[0].schema.names):
+                parts = [_to_torch(batch[at]).to(self._device) for batch in batches]
+                for part in parts:
+                    self._check_shape(name, part)
+                window[name] = torch.cat(parts) if order is None else _shuffled(torch.cat(parts), order)
+        self._stream.synchronize()
+        return window
+
+    def take_over(self, window: Any) -> None:
+        """Tells PyTorch that this thread's stream will use a window, whose memory must not be reused before that."""
+        for tensor in window.values() if self.is_on_gpu else []:
+            tensor.record_stream(need("torch").cuda.current_stream(self._device))
 
     def window(self, rows: Any, order: Any) -> Any:
         """Each column goes to the device in one copy."""
@@ -85,8 +135,7 @@ class Format:
             return rows if order is None else rows.take(order)
         arrays = {name: _to_numpy(name, column) for name, column in zip(rows.column_names, rows.columns)}
         for name, array in arrays.items():
-            if self._shapes.setdefault(name, array.shape[1:]) != array.shape[1:]:
-                raise _ragged(name)
+            self._check_shape(name, array)
         arrays = {name: array.copy() if order is None else array[order] for name, array in arrays.items()}
         if self._name == "numpy":
             return arrays

@@ -3,8 +3,11 @@
 //! No call waits while it holds Python's lock, and none waits for long, so Python itself hears Ctrl-C.
 
 mod capsules;
+mod device;
 mod engine;
 mod failure;
+mod forward;
+mod gpu;
 mod process;
 mod run;
 
@@ -35,6 +38,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<failure::Error>())?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(find_wheels_in, module)?)?;
+    module.add_function(wrap_pyfunction!(device::leave_gpu_memory, module)?)?;
+    module.add_class::<device::OnDevice>()?;
     module.add_class::<capsules::Batch>()?;
     module.add_class::<capsules::Rows>()?;
     module.add_class::<engine::Engine>()?;

@@ -3,46 +3,35 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use futures::{StreamExt, TryStreamExt};
-use pagescan_cli::{Part, ProgressSource, Request, Response};
-use pagescan_format::types::plain_schema;
-use pagescan_protocol::flight::ipc::with_layouts;
-use pagescan_protocol::stats::Stats;
+use anyhow::{Result, anyhow};
+use pagescan_cli::Request;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::capsules::Batch;
+use crate::device::OnDevice;
 use crate::failure::guarded;
+use crate::forward::{Event, Forwarder, Place, Planned};
+use crate::gpu::Gpu;
 use crate::process::{self, Own};
 
 pub const CLOSED: &str = "the connection is closed";
 const QUEUED_BATCHES: usize = 4;
-/// The text of a batch with more rows is gathered on another thread, for this many batches at once.
-const MANY_ROWS: usize = 2048;
-const AT_ONCE: usize = 4;
 const PROGRESS_TIMEOUT: Duration = Duration::from_millis(200);
 
-enum Event {
-    /// The first has no rows, and gives the schema.
-    Batch(RecordBatch),
-    End(Box<Stats>),
-}
-
-/// What is known once the request has been planned.
-struct Planned {
-    progress: Option<ProgressSource>,
-    changes: bool,
+#[derive(IntoPyObject)]
+enum Next {
+    Host(Batch),
+    Device(OnDevice),
 }
 
 struct Running {
     events: Mutex<mpsc::Receiver<Result<Event>>>,
     planned: Arc<OnceLock<Planned>>,
+    choice: Mutex<Option<oneshot::Sender<Place>>>,
     /// As JSON, once the last batch has been taken.
     stats: OnceLock<String>,
     closing: CancellationToken,
@@ -53,54 +42,38 @@ struct Running {
 #[pyclass(frozen, module = "pagescan._native")]
 pub struct Run(Own<Running>);
 
-/// The engine's own text is views into its pages, which few of pyarrow's functions take.
-async fn plain(part: Part, schema: SchemaRef) -> Result<Part> {
-    let Part::Rows(batch) = part else { return Ok(part) };
-    let is_large = batch.num_rows() > MANY_ROWS && batch.schema_ref().fields() != schema.fields();
-    let convert = move || with_layouts(&batch, &schema);
-    Ok(Part::Rows(if is_large { tokio::task::spawn_blocking(convert).await? } else { convert() }?))
-}
-
-async fn forward(request: Request, events: &mpsc::Sender<Result<Event>>, planned: &OnceLock<Planned>) -> Result<Event> {
-    let Response { schema, parts, progress_source, changes } = request.await?;
-    _ = planned.set(Planned { progress: progress_source, changes });
-    let (schema, mut stats) = (Arc::new(plain_schema(&schema)), Box::<Stats>::default());
-    let first = Part::Rows(RecordBatch::new_empty(schema.clone()));
-    let rest = parts.map_ok(move |part| plain(part, schema.clone())).try_buffered(AT_ONCE);
-    let mut parts = futures::stream::iter([Ok(first)]).chain(rest).boxed();
-    while let Some(part) = parts.try_next().await? {
-        match part {
-            Part::Rows(batch) => events.send(Ok(Event::Batch(batch))).await.ok().context("the result was dropped")?,
-            Part::Stats(more) => stats.add(&more),
-        }
-    }
-    Ok(Event::End(stats))
-}
-
 impl Run {
-    /// `closing` is the connection's.
-    pub fn start(request: Request, closing: CancellationToken) -> Result<Self> {
+    /// `closing` is the connection's. Without `on_device`, [`Self::choose`] may yet say where the rows are wanted.
+    pub fn start(request: Request, gpu: Arc<Gpu>, on_device: bool, closing: CancellationToken) -> Result<Self> {
         let ((sender, events), stop) = (mpsc::channel(QUEUED_BATCHES), closing.child_token());
-        let planned = Arc::<OnceLock<Planned>>::default();
-        let own = planned.clone();
-        let work = async move { _ = sender.send(forward(request, &sender, &own).await).await };
+        let (planned, (choice, chosen)) = (Arc::<OnceLock<Planned>>::default(), oneshot::channel());
+        let mut choice = Some(choice);
+        choice.take_if(|_| on_device).map(|choice| choice.send(Place::Device));
+        let work = Forwarder { events: sender, planned: planned.clone(), gpu }.run(request, chosen);
         process::runtime()?.spawn(stop.clone().run_until_cancelled_owned(work));
-        let (events, stop) = (Mutex::new(events), stop.drop_guard());
-        Ok(Self(Own::new(Running { events, planned, stats: OnceLock::new(), closing, stop })))
+        let (events, choice, stop) = (Mutex::new(events), Mutex::new(choice), stop.drop_guard());
+        Ok(Self(Own::new(Running { events, planned, choice, stats: OnceLock::new(), closing, stop })))
     }
 }
 
 #[pymethods]
 impl Run {
+    /// Starts the work, for the GPU or for the host. False if it has started already.
+    fn choose(&self, on_device: bool) -> bool {
+        let choice = self.0.get().ok().and_then(|running| running.choice.lock().take());
+        choice.is_some_and(|choice| choice.send(if on_device { Place::Device } else { Place::Host }).is_ok())
+    }
+
     /// `None` if no batch came in that time, or if the result has ended, which [`Self::stats`] tells.
-    fn wait(&self, python: Python<'_>, seconds: f64) -> PyResult<Option<Batch>> {
+    fn wait(&self, python: Python<'_>, seconds: f64) -> PyResult<Option<Next>> {
         guarded(python, || {
             let running = self.0.get()?;
             let mut events = running.events.lock();
             let next = async { timeout(Duration::from_secs_f64(seconds), events.recv()).await };
             let Ok(event) = process::runtime()?.block_on(next) else { return Ok(None) };
             match event.transpose()? {
-                Some(Event::Batch(batch)) => Ok(Some(Batch(batch))),
+                Some(Event::Batch(batch)) => Ok(Some(Next::Host(Batch(batch)))),
+                Some(Event::OnDevice(batch)) => Ok(Some(Next::Device(batch))),
                 Some(Event::End(stats)) => {
                     _ = running.stats.set(serde_json::to_string(&stats)?);
                     Ok(None)

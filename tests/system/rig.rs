@@ -52,6 +52,12 @@ impl Rig {
         Self { folder: tempfile::tempdir().unwrap(), settings, memory, hang_timeout: Duration::from_secs(3600) }
     }
 
+    /// For direct reads, which the usual temporary folder may not allow.
+    pub fn on_a_disk() -> Self {
+        let folder = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+        Self { folder, ..Self::new() }
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }

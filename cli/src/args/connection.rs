@@ -22,6 +22,9 @@ pub struct ConnectionArgs {
     /// Memory for joins, sorts, groups, windows, built values and tables [default: three quarters of the machine's or container's]
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_ENGINE_MEMORY", value_parser = size::parse)]
     pub engine_memory: Option<u64>,
+    /// The GPUs to use [default: all]
+    #[arg(long, value_name = "0,1", value_delimiter = ',')]
+    pub gpus: Vec<usize>,
     #[command(flatten)]
     pub credentials: CredentialArgs,
     #[command(flatten)]
@@ -37,7 +40,12 @@ impl ConnectionArgs {
         if let Some(bytes) = self.engine_memory {
             (coordinator.engine_memory, coordinator.query_memory) = (bytes as usize, bytes as usize);
         }
-        EmbeddedSettings { data_dir: self.data_dir.clone(), coordinator, worker: self.decoding.settings() }
+        EmbeddedSettings {
+            data_dir: self.data_dir.clone(),
+            gpus: self.gpus.clone(),
+            coordinator,
+            worker: self.decoding.settings(),
+        }
     }
 }
 

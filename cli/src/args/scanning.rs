@@ -86,6 +86,8 @@ pub enum ReadMode {
     Buffered,
     /// Past the page cache
     Direct,
+    /// Past the page cache, and straight into the GPU's memory with GPUDirect Storage
+    Gds,
 }
 
 impl DecodingArgs {
@@ -99,6 +101,7 @@ impl DecodingArgs {
         settings.io = match self.io {
             ReadMode::Buffered => Io::Buffered,
             ReadMode::Direct => Io::Direct,
+            ReadMode::Gds => Io::Gds,
         };
         settings.coalesce_gap = self.coalesce_gap;
         settings.max_read = self.max_read;

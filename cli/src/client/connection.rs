@@ -11,6 +11,7 @@ use futures::{FutureExt, TryFutureExt};
 use pagescan_coordinator::{Coordinator, Given, split_script};
 use pagescan_protocol::work::PageRequest;
 use pagescan_server::local::embedded;
+use pagescan_worker::Settings;
 use pagescan_worker::internal::timeline_span;
 use prost::Message;
 
@@ -38,11 +39,11 @@ fn may_change_rows(mut sql: &str) -> bool {
 impl Connection {
     /// For a single request, after which nothing could use what it had left on the GPU.
     pub(crate) fn for_one(args: &ConnectionArgs) -> Result<Self> {
-        Self::new(args, Some(0))
+        Self::new(args, |worker| worker.gpu_cache = worker.gpu_cache.or(Some(0)))
     }
 
     pub(crate) fn for_several(args: &ConnectionArgs) -> Result<Self> {
-        Self::new(args, None)
+        Self::new(args, |_| {})
     }
 
     /// By the flags of `pagescan query`, and their variables. A `token` comes before the file's. Needs a Tokio runtime.
@@ -57,16 +58,16 @@ impl Connection {
             Some((url, token)) => {
                 Remote::through(url, &args.credentials.settings().dialer_with(Some(&token))?).map(Connection::Remote)
             }
-            None => Self::for_several(&args),
+            None => Self::new(&args, |worker| worker.shares_gpu = true),
         }
     }
 
-    fn new(args: &ConnectionArgs, default_gpu_cache: Option<u64>) -> Result<Self> {
+    fn new(args: &ConnectionArgs, adjust: fn(&mut Settings)) -> Result<Self> {
         Ok(match &args.connect {
             Some(url) => Connection::Remote(Remote::new(url, &args.credentials.settings())?),
             None => {
                 let mut settings = args.embedded();
-                settings.worker.gpu_cache = settings.worker.gpu_cache.or(default_gpu_cache);
+                adjust(&mut settings.worker);
                 Connection::Embedded(Arc::new(embedded::coordinator(settings)?))
             }
         })
@@ -99,7 +100,7 @@ impl Connection {
             Connection::Remote(remote) => remote.clone().pages(request).boxed(),
             Connection::Embedded(coordinator) => {
                 let coordinator = coordinator.clone();
-                async move { Ok(Response::of_pages(coordinator.read_pages(request).await?)) }.boxed()
+                async move { Ok(Response::of_pages(coordinator.read_pages(request.clone()).await?, request)) }.boxed()
             }
         }
     }

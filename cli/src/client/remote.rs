@@ -118,7 +118,7 @@ impl Remote {
                 false => Part::Rows(flight_data_to_arrow_batch(&message, batch_schema.clone(), &HashMap::new())?),
             })
         });
-        Ok(Response { schema, parts: parts.boxed(), progress_source, changes })
+        Ok(Response { schema, parts: parts.boxed(), on_device: None, progress_source, changes })
     }
 
     fn progress_source(&self, id: String) -> ProgressSource {

@@ -8,11 +8,12 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use futures::future::{self, BoxFuture};
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use pagescan_coordinator::{Coordinator, Query};
 use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::device::{self, DeviceWorker, Placed};
 use pagescan_protocol::stats::Stats;
-use pagescan_protocol::work::ScanEvent;
+use pagescan_protocol::work::{PageRequest, ScanEvent};
 use pagescan_server::display::{counted, duration, rounded};
 use pagescan_worker::internal::timeline_span;
 use tokio::task::JoinSet;
@@ -22,19 +23,45 @@ use crate::output::{self, Destination, Output, OutputClosed, check_distinct};
 use crate::terminal::progress::{Progress, ProgressSource};
 use crate::terminal::{interrupt, say};
 
-pub enum Part {
-    Rows(RecordBatch),
+pub enum Part<Rows = RecordBatch> {
+    Rows(Rows),
     /// These add up.
     Stats(Box<Stats>),
 }
 
+pub type Parts<Rows = RecordBatch> = BoxStream<'static, Result<Part<Rows>>>;
+/// Gives a result with the rows that its GPU makes left there.
+pub type OnDevice = Box<dyn FnOnce(Arc<dyn DeviceWorker>) -> Parts<Placed> + Send>;
+
 /// A result on its way. Dropping it stops the work.
 pub struct Response {
     pub schema: SchemaRef,
-    pub parts: BoxStream<'static, Result<Part>>,
+    /// In this process, the work starts when it is first polled.
+    pub parts: Parts,
+    /// In place of `parts`, for work in this process.
+    pub on_device: Option<OnDevice>,
     pub progress_source: Option<ProgressSource>,
     /// Whether it is known to change anything. A server tells that only of [`super::connection::Connection::given`].
     pub changes: bool,
+}
+
+fn parts_of<Rows: Send + 'static>(
+    query: Query,
+    run: impl FnOnce(&Query) -> BoxStream<'static, pagescan_error::Result<Rows>> + Send + 'static,
+) -> Parts<Rows> {
+    let start = async move {
+        let rows = run(&query).map_ok(Part::Rows);
+        rows.chain(stream::once(async move { query.stats().await.map(|stats| Part::Stats(Box::new(stats))) }))
+    };
+    start.flatten_stream().err_into().boxed()
+}
+
+fn part_of(event: ScanEvent) -> Part<Placed> {
+    match event {
+        ScanEvent::Batch(batch) => Part::Rows(Placed::Host(batch)),
+        ScanEvent::OnDevice(batch) => Part::Rows(Placed::Device(batch)),
+        ScanEvent::Commit(commit) => Part::Stats(Box::new(commit.stats)),
+    }
 }
 
 impl Response {
@@ -46,22 +73,27 @@ impl Response {
             let queries = queries.clone();
             async move { queries.report(id).await.ok() }.boxed()
         };
-        let rows = query.run().map_ok(Part::Rows);
-        let stats = stream::once(async move { query.stats().await.map(|stats| Part::Stats(Box::new(stats))) });
         Self {
             schema,
-            parts: rows.chain(stats).err_into().boxed(),
+            parts: parts_of(query.clone(), Query::run),
+            on_device: Some(Box::new(|device| parts_of(query, |query| query.run_on(device)))),
             progress_source: Some(Arc::new(progress_source)),
             changes,
         }
     }
 
-    pub fn of_pages((schema, events): (SchemaRef, ScanStream)) -> Self {
-        let parts = events.map_ok(|event| match event {
-            ScanEvent::Batch(batch) => Part::Rows(batch),
-            ScanEvent::Commit(commit) => Part::Stats(Box::new(commit.stats)),
+    /// The `events` are those of the `request`.
+    pub fn of_pages((schema, events): (SchemaRef, ScanStream), request: PageRequest) -> Self {
+        let on_host = |event: pagescan_error::Result<ScanEvent>| match part_of(event?) {
+            Part::Rows(Placed::Host(batch)) => Ok(Part::Rows(batch)),
+            Part::Rows(Placed::Device(_)) => Err(device::unasked().into()),
+            Part::Stats(stats) => Ok(Part::Stats(stats)),
+        };
+        let on_device: OnDevice = Box::new(|device| {
+            async move { device.read_pages(request).await }.try_flatten_stream().map_ok(part_of).err_into().boxed()
         });
-        Self { schema, parts: parts.err_into().boxed(), progress_source: None, changes: false }
+        let parts = events.map(on_host).boxed();
+        Self { schema, parts, on_device: Some(on_device), progress_source: None, changes: false }
     }
 
     /// The number of rows that a statement has changed is no result for a file.

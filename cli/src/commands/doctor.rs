@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use pagescan_kernels::{Device, GpuInfo, driver_version, gpus, nvrtc};
+use pagescan_kernels::{Device, GpuInfo, cufile, driver_version, gpus, nvrtc};
 use pagescan_server::display::rounded;
 use pagescan_worker::internal::DataFolder;
 
@@ -67,11 +67,24 @@ fn gpu_findings() -> (Vec<Finding>, usize) {
     ([driver, gpus].into_iter().chain(libraries.map(Finding::unneeded)).collect(), 0)
 }
 
+fn gds_finding(has_gpu: bool) -> Finding {
+    let (state, detail) = match has_gpu.then(cufile::has_dma) {
+        None => ("unused", "only a GPU needs it".to_owned()),
+        Some(Ok(true)) => ("ok", "cuFile has DMA from storage to the GPU, for --io gds".to_owned()),
+        Some(Ok(false)) => {
+            ("slow", "cuFile has only its compatibility mode, so --io gds copies through the host".to_owned())
+        }
+        Some(Err(error)) => ("missing", format!("only --io gds needs it: {error}")),
+    };
+    Finding { name: "GPUDirect".to_owned(), state, detail }
+}
+
 pub fn run(args: &DoctorArgs) -> Result<()> {
     let folder = DataFolder::unconfined(&args.data_dir)?;
     let (mut findings, usable) = gpu_findings();
     let direct = folder.try_direct_io().map(|()| format!("works in {}", folder.root().display()));
     findings.push(Finding::of("Direct I/O", direct));
+    findings.push(gds_finding(usable > 0));
 
     let mut text = String::new();
     for Finding { name, state, detail } in findings {

@@ -53,6 +53,6 @@ pub async fn run(args: ReadPagesArgs) -> Result<()> {
     let page_ids = args.pages.iter().flat_map(|range| range.clone().take(max_pages + 1)).collect();
     let request = PageRequest { file: args.file, column: args.column, row_group: args.row_group, page_ids };
 
-    let response = async move { Ok(Response::of_pages(worker.read_pages(request).await?)) };
+    let response = async move { Ok(Response::of_pages(worker.read_pages(request.clone()).await?, request)) };
     response::deliver(&args.result, [response.boxed()]).await
 }

@@ -32,6 +32,7 @@ pub struct ArrangeExec {
     name: &'static str,
     inputs: Vec<Plan>,
     arrange: Arrange,
+    only_restores_order: bool,
     properties: Arc<PlanProperties>,
 }
 
@@ -41,13 +42,27 @@ impl ArrangeExec {
     }
 
     pub fn named(name: &'static str, inputs: Vec<Plan>, schema: SchemaRef, arrange: Arrange) -> Plan {
+        Arc::new(Self::new(name, inputs, schema, arrange))
+    }
+
+    /// For a result that is the first columns of a scan's rows, in the order of its units.
+    pub fn restoring_order(scan: Plan, schema: SchemaRef, arrange: Arrange) -> Plan {
+        Arc::new(Self { only_restores_order: true, ..Self::new("Arrange", vec![scan], schema, arrange) })
+    }
+
+    /// Whether it comes from [`Self::restoring_order`].
+    pub fn only_restores_order(&self) -> bool {
+        self.only_restores_order
+    }
+
+    fn new(name: &'static str, inputs: Vec<Plan>, schema: SchemaRef, arrange: Arrange) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(1),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        Arc::new(Self { name, inputs, arrange, properties: Arc::new(properties) })
+        Self { name, inputs, arrange, only_restores_order: false, properties: Arc::new(properties) }
     }
 
     /// The results of one statement under different values. Each starts when the one before it has ended.

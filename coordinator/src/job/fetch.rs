@@ -52,6 +52,7 @@ pub async fn plan(planner: &ScanPlanner, location: String, job: &Job) -> Result<
         _ => positions::of_file_rows(snapshot, job.files.as_deref().unwrap_or_default())?,
     };
     let (candidates, pieces) = each_once(&runs);
+    let is_in_turn = pieces.is_sorted_by(|one, next| (one.unit, one.rows.end) <= (next.unit, next.rows.start));
 
     let schema_of =
         |columns: &[Column]| Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|column| column.field.clone()))));
@@ -87,8 +88,12 @@ pub async fn plan(planner: &ScanPlanner, location: String, job: &Job) -> Result<
         stats: stats.clone(),
     };
     let (scan, pieces) = (ScanExec::new(plan, 1, snapshot.workers.clone(), None), Arc::<[Piece]>::from(pieces));
+    let over = |scan: Arc<dyn ExecutionPlan>, result, arrange| match is_in_turn {
+        true => ArrangeExec::restoring_order(scan, result, arrange),
+        false => ArrangeExec::over(vec![scan], result, arrange),
+    };
     let arrange = move |batches: Batches, context: &TaskContext| order::as_asked(pieces.clone(), batches, context);
-    Ok((ArrangeExec::over(vec![Arc::new(scan)], result, Arc::new(arrange)), stats))
+    Ok((over(Arc::new(scan), result, Arc::new(arrange)), stats))
 }
 
 /// A candidate for each row group, in the order of first need, and where each run lies among the candidates' rows.

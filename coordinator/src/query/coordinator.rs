@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use pagescan_cluster::registry::Registry;
 use pagescan_error::{Error, Result};
 use pagescan_protocol::api::{ScanStream, WorkerApi};
+use pagescan_protocol::device::DeviceWorker;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::PageRequest;
 
@@ -72,6 +73,18 @@ impl Coordinator {
 
     pub async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {
         self.replica_of(&request.file).await?.read_pages(request).await
+    }
+
+    /// For results that stay on a GPU. It must have one worker, in this process.
+    pub async fn device_worker(&self) -> Result<Arc<dyn DeviceWorker>> {
+        self.only_worker().await?.device_worker()
+    }
+
+    pub async fn only_worker(&self) -> Result<Arc<dyn WorkerApi>> {
+        match &self.planner.cluster.view().await?.workers[..] {
+            [only] => Ok(only.api.clone()),
+            _ => Err(Error::unsupported("results stay on a GPU only where there is one worker")),
+        }
     }
 
     pub async fn plan_job(&self, json: &str) -> Result<Query> {

@@ -13,8 +13,9 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_distributed_plan_with_metrics};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use pagescan_error::{ErrorKind, Result};
+use pagescan_protocol::device::{DeviceWorker, Placed};
 use pagescan_protocol::query_id::{MOMENTS, QueryId};
 use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
@@ -30,7 +31,7 @@ use super::record::{CancelOnDrop, Record};
 use super::report::QueryState;
 use super::source::Source;
 use crate::copy::CopyExec;
-use crate::datafusion::fragment::OnGpu;
+use crate::datafusion::fragment::{OnGpu, on_device};
 use crate::datafusion::limits::{memory, threads};
 use crate::indexing::IndexExec;
 use crate::runtime::errors::from_engine;
@@ -96,13 +97,26 @@ impl Query {
 
     /// Call it once. Dropping the stream stops the query on every node.
     pub fn run(&self) -> BoxStream<'static, Result<RecordBatch>> {
-        let (query, (sender, receiver)) = (self.clone(), mpsc::channel(QUEUED_BATCHES));
+        self.in_task(QUEUED_BATCHES, async |query, sender| query.produce(sender).await)
+    }
+
+    /// In place of [`Self::run`], for the [`super::Coordinator::device_worker`]. What its GPU makes stays there.
+    pub fn run_on(&self, device: Arc<dyn DeviceWorker>) -> BoxStream<'static, Result<Placed>> {
+        self.in_task(1, async |query, sender| query.produce_on(device, sender).await)
+    }
+
+    fn in_task<Rows: Send + 'static, Work: Future<Output = Result<()>> + Send>(
+        &self,
+        queued: usize,
+        produce: impl FnOnce(Self, mpsc::Sender<Rows>) -> Work + Send + 'static,
+    ) -> BoxStream<'static, Result<Rows>> {
+        let (query, (sender, receiver)) = (self.clone(), mpsc::channel(queued));
         self.record.enter(QueryState::Queued);
         let guard = CancelOnDrop(self.record.clone());
         // A task of its own meets a cancel or the deadline even if the client has stopped reading.
         let task = SpawnedTask::spawn(async move {
             let _guard = guard;
-            query.record.conclude(query.record.watch(query.produce(sender)).await)
+            query.record.conclude(query.record.watch(produce(query.clone(), sender)).await)
         });
         let ending = stream::once(async { task.join().await? }).try_filter_map(|()| async { Ok(None) });
         ReceiverStream::new(receiver).map(Ok).chain(ending).boxed()
@@ -175,6 +189,24 @@ impl Query {
             self.record.follow(QueryProgress::of(&again));
             *self.planned.lock() = again;
         }
+    }
+
+    async fn produce_on(&self, device: Arc<dyn DeviceWorker>, sender: mpsc::Sender<Placed>) -> Result<()> {
+        let _permit = self.admission.enter().await?;
+        self.record.enter(QueryState::Running);
+        let (Planned { plan, context, .. }, record) = (self.planned.lock().clone(), self.record.clone());
+        let pool = context.memory_pool().clone();
+        let all = async move {
+            let mut batches = on_device::execute(plan, context, device).await?;
+            while let Some(batch) = batches.try_next().await? {
+                if batch.rows() > 0 {
+                    let _room = if let Placed::Host(own) = &batch { memory::reserve_for_sending(own)? } else { None };
+                    record.hand_over(batch.rows(), sender.send(batch)).await;
+                }
+            }
+            Ok(())
+        };
+        threads::run(pool, Box::pin(all.map_err(from_engine))).await
     }
 
     /// What the query cost. Call it after the stream from [`Self::run`] has been dropped.

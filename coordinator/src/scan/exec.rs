@@ -21,12 +21,14 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
+use futures::future::ready;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use pagescan_protocol::device::{DeviceWorker, Placed, device_type};
 use pagescan_protocol::expr::Expr;
 use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::stats::Stats;
-use pagescan_protocol::work::Output;
+use pagescan_protocol::work::{Commit, Output, ScanEvent, ScanRequest, ScanSpec};
 use parking_lot::Mutex;
 
 use super::assign::Assignment;
@@ -167,6 +169,44 @@ impl ScanExec {
                 async move { fetch::run(workers, &plan, plan.spec.clone(), Vec::new(), plan.assignments.to_vec()) };
             *self.head_start.lock() = Some(HeadStart::new(start.flatten_stream().boxed()));
         }
+    }
+
+    /// These columns of its rows, in the order of its units, all of which are the device's worker's. `None` unless the
+    /// worker gives the rows as they are wanted.
+    pub fn on_device(
+        &self,
+        columns: &[usize],
+        device: &dyn DeviceWorker,
+    ) -> Option<BoxStream<'static, Result<Placed>>> {
+        let (ScanPlan { spec, schema, .. }, 1) = (&self.plan, self.workers.len()) else { return None };
+        let Output::Rows(own) = &spec.output else { return None };
+        let has_type = |&at: &usize| {
+            device_type(spec.columns.field(own[at]).data_type()) == device_type(schema.field(at).data_type())
+        };
+        if !columns.iter().all(has_type) {
+            return None;
+        }
+        let output = Output::Rows(columns.iter().map(|&at| own[at]).collect());
+        let request = ScanRequest {
+            query: self.plan.tag.query,
+            spec: Arc::new(ScanSpec { output, ..ScanSpec::clone(spec) }),
+            units: self.plan.assignments.iter().map(|assignment| assignment.unit_at(0)).collect(),
+            slow_start: self.plan.slow_start,
+            requests_left: 1,
+            key_filters: Vec::new(),
+        };
+        let (mut record, mut begun) = (self.recorder(0), 0);
+        let rows = move |event: ScanEvent| match event {
+            ScanEvent::Batch(batch) => Some(Placed::Host(batch)),
+            ScanEvent::OnDevice(batch) => Some(Placed::Device(batch)),
+            ScanEvent::Commit(Commit { next, mut stats, reads }) => {
+                let before = std::mem::replace(&mut begun, next.unit as u64 + u64::from(next.row > 0));
+                stats.row_groups_read += (begun - before).saturating_sub(stats.row_groups_pruned_by_dictionary);
+                record(&stats, &reads);
+                None
+            }
+        };
+        Some(device.scan(request).map_err(to_engine).map_ok(rows).try_filter_map(|rows| ready(Ok(rows))).boxed())
     }
 
     /// The results of these units, a few batches at a time. Their costs count under this partition.

@@ -12,6 +12,7 @@ use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::api::ScanStream;
+use pagescan_protocol::device;
 use pagescan_protocol::keys::KeyFilter;
 use pagescan_protocol::query_id::{MOMENTS, QueryId};
 use pagescan_protocol::reads::SliceReads;
@@ -44,6 +45,7 @@ async fn step(events: &mut ScanStream) -> Step {
         let early = || Error::new(ErrorKind::WorkerLost, "a worker's stream ended before its last commit marker");
         match events.next().await.ok_or_else(early)?? {
             ScanEvent::Batch(batch) => batches.push(batch),
+            ScanEvent::OnDevice(_) => return Err(device::unasked()),
             ScanEvent::Commit(commit) => return Ok((batches, commit)),
         }
     }

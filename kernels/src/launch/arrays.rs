@@ -1,7 +1,7 @@
-//! Launchers for work on decoded arrays: filling, packing, gathering strings, and finding bounds.
+//! Launchers for work on decoded arrays: filling, packing, gathering strings, finding bounds, and inspecting.
 
 use crate::Result;
-use crate::abi::{FillArgs, PackArgs, Ptr, Span, SpanSummary, StringArgs, SummaryArgs};
+use crate::abi::{FillArgs, Finding, Inquiry, InspectArgs, PackArgs, Ptr, Span, SpanSummary, StringArgs, SummaryArgs};
 use crate::runtime::lane::Lane;
 
 /// What some rows of a column hold.
@@ -65,6 +65,28 @@ impl Lane {
         let args = StringArgs { views, blocks, offsets, bytes, status: self.status, rows: rows as u64 };
         // SAFETY: the caller's promise. Even no rows have an offset.
         unsafe { self.launch_fixed("gather_strings", Self::blocks_for(rows).max(1), args) }
+    }
+
+    /// Waits for all queued work, and for the answers.
+    ///
+    /// # Safety
+    /// Each inquiry is about an array of its rows, whose buffers start on a word.
+    pub unsafe fn inspect(&mut self, inquiries: &[Inquiry]) -> Result<Vec<Finding>> {
+        let most_rows = inquiries.iter().map(|inquiry| inquiry.rows as usize).max().unwrap_or(0);
+        // A few rows can have much text.
+        let blocks = Self::blocks_for(most_rows / 16).clamp(4, 256);
+        let args = InspectArgs {
+            inquiries: self.upload(inquiries)?,
+            findings: self.upload(&vec![Finding::default(); inquiries.len()])?,
+            status: self.status,
+            blocks_per_inquiry: blocks as u32,
+            unused: 0,
+        };
+        // SAFETY: the caller's promise, and each has room for its answer.
+        unsafe {
+            self.launch_fixed("inspect_arrays", blocks * inquiries.len(), args)?;
+            Ok(self.download(&[(args.findings, inquiries.len() * size_of::<Finding>())])?[0].typed().to_vec())
+        }
     }
 
     /// Waits for what each span of rows holds. `args` describes the column, and `kept_bytes` is at least 16.

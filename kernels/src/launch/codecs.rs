@@ -3,8 +3,8 @@
 use super::sections_in;
 use crate::Result;
 use crate::abi::{
-    CompressedPage, CutArgs, DecompressArgs, Form, GzipArgs, Ptr, SNAPPY_PIECE_BYTES, Section, THREADS,
-    ZSTD_BLOCK_ROOM, ZstdArgs, ZstdPage, ZstdQueue,
+    ChecksumArgs, CompressedPage, CutArgs, DecompressArgs, Form, GzipArgs, Ptr, SNAPPY_PIECE_BYTES, Section, THREADS,
+    View, ZSTD_BLOCK_ROOM, ZstdArgs, ZstdPage, ZstdQueue,
 };
 use crate::runtime::lane::Lane;
 
@@ -27,6 +27,23 @@ pub enum Codec {
 }
 
 impl Lane {
+    /// Waits for the CRC-32 of each.
+    ///
+    /// # Safety
+    /// Each lies within an allocation, and is shorter than 2^31 bytes.
+    pub unsafe fn checksums(&mut self, bodies: &[View]) -> Result<Vec<u32>> {
+        if bodies.is_empty() {
+            return Ok(Vec::new());
+        }
+        let bytes = bodies.len() * size_of::<u32>();
+        let args = ChecksumArgs { bodies: self.upload(bodies)?, checksums: self.allocate(bytes)? };
+        // SAFETY: the caller's promise, with a block and room for an answer for each.
+        unsafe {
+            self.launch_fixed("checksum_pages", bodies.len(), args)?;
+            Ok(self.download(&[(args.checksums, bytes)])?[0].typed().to_vec())
+        }
+    }
+
     /// # Safety
     /// Each page's input and output are allocated at their stated sizes, and no outputs overlap.
     pub unsafe fn decompress(&mut self, codec: Codec, mut pages: Vec<CompressedPage>) -> Result<()> {

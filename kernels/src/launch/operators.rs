@@ -1,9 +1,11 @@
-//! Launchers for flows, and for what is done with their tables: indexing, folding and sorting.
+//! Launchers for flows, and for what is done with their tables: indexing, folding, sorting and taking columns.
 
 use std::sync::Arc;
 
 use crate::Result;
-use crate::abi::{ClearArgs, FlowArgs, FoldArgs, GroupTable, IndexArgs, JoinIndex, KeyedRows, Ptr, Slot, SortArgs};
+use crate::abi::{
+    ClearArgs, ColumnArgs, FlowArgs, FoldArgs, GroupTable, IndexArgs, JoinIndex, KeyedRows, Ptr, Slot, SortArgs,
+};
 use crate::runtime::device::QueryKernel;
 use crate::runtime::lane::Lane;
 
@@ -89,6 +91,13 @@ impl Lane {
             let blocks = Self::blocks_for(kept as usize * table.words as usize).min(MAX_BLOCKS);
             self.launch_fixed("gather_rows", blocks, SortArgs { length: kept.into(), ..args })
         }
+    }
+
+    /// # Safety
+    /// The rows are as it says, and both arrays have an element for each.
+    pub unsafe fn take_column(&mut self, args: ColumnArgs) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_fixed("take_column", Self::blocks_for(args.count as usize), args) }
     }
 
     /// Appends the rows that tie with the table's last.

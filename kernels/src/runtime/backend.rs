@@ -1,6 +1,7 @@
 //! The little that lanes need from CUDA, so that tests can put the emulator in its place.
 
 use std::ffi::c_void;
+use std::fs::File;
 use std::time::Instant;
 
 use crate::Result;
@@ -25,6 +26,21 @@ pub trait Backend: Send + Sync {
 
     /// A stream with this much pinned host memory, which starts on a page.
     fn stream(&self, pinned_bytes: usize) -> Result<Box<dyn Stream>>;
+
+    /// Waits for all work that the process has queued on the device so far, other libraries' too.
+    fn wait_for_all(&self) -> Result<()>;
+
+    /// The file is open with `O_DIRECT`, and without `O_NONBLOCK`.
+    fn register(&self, file: File) -> Result<Box<dyn DirectFile>>;
+}
+
+/// A file that can be read straight into the device's memory.
+pub trait DirectFile: Send + Sync {
+    /// Returns how many bytes came, which may be fewer. They are there by then.
+    ///
+    /// # Safety
+    /// `to` has room, no queued work uses it, and the calling thread has a stream attached.
+    unsafe fn read(&self, to: Ptr, offset: u64, bytes: usize) -> std::io::Result<usize>;
 }
 
 pub trait Module: Send + Sync {
@@ -45,6 +61,10 @@ pub trait Stream: Send {
     /// # Safety
     /// `to` lies in the pinned memory, and is not read until the copy is done. `from` is as long.
     unsafe fn download(&self, to: &mut [u8], from: Ptr) -> Result<()>;
+
+    /// # Safety
+    /// Both are this long, and do not overlap.
+    unsafe fn copy(&self, to: Ptr, from: Ptr, bytes: usize) -> Result<()>;
 
     /// # Safety
     /// `args` points to the kernel's argument struct, whose pointers are valid for what the kernel does.

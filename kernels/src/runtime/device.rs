@@ -1,11 +1,12 @@
 //! A GPU with its kernels loaded.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use super::backend::{Backend, Function, Module};
+use super::backend::{Backend, DirectFile, Function, Module};
 use super::driver::{Cuda, GpuInfo};
 use super::fixed::FixedKernels;
 use crate::abi::Ptr;
@@ -109,6 +110,16 @@ impl Device {
     /// The bytes that no process has taken, and the bytes in all.
     pub fn free_and_total(&self) -> Result<(usize, usize)> {
         self.backend.free_and_total()
+    }
+
+    /// Waits for all work that the process has queued on it so far, other libraries' too.
+    pub fn wait_for_all(&self) -> Result<()> {
+        self.backend.wait_for_all()
+    }
+
+    /// For GPUDirect Storage. The file is open with `O_DIRECT`, and without `O_NONBLOCK`.
+    pub fn register(&self, file: File) -> Result<Box<dyn DirectFile>> {
+        self.backend.register(file)
     }
 
     /// From now on, whatever finds the GPU full takes memory back from this holder.

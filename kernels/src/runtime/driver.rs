@@ -1,14 +1,15 @@
 //! The backend of a real GPU, through the CUDA driver.
 
 use std::ffi::{CString, c_void};
+use std::fs::File;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result, sys};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use super::backend::{Backend, Function, Module, Stream};
-use super::nvrtc;
+use super::backend::{Backend, DirectFile, Function, Module, Stream};
+use super::{cufile, nvrtc};
 use crate::abi::{Ptr, THREADS};
 use crate::{Error, Result};
 
@@ -120,6 +121,20 @@ impl Backend for Cuda {
         unsafe { sys::cuMemHostRegister_v2(pinned.as_mut_ptr().cast(), pinned.len(), 0) }.result()?;
         Ok(Box::new(CudaQueue { stream, fences, pinned, clock: Instant::now(), stamps: Vec::new() }))
     }
+
+    fn wait_for_all(&self) -> Result<()> {
+        let context = self.bind()?;
+        // Unlike a wait for the context itself, this sleeps.
+        let event = context.new_event(Some(sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC))?;
+        // SAFETY: the event is of this context, and both are live.
+        unsafe { sys::cuCtxRecordEvent(context.cu_ctx(), event.cu_event()) }.result()?;
+        Ok(event.synchronize()?)
+    }
+
+    fn register(&self, file: File) -> Result<Box<dyn DirectFile>> {
+        self.bind()?;
+        Ok(Box::new(cufile::Registered::new(file)?))
+    }
 }
 
 struct CudaModule {
@@ -173,6 +188,11 @@ impl Stream for CudaQueue {
     unsafe fn download(&self, to: &mut [u8], from: Ptr) -> Result<()> {
         // SAFETY: the caller's promise.
         Ok(unsafe { result::memcpy_dtoh_async(to, from.0, self.stream.cu_stream()) }?)
+    }
+
+    unsafe fn copy(&self, to: Ptr, from: Ptr, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { result::memcpy_dtod_async(to.0, from.0, bytes, self.stream.cu_stream()) }?)
     }
 
     unsafe fn launch(&self, function: Function, blocks: u32, args: *const c_void) -> Result<()> {

@@ -61,17 +61,23 @@ pub struct Lane {
     pub(crate) device: Arc<Device>,
 }
 
+fn copying(bytes: &[u8]) -> impl FnMut(usize, &mut [u8]) -> Result<()> {
+    |offset, piece| {
+        piece.copy_from_slice(&bytes[offset..offset + piece.len()]);
+        Ok(())
+    }
+}
+
 impl Lane {
     pub fn new(device: Arc<Device>, mut memory: LaneMemory) -> Result<Self> {
         memory.piece_bytes = memory.piece_bytes.next_multiple_of(PAGE_BYTES);
         memory.device_bytes -= memory.device_bytes % ALIGNMENT;
-        let pool = if memory.separate_allocations { None } else { Some(device.allocate(memory.device_bytes)?) };
         let queue = Queue::new(device.with_room(|| device.backend.stream(2 * memory.piece_bytes))?);
         let (separate, results, launched) = (Vec::new(), Vec::new(), Vec::new());
-        Ok(Self {
+        let mut lane = Self {
             queue,
             memory,
-            pool,
+            pool: None,
             free: 0..0,
             separate,
             results,
@@ -80,7 +86,30 @@ impl Lane {
             status: Ptr::NULL,
             launched,
             device,
-        })
+        };
+        lane.take_pool().map(|()| lane)
+    }
+
+    /// Allocates its pool, unless it has it.
+    pub fn take_pool(&mut self) -> Result<()> {
+        if self.lacks_pool() {
+            self.pool = Some(self.device.allocate(self.memory.device_bytes)?);
+        }
+        Ok(())
+    }
+
+    pub fn lacks_pool(&self) -> bool {
+        self.pool.is_none() && !self.memory.separate_allocations
+    }
+
+    /// Frees its device memory, and keeps what takes longer to make. [`Self::take_pool`] must come before the next batch.
+    pub fn free_pool(&mut self) -> Result<()> {
+        self.queue.stream.attach()?;
+        self.queue.reset()?;
+        self.pool = None;
+        self.separate.clear();
+        self.results.clear();
+        Ok(())
     }
 
     pub fn device(&self) -> &Arc<Device> {
@@ -189,11 +218,24 @@ impl Lane {
         &mut self,
         bytes: usize,
         alignment: usize,
-        mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
+        fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
     ) -> Result<Ptr, E> {
         let room = self.room_for(bytes)?;
         let target = self.memory_at(self.free.start, bytes)?;
         self.free.start += room;
+        // SAFETY: it has just been allocated, in whole multiples of the alignment if it is the pool's.
+        unsafe { self.write_with(target, bytes, alignment, fill) }.map(|()| target)
+    }
+
+    /// # Safety
+    /// No queued work uses the target. If the lane has a pool, it has room up to a multiple of 16 bytes.
+    unsafe fn write_with<E: From<Error>>(
+        &mut self,
+        target: Ptr,
+        bytes: usize,
+        alignment: usize,
+        mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         for offset in (0..bytes).step_by(self.memory.piece_bytes) {
             let length = self.memory.piece_bytes.min(bytes - offset);
             let start = self.stage(length, alignment)?;
@@ -205,15 +247,31 @@ impl Lane {
                 self.queue.send_upload()?;
             }
         }
-        Ok(target)
+        Ok(())
     }
 
     pub fn upload<T: Pod>(&mut self, values: &[T]) -> Result<Ptr> {
         let bytes: &[u8] = bytemuck::cast_slice(values);
-        self.upload_with(bytes.len(), 1, |offset, piece| {
-            piece.copy_from_slice(&bytes[offset..offset + piece.len()]);
-            Ok(())
-        })
+        self.upload_with(bytes.len(), 1, copying(bytes))
+    }
+
+    /// Uploads to memory that is not the lane's.
+    ///
+    /// # Safety
+    /// No queued work uses the target, which has room up to a multiple of 16 bytes, and outlives the batch.
+    pub unsafe fn write(&mut self, target: Ptr, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.write_with(target, bytes.len(), 1, copying(bytes)) }
+    }
+
+    /// Copies within the device, after all work so far.
+    ///
+    /// # Safety
+    /// Both are this long, do not overlap, and outlive the batch.
+    pub unsafe fn copy(&mut self, to: Ptr, from: Ptr, bytes: usize) -> Result<()> {
+        self.queue.send_all()?;
+        // SAFETY: the caller's promise.
+        self.queue.send("copy", |stream| unsafe { stream.copy(to, from, bytes) })
     }
 
     /// Waits for all queued work and fetches these regions, unless a kernel has reported a fault.

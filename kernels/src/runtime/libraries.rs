@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
-/// Where NVIDIA's wheels put NVRTC.
+/// Where NVIDIA's wheels put NVRTC and cuFile.
 const IN_WHEELS: &str = "nvidia/cu13/lib";
 
 static SITES: OnceLock<Vec<PathBuf>> = OnceLock::new();

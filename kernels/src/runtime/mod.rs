@@ -4,6 +4,7 @@
 //! Nothing here knows what a kernel's arguments mean.
 
 pub mod backend;
+pub mod cufile;
 pub mod device;
 pub mod driver;
 #[cfg(feature = "emulator")]

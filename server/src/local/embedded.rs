@@ -15,14 +15,17 @@ use super::workers::{self, Gpus};
 pub struct EmbeddedSettings {
     /// Where relative paths start.
     pub data_dir: PathBuf,
+    /// The ordinals of the GPUs to use, or none for all.
+    pub gpus: Vec<usize>,
     pub coordinator: pagescan_coordinator::Settings,
     pub worker: pagescan_worker::Settings,
 }
 
-/// A coordinator over one worker, which has all the GPUs.
+/// A coordinator over one worker.
 pub fn coordinator(settings: EmbeddedSettings) -> Result<Coordinator> {
     let folder = DataFolder::unconfined(&settings.data_dir)?;
-    let worker = workers::start_one(&folder, &settings.worker.with_any_store(), Gpus::All)?;
+    let gpus = if settings.gpus.is_empty() { Gpus::All } else { Gpus::Named(&settings.gpus) };
+    let worker = workers::start_one(&folder, &settings.worker.with_any_store(), gpus)?;
     let pipelines = workers::pipelines(&worker);
     process::limit_read_ahead(&settings.coordinator);
     Ok(Coordinator::with_pipelines(vec![(Arc::new(worker), pipelines)], settings.coordinator)?)

@@ -15,6 +15,7 @@ use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
 use serde::{Deserialize, Serialize};
 
+use crate::device::DeviceWorker;
 use crate::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use crate::health::Health;
 use crate::indexing::{FileToIndex, IndexStream, SidecarInfo};
@@ -171,4 +172,12 @@ pub trait WorkerApi: Debug + Send + Sync {
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)>;
+
+    /// Its first GPU, for results that stay there.
+    fn device_worker(&self) -> Result<Arc<dyn DeviceWorker>> {
+        Err(Error::unsupported("only a worker in this process can leave results on a GPU"))
+    }
+
+    /// Frees all that it keeps on its GPUs between queries. It blocks until then.
+    fn release_gpu_memory(&self) {}
 }

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use pagescan_error::Result;
 
+use crate::device::Placed;
 use crate::expr::Expr;
 use crate::query_id::QueryId;
 use crate::reads::SliceReads;
@@ -116,7 +117,7 @@ pub enum FragmentEvent {
     /// What the scan with this number has cost since its last such event. A batch can overtake it.
     Read(usize, Stats, Vec<SliceReads>),
     /// The next rows of the result.
-    Batch(RecordBatch),
+    Batch(Placed),
     /// The coordinator must run the operators itself, for this reason. It is the last event, and no batch came before.
     Declined(String),
 }

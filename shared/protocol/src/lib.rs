@@ -2,6 +2,7 @@
 //! their form as Flight messages. It opens no connection. Internal: it may change in any release.
 
 pub mod api;
+pub mod device;
 pub mod expr;
 pub mod flight;
 pub mod fragment;

@@ -10,6 +10,7 @@ use pagescan_format::rows::RowRanges;
 use pagescan_format::value::Value;
 use serde::{Deserialize, Serialize};
 
+use crate::device::{DeviceBatch, Placed};
 use crate::expr::{Aggregation, Expr};
 use crate::keys::KeyFilter;
 use crate::names::Spellings;
@@ -128,7 +129,18 @@ pub struct ScanRequest {
 pub enum ScanEvent {
     /// Of no effect until the next commit.
     Batch(RecordBatch),
+    /// Only from a [`crate::device::DeviceWorker`].
+    OnDevice(DeviceBatch),
     Commit(Commit),
+}
+
+impl From<Placed> for ScanEvent {
+    fn from(rows: Placed) -> Self {
+        match rows {
+            Placed::Host(batch) => ScanEvent::Batch(batch),
+            Placed::Device(batch) => ScanEvent::OnDevice(batch),
+        }
+    }
 }
 
 /// A commit marker. A worker goes through a request's units in order, so one position names all that is

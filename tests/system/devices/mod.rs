@@ -1,5 +1,7 @@
-//! Which device does the work, and what happens when a GPU fails.
+//! Which device does the work, how pages reach a GPU and results stay there, and what happens when it fails.
 
 mod choice;
+mod gds;
 mod lost_gpu;
 mod pipelines;
+mod results;

@@ -5,6 +5,7 @@
 pub mod inspect;
 pub mod inventory;
 mod metrics;
+mod on_device;
 mod placement;
 pub mod reader;
 mod replicas;

@@ -35,7 +35,7 @@ pub fn run(pipelines: &Pipelines, mut request: ScanRequest) -> ScanStream {
     let lightest = (0..pipelines.len()).min_by_key(rank).unwrap_or(0);
     let start = |at: usize, request: ScanRequest| {
         let bytes = request.units.iter().map(|unit| unit.bytes).fold(1, u64::saturating_add);
-        pipelines[at].1.under(bytes, scan::run(pipelines[at].0.clone(), request))
+        pipelines[at].1.under(bytes, scan::run(pipelines[at].0.clone(), request, None))
     };
     if pipelines.len() == 1 {
         return start(0, request).boxed();
@@ -77,5 +77,5 @@ pub fn run_fragment(pipelines: &Pipelines, request: FragmentRequest, narrowing: 
     };
     let (pipeline, load) = pipelines.iter().min_by_key(rank).unwrap_or(&pipelines[0]);
     let bytes = units().map(|unit| unit.bytes).fold(1, u64::saturating_add);
-    load.under(bytes, fragment::run(pipeline.clone(), request, narrowing)).boxed()
+    load.under(bytes, fragment::run(pipeline.clone(), request, narrowing, None)).boxed()
 }

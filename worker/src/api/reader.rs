@@ -7,15 +7,16 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::FieldRef;
 use futures::executor::{block_on, block_on_stream};
 use pagescan_format::types::plain_schema;
+use pagescan_protocol::device;
 use pagescan_protocol::flight::ipc::with_layouts;
 use pagescan_protocol::work::ScanEvent;
 
+use super::on_device::no_gpu;
 use super::worker::Worker;
 use crate::gpu::{DeviceArray, Gpu};
 use crate::scan::{PageRead, Pipeline};
 use crate::storage::local::{DataFolder, LocalStorage};
-use crate::task::CpuReason;
-use crate::{Error, ErrorKind, PageRequest, Result, Settings, Stats};
+use crate::{PageRequest, Result, Settings, Stats};
 
 /// Reads pages of Parquet files, by path or by URL. Keep one and share it: it holds threads, GPU memory, and the
 /// footers and page locations of the files that it has read.
@@ -53,12 +54,13 @@ impl PageReader {
     /// A leaf of a nested column comes without the structs around it, as a list for each repeated level. Its
     /// rows are those that start in the pages.
     pub fn read(&self, request: &PageRequest) -> Result<Pages<ArrayRef>> {
-        let (schema, events) = PageRead::new(&self.0, request)?.stream(self.0.clone());
+        let (schema, events) = PageRead::new(&self.0, request)?.stream(self.0.clone(), None);
         let schema = Arc::new(plain_schema(&schema));
         let mut pages = Pages { field: schema.fields()[0].clone(), arrays: Vec::new(), stats: Stats::default() };
         for event in block_on_stream(events) {
             match event? {
                 ScanEvent::Batch(batch) => pages.arrays.push(with_layouts(&batch, &schema)?.column(0).clone()),
+                ScanEvent::OnDevice(_) => return Err(device::unasked()),
                 ScanEvent::Commit(commit) => pages.stats.add(&commit.stats),
             }
         }
@@ -68,11 +70,9 @@ impl PageReader {
     /// As [`Self::read`], but the result stays in GPU memory, outside the pool. Text is not checked for
     /// valid UTF-8.
     ///
-    /// Fails with [`ErrorKind::Device`] without a GPU, and with [`ErrorKind::Unsupported`] for pages that
+    /// Fails with [`crate::ErrorKind::Device`] without a GPU, and with [`crate::ErrorKind::Unsupported`] for pages that
     /// only the CPU can decode.
     pub fn read_to_device(&self, request: &PageRequest) -> Result<Pages<DeviceArray>> {
-        let no_gpu =
-            |reason: CpuReason| Error::new(ErrorKind::Device, format!("the result cannot stay on a GPU: {reason}"));
         let read = PageRead::new(&self.0, request)?;
         let (field, pipeline) = (read.field(), self.0.clone());
         let gpu = self.0.gpu().map_err(no_gpu)?;

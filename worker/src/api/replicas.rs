@@ -57,7 +57,7 @@ async fn decode_chunk(pipeline: &Arc<Pipeline>, version: &FileVersion, chunk: Ch
         let file = version.path.to_string();
         PageRead::new(&own, &PageRequest { file, column, row_group, page_ids: (0..pages).collect() })
     };
-    let (_, events) = pipeline.metadata_pool.run(select).await?.stream(pipeline.clone());
+    let (_, events) = pipeline.metadata_pool.run(select).await?.stream(pipeline.clone(), None);
     events.try_for_each(|_| async { Ok(()) }).await
 }
 

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
 use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::device::DeviceWorker;
 use pagescan_protocol::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use pagescan_protocol::health::Health;
 use pagescan_protocol::indexing::{FileToIndex, IndexStream};
@@ -20,6 +21,7 @@ use pagescan_protocol::work::{FileVersion, MapRequest, ScanRequest};
 use pagescan_protocol::writing::{WriteSteps, WriteTarget};
 
 use super::metrics::ScanMetrics;
+use super::on_device::OnDevice;
 use super::replicas::Digests;
 use super::{inspect, placement, write};
 use crate::gpu::Gpu;
@@ -215,7 +217,15 @@ impl WorkerApi for Worker {
         let read = self
             .on_metadata_pool(Some(request.file.as_str().into()), move |pipeline| PageRead::new(pipeline, &request))
             .await?;
-        let (schema, events) = read.stream(self.pipeline.clone());
+        let (schema, events) = read.stream(self.pipeline.clone(), None);
         Ok((schema, self.metrics.meter(None, 0)(events)))
+    }
+
+    fn device_worker(&self) -> Result<Arc<dyn DeviceWorker>> {
+        Ok(Arc::new(OnDevice::new(self.pipeline.clone())?))
+    }
+
+    fn release_gpu_memory(&self) {
+        self.pipelines.iter().filter_map(|(pipeline, _)| pipeline.gpu().ok()).for_each(Gpu::release_memory);
     }
 }

@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use futures::StreamExt;
 use pagescan_format::types::Class;
 use pagescan_kernels::Lane;
+use pagescan_protocol::device;
 use pagescan_protocol::expr::Expr;
 use pagescan_protocol::work::{ScanEvent, ScanRequest, ScanSpec, WorkUnit};
 
@@ -223,6 +224,7 @@ impl<'a> Feed<'a> {
         while let Some(event) = context.runtime.block_on(events.next()) {
             match event? {
                 ScanEvent::Batch(batch) => from_host(lane, &tasks.launcher, &tasks.kernel, &batch, &columns)?,
+                ScanEvent::OnDevice(_) => return Err(device::unasked().into()),
                 ScanEvent::Commit(mut commit) => {
                     commit.stats.rows_returned = 0;
                     context.report(scan.number, commit.stats, if is_whole { commit.reads } else { Vec::new() })?;

@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use futures::channel::{mpsc, oneshot};
 use futures::future::OptionFuture;
 use futures::stream::{self, PollNext};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pagescan_kernels::Lane;
+use pagescan_protocol::device::Placed;
 use pagescan_protocol::fragment::{FragmentEvent, FragmentRequest, FragmentStream, Narrowing};
 use tokio::runtime::Handle;
 
@@ -16,8 +17,8 @@ use super::context::Context;
 use super::stages::{self, Finished};
 use super::turn;
 use crate::gpu::cache::Visit;
-use crate::gpu::fragment::{Plan, batches};
-use crate::gpu::{LanePermit, Stop};
+use crate::gpu::fragment::{Plan, batches, can_keep, keep};
+use crate::gpu::{Keeper, LanePermit, Stop};
 use crate::runtime::pool::cores;
 use crate::runtime::window::{self, Window};
 use crate::scan::Pipeline;
@@ -26,9 +27,25 @@ use crate::{Error, ErrorKind, Result};
 
 /// The result leaves the GPU in parts of about this size, without their text.
 const PART_BYTES: usize = 2 << 20;
+/// A part that stays on the GPU leaves the rest of its lane to its text.
+const KEPT_PARTS_PER_LANE: usize = 4;
 const UNSENT_BYTES: usize = 64 << 20;
 
-pub fn run(pipeline: Arc<Pipeline>, request: FragmentRequest, narrowing: Arc<dyn Narrowing>) -> FragmentStream {
+/// A finished table on its way to the client.
+struct Delivery {
+    finished: Finished,
+    /// For rows that stay on the GPU.
+    keeper: Option<Keeper>,
+    part_rows: usize,
+}
+
+/// With a schema to be `kept` in, rows that have its types stay on the GPU.
+pub fn run(
+    pipeline: Arc<Pipeline>,
+    request: FragmentRequest,
+    narrowing: Arc<dyn Narrowing>,
+    kept: Option<SchemaRef>,
+) -> FragmentStream {
     let gpu = match pipeline.gpu() {
         Ok(gpu) => gpu,
         Err(reason) => return declined(reason.to_string()),
@@ -45,8 +62,8 @@ pub fn run(pipeline: Arc<Pipeline>, request: FragmentRequest, narrowing: Arc<dyn
         let (pipeline, has_read_pages, is_compiling) = (own.clone(), false.into(), false.into());
         let context =
             Context { pipeline, request, plan, visit, narrowing, events, runtime, has_read_pages, is_compiling };
-        let outcome = gpu.with_fragment_lane(|permit| compute(permit.lane, &context).map_err(into_error));
-        gpu.heap.trim();
+        let outcome = gpu.with_fragment_lane(|permit| compute(permit.lane, &context, kept).map_err(into_error));
+        gpu.heap().trim();
         outcome?
     });
     let own = pipeline.clone();
@@ -55,7 +72,7 @@ pub fn run(pipeline: Arc<Pipeline>, request: FragmentRequest, narrowing: Arc<dyn
         if turn::comes(start, query, latest).await { work.await } else { Err(Error::unsupported(CpuReason::Busy)) }
     };
     let result = gpu.watchdog.unless_lost(work).map(move |outcome| match outcome {
-        Ok(Ok((finished, first))) => send(pipeline, finished, first),
+        Ok(Ok((delivery, first))) => send(pipeline, delivery, first),
         Ok(Err(error)) => declined(error.to_string()),
         Err(reason) => declined(reason.to_string()),
     });
@@ -71,31 +88,46 @@ fn into_error(stop: Stop) -> Error {
 }
 
 /// Some batches, and the rows of their part that are yet to be fetched.
-type Fetched = (Vec<RecordBatch>, Range<u32>);
+type Fetched = (Vec<Placed>, Range<u32>);
 
-fn parts(finished: &Finished) -> impl Iterator<Item = Range<u32>> + use<> {
-    let (rows, count) = ((PART_BYTES / finished.table.layout.row_bytes()).max(1), finished.table.count);
-    (0..count).step_by(rows).map(move |start| start..count.min(start + rows as u32))
-}
+impl Delivery {
+    fn parts(&self) -> impl Iterator<Item = Range<u32>> + use<> {
+        let (rows, count) = (self.part_rows, self.finished.table.count);
+        (0..count).step_by(rows).map(move |start| start..count.min(start.saturating_add(rows as u32)))
+    }
 
-fn fetch_on(lane: &mut Lane, finished: &Finished, mut rows: Range<u32>) -> Result<Fetched, Stop> {
-    Ok((batches(lane, &finished.table, &mut rows, &finished.columns)?, rows))
+    fn fetch_on(&self, lane: &mut Lane, mut rows: Range<u32>) -> Result<Fetched, Stop> {
+        let Finished { table, columns, .. } = &self.finished;
+        let fetched = match &self.keeper {
+            Some(keeper) => vec![Placed::Device(keep(lane, keeper, table, &mut rows, columns)?)],
+            None => batches(lane, table, &mut rows, columns)?.into_iter().map(Placed::Host).collect(),
+        };
+        Ok((fetched, rows))
+    }
 }
 
 /// Also fetches the first part, which is most often the only one.
-fn compute(lane: &mut Lane, context: &Context) -> Result<(Finished, Fetched), Stop> {
+fn compute(lane: &mut Lane, context: &Context, kept: Option<SchemaRef>) -> Result<(Delivery, Fetched), Stop> {
     lane.spin_while_waiting();
     let finished = stages::run(lane, context)?;
-    let first = parts(&finished).next().map(|rows| fetch_on(lane, &finished, rows));
-    Ok((finished, first.transpose()?.unwrap_or_default()))
+    let kept = kept.filter(|result| can_keep(&finished.table, &finished.columns, result));
+    let keeper = kept.and_then(|_| context.pipeline.keeper().ok());
+    let part_bytes = if keeper.is_some() { lane.device_bytes() / KEPT_PARTS_PER_LANE } else { PART_BYTES };
+    let delivery = Delivery { part_rows: (part_bytes / finished.table.layout.row_bytes()).max(1), finished, keeper };
+    let first = delivery.parts().next().map(|rows| delivery.fetch_on(lane, rows));
+    Ok((delivery, first.transpose()?.unwrap_or_default()))
 }
 
-fn send(pipeline: Arc<Pipeline>, finished: Finished, first: Fetched) -> FragmentStream {
-    let (later, finished) = (parts(&finished).skip(1), Arc::new(finished));
-    let fetch = move |rows| fetch(pipeline.clone(), finished.clone(), rows);
+fn send(pipeline: Arc<Pipeline>, delivery: Delivery, first: Fetched) -> FragmentStream {
+    let (later, delivery) = (delivery.parts().skip(1), Arc::new(delivery));
+    let fetch = move |rows| fetch(pipeline.clone(), delivery.clone(), rows);
     let fetches = stream::iter(later).map(fetch.clone()).map(|work| Ok((PART_BYTES, work)));
     let window = Window { running: cores(), bytes: UNSENT_BYTES, slow_start: true };
-    let size = |(part, _): &Fetched| part.first().map_or(0, RecordBatch::get_array_memory_size);
+    let size = |(part, _): &Fetched| match part.first() {
+        Some(Placed::Host(batch)) => batch.get_array_memory_size(),
+        Some(Placed::Device(batch)) => batch.bytes(),
+        None => 0,
+    };
     let with_rest = move |(batches, rest): Fetched| {
         let fetch = fetch.clone();
         let next =
@@ -109,9 +141,9 @@ fn send(pipeline: Arc<Pipeline>, finished: Finished, first: Fetched) -> Fragment
     all.map_ok(|part| stream::iter(part).map(FragmentEvent::Batch).map(Ok)).try_flatten().boxed()
 }
 
-async fn fetch(pipeline: Arc<Pipeline>, finished: Arc<Finished>, rows: Range<u32>) -> Result<Fetched> {
+async fn fetch(pipeline: Arc<Pipeline>, delivery: Arc<Delivery>, rows: Range<u32>) -> Result<Fetched> {
     let lost = |reason: CpuReason| Error::new(ErrorKind::Device, reason);
     let (gpu, own) = (pipeline.gpu().map_err(lost)?, pipeline.clone());
-    let on_lane = move |permit: &mut LanePermit<'_>| fetch_on(permit.lane, &finished, rows).map_err(into_error);
+    let on_lane = move |permit: &mut LanePermit<'_>| delivery.fetch_on(permit.lane, rows).map_err(into_error);
     gpu.watchdog.unless_lost(gpu.pool.run(move || own.gpu().map_err(lost)?.with_lane(on_lane)?)).await.map_err(lost)?
 }

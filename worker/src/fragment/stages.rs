@@ -41,7 +41,7 @@ struct Runner<'a> {
 }
 
 pub fn run(lane: &mut Lane, context: &Context) -> Result<Finished, Stop> {
-    let heap = &context.pipeline.gpu().map_err(Stop::NeedsCpu)?.heap;
+    let heap = context.pipeline.gpu().map_err(Stop::NeedsCpu)?.heap();
     let (mut runner, stages) = (
         Runner { lane, context, heap, tables: Tables::default(), kept: Vec::new(), parts_made: 0 },
         &context.plan.stages,

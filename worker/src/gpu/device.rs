@@ -5,17 +5,20 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pagescan_error::id_choices;
-use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, gpus, nvrtc};
+use pagescan_kernels::{Device, GpuInfo, Lane, LaneMemory, Yielding, cufile, gpus, nvrtc};
 use pagescan_protocol::query_id::QueryId;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::cache::Cache;
 use super::fragment::Heap;
+use super::lanes::Lanes;
+use super::results::ResultMemory;
+use super::sharing::WorkingMemory;
 use super::watchdog::Watchdog;
 use crate::runtime::pool::{Pool, cores};
 use crate::runtime::timeline;
-use crate::{Error, ErrorKind, Result, Settings};
+use crate::{Error, ErrorKind, Io, Result, Settings};
 
 /// This many threads that read from the page cache fill the bus. Any more would only make tasks finish reading
 /// together, and leave the bus idle while they all decode.
@@ -24,6 +27,8 @@ const MAX_READERS: usize = 12;
 const MAX_LANES: usize = 32;
 const MIN_LANE_BYTES: u64 = 128 << 20;
 const MAX_DEFAULT_BYTES: u64 = 16 << 30;
+/// Beside other libraries, the lanes and the cache each get one part in so many of the GPU's memory by default.
+const SHARED_PARTS: u64 = 10;
 const MIN_PIECE_BYTES: u64 = 1 << 20;
 /// A batch takes milliseconds, and a page of a gigabyte some seconds.
 const HANG_TIMEOUT: Duration = Duration::from_secs(60);
@@ -38,7 +43,9 @@ pub struct Gpu {
     source: Source,
     device: OnceLock<Result<Arc<Device>>>,
     memory: LaneMemory,
-    idle: Mutex<Vec<Lane>>,
+    pub(super) working: Arc<WorkingMemory>,
+    /// As [`Settings::shares_gpu`].
+    is_shared: bool,
     read_permits: Semaphore,
     /// A thread for each lane.
     pub(crate) pool: Pool,
@@ -48,8 +55,6 @@ pub struct Gpu {
     pub(crate) fragments: Pool,
     /// Of the fragment that started last.
     pub(crate) fragment_query: Mutex<Option<QueryId>>,
-    fragment_lane: Mutex<Vec<Lane>>,
-    pub(crate) heap: Arc<Heap>,
     /// The stored bytes that its cache has missed only because it had yet to start.
     pub(crate) missed_bytes: AtomicU64,
 }
@@ -65,6 +70,15 @@ fn device_error(error: pagescan_kernels::Error) -> Error {
     Error::new(ErrorKind::Device, error)
 }
 
+fn working_memory(lanes: usize, memory: LaneMemory, for_operators: usize) -> Arc<WorkingMemory> {
+    Arc::new(WorkingMemory {
+        lanes: Lanes::default(),
+        fragment_lane: Lanes::default(),
+        operators: Heap::new(for_operators, memory.separate_allocations),
+        results: ResultMemory::new(lanes * memory.device_bytes, memory.separate_allocations),
+    })
+}
+
 impl Gpu {
     /// Finds the settings' GPU, which this many workers share. Nothing is started or allocated yet.
     pub fn find(settings: &Settings, sharers: usize) -> Result<Self> {
@@ -73,7 +87,11 @@ impl Gpu {
             return Err(Error::new(ErrorKind::Device, format!("no GPU {}; {}", settings.gpu, id_choices(all.len()))));
         };
         nvrtc::version().map_err(device_error)?;
-        let default = (info.memory_bytes as u64 / 4).min(MAX_DEFAULT_BYTES) / sharers as u64;
+        if settings.io == Io::Gds {
+            cufile::has_dma().map_err(device_error)?;
+        }
+        let share = settings.shares_gpu.then_some(info.memory_bytes as u64 / SHARED_PARTS);
+        let default = share.unwrap_or(info.memory_bytes as u64 / 4).min(MAX_DEFAULT_BYTES) / sharers as u64;
         let bytes = settings.gpu_memory.unwrap_or(default);
         let lanes = (4 * cores()).min(MAX_LANES).min((bytes / MIN_LANE_BYTES) as usize).max(1);
         let memory = LaneMemory {
@@ -83,7 +101,8 @@ impl Gpu {
         };
         let for_operators = settings.gpu_memory.unwrap_or(info.memory_bytes as u64 / 5 * 3 / sharers as u64);
         let gpu = Self::new(Source::Driver(info), lanes, memory, HANG_TIMEOUT)?;
-        Ok(gpu.with_cache(settings.gpu_cache).with_operator_memory(for_operators))
+        let gpu = gpu.with_cache(settings.gpu_cache.or(share)).with_operator_memory(for_operators);
+        Ok(if settings.shares_gpu { gpu.shared() } else { gpu })
     }
 
     /// On a device that is already open, though like any other it counts as started only once it is used.
@@ -99,20 +118,25 @@ impl Gpu {
             missed_bytes: AtomicU64::new(0),
             device: OnceLock::new(),
             memory,
-            idle: Mutex::default(),
+            working: working_memory(lanes, memory, lanes * memory.device_bytes),
+            is_shared: false,
             read_permits: Semaphore::new(cores().min(MAX_READERS)),
             pool: Pool::new("gpu", lanes)?,
             watchdog: Watchdog::start(timeout)?,
             fragments: Pool::new("fragment", 1)?,
             fragment_query: Mutex::default(),
-            fragment_lane: Mutex::default(),
-            heap: Heap::new(lanes * memory.device_bytes, memory.separate_allocations),
         })
     }
 
     /// With this many bytes for the tables of joins, groups and sorts. Otherwise they get as many as the lanes.
     pub fn with_operator_memory(mut self, limit: u64) -> Self {
-        self.heap = Heap::new(limit as usize, self.memory.separate_allocations);
+        self.working = working_memory(self.pool.threads(), self.memory, limit as usize);
+        self
+    }
+
+    /// As with [`Settings::shares_gpu`], but for its default sizes.
+    pub fn shared(mut self) -> Self {
+        self.is_shared = true;
         self
     }
 
@@ -138,6 +162,21 @@ impl Gpu {
         self.memory.device_bytes as u64
     }
 
+    /// For the tables of joins, groups and sorts.
+    pub(crate) fn heap(&self) -> &Arc<Heap> {
+        &self.working.operators
+    }
+
+    pub(crate) fn result_memory(&self) -> &Arc<ResultMemory> {
+        &self.working.results
+    }
+
+    /// All that no query or client is using, with the cache.
+    pub(crate) fn release_memory(&self) {
+        while self.cache.as_ref().is_some_and(|cache| cache.give_back()) {}
+        self.working.free();
+    }
+
     /// The first call creates the context and compiles the common kernels.
     pub(crate) fn device(&self) -> Result<&Arc<Device>> {
         let open = || {
@@ -145,7 +184,10 @@ impl Gpu {
                 Source::Driver(info) => Device::open(info).map_err(device_error)?,
                 Source::Given(device) => device.clone(),
             };
-            device.take_back_from(Arc::<Heap>::downgrade(&self.heap));
+            device.take_back_from(Arc::<Heap>::downgrade(self.heap()));
+            if self.is_shared {
+                self.working.free_at_rest(self.watchdog.clone())?;
+            }
             if let Some(cache) = &self.cache {
                 device.take_back_from(Arc::<Cache>::downgrade(cache));
             }
@@ -156,14 +198,22 @@ impl Gpu {
 
     fn new_lane(&self) -> Result<Lane> {
         let device = self.device()?;
-        let lane = Lane::new(device.clone(), self.memory).map_err(|error| {
-            if !device.is_sound() {
-                self.watchdog.mark_lost(&error);
-            }
-            Error::new(ErrorKind::Device, format!("the GPU memory pool cannot be made ({error}); lower --gpu-memory"))
-        })?;
+        let lane = Lane::new(device.clone(), self.memory).map_err(|error| self.without_pool(device, error))?;
         self.watchdog.watch(lane.wait_clock());
         Ok(lane)
+    }
+
+    fn without_pool(&self, device: &Device, error: pagescan_kernels::Error) -> Error {
+        if !device.is_sound() {
+            self.watchdog.mark_lost(&error);
+        }
+        Error::new(ErrorKind::Device, format!("the GPU memory pool cannot be made ({error}); lower --gpu-memory"))
+    }
+
+    /// Beside other libraries, the lanes take at most half of what they find free.
+    fn may_add_lane(&self, busy: usize) -> bool {
+        let free = || self.device().ok().and_then(|device| device.free_and_total().ok()).map(|(free, _)| free);
+        !self.is_shared || free().is_none_or(|free| 2 * (busy + 1) * self.memory.device_bytes <= free)
     }
 
     /// Compiles every fixed kernel and allocates every lane now, rather than during the first queries.
@@ -172,17 +222,13 @@ impl Gpu {
             .compile_rare_kernels()
             .inspect_err(|error| self.watchdog.mark_lost(error))
             .map_err(device_error)?;
-        let mut idle = self.idle.lock();
-        while idle.len() < self.pool.threads() {
-            idle.push(self.new_lane()?);
-        }
-        Ok(())
+        self.working.lanes.fill(self.pool.threads(), || self.new_lane())
     }
 
     /// Call it from the pool's threads, whose number is what limits the lanes.
     /// The outer error means that no lane could be had.
     pub(crate) fn with_lane<T>(&self, work: impl FnOnce(&mut LanePermit<'_>) -> Result<T>) -> Result<Result<T>> {
-        self.with_lane_of(&self.idle, work)
+        self.with_lane_of(&self.working.lanes, work)
     }
 
     /// The same from the thread for fragments.
@@ -190,21 +236,19 @@ impl Gpu {
         &self,
         work: impl FnOnce(&mut LanePermit<'_>) -> Result<T>,
     ) -> Result<Result<T>> {
-        self.with_lane_of(&self.fragment_lane, work)
+        self.with_lane_of(&self.working.fragment_lane, work)
     }
 
-    fn with_lane_of<T>(
-        &self,
-        idle: &Mutex<Vec<Lane>>,
-        work: impl FnOnce(&mut LanePermit<'_>) -> Result<T>,
-    ) -> Result<Result<T>> {
-        let last = idle.lock().pop();
-        let mut lane = last.map_or_else(|| self.new_lane(), Ok)?;
+    fn with_lane_of<T>(&self, lanes: &Lanes, work: impl FnOnce(&mut LanePermit<'_>) -> Result<T>) -> Result<Result<T>> {
+        let mut turn = lanes.turn(|busy| self.may_add_lane(busy));
+        let lane = turn.lane.take().map_or_else(|| self.new_lane(), Ok)?;
+        let lane = turn.lane.insert(lane);
+        lane.take_pool().map_err(|error| self.without_pool(lane.device(), error))?;
         let timed = || {
             if timeline::is_on() {
                 lane.start_timing().map_err(device_error)?;
             }
-            let result = work(&mut LanePermit { lane: &mut lane, read_permits: &self.read_permits });
+            let result = work(&mut LanePermit { lane, read_permits: &self.read_permits });
             for timing in lane.stop_timing().map_err(device_error)? {
                 timeline::record(true, timing.name, timing.start, timing.end);
             }
@@ -217,7 +261,6 @@ impl Gpu {
         {
             self.watchdog.mark_lost(error);
         }
-        idle.lock().push(lane);
         Ok(result)
     }
 }
@@ -226,8 +269,7 @@ impl Drop for Gpu {
     /// Freeing anything would wait for a GPU that has hung.
     fn drop(&mut self) {
         if self.watchdog.check().is_err() {
-            std::mem::forget((std::mem::take(self.idle.get_mut()), self.device.take(), self.cache.take()));
-            std::mem::forget((std::mem::take(self.fragment_lane.get_mut()), self.heap.clone()));
+            std::mem::forget((self.working.clone(), self.device.take(), self.cache.take()));
         }
     }
 }

@@ -1,16 +1,20 @@
 //! The GPU path. A task's pages are uploaded, decompressed, decoded, filtered and gathered on one lane.
 //!
 //! Each part uses only those before it: `plan`, `cache`, `decode`, `query`, `fill`, and `run`, which takes a task through
-//! them. `tiles` scans what is cached without any task, and `fragment` has the operators. What the GPU cannot do goes to `cpu`.
+//! them. `tiles` scans what is cached without any task, and `fragment` has the operators. `results` keeps rows on the
+//! GPU for a client. What the GPU cannot do goes to `cpu`.
 
 pub mod cache;
 mod decode;
 mod device;
 mod fill;
 pub mod fragment;
+mod lanes;
 mod plan;
 mod query;
+mod results;
 mod run;
+mod sharing;
 mod stop;
 mod summarize;
 pub mod tiles;
@@ -24,6 +28,7 @@ pub use plan::layout::{Purpose, element_bytes};
 pub use plan::route::route;
 pub use query::facts::Facts;
 pub use query::program::{Programs, TileKernel};
-pub use run::{Consumer, Work, run, run_to_device};
+pub use results::Keeper;
+pub use run::{Consumer, Work, can_keep, run, run_and_keep, run_to_device};
 pub use stop::Stop;
 pub use summarize::summarize;

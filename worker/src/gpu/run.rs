@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::QueryArgs;
 use pagescan_kernels::source::QueryStep;
+use pagescan_protocol::device::DeviceBatch;
 use pagescan_protocol::work::{Output, ScanSpec};
 
 use super::cache::Visit;
@@ -19,13 +20,17 @@ use super::decode::pack::pack;
 use super::decode::upload::Uploads;
 use super::device::LanePermit;
 use super::fill::fill;
+use super::plan::layout::{Purpose, element_bytes};
+use super::plan::shape::Shape;
 use super::query::aggregate;
 use super::query::program::{Program, Programs};
+use super::results::{Keeper, has_type};
 use super::stop::Stop;
 use crate::pages::PageSource;
 use crate::task::CpuReason;
 use crate::task::columns::Columns;
 use crate::task::slice::{Slice, halve};
+use crate::task::unit::Unit;
 use crate::{Error, Stats, cpu};
 
 /// Sizes are estimates, and dictionary codes can expand without bound. A task that does not fit is halved this often.
@@ -113,6 +118,41 @@ fn hand_over(
     }
 }
 
+/// Whether the GPU gives each of the scan's rows in the table's own types, with no help from the host.
+pub fn can_keep(work: &Work<'_>, unit: &Unit) -> bool {
+    let is_whole = |&column: &usize| {
+        let wanted = work.spec.columns.field(column).data_type();
+        match unit.stored(column) {
+            Some(stored) => Shape::of(&unit.file.footer, stored).is_ok_and(|shape| has_type(&shape.data_type, wanted)),
+            None => element_bytes(wanted, Purpose::Output).is_some(),
+        }
+    };
+    matches!(&work.spec.output, Output::Rows(columns) if work.on_cpu.is_empty() && columns.iter().all(is_whole))
+}
+
+/// As [`run`], for slices that [`can_keep`] holds for.
+pub fn run_and_keep(
+    permit: &mut LanePermit<'_>,
+    work: &Work<'_>,
+    keeper: &Keeper,
+    slices: &[Slice],
+    source: PageSource<'_>,
+    stats: &mut Stats,
+) -> Result<Vec<DeviceBatch>, Stop> {
+    let (spec, columns) = (work.spec, Vec::from_iter(work.spec.output_columns()));
+    let Output::Rows(projection) = &spec.output else { return Err(Error::internal("aggregates are not kept").into()) };
+    let order = Vec::from_iter(projection.iter().map(|column| columns.partition_point(|other| other < column)));
+    let parts = in_parts(permit, spec, work.cache, slices, source, stats, &|decoder| {
+        let selection = select(decoder, work, &columns)?;
+        let rows @ 1.. = decoder.rows(selection.as_ref()) else { return Ok(None) };
+        let types = columns.iter().map(|&column| spec.columns.field(column).data_type());
+        let arrays =
+            Vec::from_iter(pack(decoder, &columns, selection.as_ref(), Lane::allocate)?.into_iter().zip(types));
+        Ok(Some(keeper.keep(decoder.lane, &arrays, rows)?.project(&order)))
+    });
+    Ok(parts?.into_iter().flatten().collect())
+}
+
 /// Decodes the scan's only column, and leaves it on the device.
 pub fn run_to_device(
     permit: &mut LanePermit<'_>,
@@ -193,7 +233,16 @@ fn filter(decoder: &mut Decoder<'_>, program: &Program) -> Result<Selection, Sto
     }
 }
 
-/// In two phases the filter's pages come first, and of the other columns only pages with a surviving row.
+/// In two phases the filter's pages come first, and of the `output` columns only pages with a surviving row.
+fn select(decoder: &mut Decoder<'_>, work: &Work<'_>, output: &[usize]) -> Result<Option<Selection>, Stop> {
+    if work.one_phase {
+        let mut all = work.spec.filter_columns();
+        all.extend(output);
+        decoder.load(&Vec::from_iter(all), None)?;
+    }
+    work.programs.filter.as_ref().map(|mask| filter(decoder, mask)).transpose()
+}
+
 fn rows(decoder: &mut Decoder<'_>, work: &Work<'_>, projection: &[usize]) -> Result<Vec<RecordBatch>, Stop> {
     let (spec, slices) = (decoder.spec, decoder.slices);
     let reason = |column: usize| work.on_cpu.iter().find(|(other, _)| *other == column).map(|(_, reason)| reason);
@@ -201,12 +250,7 @@ fn rows(decoder: &mut Decoder<'_>, work: &Work<'_>, projection: &[usize]) -> Res
         .output_columns()
         .iter()
         .partition(|&&column| slices[0].unit.stored(column).is_some() && reason(column).is_none());
-    if work.one_phase {
-        let mut all = spec.filter_columns();
-        all.extend(&on_gpu);
-        decoder.load(&Vec::from_iter(all), None)?;
-    }
-    let selection = work.programs.filter.as_ref().map(|mask| filter(decoder, mask)).transpose()?;
+    let selection = select(decoder, work, &on_gpu)?;
     let count = decoder.rows(selection.as_ref());
     if count == 0 {
         return Ok(Vec::new());

@@ -40,6 +40,12 @@ impl PageCheck {
         Self { header: Some(PageHeader { crc: None, ..header }), ..Self::default() }
     }
 
+    /// For a page of this many bytes that the host has not seen, with the checksum of its body if its header has one.
+    pub fn elsewhere(header: Option<PageHeader>, bytes: usize, crc: u32) -> Self {
+        let body_left = header.as_ref().map_or(0, |header| (header.stored_bytes() as usize).saturating_sub(bytes));
+        Self { header, body_left, crc: crc32fast::Hasher::new_with_initial(crc), partial: Vec::new() }
+    }
+
     pub fn finish(self) -> Result<PageHeader> {
         match self.header {
             None => Err(Error::damaged("the page header is cut short")),

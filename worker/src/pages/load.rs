@@ -1,5 +1,7 @@
 //! Reads pages, and checks each one's header and checksum as its bytes pass. Encrypted pages are decrypted here.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use pagescan_format::ids::{ByteRange, PageId};
 use pagescan_format::limits;
@@ -28,6 +30,10 @@ struct Wanted<'a> {
 
 /// A page of a group of reads, with its start in their buffer.
 type Member<'a> = (&'a Wanted<'a>, usize, PageCheck);
+
+fn places(members: &[Member<'_>]) -> Vec<Range<usize>> {
+    members.iter().map(|(page, start, _)| *start..start + page.bytes.length as usize).collect()
+}
 
 impl<'a> PageLoader<'a> {
     pub(super) fn new(file: &'a ParquetFile, open: OpenFile) -> Self {
@@ -117,6 +123,12 @@ impl<'a> PageLoader<'a> {
             let is_encrypted = |(page, ..): &Member<'_>| !matches!(self.file.cipher(page.chunk.id), Ok(None));
             let data = if self.file.is_encrypted() && members.iter().any(is_encrypted) {
                 destination.adopt(self.read_and_decrypt(&group, &mut members, stats)?)?
+            } else if let Some(pulled) = destination.pull(&self.open, &group, &places(&members), stats)? {
+                let (data, checks) = pulled.map_err(|error| locate(members[0].0, error))?;
+                for ((page, _, check), own) in members.iter_mut().zip(checks) {
+                    *check = own.map_err(|error| locate(page, error))?;
+                }
+                data
             } else {
                 destination.receive(group.bytes, alignment, &mut |offset, piece| {
                     self.open

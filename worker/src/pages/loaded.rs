@@ -6,8 +6,13 @@ use bytes::Bytes;
 use pagescan_format::ids::PageId;
 use pagescan_format::page::header::PageHeader;
 
-use crate::storage::{Memory, aligned_bytes};
+use super::check::PageCheck;
+use crate::storage::coalesce::Group;
+use crate::storage::{Memory, OpenFile, aligned_bytes};
 use crate::{Error, Result, Stats};
+
+/// A group of reads, and the check of each of its pages.
+pub type Pulled<Data> = Result<(Data, Vec<Result<PageCheck>>)>;
 
 /// Memory that reads land in.
 pub trait Destination {
@@ -23,6 +28,17 @@ pub trait Destination {
         alignment: usize,
         fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<Self::Data, Self::Error>;
+
+    /// Reads the group with no help from the host's memory, if it can. `pages` are their places in its buffer.
+    fn pull(
+        &mut self,
+        _file: &OpenFile,
+        _group: &Group,
+        _pages: &[Range<usize>],
+        _stats: &mut Stats,
+    ) -> Result<Option<Pulled<Self::Data>>, Self::Error> {
+        Ok(None)
+    }
 
     /// Takes bytes that are in host memory already.
     fn adopt(&mut self, bytes: Bytes) -> Result<Self::Data, Self::Error>;

@@ -13,8 +13,9 @@ pub mod numbering;
 mod source;
 mod validate;
 
+pub use check::PageCheck;
 pub use chunk::{Chunk, value_bytes};
 pub use load::PageLoader;
-pub use loaded::{Destination, Host, LoadedChunk, LoadedPage};
+pub use loaded::{Destination, Host, LoadedChunk, LoadedPage, Pulled};
 pub use source::PageSource;
 pub use validate::levels::{RowStarts, run_header};

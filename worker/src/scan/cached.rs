@@ -15,6 +15,7 @@ use futures::FutureExt;
 use futures::future::ready;
 use pagescan_format::rows::RowRanges;
 use pagescan_kernels::Lane;
+use pagescan_protocol::device::Placed;
 use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::work::{Commit, Output, Position};
 use rayon::prelude::*;
@@ -110,7 +111,7 @@ fn run(scan: &Scan, visit: &Visit, units: &[CachedUnit]) -> Option<Outcome> {
     let (left, is_exact) = match &TileKernel::selecting(spec, facts) {
         // Where pages are to be read anyway, the kernel is not worth waiting for.
         Some(kernel) if is_whole || scan.executor.pipeline.has_or_compiles(kernel) => {
-            let gathers = is_whole && matches!(spec.output, Output::Rows(_));
+            let gathers = is_whole && fetches_rows(scan);
             let max_rows = if gathers { MAX_GATHERED_ROWS } else { MAX_LISTED_ROWS };
             let selected = on_a_lane(scan, |lane| tiles::select(lane, spec, kernel, visit, units, max_rows))?;
             let (columns, is_exact) = (spec.filter_columns(), matches!(selected, Selected::Rows(_)));
@@ -160,8 +161,13 @@ fn result_bytes(scan: &Scan, units: &[CachedUnit]) -> usize {
     units.iter().map(|unit| unit.work.rows.count() as f64 * (decoded + unit.row_bytes)).sum::<f64>() as usize
 }
 
+/// Whether the result is rows, for the host.
+fn fetches_rows(scan: &Scan) -> bool {
+    matches!(scan.executor.compiled.spec.output, Output::Rows(_)) && scan.executor.compiled.keeper.is_none()
+}
+
 fn can_gather(scan: &Scan, units: &[CachedUnit]) -> bool {
-    matches!(scan.executor.compiled.spec.output, Output::Rows(_))
+    fetches_rows(scan)
         && units.chunks(1).all(|unit| unit[0].cover == Cover::All && result_bytes(scan, unit) <= MAX_UNIT_BYTES)
 }
 
@@ -178,7 +184,7 @@ fn gather(scan: &Scan, visit: &Visit, units: &[CachedUnit], mut commit: Commit) 
 fn sifted(scan: &Scan, batches: Vec<RecordBatch>, mut commit: Commit) -> Option<Finished> {
     let compiled = &scan.executor.compiled;
     let batches = compiled.sieve.sift(&compiled.spec, batches, &mut commit.stats).ok()?;
-    Some(scan.executor.finish(batches, commit))
+    Some(scan.executor.finish(batches.into_iter().map(Placed::Host).collect(), commit))
 }
 
 /// The last part has `commit` as its marker.

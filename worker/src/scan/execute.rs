@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayData, RecordBatch};
+use arrow::array::ArrayData;
 use pagescan_kernels::Device;
+use pagescan_protocol::device::Placed;
 use pagescan_protocol::work::{Commit, ScanEvent};
 
 use super::compiled_scan::{CompiledScan, Placement};
@@ -44,15 +45,19 @@ pub struct Finished {
 }
 
 /// Batches are often slices of the same buffers, which count once.
-fn memory_held(batches: &[RecordBatch]) -> usize {
-    let mut arrays: Vec<ArrayData> =
-        batches.iter().flat_map(RecordBatch::columns).map(|array| array.to_data()).collect();
-    let mut buffers = HashMap::new();
+fn memory_held(batches: &[Placed]) -> usize {
+    let (mut arrays, mut buffers, mut on_device) = (Vec::<ArrayData>::new(), HashMap::new(), 0);
+    for batch in batches {
+        match batch {
+            Placed::Host(batch) => arrays.extend(batch.columns().iter().map(|array| array.to_data())),
+            Placed::Device(batch) => on_device += batch.bytes(),
+        }
+    }
     while let Some(array) = arrays.pop() {
         buffers.extend(array.buffers().iter().map(|buffer| (buffer.data_ptr(), buffer.capacity())));
         arrays.extend_from_slice(array.child_data());
     }
-    buffers.values().sum()
+    on_device + buffers.values().sum::<usize>()
 }
 
 impl Executor {
@@ -76,16 +81,16 @@ impl Executor {
         Ok(self.finish(batches, Commit { next: task.next, stats: task.stats, reads: task.ruled_out }))
     }
 
-    pub fn finish(&self, batches: Vec<RecordBatch>, mut commit: Commit) -> Finished {
-        commit.stats.rows_returned += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+    pub fn finish(&self, batches: Vec<Placed>, mut commit: Commit) -> Finished {
+        commit.stats.rows_returned += batches.iter().map(|batch| batch.rows() as u64).sum::<u64>();
         commit.stats.gpu_cache_bytes = self.pipeline.cache().map_or(0, |cache| cache.held_bytes());
         Finished {
             bytes: memory_held(&batches),
-            events: batches.into_iter().map(ScanEvent::Batch).chain([ScanEvent::Commit(commit)]).collect(),
+            events: batches.into_iter().map(ScanEvent::from).chain([ScanEvent::Commit(commit)]).collect(),
         }
     }
 
-    fn decode(&self, slices: &[Slice], route: &Route, stats: &mut Stats) -> Result<Vec<RecordBatch>> {
+    fn decode(&self, slices: &[Slice], route: &Route, stats: &mut Stats) -> Result<Vec<Placed>> {
         let reason = match (route, self.pipeline.gpu()) {
             (Route::Gpu(on_cpu), Ok(gpu)) => {
                 match gpu.with_lane(|permit| self.decode_at(Placement::Gpu(permit), slices, on_cpu, stats)) {
@@ -126,7 +131,7 @@ impl Executor {
         slices: &[Slice],
         on_cpu: &[(usize, CpuReason)],
         stats: &mut Stats,
-    ) -> Result<Vec<RecordBatch>> {
+    ) -> Result<Vec<Placed>> {
         if let Placement::Gpu(permit) = &placement {
             self.compile_ahead(permit.lane.device(), &slices[0].unit);
         }
@@ -147,10 +152,10 @@ impl Executor {
             return Ok(Vec::new());
         }
         let Some(phases) = &self.phases else {
-            return self.compiled.run(&mut placement, &live, on_cpu, true, source, stats);
+            return self.compiled.run_or_keep(&mut placement, &live, on_cpu, true, source, stats);
         };
         let one_phase = matches!(placement, Placement::Gpu(_)) && (self.scattered || phases.choose_one());
-        let batches = self.compiled.run(&mut placement, &live, on_cpu, one_phase, source, stats)?;
+        let batches = self.compiled.run_or_keep(&mut placement, &live, on_cpu, one_phase, source, stats)?;
         // The pages that were not read may have been cached.
         if stats.gpu_cache_hits > 0 {
             return Ok(batches);

@@ -14,7 +14,7 @@ use super::device_choice::Workload;
 use super::pipeline::Pipeline;
 use super::size::slice_size;
 use super::steps::{Scan, Sizing, Step};
-use crate::gpu::{self, DeviceArray, Gpu, LanePermit};
+use crate::gpu::{self, DeviceArray, Gpu, Keeper, LanePermit};
 use crate::metadata::leaf;
 use crate::pages::{Chunk, numbering};
 use crate::task::unit::{ColumnSource, StoredColumn, Unit};
@@ -77,10 +77,11 @@ impl PageRead {
         Ok(Self { unit, spec: Arc::new(spec), rows, bytes, stats })
     }
 
-    pub fn stream(self, pipeline: Arc<Pipeline>) -> (SchemaRef, ScanStream) {
+    /// With a `keeper`, the rows that the GPU makes stay there.
+    pub fn stream(self, pipeline: Arc<Pipeline>, keeper: Option<Keeper>) -> (SchemaRef, ScanStream) {
         let (schema, scan) = (
             self.spec.output_schema(),
-            Scan::new(pipeline, self.spec, Workload::of_bytes(self.bytes), false, None, Vec::new()),
+            Scan::new(pipeline, self.spec, Workload::of_bytes(self.bytes), false, None, Vec::new(), keeper),
         );
         let path = self.unit.file.version.path.clone();
         let tasks = scan.tasks(0, self.unit, &self.rows, Sizing::BytesLeft(self.bytes), self.stats);

@@ -8,7 +8,7 @@ use pagescan_protocol::health::GpuHealth;
 
 use super::device_choice::{Workload, find_gpu, use_gpu};
 use crate::gpu::cache::Cache;
-use crate::gpu::{Gpu, TileKernel};
+use crate::gpu::{Gpu, Keeper, TileKernel};
 use crate::metadata::cache::MetadataCache;
 use crate::pages::PageSource;
 use crate::runtime::pool::{Pool, cores};
@@ -105,6 +105,11 @@ impl Pipeline {
     pub fn gpu_for(&self, workload: Workload) -> Result<&Gpu, CpuReason> {
         let gpu = self.gpu()?;
         use_gpu(self.settings.device, gpu, workload).map(|()| gpu)
+    }
+
+    /// What leaves results on its GPU.
+    pub fn keeper(&self) -> Result<Keeper, CpuReason> {
+        Ok(Keeper { memory: self.gpu()?.result_memory().clone(), gpu: self.settings.gpu })
     }
 
     /// That of its GPU, while that works.

@@ -16,7 +16,7 @@ use super::pipeline::Pipeline;
 use super::steps::{Scan, Sizing, Step, Unbound};
 use crate::gpu::cache::Visit;
 use crate::gpu::tiles::{CachedUnit, Cover, Survey};
-use crate::gpu::{Consumer, TileKernel};
+use crate::gpu::{Consumer, Keeper, TileKernel};
 use crate::runtime::pool::without_panic;
 use crate::runtime::window::{self, Window};
 use crate::task::CpuReason;
@@ -36,7 +36,8 @@ enum Part {
     Cached(Vec<CachedUnit>, u64),
 }
 
-pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
+/// With a `keeper`, the rows that the GPU makes stay there.
+pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest, keeper: Option<Keeper>) -> ScanStream {
     let bytes = request.units.iter().map(|unit| unit.bytes).fold(0, u64::saturating_add);
     let mut workload = Workload::of_request(&request, pipeline.gpu().ok());
     let is_lookup = request.units.len() <= LOOKUP_UNITS;
@@ -45,9 +46,10 @@ pub fn run(pipeline: Arc<Pipeline>, request: ScanRequest) -> ScanStream {
     let visit = visit
         .map(|visit| if is_aggregate { visit.aggregating(bytes.saturating_mul(request.requests_left)) } else { visit });
     let parts = parts(&pipeline, &request.spec, visit.as_ref(), request.units, request.slow_start);
-    workload.cached = matches!(pipeline.gpu_for(workload), Err(CpuReason::TooLittleWork))
+    workload.cached = keeper.is_none()
+        && matches!(pipeline.gpu_for(workload), Err(CpuReason::TooLittleWork))
         && is_ready_on_the_gpu(&pipeline, &request.spec, &parts);
-    let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit, request.key_filters);
+    let scan = Scan::new(pipeline, request.spec, workload, request.slow_start, visit, request.key_filters, keeper);
     if let Ok(gpu) = scan.executor.pipeline.gpu() {
         count_towards_start(gpu, workload, request.requests_left);
     }

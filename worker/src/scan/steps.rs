@@ -17,6 +17,7 @@ use super::execute::{Executor, Finished};
 use super::phases::Phases;
 use super::pipeline::Pipeline;
 use super::size::{result_bytes, slice_size};
+use crate::gpu::Keeper;
 use crate::gpu::cache::Visit;
 use crate::runtime::pool::{Priority, cores};
 use crate::runtime::timeline;
@@ -75,8 +76,11 @@ impl Scan {
         slow_start: bool,
         cache: Option<Visit>,
         key_filters: Vec<KeyFilter>,
+        keeper: Option<Keeper>,
     ) -> Arc<Self> {
-        let mut compiled = CompiledScan::new(spec, pipeline.gpu_for(workload).map(drop));
+        let gpu = if keeper.is_some() { pipeline.gpu() } else { pipeline.gpu_for(workload) };
+        let mut compiled = CompiledScan::new(spec, gpu.map(drop));
+        compiled.keeper = keeper;
         (compiled.cache, compiled.sieve) = (cache, Sieve::new(&compiled.spec, key_filters));
         Self::of(pipeline, compiled, workload, slow_start)
     }
@@ -171,12 +175,12 @@ impl Scan {
             (Ok(_), Ok(gpu)) => gpu.pool.threads().max(cores()),
             _ => self.executor.pipeline.cpu_pool_for(path).threads(),
         };
-        // A few more than there are threads, so that none is idle until the client next asks for a result.
-        let window = Window {
-            running: threads + threads.div_ceil(2),
-            bytes: UNSENT_BYTES * cores(),
-            slow_start: self.slow_start,
+        let bytes = match (&self.executor.compiled.keeper, self.executor.pipeline.gpu()) {
+            (Some(_), Ok(gpu)) => gpu.pool.threads() * gpu.lane_bytes() as usize,
+            _ => UNSENT_BYTES * cores(),
         };
+        // A few more than there are threads, so that none is idle until the client next asks for a result.
+        let window = Window { running: threads + threads.div_ceil(2), bytes, slow_start: self.slow_start };
         let started = grouped.map_ok(move |step| match step {
             Step::Task(task) if self.executor.compiled.consumer.is_some() && matches!(task.route, Route::Gpu(_)) => {
                 (0, self.clone().start(task))

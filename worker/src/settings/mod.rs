@@ -30,6 +30,8 @@ pub enum Io {
     Buffered,
     /// Past the page cache, with `O_DIRECT`.
     Direct,
+    /// Straight into the GPU's memory, through cuFile. What the CPU needs is read as with `Direct`.
+    Gds,
 }
 
 /// Start from [`Settings::default`] and change the fields that matter to you.
@@ -70,6 +72,9 @@ pub struct Settings {
     /// The file that names Iceberg REST catalogs.
     #[doc(hidden)]
     pub catalog_file: Option<PathBuf>,
+    /// Whether other libraries in this process use the GPU too. Less of its memory is then taken, and for less long.
+    #[doc(hidden)]
+    pub shares_gpu: bool,
     pub(crate) reads_any_store: bool,
     pub(crate) store_variables: Option<Variables>,
 }
@@ -92,6 +97,7 @@ impl Default for Settings {
             stores: Vec::new(),
             writable: Vec::new(),
             catalog_file: None,
+            shares_gpu: false,
             reads_any_store: false,
             store_variables: None,
         }

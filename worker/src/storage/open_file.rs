@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use pagescan_format::ids::ByteRange;
+use pagescan_kernels::{Device, DirectFile};
 
 use super::coalesce::widened;
 use crate::runtime::timeline;
@@ -63,6 +64,11 @@ pub trait RangeReader: Send + Sync {
     /// buffers keep to the file's [`ReadLimits`], and may be filled all at once. If it finds that the version which was
     /// opened is gone, it fails with [`file_changed`].
     fn read(&self, ranges: &mut [(u64, &mut [u8])], memory: Memory, stats: &mut Stats) -> Result<()>;
+
+    /// The same file for this GPU to be filled from, if pages are to get there without the host.
+    fn for_gpu(&self, _device: &Device) -> Option<Result<&dyn DirectFile>> {
+        None
+    }
 }
 
 pub struct OpenFile {
@@ -92,6 +98,11 @@ impl OpenFile {
             .flat_map(|(offset, buffer)| (offset..).step_by(longest).zip(buffer.chunks_mut(longest)))
             .collect();
         self.reader.read(&mut ranges, memory, stats)
+    }
+
+    /// As [`RangeReader::for_gpu`].
+    pub fn for_gpu(&self, device: &Device) -> Option<Result<&dyn DirectFile>> {
+        self.reader.for_gpu(device)
     }
 
     /// Reads any range into memory of its own, and counts it as metadata.

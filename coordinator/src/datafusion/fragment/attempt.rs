@@ -8,7 +8,9 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
 use futures::future::{ready, try_join_all};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use pagescan_protocol::device::{self, DeviceWorker, Placed};
 use pagescan_protocol::fragment::{FragmentEvent, FragmentRequest, Node};
 use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
@@ -22,8 +24,10 @@ use crate::datafusion::tap::Plan;
 use crate::runtime::errors::to_engine;
 use crate::scan::relabel;
 
-pub enum Attempt {
-    Rows(Batches),
+pub type PlacedRows = BoxStream<'static, Result<Placed>>;
+
+pub enum Attempt<Rows = Batches> {
+    Rows(Rows),
     /// The engine must run this in the subtree's place.
     Declined(Plan),
 }
@@ -34,12 +38,30 @@ pub async fn attempt(
     translate: fn(&Plan) -> Outcome<Translation>,
     context: &Arc<TaskContext>,
 ) -> Result<Attempt> {
-    let taken = translate(&plan).ok().and_then(|found| Some((Scans::taken(&found.scans)?, found)));
+    let on_host = |rows: Result<Placed>| match rows? {
+        Placed::Host(batch) => Ok(batch),
+        Placed::Device(_) => Err(to_engine(device::unasked())),
+    };
+    Ok(match attempt_on(None, plan, translate, context).await? {
+        Attempt::Rows(rows) => Attempt::Rows(rows.map(on_host).boxed()),
+        Attempt::Declined(plan) => Attempt::Declined(plan),
+    })
+}
+
+/// The same, but a `device` takes a fragment of any size, and keeps its rows.
+pub async fn attempt_on(
+    device: Option<&dyn DeviceWorker>,
+    plan: Plan,
+    translate: fn(&Plan) -> Outcome<Translation>,
+    context: &Arc<TaskContext>,
+) -> Result<Attempt<PlacedRows>> {
+    let take = if device.is_some() { Scans::of_any_size } else { Scans::taken };
+    let taken = translate(&plan).ok().and_then(|found| Some((take(&found.scans)?, found)));
     let Some((scans, Translation { root, inputs, .. })) = taken else { return Ok(Attempt::Declined(plan)) };
     let inputs = try_join_all(inputs.into_iter().map(|(input, _)| Collected::new(input, context))).await?;
     let mut record = scans.first().recorder(0);
     let outcome = match rows_of(&inputs)? {
-        Some(rows) => send(root, scans, rows, plan.schema()).await?,
+        Some(rows) => send(device, root, scans, rows, plan.schema()).await?,
         None => Err("the engine has too many rows for it".to_owned()),
     };
     let mut stats = Stats::default();
@@ -59,11 +81,20 @@ pub async fn attempt(
 }
 
 /// The inner error is why the worker has declined.
-async fn send(root: Node, scans: Scans, inputs: Rows, schema: SchemaRef) -> Result<Result<Batches, String>> {
+async fn send(
+    device: Option<&dyn DeviceWorker>,
+    root: Node,
+    scans: Scans,
+    inputs: Rows,
+    schema: SchemaRef,
+) -> Result<Result<PlacedRows, String>> {
     let mut recorders = Vec::from_iter(scans.each().map(|scan| scan.recorder(0)));
     let request = FragmentRequest { query: scans.first().plan.tag.query, root, scans: scans.for_request(), inputs };
     tracing::trace!(target: MOMENTS, "a fragment is sent");
-    let mut events = scans.worker().clone().run_fragment(request, Arc::new(scans));
+    let mut events = match device {
+        Some(device) => device.run_fragment(request, Arc::new(scans), schema.clone()),
+        None => scans.worker().clone().run_fragment(request, Arc::new(scans)),
+    };
     let first = loop {
         match events.try_next().await.map_err(to_engine)? {
             Some(FragmentEvent::Read(scan, stats, reads)) => recorders[scan](&stats, &reads),
@@ -74,9 +105,9 @@ async fn send(root: Node, scans: Scans, inputs: Rows, schema: SchemaRef) -> Resu
     let mut batch = move |event: FragmentEvent| match event {
         FragmentEvent::Batch(batch) => {
             let mut stats = Stats::default();
-            stats.rows_returned = batch.num_rows() as u64;
+            stats.rows_returned = batch.rows() as u64;
             recorders[0](&stats, &[]);
-            relabel(&batch, &schema).map(Some)
+            Ok(Some(if let Placed::Host(batch) = batch { Placed::Host(relabel(&batch, &schema)?) } else { batch }))
         }
         FragmentEvent::Read(scan, stats, reads) => {
             recorders[scan](&stats, &reads);

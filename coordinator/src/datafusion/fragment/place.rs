@@ -54,6 +54,14 @@ pub fn place_fragments(plan: Plan, site: Site) -> Result<Plan> {
     }
 }
 
+/// Whether one fragment can stand for the whole of this part of a plan, whatever that would gain.
+pub fn is_one_fragment(plan: &Plan, is_limited: bool) -> bool {
+    let above = Above { site: Site::Coordinator, has_parent: false, is_limited };
+    !must_break_ties_alike(plan)
+        && Translation::plan(plan)
+            .is_ok_and(|found| found.inputs.is_empty() && can_stand_for(plan, found.arrival, above))
+}
+
 #[recursive::recursive]
 fn place(node: Plan, above: Above) -> Result<Plan> {
     // Its inputs run many times.

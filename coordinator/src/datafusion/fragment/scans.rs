@@ -27,8 +27,16 @@ fn execs(plans: &[Plan]) -> impl Iterator<Item = &ScanExec> {
 impl Scans {
     /// `None` unless a worker in this process has every unit, and would run a fragment of that size.
     pub fn taken(plans: &[Plan]) -> Option<Self> {
+        let assignments = execs(plans).flat_map(|scan| scan.plan.assignments.iter());
+        Self::taken_as(plans, assignments.map(|assignment| assignment.unit.bytes).fold(0, u64::saturating_add))
+    }
+
+    pub fn of_any_size(plans: &[Plan]) -> Option<Self> {
+        Self::taken_as(plans, u64::MAX)
+    }
+
+    fn taken_as(plans: &[Plan], bytes: u64) -> Option<Self> {
         let assignments = || execs(plans).flat_map(|scan| scan.plan.assignments.iter());
-        let bytes = assignments().map(|assignment| assignment.unit.bytes).fold(0, u64::saturating_add);
         let worker = execs(plans).next()?.workers.iter().position(|member| member.api.takes_fragment(bytes))?;
         // Only a stage's scan is one worker's share. Any other must be free to use them all.
         let is_own = execs(plans).all(|scan| {

@@ -7,13 +7,15 @@ mod compile;
 
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::ffi::c_void;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
 use libloading::Library;
 
-use super::backend::{Backend, Function, Module, Stream};
+use super::backend::{Backend, DirectFile, Function, Module, Stream};
 use crate::abi::Ptr;
 use crate::{Device, Error, Result, source};
 
@@ -129,6 +131,25 @@ impl Backend for Emulator {
         let (options, launches) = (self.options, self.launches.clone());
         Ok(Box::new(Immediate { pinned, pinned_bytes, options, launches, stamps: Vec::new() }))
     }
+
+    fn wait_for_all(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn register(&self, file: File) -> Result<Box<dyn DirectFile>> {
+        Ok(Box::new(file))
+    }
+}
+
+impl DirectFile for File {
+    unsafe fn read(&self, to: Ptr, offset: u64, bytes: usize) -> std::io::Result<usize> {
+        // cuFile takes any length, and `O_DIRECT` only whole blocks.
+        let mut blocks = memmap2::MmapMut::map_anon(bytes.next_multiple_of(4096))?;
+        let read = self.read_at(&mut blocks, offset)?.min(bytes);
+        // SAFETY: the caller's promise.
+        unsafe { blocks.as_ptr().copy_to(to.0 as *mut u8, read) };
+        Ok(read)
+    }
 }
 
 type Entry = unsafe extern "C" fn(args: *const c_void, blocks: u32, schedule: u64) -> bool;
@@ -168,6 +189,12 @@ impl Stream for Immediate {
     unsafe fn download(&self, to: &mut [u8], from: Ptr) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { to.as_mut_ptr().copy_from(from.0 as *const u8, to.len()) };
+        Ok(())
+    }
+
+    unsafe fn copy(&self, to: Ptr, from: Ptr, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { (to.0 as *mut u8).copy_from_nonoverlapping(from.0 as *const u8, bytes) };
         Ok(())
     }
 

@@ -18,6 +18,7 @@ use tonic::Status;
 
 use super::calls;
 use crate::api::ScanStream;
+use crate::device;
 use crate::work::ScanEvent;
 
 /// What a message's values should add up to.
@@ -127,6 +128,7 @@ pub fn encode_scan(schema: SchemaRef, events: ScanStream) -> FlightStream {
     let first = schema_message(&schema);
     let messages = events.map(move |event| match event? {
         ScanEvent::Batch(batch) => batch_messages(&batch, &schema),
+        ScanEvent::OnDevice(_) => Err(device::unasked()),
         ScanEvent::Commit(commit) => Ok(vec![FlightData::new().with_app_metadata(calls::encode(&commit)?)]),
     });
     flatten(first, messages)
@@ -135,10 +137,11 @@ pub fn encode_scan(schema: SchemaRef, events: ScanStream) -> FlightStream {
 /// Pages for a stock client, which would take a marker for the end of the stream.
 pub fn encode_pages(schema: &Schema, events: ScanStream) -> FlightStream {
     let batches = events.try_filter_map(|event| async {
-        Ok(match event {
-            ScanEvent::Batch(batch) => Some(batch),
-            ScanEvent::Commit(_) => None,
-        })
+        match event {
+            ScanEvent::Batch(batch) => Ok(Some(batch)),
+            ScanEvent::OnDevice(_) => Err(device::unasked()),
+            ScanEvent::Commit(_) => Ok(None),
+        }
     });
     encode_batches(Arc::new(plain_schema(schema)), batches)
 }

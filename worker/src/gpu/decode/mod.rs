@@ -3,6 +3,7 @@
 pub mod cached;
 pub mod candidates;
 pub mod decoder;
+mod gds;
 mod host_decompress;
 mod launches;
 mod levels;

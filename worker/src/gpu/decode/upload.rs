@@ -19,14 +19,15 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
 use tokio::sync::Semaphore;
 
-use super::host_decompress;
+use super::{gds, host_decompress};
 use crate::gpu::stop::Stop;
 use crate::metadata::parquet_file::ParquetFile;
 use crate::pages::codec::{BEST_LZ4_RATIO, BEST_SNAPPY_RATIO};
 use crate::pages::decompress::{self, DecompressedPage};
-use crate::pages::{Chunk, Destination, Host, LoadedChunk, LoadedPage, PageSource};
+use crate::pages::{Chunk, Destination, Host, LoadedChunk, LoadedPage, PageSource, Pulled};
 use crate::runtime::timeline;
-use crate::storage::Memory;
+use crate::storage::coalesce::Group;
+use crate::storage::{Memory, OpenFile};
 use crate::task::CpuReason;
 use crate::task::slice::Slice;
 use crate::{Error, Result, Stats};
@@ -46,6 +47,16 @@ impl Destination for Lane {
         fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<Ptr, Stop> {
         self.upload_with(bytes, alignment, |offset, piece| Ok(fill(offset, piece)?))
+    }
+
+    fn pull(
+        &mut self,
+        file: &OpenFile,
+        group: &Group,
+        pages: &[Range<usize>],
+        stats: &mut Stats,
+    ) -> Result<Option<Pulled<Ptr>>, Stop> {
+        gds::pull(self, file, group, pages, stats)
     }
 
     fn adopt(&mut self, bytes: Bytes) -> Result<Ptr, Stop> {

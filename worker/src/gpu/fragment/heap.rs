@@ -1,5 +1,7 @@
-//! The memory of operators' tables. The driver takes milliseconds to allocate or free, so freed blocks are kept for reuse.
+//! The memory of operators' tables and of results. The driver takes milliseconds to allocate or free, so freed blocks are
+//! kept for reuse.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use pagescan_kernels::abi::Ptr;
@@ -13,6 +15,7 @@ const MIN_BLOCK_BYTES: usize = 1 << 20;
 
 pub struct Heap {
     limit: usize,
+    min_block_bytes: usize,
     /// Whether each block has just its size, so that a memory checker sees its ends.
     is_exact: bool,
     state: Mutex<State>,
@@ -22,7 +25,8 @@ pub struct Heap {
 struct State {
     used: usize,
     /// The oldest first.
-    idle: Vec<DeviceBuffer>,
+    idle: VecDeque<DeviceBuffer>,
+    idle_bytes: usize,
 }
 
 /// No queued kernel may use it once it is dropped.
@@ -33,7 +37,11 @@ pub struct Block {
 
 impl Heap {
     pub fn new(limit: usize, is_exact: bool) -> Arc<Self> {
-        Arc::new(Self { limit, is_exact, state: Mutex::default() })
+        Self::with_blocks_from(MIN_BLOCK_BYTES, limit, is_exact)
+    }
+
+    pub fn with_blocks_from(min_block_bytes: usize, limit: usize, is_exact: bool) -> Arc<Self> {
+        Arc::new(Self { limit, min_block_bytes, is_exact, state: Mutex::default() })
     }
 
     /// How much more may be allocated.
@@ -46,7 +54,7 @@ impl Heap {
         let bytes = match self.is_exact {
             true => bytes.max(1).next_multiple_of(16),
             // Eight sizes to each doubling, so that a query like the last finds its blocks again.
-            false => bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(MIN_BLOCK_BYTES)),
+            false => bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(self.min_block_bytes)),
         };
         if bytes > self.room() {
             return Err(Stop::NeedsCpu(CpuReason::OperatorMemory));
@@ -60,9 +68,12 @@ impl Heap {
     }
 
     fn reuse(&self, bytes: usize) -> Option<DeviceBuffer> {
-        let idle = &mut self.state.lock().idle;
+        let State { idle, idle_bytes, .. } = &mut *self.state.lock();
         let fitting = (0..idle.len()).filter(|&at| (bytes..=bytes + bytes / 2).contains(&idle[at].size()));
-        fitting.min_by_key(|&at| idle[at].size()).map(|at| idle.remove(at))
+        fitting
+            .min_by_key(|&at| idle[at].size())
+            .and_then(|at| idle.remove(at))
+            .inspect(|own| *idle_bytes -= own.size())
     }
 
     /// Idle blocks go before the cache is asked for its memory.
@@ -82,19 +93,23 @@ impl Heap {
     }
 
     fn idle_bytes(&self) -> usize {
-        self.state.lock().idle.iter().map(DeviceBuffer::size).sum()
+        self.state.lock().idle_bytes
     }
 
     /// Between fragments, idle blocks keep at most a third of the limit from the cache.
     pub fn trim(&self) {
-        while self.idle_bytes() > self.limit / 3 && self.give_back() {}
+        self.trim_to(self.limit / 3);
+    }
+
+    pub fn trim_to(&self, idle_bytes: usize) {
+        while self.idle_bytes() > idle_bytes && self.give_back() {}
     }
 }
 
 impl Yielding for Heap {
     fn give_back(&self) -> bool {
         let mut state = self.state.lock();
-        let oldest = (!state.idle.is_empty()).then(|| state.idle.remove(0));
+        let oldest = state.idle.pop_front().inspect(|oldest| state.idle_bytes -= oldest.size());
         drop(state);
         oldest.is_some()
     }
@@ -110,6 +125,9 @@ impl Drop for Block {
     fn drop(&mut self) {
         let mut state = self.heap.state.lock();
         state.used -= self.buffer.as_ref().map_or(0, DeviceBuffer::size);
-        state.idle.extend(self.buffer.take_if(|_| !self.heap.is_exact));
+        if let Some(buffer) = self.buffer.take_if(|_| !self.heap.is_exact) {
+            state.idle_bytes += buffer.size();
+            state.idle.push_back(buffer);
+        }
     }
 }

@@ -13,6 +13,7 @@ mod download;
 mod generate;
 mod heap;
 mod index;
+mod keep;
 mod launcher;
 mod layout;
 mod plan;
@@ -26,8 +27,9 @@ mod upload;
 
 pub use download::{batches, values};
 pub use generate::{Kernel, Rows};
-pub use heap::Heap;
+pub use heap::{Block, Heap};
 pub use index::index;
+pub use keep::{can_keep, keep};
 pub use launcher::Launcher;
 pub use plan::{Emits, Flow, Plan, Probe, Sink, Source, Stage, Step};
 pub use room::{Load, Room};

@@ -6,14 +6,15 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::OnceLock;
 
+use pagescan_kernels::{Device, DirectFile};
 use parking_lot::Mutex;
-use rustix::fs::{Advice, OFlags, SeekFrom, fadvise, seek};
+use rustix::fs::{Advice, OFlags, SeekFrom, fadvise, fcntl_setfl, seek};
 use twox_hash::XxHash64;
 
 use super::direct::{self, BLOCK};
 use super::mapped::{self, Mapping};
 use crate::storage::{FileStat, Memory, OpenFile, RangeReader, ReadLimits, file_changed};
-use crate::{Error, Io, Result, Settings, Stats};
+use crate::{Error, ErrorKind, Io, Result, Settings, Stats};
 
 pub fn stat(file: &Metadata) -> FileStat {
     let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()].map(|time| time as u64);
@@ -28,11 +29,12 @@ pub fn stat(file: &Metadata) -> FileStat {
 }
 
 pub fn open(place: &Path, settings: &Settings) -> Result<OpenFile> {
+    let is_direct = settings.io != Io::Buffered;
     // Without NONBLOCK, opening a named pipe would wait for ever.
-    let flags = OFlags::NONBLOCK | if settings.io == Io::Direct { OFlags::DIRECT } else { OFlags::empty() };
+    let flags = OFlags::NONBLOCK | if is_direct { OFlags::DIRECT } else { OFlags::empty() };
     let opened = File::options().read(true).custom_flags(flags.bits() as i32).open(place);
     let file = opened.map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidInput if settings.io == Io::Direct && !place.is_dir() => {
+        std::io::ErrorKind::InvalidInput if is_direct && !place.is_dir() => {
             Error::unsupported("its file system has no direct I/O; use --io buffered")
         }
         _ => error.into(),
@@ -45,11 +47,17 @@ pub fn open(place: &Path, settings: &Settings) -> Result<OpenFile> {
     wait_for_write(&file, metadata.len());
     fadvise(&file, 0, None, Advice::Random).map_err(std::io::Error::from)?;
 
-    let alignment = if settings.io == Io::Direct { BLOCK } else { 1 };
+    let alignment = if is_direct { BLOCK } else { 1 };
     Ok(OpenFile {
         stat: stat(&metadata),
         limits: ReadLimits { alignment, max_gap: settings.coalesce_gap, max_bytes: settings.max_read },
-        reader: Box::new(LocalFile { file, size: metadata.len(), io: settings.io, mapping: OnceLock::new() }),
+        reader: Box::new(LocalFile {
+            file,
+            size: metadata.len(),
+            io: settings.io,
+            mapping: OnceLock::new(),
+            registered: OnceLock::new(),
+        }),
     })
 }
 
@@ -67,6 +75,8 @@ struct LocalFile {
     io: Io,
     /// Made when a read first wants it, and gone once one has had to do without.
     mapping: OnceLock<Mutex<Option<Mapping>>>,
+    /// With cuFile, when a GPU first reads it.
+    registered: OnceLock<Result<Box<dyn DirectFile>>>,
 }
 
 impl RangeReader for LocalFile {
@@ -85,11 +95,20 @@ impl RangeReader for LocalFile {
             Io::Buffered => ranges
                 .iter_mut()
                 .try_for_each(|(offset, buffer)| count(*offset, buffer.len(), self.buffered(*offset, buffer, memory))),
-            Io::Direct => {
+            Io::Direct | Io::Gds => {
                 let outcomes = direct::read(&self.file, self.size, ranges);
                 ranges.iter().zip(outcomes).try_for_each(|((offset, buffer), read)| count(*offset, buffer.len(), read))
             }
         }
+    }
+
+    fn for_gpu(&self, device: &Device) -> Option<Result<&dyn DirectFile>> {
+        let register = || {
+            // cuFile refuses NONBLOCK, which a regular file does not need.
+            fcntl_setfl(&self.file, OFlags::DIRECT).map_err(std::io::Error::from)?;
+            device.register(self.file.try_clone()?).map_err(|error| Error::new(ErrorKind::Device, error))
+        };
+        (self.io == Io::Gds).then(|| self.registered.get_or_init(register).as_deref().map_err(Error::clone))
     }
 }
 

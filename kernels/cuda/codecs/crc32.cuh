@@ -1,5 +1,5 @@
-// The CRC-32 that ends a gzip member. Each thread takes a part of the bytes. A remainder is a polynomial, so it can be
-// moved past the bytes that follow its part by one multiplication.
+// The CRC-32 of a page or of a gzip member. Each thread takes a part of the bytes. A remainder is a polynomial, so it can
+// be moved past the bytes that follow its part by one multiplication.
 
 namespace crc32 {
 
