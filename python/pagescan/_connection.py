@@ -30,7 +30,7 @@ def _flags(options: dict[str, object]) -> list[str]:
         if name in ("assume_no_nan", "no_pruning"):
             flags += [flag] if _arguments.flag(name, value) else []
         elif name == "gpus":
-            flags.append(f"{flag}={','.join(map(str, _arguments.wholes(name, value)))}")
+            flags.append(f"{flag}={','.join(map(str, _arguments.wholes(name, value, below=1 << 16)))}")
         else:
             flags.append(f"{flag}={_arguments.option(name, value)}")
     return flags
@@ -65,22 +65,23 @@ def connect(
     """Starts the engine in this process or, with a `url` such as grpc://host:50051, calls a server.
 
     Each option is the flag of `pagescan query` by that name, and has the same default and `PAGESCAN_*` variable. Those
-    from `token` to `tls_key` are for a server, and the others for the engine in this process.
+    from `token` to `tls_key` are for a server, `gpus` is for both, and the others are for the engine in this process.
     """
     options = {name: value for name, value in locals().items() if value is not None and name not in ("url", "token")}
     for name in [*options, *([] if token is None else ["token"])]:
         if url is None and name in _SERVER_OPTIONS:
             raise Error(f"{name} is for a server, and no url is given")
-        if url is not None and name not in _SERVER_OPTIONS:
+        if url is not None and name not in (*_SERVER_OPTIONS, "gpus"):
             raise Error(f"{name} is for the engine in this process; the server at url has its own settings")
     if url is not None and "://" not in _arguments.path("url", url):
         raise Error("url must be like grpc://HOST:PORT; for a folder, give data_dir=")
+    if gpus is not None and not (isinstance(gpus, Sequence) and gpus):
+        raise Error("gpus must be a list of at least one ordinal, such as [0]")
     flags = _flags(options if url is None else {"connect": url, **options})
+    token = None if token is None else _arguments.text("token", token)
     find_nvrtc()
     try:
-        return Connection(
-            _native.Engine(flags, None if token is None else _arguments.text("token", token), url is None)
-        )
+        return Connection(_native.Engine(flags, token, url is None, 0 if gpus is None else int(gpus[0])))
     except Error as error:
         flag = re.compile(r"'--([a-z-]+) <[A-Z]+>'")
         raise Error(flag.sub(lambda found: found[1].replace("-", "_"), str(error))) from None

@@ -126,13 +126,11 @@ def _zone_for_cudf(zone: str) -> str:
 
 
 def to_cudf(schema: Any, start: Callable[[], Iterable[DeviceBatch]]) -> Any:
-    cudf = need("cudf")
+    need("cudf")
     if repeated := {name for name in schema.names if schema.names.count(name) > 1}:
         raise Error(f"cuDF cannot hold two columns named {min(repeated)}; rename one with AS")
     batches = list(start())
     try:
-        if not batches:
-            return cudf.DataFrame.from_arrow(schema.empty_table())
         with need("cupy").cuda.Device(batches[0].gpu):
             return _joined(batches)
     except Exception as error:

@@ -64,8 +64,8 @@ class Result:
                 return reading
             reading.stop()
         reading = Reading(self._start(on_device))
-        if reading.schema != self._schema:
-            raise Error("the result's columns have changed since it was made; run the statement again")
+        if not reading.schema.equals(self._schema, check_metadata=True):
+            raise Error("the result's columns or files have changed since it was made; run the statement again")
         return reading
 
     @property

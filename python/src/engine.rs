@@ -43,14 +43,20 @@ impl Engine {
 
 #[pymethods]
 impl Engine {
-    /// `flags` are those of `pagescan query`.
+    /// `flags` are those of `pagescan query`. A server's rows are uploaded to the GPU `ordinal`.
     #[new]
-    fn new(python: Python<'_>, flags: Vec<OsString>, token: Option<String>, is_embedded: bool) -> PyResult<Self> {
+    fn new(
+        python: Python<'_>,
+        flags: Vec<OsString>,
+        token: Option<String>,
+        is_embedded: bool,
+        ordinal: usize,
+    ) -> PyResult<Self> {
         guarded(python, || {
             is_embedded.then(process::claim_engine).transpose()?;
             let _runtime = process::runtime()?.enter();
             let connection = Arc::new(Connection::from_flags(&flags, token)?);
-            let connection = Mutex::new(Some((connection.clone(), Gpu::of(connection))));
+            let connection = Mutex::new(Some((connection.clone(), Gpu::of(connection, ordinal))));
             Ok(Self(Own::new(Open { connection, closing: CancellationToken::new() })))
         })
     }

@@ -104,8 +104,15 @@ impl Forwarder {
                 ready(Ok(None))
             }
         });
-        let mut batches = all_on_device(rows, worker, schema.clone());
+        let (mut batches, mut is_empty) = (all_on_device(rows, worker.clone(), schema.clone()), true);
         while let Some(batch) = batches.try_next().await? {
+            // The GPU's batches are large, so only one waits in the queue.
+            drop(self.events.reserve_many(self.events.max_capacity()).await);
+            self.send(Event::OnDevice(OnDevice::of(batch, &schema))).await?;
+            is_empty = false;
+        }
+        if is_empty {
+            let batch = worker.upload(RecordBatch::new_empty(schema.clone())).await?;
             self.send(Event::OnDevice(OnDevice::of(batch, &schema))).await?;
         }
         drop(batches);

@@ -19,25 +19,28 @@ pub struct Gpu {
     connection: Arc<Connection>,
     /// A server's rows need a worker in this process to upload them.
     for_server: OnceCell<Arc<dyn WorkerApi>>,
+    /// That worker's GPU.
+    ordinal: usize,
 }
 
 impl Gpu {
     /// Nothing is started yet.
-    pub fn of(connection: Arc<Connection>) -> Arc<Self> {
-        Arc::new(Self { connection, for_server: OnceCell::new() })
+    pub fn of(connection: Arc<Connection>, ordinal: usize) -> Arc<Self> {
+        Arc::new(Self { connection, for_server: OnceCell::new(), ordinal })
     }
 
     pub fn worker(self: Arc<Self>) -> BoxFuture<'static, Result<Arc<dyn DeviceWorker>>> {
-        let start = async || {
+        let ordinal = self.ordinal;
+        let start = async move || {
             process::claim_engine()?;
             let mut settings = Settings::default();
-            settings.shares_gpu = true;
+            (settings.shares_gpu, settings.gpu) = (true, ordinal);
             embedded::page_reader(Path::new("."), &settings)
         };
         async move {
             Ok(match &*self.connection {
                 Connection::Embedded(coordinator) => coordinator.device_worker().await?,
-                Connection::Remote(_) => self.for_server.get_or_try_init(start).await?.device_worker()?,
+                Connection::Remote(_) => self.for_server.get_or_try_init(start).await?.device_worker().await?,
             })
         }
         .boxed()

@@ -50,7 +50,7 @@ def test_each_kind_of_request_stays_on_the_gpu(torch, gpu):
         (gpu.sql("select count(*) from 'events/' group by kind"), [15_000] * 4),
         (gpu.read_pages("events/0.parquet", "id", 0, [1, 3]), [*range(1000, 2000), *range(3000, 4000)]),
         (gpu.take("events/", [7, 9000, 50_000], ["id"]), [7, 9000, 50_000]),
-    ][::-1]:
+    ]:
         tensor = joined(torch, result)
         assert tensor.is_cuda and tensor.tolist() == list(expected)
         assert result.stats["pages_decoded_cpu"] == 0
@@ -77,6 +77,14 @@ def test_a_statement_that_changes_rows_runs_once(torch, gpu):
 def test_embeddings_are_a_matrix(torch, gpu):
     tensor = joined(torch, gpu.sql("select id, embedding from 'events/' where id >= 100"), "embedding")
     assert tensor.dtype == torch.float32 and tensor.equal(torch.arange(100, ROWS).cuda()[:, None].expand(-1, 4).float())
+
+
+def test_a_tensor_type_and_an_empty_result(torch, tmp_path):
+    images = np.arange(24, dtype="float32").reshape(4, 2, 3)
+    pq.write_table(pa.table({"image": pa.FixedShapeTensorArray.from_numpy_ndarray(images)}), tmp_path / "a.parquet")
+    with pagescan.connect(data_dir=tmp_path, gpus=[0]) as db:
+        assert joined(torch, db.sql("select * from 'a.parquet'"), "image").tolist() == images.reshape(4, 6).tolist()
+        assert len(joined(torch, db.sql("select 1 from 'a.parquet' where false"), from_host=True)) == 0
 
 
 def test_cupy_and_both_versions_of_dlpack_see_the_same_memory(torch, gpu):
@@ -106,7 +114,7 @@ def test_cudf_gets_the_same_values(gpu):
         "select id, kind, score, id % 2 = 0 as even, id::decimal(12, 2) as price from 'events/' order by id",
         "select id, kind, embedding from 'events/'",
         "select {a: id, b: [kind]} as pair, timestamptz '2026-01-01 10:00:00+02' as at from 'events/' where id < 5",
-        "select id, kind from 'events/' where id < 0",
+        "select * from 'events/' where id < 0",
     ]:
         frame = gpu.sql(sql).to_cudf()
         assert frame.to_arrow(preserve_index=False).to_pylist() == gpu.sql(sql).to_arrow().to_pylist()

@@ -77,7 +77,7 @@ impl Coordinator {
 
     /// For results that stay on a GPU. It must have one worker, in this process.
     pub async fn device_worker(&self) -> Result<Arc<dyn DeviceWorker>> {
-        self.only_worker().await?.device_worker()
+        self.only_worker().await?.device_worker().await
     }
 
     pub async fn only_worker(&self) -> Result<Arc<dyn WorkerApi>> {

@@ -97,20 +97,19 @@ impl Query {
 
     /// Call it once. Dropping the stream stops the query on every node.
     pub fn run(&self) -> BoxStream<'static, Result<RecordBatch>> {
-        self.in_task(QUEUED_BATCHES, async |query, sender| query.produce(sender).await)
+        self.in_task(async |query, sender| query.produce(sender).await)
     }
 
     /// In place of [`Self::run`], for the [`super::Coordinator::device_worker`]. What its GPU makes stays there.
     pub fn run_on(&self, device: Arc<dyn DeviceWorker>) -> BoxStream<'static, Result<Placed>> {
-        self.in_task(1, async |query, sender| query.produce_on(device, sender).await)
+        self.in_task(async |query, sender| query.produce_on(device, sender).await)
     }
 
     fn in_task<Rows: Send + 'static, Work: Future<Output = Result<()>> + Send>(
         &self,
-        queued: usize,
         produce: impl FnOnce(Self, mpsc::Sender<Rows>) -> Work + Send + 'static,
     ) -> BoxStream<'static, Result<Rows>> {
-        let (query, (sender, receiver)) = (self.clone(), mpsc::channel(queued));
+        let (query, (sender, receiver)) = (self.clone(), mpsc::channel(QUEUED_BATCHES));
         self.record.enter(QueryState::Queued);
         let guard = CancelOnDrop(self.record.clone());
         // A task of its own meets a cancel or the deadline even if the client has stopped reading.
@@ -161,7 +160,8 @@ impl Query {
                             let _room = memory::reserve_for_sending(&batch)?;
                             sent = true;
                             // If the receiver has gone, this task is being aborted.
-                            let sending = record.hand_over(batch.num_rows(), queue(&sender, batch));
+                            let sending = record
+                                .hand_over(batch.num_rows(), queue(&sender, batch.get_array_memory_size(), batch));
                             backpressure::send(sending, &plan, &record, context.memory_pool()).await?;
                         }
                     }
@@ -200,8 +200,12 @@ impl Query {
             let mut batches = on_device::execute(plan, context, device).await?;
             while let Some(batch) = batches.try_next().await? {
                 if batch.rows() > 0 {
-                    let _room = if let Placed::Host(own) = &batch { memory::reserve_for_sending(own)? } else { None };
-                    record.hand_over(batch.rows(), sender.send(batch)).await;
+                    let (bytes, _room) = match &batch {
+                        // Those that wait together are uploaded together.
+                        Placed::Host(own) => (SMALL_BATCH_BYTES, memory::reserve_for_sending(own)?),
+                        Placed::Device(own) => (own.bytes(), None),
+                    };
+                    record.hand_over(batch.rows(), queue(&sender, bytes, batch)).await;
                 }
             }
             Ok(())
@@ -242,8 +246,8 @@ impl Query {
 }
 
 /// A larger batch waits for more of the queue to be free, and one of 2 MiB for all of it.
-async fn queue(sender: &mpsc::Sender<RecordBatch>, batch: RecordBatch) {
-    let places = batch.get_array_memory_size().div_ceil(SMALL_BATCH_BYTES).clamp(1, QUEUED_BATCHES);
+async fn queue<Rows>(sender: &mpsc::Sender<Rows>, bytes: usize, batch: Rows) {
+    let places = bytes.div_ceil(SMALL_BATCH_BYTES).clamp(1, QUEUED_BATCHES);
     if let Some(place) = sender.reserve_many(places).await.ok().and_then(|mut places| places.next()) {
         place.send(batch);
     }

@@ -21,7 +21,6 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use futures::future::ready;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use pagescan_protocol::device::{DeviceWorker, Placed, device_type};
@@ -195,18 +194,23 @@ impl ScanExec {
             requests_left: 1,
             key_filters: Vec::new(),
         };
-        let (mut record, mut begun) = (self.recorder(0), 0);
-        let rows = move |event: ScanEvent| match event {
-            ScanEvent::Batch(batch) => Some(Placed::Host(batch)),
-            ScanEvent::OnDevice(batch) => Some(Placed::Device(batch)),
-            ScanEvent::Commit(Commit { next, mut stats, reads }) => {
-                let before = std::mem::replace(&mut begun, next.unit as u64 + u64::from(next.row > 0));
-                stats.row_groups_read += (begun - before).saturating_sub(stats.row_groups_pruned_by_dictionary);
-                record(&stats, &reads);
-                None
+        // A limit may end the stream after any batch, so their cost is counted first.
+        let (mut record, mut begun, mut held) = (self.recorder(0), 0, Vec::new());
+        let committed = move |event: ScanEvent| {
+            match event {
+                ScanEvent::Batch(batch) => held.push(Placed::Host(batch)),
+                ScanEvent::OnDevice(batch) => held.push(Placed::Device(batch)),
+                ScanEvent::Commit(Commit { next, mut stats, reads }) => {
+                    let before = std::mem::replace(&mut begun, next.unit as u64 + u64::from(next.row > 0));
+                    stats.row_groups_read += (begun - before).saturating_sub(stats.row_groups_pruned_by_dictionary);
+                    record(&stats, &reads);
+                    return std::mem::take(&mut held);
+                }
             }
+            Vec::new()
         };
-        Some(device.scan(request).map_err(to_engine).map_ok(rows).try_filter_map(|rows| ready(Ok(rows))).boxed())
+        let turns = device.scan(request).map_err(to_engine).map_ok(committed);
+        Some(turns.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed())
     }
 
     /// The results of these units, a few batches at a time. Their costs count under this partition.

@@ -173,8 +173,8 @@ pub trait WorkerApi: Debug + Send + Sync {
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)>;
 
-    /// Its first GPU, for results that stay there.
-    fn device_worker(&self) -> Result<Arc<dyn DeviceWorker>> {
+    /// Its first GPU, for one result that stays there. This starts the GPU.
+    async fn device_worker(&self) -> Result<Arc<dyn DeviceWorker>> {
         Err(Error::unsupported("only a worker in this process can leave results on a GPU"))
     }
 

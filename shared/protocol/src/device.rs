@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use pagescan_error::{Error, Result};
-use pagescan_format::types::{list_item, plain_type, retyped, table_type};
+use pagescan_format::types::{list_item, plain_type, table_type};
 
 use crate::api::ScanStream;
 use crate::flight::ipc::{least_bytes, with_layouts};
@@ -98,16 +99,24 @@ pub trait DeviceWorker: Send + Sync {
 
 /// The type that values have on a GPU. Every library there reads plain lists and text, and cuDF reads no other kind.
 pub fn device_type(data_type: &DataType) -> DataType {
-    let child = |field: &FieldRef| retyped(field, device_type(field.data_type()));
     match plain_type(&table_type(data_type)) {
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(child).collect()),
-        DataType::Map(entries, sorted) => DataType::Map(child(&entries), sorted),
-        other => list_item(&other).map(child).map_or(other, DataType::List),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(device_field).collect()),
+        DataType::Map(entries, sorted) => DataType::Map(device_field(&entries), sorted),
+        other => list_item(&other).map(device_field).map_or(other, DataType::List),
     }
 }
 
+/// An extension type, such as that of tensors, holds only for the layout that it came with.
+fn device_field(field: &FieldRef) -> FieldRef {
+    let mut own = Field::clone(field).with_data_type(device_type(field.data_type()));
+    if *own.data_type() != plain_type(field.data_type()) {
+        own.metadata_mut().retain(|key, _| ![EXTENSION_TYPE_NAME_KEY, EXTENSION_TYPE_METADATA_KEY].contains(&&**key));
+    }
+    Arc::new(own)
+}
+
 pub fn device_schema(schema: &Schema) -> SchemaRef {
-    let fields = schema.fields().iter().map(|field| retyped(field, device_type(field.data_type())));
+    let fields = schema.fields().iter().map(device_field);
     Arc::new(Schema::new_with_metadata(Vec::from_iter(fields), schema.metadata().clone()))
 }
 

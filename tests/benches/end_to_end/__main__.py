@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from . import chart, lakes, module, suites
+from . import chart, device, lakes, module, suites
 from .data import Data
 
 ALL = (
@@ -18,6 +18,7 @@ ALL = (
     lakes.log,
     lakes.copy,
     module.module,
+    device.device,
 )
 SUITES = {suite.__name__: suite for suite in ALL}
 

@@ -155,6 +155,7 @@ fn lists_tell_their_length(device: Arc<Device>) {
         let [batch] = &check(&rig, &client, &device, text, false)[..] else { panic!("several batches") };
         assert_eq!(Vec::from_iter(batch.columns.iter().map(|array| array.list_length)), lengths);
         assert!(matches!(batch.columns[0].data_type, DataType::List(_)));
+        assert_eq!(batch.columns[0].children[0].rows, 5 * batch.rows);
     }
 }
 
@@ -234,4 +235,32 @@ fn lanes_leave_room_and_a_full_gpu_is_an_error() {
     assert_mentions(try_run(&client, "select * from t").unwrap_err(), &["no room", "let go of earlier batches"]);
     drop(batches);
     assert_eq!(try_run(&client, "select * from t").unwrap().iter().map(|batch| batch.rows).sum::<usize>(), 1 << 20);
+}
+
+#[test]
+fn a_slow_client_needs_no_room_for_the_whole_result() {
+    let (_rig, device, worker) = sharing(23);
+    let (client, _taken) = (Client::over(vec![worker]), device.allocate(12 << 20).unwrap());
+    let run = async move {
+        let query = client.0.plan("select * from t").await?;
+        let (mut batches, mut rows) = (query.run_on(client.0.device_worker().await?), 0);
+        while let Some(batch) = batches.try_next().await? {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            rows += batch.rows();
+        }
+        Result::<_>::Ok(rows)
+    };
+    assert_eq!(RUNTIME.block_on(run).unwrap(), 1 << 20);
+}
+
+#[test]
+fn a_limit_keeps_the_count_of_what_was_read() {
+    let (_rig, _, worker) = sharing(64);
+    let client = Client::over(vec![worker]);
+    let run = async move {
+        let query = client.0.plan("select * from t limit 3").await?;
+        let batches: Vec<_> = query.run_on(client.0.device_worker().await?).try_collect().await?;
+        Result::<_>::Ok((batches[0].rows(), query.stats().await?.pages_decoded_gpu > 0))
+    };
+    assert_eq!(RUNTIME.block_on(run).unwrap(), (3, true));
 }

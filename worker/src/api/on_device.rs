@@ -12,22 +12,20 @@ use pagescan_protocol::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use pagescan_protocol::work::ScanRequest;
 
 use crate::gpu::{Keeper, LanePermit, Stop};
-use crate::scan::{self, PageRead, Pipeline};
-use crate::task::CpuReason;
-use crate::{Error, ErrorKind, PageRequest, Result, fragment};
+use crate::scan::{self, PageRead, Pipeline, no_gpu};
+use crate::{PageRequest, Result, fragment};
 
 pub struct OnDevice {
     pipeline: Arc<Pipeline>,
     keeper: Keeper,
 }
 
-pub fn no_gpu(reason: CpuReason) -> Error {
-    Error::new(ErrorKind::Device, format!("the result cannot stay on a GPU: {reason}"))
-}
-
 impl OnDevice {
-    pub fn new(pipeline: Arc<Pipeline>) -> Result<Self> {
-        Ok(Self { keeper: pipeline.keeper().map_err(no_gpu)?, pipeline })
+    /// It serves one query.
+    pub async fn new(pipeline: Arc<Pipeline>) -> Result<Self> {
+        let (gpu, own) = (pipeline.gpu().map_err(no_gpu)?, pipeline.clone());
+        let keeper = gpu.watchdog.unless_lost(gpu.pool.run(move || own.keeper())).await.map_err(no_gpu)??;
+        Ok(Self { pipeline, keeper })
     }
 
     async fn on_a_lane(
@@ -54,7 +52,7 @@ impl DeviceWorker for OnDevice {
         narrowing: Arc<dyn Narrowing>,
         result: SchemaRef,
     ) -> FragmentStream {
-        fragment::run(self.pipeline.clone(), request, narrowing, Some(result))
+        fragment::run(self.pipeline.clone(), request, narrowing, Some((self.keeper.clone(), result)))
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<ScanStream> {

@@ -11,10 +11,9 @@ use pagescan_protocol::device;
 use pagescan_protocol::flight::ipc::with_layouts;
 use pagescan_protocol::work::ScanEvent;
 
-use super::on_device::no_gpu;
 use super::worker::Worker;
 use crate::gpu::{DeviceArray, Gpu};
-use crate::scan::{PageRead, Pipeline};
+use crate::scan::{PageRead, Pipeline, no_gpu};
 use crate::storage::local::{DataFolder, LocalStorage};
 use crate::{PageRequest, Result, Settings, Stats};
 

@@ -221,8 +221,8 @@ impl WorkerApi for Worker {
         Ok((schema, self.metrics.meter(None, 0)(events)))
     }
 
-    fn device_worker(&self) -> Result<Arc<dyn DeviceWorker>> {
-        Ok(Arc::new(OnDevice::new(self.pipeline.clone())?))
+    async fn device_worker(&self) -> Result<Arc<dyn DeviceWorker>> {
+        Ok(Arc::new(OnDevice::new(self.pipeline.clone()).await?))
     }
 
     fn release_gpu_memory(&self) {

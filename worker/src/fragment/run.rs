@@ -39,12 +39,12 @@ struct Delivery {
     part_rows: usize,
 }
 
-/// With a schema to be `kept` in, rows that have its types stay on the GPU.
+/// With `kept`, rows that have the types of its schema stay on the GPU.
 pub fn run(
     pipeline: Arc<Pipeline>,
     request: FragmentRequest,
     narrowing: Arc<dyn Narrowing>,
-    kept: Option<SchemaRef>,
+    kept: Option<(Keeper, SchemaRef)>,
 ) -> FragmentStream {
     let gpu = match pipeline.gpu() {
         Ok(gpu) => gpu,
@@ -107,11 +107,11 @@ impl Delivery {
 }
 
 /// Also fetches the first part, which is most often the only one.
-fn compute(lane: &mut Lane, context: &Context, kept: Option<SchemaRef>) -> Result<(Delivery, Fetched), Stop> {
+fn compute(lane: &mut Lane, context: &Context, kept: Option<(Keeper, SchemaRef)>) -> Result<(Delivery, Fetched), Stop> {
     lane.spin_while_waiting();
     let finished = stages::run(lane, context)?;
-    let kept = kept.filter(|result| can_keep(&finished.table, &finished.columns, result));
-    let keeper = kept.and_then(|_| context.pipeline.keeper().ok());
+    let kept = kept.filter(|(_, result)| can_keep(&finished.table, &finished.columns, result));
+    let keeper = kept.map(|(keeper, _)| keeper);
     let part_bytes = if keeper.is_some() { lane.device_bytes() / KEPT_PARTS_PER_LANE } else { PART_BYTES };
     let delivery = Delivery { part_rows: (part_bytes / finished.table.layout.row_bytes()).max(1), finished, keeper };
     let first = delivery.parts().next().map(|rows| delivery.fetch_on(lane, rows));

@@ -88,7 +88,7 @@ impl Gpu {
         };
         nvrtc::version().map_err(device_error)?;
         if settings.io == Io::Gds {
-            cufile::has_dma().map_err(device_error)?;
+            cufile::has_dma().map_err(|error| Error::unsupported(format!("--io gds: {error}")))?;
         }
         let share = settings.shares_gpu.then_some(info.memory_bytes as u64 / SHARED_PARTS);
         let default = share.unwrap_or(info.memory_bytes as u64 / 4).min(MAX_DEFAULT_BYTES) / sharers as u64;

@@ -90,14 +90,17 @@ pub fn count_towards_start(gpu: &Gpu, workload: Workload, requests_left: u64) {
     }
 }
 
-/// A new pipeline's GPU, or why it has none. That is an error only if the settings demand one.
+/// A new pipeline's GPU, or why it has none. That is an error only if the settings demand one, or something that it lacks.
 pub fn find_gpu(settings: &Settings, find: impl FnOnce(&Settings) -> Result<Gpu>) -> Result<Result<Gpu, CpuReason>> {
     Ok(match settings.device {
         DeviceChoice::Cpu => Err(CpuReason::DeviceIsCpu),
-        DeviceChoice::Auto => find(settings).map_err(|error| {
-            tracing::info!("decoding on the CPU: {error}");
-            CpuReason::NoUsableGpu
-        }),
+        DeviceChoice::Auto => match find(settings) {
+            Err(error) if error.kind() == ErrorKind::Device => {
+                tracing::info!("decoding on the CPU: {error}");
+                Err(CpuReason::NoUsableGpu)
+            }
+            found => Ok(found?),
+        },
         DeviceChoice::Gpu => {
             let started = find(settings).and_then(|gpu| gpu.device().map(drop).map(|()| gpu));
             let advice = "`pagescan doctor` shows what is missing, and --device cpu needs none of it";

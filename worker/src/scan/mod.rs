@@ -17,5 +17,5 @@ pub mod size;
 mod steps;
 
 pub use page_read::PageRead;
-pub use pipeline::Pipeline;
+pub use pipeline::{Pipeline, no_gpu};
 pub use run::{run, run_into};

@@ -15,7 +15,7 @@ use crate::runtime::pool::{Pool, cores};
 use crate::storage::Storage;
 use crate::storage::stores::StoreStorage;
 use crate::task::CpuReason;
-use crate::{Result, Settings};
+use crate::{Error, ErrorKind, Result, Settings};
 
 /// Work on objects mostly waits for their store, so it has at least this many threads.
 const STORE_THREADS: usize = 64;
@@ -35,6 +35,10 @@ pub struct Pipeline {
     store_pools: Arc<OnceLock<Option<StorePools>>>,
     /// Or why there is none.
     gpu: Result<Gpu, CpuReason>,
+}
+
+pub fn no_gpu(reason: CpuReason) -> Error {
+    Error::new(ErrorKind::Device, format!("the result cannot stay on a GPU: {reason}"))
 }
 
 impl Pipeline {
@@ -107,9 +111,11 @@ impl Pipeline {
         use_gpu(self.settings.device, gpu, workload).map(|()| gpu)
     }
 
-    /// What leaves results on its GPU.
-    pub fn keeper(&self) -> Result<Keeper, CpuReason> {
-        Ok(Keeper { memory: self.gpu()?.result_memory().clone(), gpu: self.settings.gpu })
+    /// What leaves results on its GPU. It starts the GPU, and so may block.
+    pub fn keeper(&self) -> Result<Keeper> {
+        let gpu = self.gpu().map_err(no_gpu)?;
+        let memory = gpu.result_memory().clone();
+        Ok(Keeper { ahead_bytes: memory.room_ahead(gpu.device()?), memory, gpu: self.settings.gpu })
     }
 
     /// That of its GPU, while that works.

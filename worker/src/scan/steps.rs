@@ -175,10 +175,7 @@ impl Scan {
             (Ok(_), Ok(gpu)) => gpu.pool.threads().max(cores()),
             _ => self.executor.pipeline.cpu_pool_for(path).threads(),
         };
-        let bytes = match (&self.executor.compiled.keeper, self.executor.pipeline.gpu()) {
-            (Some(_), Ok(gpu)) => gpu.pool.threads() * gpu.lane_bytes() as usize,
-            _ => UNSENT_BYTES * cores(),
-        };
+        let bytes = self.executor.compiled.keeper.as_ref().map_or(UNSENT_BYTES * cores(), |keeper| keeper.ahead_bytes);
         // A few more than there are threads, so that none is idle until the client next asks for a result.
         let window = Window { running: threads + threads.div_ceil(2), bytes, slow_start: self.slow_start };
         let started = grouped.map_ok(move |step| match step {

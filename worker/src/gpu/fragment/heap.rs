@@ -92,7 +92,7 @@ impl Heap {
         })
     }
 
-    fn idle_bytes(&self) -> usize {
+    pub fn idle_bytes(&self) -> usize {
         self.state.lock().idle_bytes
     }
 

@@ -21,6 +21,8 @@ pub struct Keeper {
     pub memory: Arc<ResultMemory>,
     /// The GPU's ordinal.
     pub gpu: usize,
+    /// What a scan's unread batches may take.
+    pub ahead_bytes: usize,
 }
 
 /// Whether what the GPU has `made` holds the values of the `wanted` type as it is. Otherwise the host must convert it.
@@ -112,7 +114,21 @@ impl Keeper {
         batch.rows = rows.min(batch.rows);
         batch.columns.iter_mut().for_each(|column| cut(column, batch.rows));
         lane.begin()?;
-        inspect(lane, &mut batch.columns).map(|()| batch)
+        // Each round tells how many items the next level of lists has left. Those of uneven lists make no tensor anyway.
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            inspect(lane, &mut batch.columns)?;
+            for column in &mut batch.columns {
+                column.change_all(&mut |array| {
+                    let items = array.list_length.map(|length| length * array.rows);
+                    if let Some(items) = items.filter(|&items| items < array.children[0].rows) {
+                        cut(&mut array.children[0], items);
+                        has_changed = true;
+                    }
+                });
+            }
+        }
+        Ok(batch)
     }
 }
 

@@ -4,6 +4,7 @@
 //! process's work on the GPU before it lets the block be used again. The client's own thread never calls the driver.
 
 use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::time::Duration;
 
 use pagescan_kernels::Device;
 use pagescan_kernels::abi::Ptr;
@@ -14,6 +15,9 @@ use crate::{Error, ErrorKind};
 
 /// The driver's own unit for small allocations.
 const MIN_BLOCK_BYTES: usize = 512;
+const RETRY: Duration = Duration::from_millis(100);
+/// A scan's unread batches may take one part in so many of the memory that it finds.
+const AHEAD_PARTS: usize = 4;
 
 pub struct ResultMemory {
     heap: Arc<Heap>,
@@ -63,6 +67,12 @@ impl ResultMemory {
         Ok(Lent { address: block.address(), block: Some(block), returns: returns.clone() })
     }
 
+    /// How far a scan that starts now may run ahead of its client, in bytes.
+    pub fn room_ahead(&self, device: &Device) -> usize {
+        let free = device.free_and_total().map_or(0, |(free, _)| free);
+        self.spare_bytes.min((free + self.heap.idle_bytes()) / AHEAD_PARTS)
+    }
+
     fn wait_for_returns(&self) {
         let (marker, passed) = mpsc::channel();
         if self.returns.get().is_some_and(|returns| returns.send(Return::Marker(marker)).is_ok()) {
@@ -82,12 +92,11 @@ fn take_back(returned: &mpsc::Receiver<Return>, device: &Device, heap: &Heap, ow
     while let Ok(first) = returned.recv() {
         let all = [first].into_iter().chain(returned.try_iter());
         let (blocks, markers): (Vec<_>, Vec<_>) = all.partition(|one| matches!(one, Return::Block(_)));
-        if !blocks.is_empty() && device.wait_for_all().is_err() {
-            // Nothing shows that their readers have ended.
-            std::mem::forget(blocks);
-        } else {
-            drop(blocks);
+        // The wait fails while another thread captures a graph. On a GPU that has failed, nothing reads any more.
+        while !blocks.is_empty() && device.wait_for_all().is_err() && device.is_sound() {
+            std::thread::sleep(RETRY);
         }
+        drop(blocks);
         heap.trim_to(owner.upgrade().map_or(0, |owner| owner.spare_bytes));
         drop(markers);
     }
