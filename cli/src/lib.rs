@@ -28,10 +28,13 @@ pub use crate::terminal::progress::ProgressSource;
 ///
 /// The process must have no other thread yet.
 pub unsafe fn main(arguments: Vec<OsString>) -> ! {
-    // By default CUDA folds all streams onto 8 hardware queues, where lanes would wait for each other.
-    if std::env::var_os("CUDA_DEVICE_MAX_CONNECTIONS").is_none() {
-        // SAFETY: there is no other thread yet.
-        unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "32") };
+    // By default CUDA folds all streams onto 8 hardware queues, where lanes would wait for each other, and cuFile writes a
+    // log into the working folder.
+    for (name, value) in [("CUDA_DEVICE_MAX_CONNECTIONS", "32"), ("CUFILE_LOGFILE_PATH", "/dev/null")] {
+        if std::env::var_os(name).is_none() {
+            // SAFETY: there is no other thread yet.
+            unsafe { std::env::set_var(name, value) };
+        }
     }
     process::silence_caught_panics();
 

@@ -18,7 +18,7 @@ pub enum Error {
          pagescan's wheel"
     )]
     NoCuFile,
-    #[error("cuFile failed: {0}; set CUFILE_LOGFILE_PATH to a file to learn more, or use --io direct")]
+    #[error("cuFile failed: {0}; set CUFILE_LOGFILE_PATH to a file to learn more")]
     CuFile(String),
     #[error("CUDA failed: {0}")]
     Cuda(String),

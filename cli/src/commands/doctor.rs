@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -14,7 +15,7 @@ use crate::output::write_error;
 
 #[derive(Debug, Args)]
 pub struct DoctorArgs {
-    /// The folder to try direct I/O in
+    /// The folder to try direct I/O and cuFile in
     #[arg(long, value_name = "DIR", default_value = ".", env = "PAGESCAN_DATA_DIR")]
     pub data_dir: PathBuf,
     /// With gpu, fail unless a GPU is usable
@@ -44,16 +45,16 @@ impl Finding {
     }
 }
 
-/// With the number of GPUs that are usable.
-fn gpu_findings() -> (Vec<Finding>, usize) {
+/// With the first GPU that is usable.
+fn gpu_findings() -> (Vec<Finding>, Option<Arc<Device>>) {
     let version = |(major, minor)| format!("{major}.{minor}");
     let driver = Finding::of("Driver", driver_version().map(|found| format!("for CUDA {}", version(found))));
     let libraries = [Finding::of("NVRTC", nvrtc::version().map(version))];
     let why_none = match gpus() {
         Ok(gpus) if !gpus.is_empty() => {
-            let gpus =
-                Vec::from_iter(gpus.iter().map(|gpu| Finding::of(&format!("GPU {}", gpu.ordinal), try_gpu(gpu))));
-            let usable = gpus.iter().filter(|gpu| gpu.state == "ok").count();
+            let mut usable = None;
+            let finding = |gpu: &GpuInfo| Finding::of(&format!("GPU {}", gpu.ordinal), try_gpu(gpu, &mut usable));
+            let gpus = Vec::from_iter(gpus.iter().map(finding));
             return ([driver].into_iter().chain(gpus).chain(libraries).collect(), usable);
         }
         Ok(_) => "none is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES".to_owned(),
@@ -64,17 +65,21 @@ fn gpu_findings() -> (Vec<Finding>, usize) {
     };
     let driver = if matches!(gpus(), Err(pagescan_kernels::Error::NoDriver)) { driver.unneeded() } else { driver };
     let gpus = Finding::of("GPUs", Err(why_none));
-    ([driver, gpus].into_iter().chain(libraries.map(Finding::unneeded)).collect(), 0)
+    ([driver, gpus].into_iter().chain(libraries.map(Finding::unneeded)).collect(), None)
 }
 
-fn gds_finding(has_gpu: bool) -> Finding {
-    let (state, detail) = match has_gpu.then(cufile::has_dma) {
+fn gds_finding(folder: &DataFolder, gpu: Option<&Device>) -> Finding {
+    let (state, detail) = match gpu.map(|gpu| (cufile::has_dma(), folder.try_gds(gpu))) {
         None => ("unused", "only a GPU needs it".to_owned()),
-        Some(Ok(true)) => ("ok", "cuFile has DMA from storage to the GPU, for --io gds".to_owned()),
-        Some(Ok(false)) => {
+        Some((Err(error), _)) => ("missing", format!("only --io gds needs it: {error}")),
+        Some((Ok(true), Ok(()))) => ("ok", "cuFile has DMA from storage to the GPU, for --io gds".to_owned()),
+        Some((Ok(false), Ok(()))) => {
             ("slow", "cuFile has only its compatibility mode, so --io gds copies through the host".to_owned())
         }
-        Some(Err(error)) => ("missing", format!("only --io gds needs it: {error}")),
+        Some((Ok(has_dma), Err(error))) => {
+            let mode = if has_dma { "DMA" } else { "only its compatibility mode" };
+            ("slow", format!("cuFile has {mode}, and took no file here; a container must mount /run/udev. {error}"))
+        }
     };
     Finding { name: "GPUDirect".to_owned(), state, detail }
 }
@@ -84,24 +89,25 @@ pub fn run(args: &DoctorArgs) -> Result<()> {
     let (mut findings, usable) = gpu_findings();
     let direct = folder.try_direct_io().map(|()| format!("works in {}", folder.root().display()));
     findings.push(Finding::of("Direct I/O", direct));
-    findings.push(gds_finding(usable > 0));
+    findings.push(gds_finding(&folder, usable.as_deref()));
 
     let mut text = String::new();
     for Finding { name, state, detail } in findings {
         text += &format!("{name:<11} {state:<8} {detail}\n");
     }
-    text += if usable > 0 { "\nPages can be decoded on a GPU.\n" } else { "\nPages will be decoded on the CPU.\n" };
+    text +=
+        if usable.is_some() { "\nPages can be decoded on a GPU.\n" } else { "\nPages will be decoded on the CPU.\n" };
     io::stdout().write_all(text.as_bytes()).map_err(write_error)?;
-    if usable == 0 && args.device == args::Device::Gpu {
+    if usable.is_none() && args.device == args::Device::Gpu {
         bail!("no GPU is usable");
     }
     Ok(())
 }
 
-fn try_gpu(gpu: &GpuInfo) -> Result<String, String> {
+fn try_gpu(gpu: &GpuInfo, usable: &mut Option<Arc<Device>>) -> Result<String, String> {
     let name = format!("{}, sm_{}, {}", gpu.name, gpu.architecture, rounded(gpu.memory_bytes as u64));
     Device::open(gpu)
-        .and_then(|device| device.compile_rare_kernels())
+        .and_then(|device| device.compile_rare_kernels().map(|()| _ = usable.get_or_insert(device)))
         .map(|()| format!("{name}; the kernels compile and load"))
         .map_err(|error| format!("{name}; {error}"))
 }

@@ -1,6 +1,6 @@
 //! NVIDIA's cuFile, the library of GPUDirect Storage. The declarations follow `cufile.h` of CUDA 13.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -14,7 +14,6 @@ use crate::abi::Ptr;
 use crate::{Error, Result};
 
 const HANDLE_IS_DESCRIPTOR: c_int = 1;
-const PARAMETER_LOG_FILE: c_int = 1;
 
 #[repr(C)]
 struct Status {
@@ -64,13 +63,7 @@ fn functions() -> Result<&'static Functions> {
         // SAFETY: it is NVIDIA's library, and each type is the one that its header declares.
         unsafe {
             let library = &*Box::leak(Box::new(Library::new("libcufile.so.0").map_err(|_| Error::NoCuFile)?));
-            let set: unsafe extern "C" fn(c_int, *const c_char) -> Status =
-                symbol(library, "cuFileSetParameterString")?;
             let open: unsafe extern "C" fn() -> Status = symbol(library, "cuFileDriverOpen")?;
-            // It would write `cufile.log` into the working folder. This fails if another library has opened it first.
-            if std::env::var_os("CUFILE_LOGFILE_PATH").is_none() {
-                set(PARAMETER_LOG_FILE, c"/dev/null".as_ptr());
-            }
             open().check("cuFileDriverOpen")?;
             Ok(Functions {
                 properties: symbol(library, "cuFileDriverGetProperties")?,

@@ -100,6 +100,8 @@ stats! {
         bytes_read,
         /// The part of `bytes_read` spent on footers, indexes, bloom filters and walks over page headers.
         metadata_bytes_read,
+        /// The part of `bytes_read` that cuFile brought to a GPU.
+        cufile_bytes_read,
         /// Read calls made.
         read_requests,
         /// Data pages read. A page that two slices of a row group share is read, and counted, for each.

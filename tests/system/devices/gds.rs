@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::StringArray;
-use pagescan_kernels::{Device, on_each_device};
+use pagescan_kernels::{Device, emulator, on_each_device};
 use pagescan_tests::by_hand::{self, Chunk, data_page, ints};
 use pagescan_tests::files::{gpu_layouts, pages_of};
 use pagescan_tests::tables;
@@ -30,7 +30,11 @@ fn the_rows_and_bytes_are_those_of_direct_reads(device: Arc<Device>) {
         rig.write("t", &batch, layout);
         let [direct, gds] = [Io::Direct, Io::Gds].map(|io| {
             let (rows, stats) = with(&mut rig, io).client(Some(&device)).query("select * from t where id % 700 < 9");
-            (rows, stats.pages_decoded_gpu, stats.bytes_read - stats.metadata_bytes_read)
+            let page_bytes = stats.bytes_read - stats.metadata_bytes_read;
+            // The host reads the dictionary that the filter is tried on.
+            let expected = if io == Io::Gds { page_bytes * 9 / 10..=page_bytes } else { 0..=0 };
+            assert!(expected.contains(&stats.cufile_bytes_read), "{name}: see `pagescan doctor`. {stats:?}");
+            (rows, stats.pages_decoded_gpu, page_bytes)
         });
         assert!(gds == direct && gds.1 > 0, "{name}");
         assert!(gds.0 == rig.client(None).query("select * from t where id % 700 < 9").0, "{name} on the CPU");
@@ -66,4 +70,12 @@ fn damage_gives_the_same_errors(device: Arc<Device>) {
         errors.extend(gds.err());
     }
     assert_mentions(errors.last().unwrap(), &["page 2", "checksum"]);
+}
+
+#[test]
+fn a_file_that_cufile_refuses_is_read_directly() {
+    let device = emulator::device(emulator::Options { refuses_files: true, ..Default::default() }).unwrap();
+    let mut rig = Rig::on_a_disk();
+    rig.write("t", &column("x", StringArray::from(vec!["a", "b"])), pages_of(1));
+    assert_eq!(with(&mut rig, Io::Gds).both_give(&device, &["a", "b"]).cufile_bytes_read, 0);
 }

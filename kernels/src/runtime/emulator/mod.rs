@@ -46,6 +46,8 @@ pub struct Options {
     pub failure: Option<(Failure, u64)>,
     /// The module with this kernel does not load.
     pub missing: Option<&'static str>,
+    /// As cuFile does on some machines.
+    pub refuses_files: bool,
     /// Builds with AddressSanitizer, whose library the process must have started with.
     pub sanitized: bool,
     /// Counts the modules that a GPU would have had to compile, whether or not the emulator has built them before.
@@ -60,6 +62,7 @@ impl Default for Options {
             memory_bytes: 16 << 30,
             failure: None,
             missing: None,
+            refuses_files: false,
             sanitized: false,
             compilations: None,
         }
@@ -137,7 +140,11 @@ impl Backend for Emulator {
     }
 
     fn register(&self, file: File) -> Result<Box<dyn DirectFile>> {
-        Ok(Box::new(file))
+        if self.options.refuses_files {
+            Err(Error::CuFile("it refuses the file".to_owned()))
+        } else {
+            Ok(Box::new(file))
+        }
     }
 }
 

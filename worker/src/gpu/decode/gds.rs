@@ -2,6 +2,7 @@
 //! kernel computes their checksums.
 
 use std::ops::Range;
+use std::sync::Once;
 
 use pagescan_format::page::header::PageHeader;
 use pagescan_kernels::abi::{Ptr, View};
@@ -25,11 +26,20 @@ pub fn pull(
     pages: &[Range<usize>],
     stats: &mut Stats,
 ) -> Result<Option<Pulled<Ptr>>, Stop> {
-    let Some(file) = open.for_gpu(lane.device()) else { return Ok(None) };
+    let file = match open.for_gpu(lane.device()) {
+        None => return Ok(None),
+        Some(Ok(file)) => file,
+        // It refuses some file systems even in its compatibility mode, and every drive in a container without udev's data.
+        Some(Err(error)) => {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| tracing::warn!("files that cuFile refuses are read as with --io direct: {error}"));
+            return Ok(None);
+        }
+    };
     let alignment = open.limits.alignment;
     let data = Ptr(lane.allocate(group.bytes + alignment)?.0.next_multiple_of(alignment as u64));
     // SAFETY: the memory has just been allocated, on the lane's thread.
-    if let Err(error) = file.and_then(|file| unsafe { read(file, open.stat.size, group, data, stats) }) {
+    if let Err(error) = unsafe { read(file, open.stat.size, group, data, stats) } {
         return Ok(Some(Err(error)));
     }
     let headers = headers(lane, data, pages)?;
@@ -64,6 +74,7 @@ unsafe fn read(file: &dyn DirectFile, size: u64, group: &Group, data: Ptr, stats
             stats.read_requests += 1;
         }
         stats.bytes_read += got as u64;
+        stats.cufile_bytes_read += got as u64;
     }
     Ok(())
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use pagescan_cluster::stores::is_url;
 use pagescan_format::ids::ByteRange;
+use pagescan_kernels::Device;
 use walkdir::WalkDir;
 
 use super::file;
-use crate::storage::not_writable;
+use crate::storage::{OpenFile, not_writable};
 use crate::{Error, ErrorKind, Io, Result, Settings, Stats};
 
 #[derive(Debug, Clone)]
@@ -57,12 +58,21 @@ impl DataFolder {
 
     /// Reads from the first file in the folder as `--io direct` would.
     pub fn try_direct_io(&self) -> Result<()> {
+        self.with_first_file(Io::Direct, |open| {
+            open.read_metadata(ByteRange { offset: 0, length: open.stat.size.min(1) }, &mut Stats::default()).map(drop)
+        })
+    }
+
+    /// Offers that file to cuFile, as `--io gds` would.
+    pub fn try_gds(&self, device: &Device) -> Result<()> {
+        self.with_first_file(Io::Gds, |open| open.for_gpu(device).transpose().map(drop))
+    }
+
+    fn with_first_file(&self, io: Io, attempt: impl FnOnce(OpenFile) -> Result<()>) -> Result<()> {
         let file = WalkDir::new(&self.root).into_iter().flatten().find(|entry| entry.file_type().is_file());
         let file = file.ok_or_else(|| Error::invalid("the folder has no file to try it on"))?;
-        let read = file::open(file.path(), &Settings { io: Io::Direct, ..Settings::default() }).and_then(|open| {
-            open.read_metadata(ByteRange { offset: 0, length: open.stat.size.min(1) }, &mut Stats::default())
-        });
-        read.map(drop).map_err(|error| error.in_file(&file.path().to_string_lossy()))
+        let outcome = file::open(file.path(), &Settings { io, ..Settings::default() }).and_then(attempt);
+        outcome.map_err(|error| error.in_file(&file.path().to_string_lossy()))
     }
 
     /// Where an existing path leads.
