@@ -10,9 +10,11 @@ use futures::future::ready;
 use futures::{StreamExt, TryStreamExt};
 use pagescan_cli::{Part, Parts, ProgressSource, Request, Response};
 use pagescan_format::types::plain_schema;
-use pagescan_protocol::device::{DeviceWorker, Placed, all_on_device, device_schema};
+use pagescan_protocol::api::DeviceWorker;
+use pagescan_protocol::device::{Placed, device_schema};
 use pagescan_protocol::flight::ipc::with_layouts;
 use pagescan_protocol::stats::Stats;
+use pagescan_protocol::upload::all_on_device;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 

@@ -6,8 +6,7 @@ use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 use pagescan_cluster::registry::Registry;
 use pagescan_error::{Error, Result};
-use pagescan_protocol::api::{ScanStream, WorkerApi};
-use pagescan_protocol::device::DeviceWorker;
+use pagescan_protocol::api::{DeviceWorker, ScanStream, WorkerApi};
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::PageRequest;
 

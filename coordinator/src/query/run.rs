@@ -15,7 +15,8 @@ use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use pagescan_error::{ErrorKind, Result};
-use pagescan_protocol::device::{DeviceWorker, Placed};
+use pagescan_protocol::api::DeviceWorker;
+use pagescan_protocol::device::Placed;
 use pagescan_protocol::query_id::{MOMENTS, QueryId};
 use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;

@@ -23,7 +23,8 @@ use datafusion::physical_plan::{
 };
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use pagescan_protocol::device::{DeviceWorker, Placed, device_type};
+use pagescan_protocol::api::DeviceWorker;
+use pagescan_protocol::device::{Placed, device_type};
 use pagescan_protocol::expr::Expr;
 use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::stats::Stats;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
 use serde::{Deserialize, Serialize};
 
-use crate::device::DeviceWorker;
+use crate::device::DeviceBatch;
 use crate::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use crate::health::Health;
 use crate::indexing::{FileToIndex, IndexStream, SidecarInfo};
@@ -180,4 +181,27 @@ pub trait WorkerApi: Debug + Send + Sync {
 
     /// Frees all that it keeps on its GPUs between queries. It blocks until then.
     fn release_gpu_memory(&self) {}
+}
+
+/// One GPU of a worker in this process. It takes work of any size, and leaves there the rows that it makes. Those that
+/// it leaves to the CPU come as ordinary batches.
+#[async_trait]
+pub trait DeviceWorker: Send + Sync {
+    fn scan(&self, request: ScanRequest) -> ScanStream;
+
+    /// The rows stay there if they have the types of `result`.
+    fn run_fragment(
+        &self,
+        request: FragmentRequest,
+        narrowing: Arc<dyn Narrowing>,
+        result: SchemaRef,
+    ) -> FragmentStream;
+
+    async fn read_pages(&self, request: PageRequest) -> Result<ScanStream>;
+
+    /// The batch has the types of [`device_schema`](crate::device::device_schema).
+    async fn upload(&self, batch: RecordBatch) -> Result<DeviceBatch>;
+
+    /// So many of a batch's first rows.
+    async fn head(&self, batch: DeviceBatch, rows: usize) -> Result<DeviceBatch>;
 }

@@ -4,23 +4,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
-use async_trait::async_trait;
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt};
-use pagescan_error::{Error, Result};
+use pagescan_error::Error;
 use pagescan_format::types::{list_item, plain_type, table_type};
-
-use crate::api::ScanStream;
-use crate::flight::ipc::{least_bytes, with_layouts};
-use crate::fragment::{FragmentRequest, FragmentStream, Narrowing};
-use crate::work::{PageRequest, ScanRequest};
-
-/// The host's batches are small for a GPU, so those that are ready together are joined, up to these limits.
-const JOINED_BATCHES: usize = 128;
-const JOINED_BYTES: usize = 64 << 20;
 
 /// An address on a GPU, and the bytes that lie there.
 pub type Region = (u64, usize);
@@ -74,29 +61,6 @@ pub fn unasked() -> Error {
     Error::internal("a result has stayed on the GPU unasked")
 }
 
-/// One GPU of a worker in this process. It takes work of any size, and leaves there the rows that it makes. Those that
-/// it leaves to the CPU come as ordinary batches.
-#[async_trait]
-pub trait DeviceWorker: Send + Sync {
-    fn scan(&self, request: ScanRequest) -> ScanStream;
-
-    /// The rows stay there if they have the types of `result`.
-    fn run_fragment(
-        &self,
-        request: FragmentRequest,
-        narrowing: Arc<dyn Narrowing>,
-        result: SchemaRef,
-    ) -> FragmentStream;
-
-    async fn read_pages(&self, request: PageRequest) -> Result<ScanStream>;
-
-    /// The batch has the types of [`device_schema`].
-    async fn upload(&self, batch: RecordBatch) -> Result<DeviceBatch>;
-
-    /// So many of a batch's first rows.
-    async fn head(&self, batch: DeviceBatch, rows: usize) -> Result<DeviceBatch>;
-}
-
 /// The type that values have on a GPU. Every library there reads plain lists and text, and cuDF reads no other kind.
 pub fn device_type(data_type: &DataType) -> DataType {
     match plain_type(&table_type(data_type)) {
@@ -118,55 +82,6 @@ fn device_field(field: &FieldRef) -> FieldRef {
 pub fn device_schema(schema: &Schema) -> SchemaRef {
     let fields = schema.fields().iter().map(device_field);
     Arc::new(Schema::new_with_metadata(Vec::from_iter(fields), schema.metadata().clone()))
-}
-
-/// Copies the host's rows to the GPU, and keeps their order. `schema` is the result's [`device_schema`].
-pub fn all_on_device<'a, E: From<Error> + Send + 'a>(
-    rows: impl Stream<Item = Result<Placed, E>> + Send + 'a,
-    worker: Arc<dyn DeviceWorker>,
-    schema: SchemaRef,
-) -> BoxStream<'a, Result<DeviceBatch, E>> {
-    let runs = rows.ready_chunks(JOINED_BATCHES).flat_map(|ready| stream::iter(runs(ready)));
-    let place = move |run: Run| {
-        let (worker, schema) = (worker.clone(), schema.clone());
-        async move {
-            match run {
-                Run::Device(batch) => Ok(batch),
-                Run::Host(batches, _) => {
-                    let batches =
-                        batches.iter().map(|batch| with_layouts(batch, &schema)).collect::<Result<Vec<_>>>()?;
-                    Ok(worker.upload(concat_batches(&schema, &batches).map_err(Error::from)?).await?)
-                }
-            }
-        }
-    };
-    runs.and_then(place).boxed()
-}
-
-enum Run {
-    /// With their size.
-    Host(Vec<RecordBatch>, usize),
-    Device(DeviceBatch),
-}
-
-fn runs<E>(ready: Vec<Result<Placed, E>>) -> Vec<Result<Run, E>> {
-    let mut runs = Vec::new();
-    for next in ready {
-        match (next, runs.last_mut()) {
-            (Ok(Placed::Host(batch)), Some(Ok(Run::Host(batches, bytes)))) if *bytes < JOINED_BYTES => {
-                *bytes += size_of_rows(&batch);
-                batches.push(batch);
-            }
-            (Ok(Placed::Host(batch)), _) => runs.push(Ok(Run::Host(vec![batch.clone()], size_of_rows(&batch)))),
-            (Ok(Placed::Device(batch)), _) => runs.push(Ok(Run::Device(batch))),
-            (Err(error), _) => runs.push(Err(error)),
-        }
-    }
-    runs
-}
-
-fn size_of_rows(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|array| least_bytes(array)).sum()
 }
 
 impl Array {

@@ -17,5 +17,6 @@ pub mod prune;
 pub mod query_id;
 pub mod reads;
 pub mod stats;
+pub mod upload;
 pub mod work;
 pub mod writing;

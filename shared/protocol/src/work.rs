@@ -129,7 +129,7 @@ pub struct ScanRequest {
 pub enum ScanEvent {
     /// Of no effect until the next commit.
     Batch(RecordBatch),
-    /// Only from a [`crate::device::DeviceWorker`].
+    /// Only from a [`crate::api::DeviceWorker`].
     OnDevice(DeviceBatch),
     Commit(Commit),
 }

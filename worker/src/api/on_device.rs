@@ -6,8 +6,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use pagescan_kernels::Lane;
-use pagescan_protocol::api::ScanStream;
-use pagescan_protocol::device::{DeviceBatch, DeviceWorker};
+use pagescan_protocol::api::{DeviceWorker, ScanStream};
+use pagescan_protocol::device::DeviceBatch;
 use pagescan_protocol::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use pagescan_protocol::work::ScanRequest;
 

@@ -10,8 +10,9 @@ use super::context::Context;
 use super::feed::{Feed, Kept};
 use super::narrow;
 use super::tables::Tables;
+use crate::gpu::Heap;
 use crate::gpu::Stop;
-use crate::gpu::fragment::{Heap, Load, Outcome, Room, Sink, Stage, Table, Target, index, sort};
+use crate::gpu::fragment::{Load, Outcome, Room, Sink, Stage, Table, Target, index, sort};
 use crate::runtime::timeline;
 use crate::task::CpuReason;
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::cache::Cache;
-use super::fragment::Heap;
+use super::heap::Heap;
 use super::lanes::Lanes;
 use super::results::ResultMemory;
 use super::sharing::WorkingMemory;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fragment::Heap;
+use super::heap::Heap;
 use super::lanes::Lanes;
 use super::results::ResultMemory;
 use super::watchdog::Watchdog;

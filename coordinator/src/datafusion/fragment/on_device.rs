@@ -15,7 +15,8 @@ use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use futures::{StreamExt, TryStreamExt, stream};
-use pagescan_protocol::device::{DeviceWorker, Placed};
+use pagescan_protocol::api::DeviceWorker;
+use pagescan_protocol::device::Placed;
 
 use super::attempt::{Attempt, PlacedRows, attempt_on};
 use super::on_gpu::OnGpu;

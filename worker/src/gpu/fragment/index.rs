@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Cell, JoinIndex, KeyedRows, Ptr};
 
-use super::heap::Heap;
 use super::table::{Index, Table};
+use crate::gpu::heap::Heap;
 use crate::gpu::stop::Stop;
 
 /// Keys are their own positions if that leaves at most so many for each row, or so many in all. Most are only ever

@@ -11,7 +11,6 @@
 
 mod download;
 mod generate;
-mod heap;
 mod index;
 mod keep;
 mod launcher;
@@ -27,7 +26,6 @@ mod upload;
 
 pub use download::{batches, values};
 pub use generate::{Kernel, Rows};
-pub use heap::{Block, Heap};
 pub use index::index;
 pub use keep::{can_keep, keep};
 pub use launcher::Launcher;

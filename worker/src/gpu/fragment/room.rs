@@ -5,9 +5,9 @@
 
 use pagescan_kernels::abi::{Cell, Halt, Part, Tally};
 
-use super::heap::Heap;
 use super::plan::{Flow, Sink, Stage};
 use super::sinks::SET_WORDS;
+use crate::gpu::heap::Heap;
 use crate::gpu::stop::Stop;
 use crate::task::CpuReason;
 

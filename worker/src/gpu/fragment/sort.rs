@@ -6,9 +6,9 @@ use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{KeyColumn, Slot};
 use pagescan_protocol::fragment::Order;
 
-use super::heap::Heap;
 use super::layout::Layout;
 use super::table::Table;
+use crate::gpu::heap::Heap;
 use crate::gpu::stop::Stop;
 
 pub fn sort_keys(layout: &Layout, keys: &[(usize, Order)]) -> Vec<KeyColumn> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{JoinIndex, KeyColumn, KeyedRows, Part, Ptr};
 
-use super::heap::Block;
 use super::layout::Layout;
+use crate::gpu::heap::Block;
 use crate::gpu::stop::Stop;
 
 pub struct Table {

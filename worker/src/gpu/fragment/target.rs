@@ -5,11 +5,11 @@ use std::sync::Arc;
 use pagescan_kernels::Lane;
 use pagescan_kernels::abi::{Fault, FlowArgs, GroupTable, Halt, Ptr, SHARED_TEXT_PARTS, THREADS, Tally};
 
-use super::heap::{Block, Heap};
 use super::plan::{Sink, Stage};
 use super::room::{Room, hash_tables};
 use super::sort::sort_keys;
 use super::table::Table;
+use crate::gpu::heap::{Block, Heap};
 use crate::gpu::stop::Stop;
 use crate::task::CpuReason;
 

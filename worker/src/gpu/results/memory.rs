@@ -9,7 +9,7 @@ use std::time::Duration;
 use pagescan_kernels::Device;
 use pagescan_kernels::abi::Ptr;
 
-use crate::gpu::fragment::{Block, Heap};
+use crate::gpu::heap::{Block, Heap};
 use crate::gpu::stop::Stop;
 use crate::{Error, ErrorKind};
 
