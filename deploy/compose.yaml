@@ -65,20 +65,21 @@ services:
     build: { context: .., dockerfile: deploy/Dockerfile }
     command: [coordinator]
     secrets: [tokens, ca, node-cert, node-key]
+    volumes: ["spill:/var/tmp"]
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:50061:50061"]
 
   worker1:
     <<: *node
     pull_policy: never
     command: [worker, --data-dir=/data, --index-dir=/indexes, --node-id=disk1, --advertise=worker1:50051]
-    volumes: [{ <<: *data, source: "${DISK1:?a data folder}" }, "indexes1:/indexes"]
+    volumes: [{ <<: *data, source: "${DISK1:?a data folder}" }, "indexes1:/indexes", "spill1:/var/tmp"]
     gpus: all
 
   worker2:
     <<: *node
     pull_policy: never
     command: [worker, --data-dir=/data, --index-dir=/indexes, --node-id=disk2, --advertise=worker2:50051]
-    volumes: [{ <<: *data, source: "${DISK2:?a data folder}" }, "indexes2:/indexes"]
+    volumes: [{ <<: *data, source: "${DISK2:?a data folder}" }, "indexes2:/indexes", "spill2:/var/tmp"]
     gpus: all
 
 secrets:
@@ -94,3 +95,7 @@ volumes:
   etcd:
   indexes1:
   indexes2:
+  # For queries that exceed memory, since the rest of a container is read-only.
+  spill:
+  spill1:
+  spill2:
