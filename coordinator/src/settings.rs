@@ -1,8 +1,10 @@
 //! How a coordinator plans, and the engine's limits in any process.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use pagescan_cluster::dial::Dialer;
+use pagescan_cluster::tables_file::TablesFile;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 #[derive(Debug, Clone)]
@@ -15,6 +17,10 @@ pub struct Settings {
     pub assume_no_nan: bool,
     /// Off, the first failure of a worker or a copy fails the query.
     pub retries: bool,
+    /// How long after a worker has left a cluster the statements that need it wait for its return.
+    pub restart_wait: Duration,
+    /// Where tables and views are kept without etcd, if anywhere.
+    pub tables_file: Option<Arc<TablesFile>>,
     /// Whether a name without single quotes may be a path. In a cluster it never is.
     pub bare_paths: bool,
     pub max_queries: usize,
@@ -37,6 +43,8 @@ impl Default for Settings {
             pruning: true,
             assume_no_nan: false,
             retries: true,
+            restart_wait: Duration::ZERO,
+            tables_file: None,
             bare_paths: true,
             max_queries: 64,
             max_queued: 256,

@@ -40,7 +40,7 @@ metadata:
   name: pagescan
 spec:
   selector: { app: pagescan, role: coordinator }
-  # A ticket is good only at the coordinator that gave it.
+  # A coordinator lists and cancels only its own queries.
   sessionAffinity: ClientIP
   ports: [{ name: flight, port: 50051, targetPort: flight }, { name: http, port: 50061, targetPort: http }]
 ---

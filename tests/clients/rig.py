@@ -76,6 +76,7 @@ class Server:
 @contextlib.contextmanager
 def serving(data, *flags, listen="127.0.0.1:0", variables=None):
     command = [PROGRAMS / "pagescan", "serve", "--listen", listen, "--data-dir", data, "--device", "cpu", *flags]
+    command.append("--no-tables-file")
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | (variables or {})) as process:
         try:
             lines = []

@@ -10,6 +10,7 @@ mod limits;
 mod losses;
 mod observing;
 mod proxy;
+mod restarts;
 mod rig;
 mod secrets;
 mod security;

@@ -165,6 +165,7 @@ impl Rig {
         let mut command =
             Command::new(std::env::var("PAGESCAN_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_pagescan").into()));
         command.current_dir(&self.folder).env("PAGESCAN_DEVICE", "cpu").env("PAGESCAN_LISTEN", "127.0.0.1:0");
+        command.env("XDG_STATE_HOME", self.path("state")).env("PAGESCAN_RESTART_WAIT", "0");
         command.env("PAGESCAN_ETCD", self.etcd_url()).args(flags.split_whitespace());
         if !flags.starts_with("serve") && !flags.contains("--etcd-") {
             command.args(self.tls.1.split_whitespace());

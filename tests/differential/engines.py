@@ -51,6 +51,7 @@ def pagescan(program: Path, data: dict[str, pa.Table], workers: int, device: str
         (root := Path(scratch, "data")).mkdir()
         tables.write(data, root)
         command = [program, "serve", "--listen", "127.0.0.1:0", "--data-dir", root, "--workers", str(workers)]
+        command += ["--no-tables-file"]
         log = Path(scratch, "log")
         with log.open("w") as sink, subprocess.Popen([*map(str, command), "--device", device], stderr=sink) as server:
             try:

@@ -2,6 +2,7 @@
 
 mod commands;
 mod exit;
+mod kept;
 mod output;
 mod rig;
 mod serve;

@@ -26,6 +26,7 @@ impl Folder {
     pub fn command(&self, flags: &str, sql: Option<&str>) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pagescan"));
         command.current_dir(self.0.path()).env_clear().env("PAGESCAN_DEVICE", "cpu").args(flags.split(' ')).args(sql);
+        command.env("XDG_STATE_HOME", self.0.path().join(".state"));
         command
     }
 

@@ -49,6 +49,7 @@ def url(data, tmp_path_factory):
     tokens.write_text("opensesame-opensesame")
     command = [Path(sys.executable).with_name("pagescan"), "serve", "--listen", "127.0.0.1:0", "--data-dir", data]
     command += ["--device", "cpu", "--workers", "2", "--writable", "out", "--max-queries", "12", "--token-file", tokens]
+    command += ["--no-tables-file"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield next(line for line in process.stderr if line.startswith("serving ")).split()[-1]

@@ -27,7 +27,6 @@ use crate::args::{EtcdArgs, ListArgs, ServerArgs};
 /// Scans Parquet files on GPUs, reading only the pages that a query needs.
 #[derive(Debug, Parser)]
 #[command(name = "pagescan", version)]
-#[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
     /// Runs SQL, in this process or on a server
     Query(query::QueryArgs),

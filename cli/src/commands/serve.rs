@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use pagescan_server::roles::serve::{self, ServeSettings};
+use pagescan_server::roles::serve::{self, KeptTables, ServeSettings};
 
 use crate::args::{DecodingArgs, PruningArgs, QueryLimitArgs, ServerArgs, StoreArgs};
 use crate::terminal::logs;
@@ -20,6 +20,12 @@ pub struct ServeArgs {
     /// Workers, among which the GPUs are divided [default: 1]
     #[arg(long, value_name = "N", env = "PAGESCAN_WORKERS", value_parser = value_parser!(u16).range(1..=64))]
     pub workers: Option<u16>,
+    /// Where tables and views are kept across restarts [default: the data folder's file in ~/.local/state/pagescan]
+    #[arg(long, value_name = "FILE", env = "PAGESCAN_TABLES_FILE")]
+    pub tables_file: Option<PathBuf>,
+    /// Start without tables, and keep none. It overrides --tables-file
+    #[arg(long, env = "PAGESCAN_NO_TABLES_FILE")]
+    pub no_tables_file: bool,
     #[command(flatten)]
     pub server: ServerArgs,
     #[command(flatten)]
@@ -40,6 +46,10 @@ pub async fn run(args: ServeArgs) -> Result<()> {
         node: args.server.settings(args.listen, logs::announce),
         data_dir: args.data_dir,
         workers: args.workers.map_or(1, usize::from),
+        tables: match args.no_tables_file {
+            true => KeptTables::Nowhere,
+            false => args.tables_file.map_or(KeptTables::ByDataFolder, KeptTables::In),
+        },
         coordinator,
         worker: args.stores.allow(args.decoding.settings()),
     };

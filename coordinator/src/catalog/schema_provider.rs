@@ -61,8 +61,14 @@ impl Catalog {
     }
 
     fn definition(&self, name: &str) -> Result<Option<Definition>> {
-        let Some(registry) = self.cluster().registry() else { return Ok(None) };
+        let Some(registry) = self.cluster().registry() else { return Ok(self.restored(name)) };
         registry.read(|state| state.table(name)).map_err(to_engine)
+    }
+
+    /// From before a restart, unless the statement is defining that name.
+    fn restored(&self, name: &str) -> Option<Definition> {
+        let found = self.cluster().settings.tables_file.as_ref()?.restored(name);
+        found.filter(|_| !statement::with(|statement| statement.expanding.iter().any(|own| own == name)))
     }
 
     fn open<'a>(
@@ -125,9 +131,11 @@ fn no_versions(name: &str) -> Error {
 #[async_trait]
 impl SchemaProvider for Catalog {
     fn table_names(&self) -> Vec<String> {
-        self.cluster()
-            .registry()
-            .map_or_else(|| self.created.table_names(), |stored| stored.read(|state| state.table_names()))
+        if let Some(registry) = self.cluster().registry() {
+            return registry.read(|state| state.table_names());
+        }
+        let restored = self.cluster().settings.tables_file.iter().flat_map(|file| file.restored_names());
+        restored.filter(|name| !self.created.table_exist(name)).chain(self.created.table_names()).collect()
     }
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {

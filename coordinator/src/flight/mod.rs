@@ -4,6 +4,7 @@ mod admin;
 mod encoding;
 mod exchange;
 mod service;
+mod spare;
 mod sql;
 mod tickets;
 

@@ -21,6 +21,7 @@ use prost::Message;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::spare::{self, Spare};
 use super::sql::{self, Asked, catalog, session};
 use super::tickets::Pending;
 use super::{admin, encoding, exchange};
@@ -38,12 +39,38 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 pub struct CoordinatorService {
     coordinator: Arc<Coordinator>,
     pending: Pending,
+    /// Tells its own tickets from those of other processes.
+    issuer: u64,
 }
 
 impl CoordinatorService {
     pub fn server(coordinator: Arc<Coordinator>) -> FlightServiceServer<Self> {
-        let service = Self { coordinator, pending: Pending::default() };
+        let service = Self { coordinator, pending: Pending::default(), issuer: rand::random() };
         FlightServiceServer::new(service).max_decoding_message_size(REQUEST_BYTES)
+    }
+
+    /// Answers a ticket that is not pending here.
+    async fn by_spare(&self, handle: &[u8], headers: &MetadataMap) -> Result<FlightStream> {
+        let gone =
+            || Error::new(ErrorKind::NotFound, "the ticket was used already, or has expired; run the statement again");
+        let (_, issuer, spare): (u128, u64, Spare) = calls::decode(handle).map_err(|_| gone())?;
+        match spare {
+            Spare::Command { command, columns } if issuer != self.issuer => {
+                let Asked::Query(source) = asked(&command, headers)? else { return Err(gone()) };
+                let query = self.coordinator.submit(source).await?;
+                spare::check_columns(&query, columns)?;
+                Ok(result(query, headers, ()))
+            }
+            Spare::Outcome(rows) if issuer != self.issuer => spare::outcome(&rows),
+            _ => Err(gone()),
+        }
+    }
+}
+
+fn asked(command: &Bytes, headers: &MetadataMap) -> Result<Asked> {
+    match sql::command(command)? {
+        Some(command) => sql::asked(command, headers),
+        None => job_source(command, headers).map(Asked::Query),
     }
 }
 
@@ -83,11 +110,7 @@ impl FlightService for CoordinatorService {
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
         tracing::trace!(target: MOMENTS, "GetFlightInfo has arrived");
         let (headers, _, descriptor) = request.into_parts();
-        let asked = match sql::command(&descriptor.cmd)? {
-            Some(command) => sql::asked(command, &headers)?,
-            None => Asked::Query(job_source(&descriptor.cmd, &headers)?),
-        };
-        let (schema, ticket, id) = match asked {
+        let (schema, ticket, id) = match asked(&descriptor.cmd, &headers)? {
             Asked::Query(source) => {
                 let bytes = source.memory_bytes();
                 let query = self.coordinator.submit(source).await?;
@@ -97,7 +120,9 @@ impl FlightService for CoordinatorService {
                 }
                 query.start_early();
                 let (schema, id) = (query.schema(), query.id().to_string());
-                let handle = TicketStatementQuery { statement_handle: calls::encode(&self.pending.put(query, bytes))? };
+                let spare = Spare::of(&query, &descriptor.cmd);
+                let statement_handle = calls::encode(&(self.pending.put(query, bytes), self.issuer, spare))?;
+                let handle = TicketStatementQuery { statement_handle };
                 (schema, handle.as_any().encode_to_vec().into(), id)
             }
             Asked::Unbound(_, count) => return Err(sql::unbound(count).into()),
@@ -129,10 +154,10 @@ impl FlightService for CoordinatorService {
         let (ticket, headers) = (&request.get_ref().ticket, request.metadata());
         Ok(Response::new(match sql::command(ticket)? {
             Some(Command::TicketStatementQuery(ticket)) => {
-                let message = "the ticket was used already, or has expired; run the statement again";
-                let taken = calls::decode(&ticket.statement_handle).ok().and_then(|handle| self.pending.take(handle));
-                let (query, fetch) = taken.ok_or_else(|| Error::new(ErrorKind::NotFound, message))?;
-                result(query, headers, fetch)
+                match calls::decode(&ticket.statement_handle).ok().and_then(|handle| self.pending.take(handle)) {
+                    Some((query, fetch)) => result(query, headers, fetch),
+                    None => self.by_spare(&ticket.statement_handle, headers).await?,
+                }
             }
             Some(command) => {
                 let answer = catalog::answer(&self.coordinator, command).await?;

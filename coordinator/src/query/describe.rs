@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use pagescan_error::Result;
 
 use super::planner::StatementPlanner;
+use super::restarts;
 use super::source::{Form, Source};
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
@@ -27,8 +28,11 @@ pub struct Description {
 impl StatementPlanner {
     /// `source` is SQL with `count` parameters, whose values it may lack.
     pub fn describe(self: &Arc<Self>, source: Source, count: usize) -> BoxFuture<'_, Result<Description>> {
-        let planner = self.clone();
-        self.inspect(Box::pin(async move { planner.describe_here(&source, count).await }))
+        let source = Arc::new(source);
+        restarts::outlasting(&self.cluster, move || {
+            let (planner, source) = (self.clone(), source.clone());
+            self.inspect(Box::pin(async move { planner.describe_here(&source, count).await }))
+        })
     }
 
     fn describe_here<'a>(&'a self, source: &'a Source, count: usize) -> BoxFuture<'a, Result<Description>> {

@@ -11,6 +11,7 @@ mod planner;
 mod progress;
 mod record;
 mod report;
+mod restarts;
 mod run;
 pub mod source;
 

@@ -19,6 +19,7 @@ use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
 
 use super::admission::Admission;
+use super::restarts;
 use super::source::{Form, Given, Namespace, Source};
 use crate::catalog::{Catalog, ParquetFactory, statement};
 use crate::cluster::{Cluster, Membership, Workers};
@@ -31,7 +32,7 @@ use crate::job::{self, JobPlan};
 use crate::runtime::errors::from_engine;
 use crate::runtime::{Runtime, query_id};
 use crate::settings::Settings;
-use crate::sql::ddl::{in_memory, stored};
+use crate::sql::ddl::{in_memory, kept, stored};
 use crate::sql::{self, parameters};
 use crate::stages;
 use crate::table::SnapshotCache;
@@ -118,8 +119,10 @@ impl StatementPlanner {
     }
 
     pub fn plan_once(self: &Arc<Self>, source: Arc<Source>) -> BoxFuture<'_, Result<Planned>> {
-        let planner = self.clone();
-        self.on_planning_thread(Box::pin(async move { planner.plan_here(&source).await }))
+        restarts::outlasting(&self.cluster, move || {
+            let (planner, source) = (self.clone(), source.clone());
+            self.on_planning_thread(Box::pin(async move { planner.plan_here(&source).await }))
+        })
     }
 
     /// Only for work that is apart from the threads that serve already.
@@ -248,7 +251,7 @@ impl StatementPlanner {
         }
         let mut state = match (&plan, workers) {
             (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_), _) => {
-                self.define(&state, plan, sql).await?;
+                kept::execute(&state, &plan, sql, Box::pin(self.define(&state, plan.clone(), sql))).await?;
                 self.tables.recount();
                 return Ok((Arc::new(EmptyExec::new(Arc::new(Schema::empty()))), self.context(&state)));
             }

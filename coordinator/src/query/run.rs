@@ -8,6 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::metrics::MetricValue;
@@ -131,6 +132,16 @@ impl Query {
             self.planned.lock().plan = kept;
         }
         Ok(())
+    }
+
+    /// The result of a statement that has taken effect already.
+    pub(crate) fn outcome(&self) -> Option<Vec<RecordBatch>> {
+        let plan = self.planned.lock().plan.clone();
+        if plan.is::<EmptyExec>() {
+            return Some(Vec::new());
+        }
+        let source = plan.downcast_ref::<DataSourceExec>()?.data_source();
+        Some(source.downcast_ref::<MemorySourceConfig>()?.partitions().concat())
     }
 
     /// If it has one scan and need not queue, that begins while the client asks for the result.

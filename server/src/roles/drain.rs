@@ -31,7 +31,7 @@ pub async fn drain(gate: &Gate, timeout: Duration) -> Result<()> {
     Ok(())
 }
 
-/// Serves until the process is told to stop, and has drained.
+/// Serves until the process is told to stop, and has drained. Its clients move to other servers meanwhile.
 pub async fn serve_until_stopped(
     serving: impl Future<Output = pagescan_error::Result<()>>,
     gate: &Gate,
@@ -46,7 +46,10 @@ pub async fn serve_until_stopped(
             return Ok(());
         }
         status.draining();
-        drain(gate, timeout).await
+        tokio::select! {
+            drained = drain(gate, timeout) => drained,
+            never = gate.hand_over(timeout / 2) => never,
+        }
     };
     tokio::select! {
         failed = serving => Ok(failed?),

@@ -1,6 +1,6 @@
 //! A coordinator and its workers in one process, over one folder.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use pagescan_cluster::dial::Dialer;
 use pagescan_cluster::listen::Gate;
 use pagescan_cluster::remote::RemoteWorker;
+use pagescan_cluster::tables_file::TablesFile;
 use pagescan_coordinator::{Coordinator, CoordinatorService, stage_routes};
 use pagescan_protocol::api::WorkerApi;
 use pagescan_worker::internal::{DataFolder, WorkerService};
@@ -28,17 +29,45 @@ pub struct ServeSettings {
     pub data_dir: PathBuf,
     /// How many workers the GPUs are dealt out among. At least one.
     pub workers: usize,
+    pub tables: KeptTables,
     /// Its dialer is replaced by one for the workers, and it allows no bare paths.
     pub coordinator: pagescan_coordinator::Settings,
     pub worker: pagescan_worker::Settings,
 }
 
+/// Where tables and views outlast the process.
+#[derive(Debug, Clone)]
+pub enum KeptTables {
+    /// In the user's folder for programs' state. The data folder may be read-only, or others' to write.
+    ByDataFolder,
+    In(PathBuf),
+    Nowhere,
+}
+
+impl KeptTables {
+    fn open(&self, data_dir: &Path) -> Result<Option<TablesFile>> {
+        let folder = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        let state_dir = folder("XDG_STATE_HOME").or_else(|| Some(folder("HOME")?.join(".local/state")));
+        Ok(match (self, state_dir) {
+            (Self::In(path), _) => Some(TablesFile::at(path)?),
+            (Self::ByDataFolder, Some(state_dir)) => Some(TablesFile::of_folder(&state_dir, data_dir)?),
+            (Self::ByDataFolder, None) => {
+                tracing::warn!("tables will not outlast this server, since HOME is not set; give --tables-file");
+                None
+            }
+            (Self::Nowhere, _) => None,
+        })
+    }
+}
+
 pub async fn run(settings: ServeSettings) -> Result<()> {
-    let ServeSettings { node, data_dir, workers: count, coordinator: mut settings, worker: decoding } = settings;
+    let ServeSettings { node, data_dir, workers: count, tables, coordinator: mut settings, worker: decoding } =
+        settings;
     let credentials = &node.credentials;
     port::check(&node.listen, credentials).await?;
     decoding.key_file.as_deref().map_or(Ok(()), check_mode)?;
     let (gate, folder) = (credentials.gate()?, DataFolder::confined(&data_dir)?);
+    settings.tables_file = tables.open(folder.root())?.map(Arc::new);
     let status = http::start("serve", &node).await?;
 
     // The workers' ports have no TLS, so they take a secret of this process wherever the server has credentials.

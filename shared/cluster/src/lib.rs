@@ -2,7 +2,9 @@
 //! Internal: it may change in any release.
 
 pub mod dial;
+mod handover;
 pub mod listen;
 pub mod registry;
 pub mod remote;
 pub mod stores;
+pub mod tables_file;

@@ -16,10 +16,12 @@ use pagescan_error::{Error, ErrorKind, Result, with_causes};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tonic::Status;
 use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Server, ServerTlsConfig};
+
+use crate::handover::{self, Phase};
 
 const HANDSHAKE: &str = "/arrow.flight.protocol.FlightService/Handshake";
 /// A client that is frozen or cut off loses its calls after twice this.
@@ -34,6 +36,7 @@ pub struct Gate {
     tokens: Arc<[String]>,
     /// When a call last ended. Each open call holds it.
     calls: Arc<Mutex<Instant>>,
+    phase: watch::Sender<Phase>,
 }
 
 struct Call(Arc<Mutex<Instant>>);
@@ -46,10 +49,16 @@ impl Drop for Call {
 
 impl Gate {
     pub fn new(tls: Option<ServerTlsConfig>, tokens: Vec<String>) -> Self {
-        Self { tls, tokens: tokens.into(), calls: Arc::new(Mutex::new(Instant::now())) }
+        Self {
+            tls,
+            tokens: tokens.into(),
+            calls: Arc::new(Mutex::new(Instant::now())),
+            phase: watch::Sender::new(Phase::Serving),
+        }
     }
 
-    /// Fails at once if the certificate or key is unusable. Otherwise the future serves until it is dropped.
+    /// Fails at once if the certificate or key is unusable. Otherwise the future serves until it is dropped, or
+    /// has handed all its clients over.
     pub fn serve(&self, listener: TcpListener, routes: Routes) -> Result<impl Future<Output = Result<()>> + use<>> {
         let (tokens, calls) = (self.tokens.clone(), Arc::downgrade(&self.calls));
         let guarded = routes.into_axum_router().layer(from_fn(move |request: Request, next: Next| {
@@ -67,10 +76,16 @@ impl Gate {
             let unusable = |error| Error::invalid(format!("the TLS files are unusable: {}", with_causes(&error)));
             server = server.tls_config(tls.timeout(PING_TIMEOUT)).map_err(unusable)?;
         }
-        // With Nagle's algorithm, every small exchange would wait 40 ms for an acknowledgement.
-        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-        let serving = server.add_routes(guarded.into()).serve_with_incoming(incoming);
+        let serving = handover::serve(server, guarded.into(), listener, self.phase.subscribe());
         Ok(async { serving.await.map_err(|error| Error::new(ErrorKind::Io, with_causes(&error))) })
+    }
+
+    /// Asks the clients to connect again, and after `open_for` refuses those that still come here. Never returns.
+    pub async fn hand_over<T>(&self, open_for: Duration) -> T {
+        self.phase.send_replace(Phase::Moving);
+        tokio::time::sleep(open_for).await;
+        self.phase.send_replace(Phase::Closed);
+        std::future::pending().await
     }
 
     /// Waits until no call has been open for a while.

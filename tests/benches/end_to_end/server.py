@@ -48,7 +48,8 @@ def started(
     for table in tables:
         data.files(table)
     command = [os.environ["PAGESCAN"], "serve", "--listen", "127.0.0.1:0", "--data-dir", str(data.root), *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | (variables or {})) as process:
+    variables = {"PAGESCAN_NO_TABLES_FILE": "true", **(variables or {})}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | variables) as process:
         try:
             server = Server(_announced_url(process), process.pid)
             for table in tables:

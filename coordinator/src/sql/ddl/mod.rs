@@ -1,4 +1,5 @@
-//! Carries out the statements that create and drop tables: in this process's memory, or in a cluster's etcd.
+//! Carries out the statements that create and drop tables: in this process's memory and its file, or in a cluster's etcd.
 
 pub mod in_memory;
+pub mod kept;
 pub mod stored;

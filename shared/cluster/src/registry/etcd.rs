@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -59,7 +59,7 @@ fn describe(error: &etcd_client::Error) -> String {
 }
 
 fn entry(pair: &KeyValue) -> Entry {
-    Entry { value: Bytes::copy_from_slice(pair.value()), revision: pair.mod_revision() }
+    Entry { value: Bytes::copy_from_slice(pair.value()), revision: pair.mod_revision(), received: Instant::now() }
 }
 
 fn relative(prefix: usize, pair: &KeyValue) -> String {

@@ -11,6 +11,7 @@ mod mirror;
 mod parts;
 mod pending;
 mod records;
+mod restarts;
 mod store;
 
 #[cfg(feature = "etcd")]
@@ -24,4 +25,5 @@ pub use lease::Membership;
 pub use lists::{Found, OUTLINE, Paths, TOP_FILES, may_lie_under};
 pub use mirror::{Changes, Registry};
 pub use records::{DeclaredColumn, Definition, Folder, State, WorkerRecord};
+pub use restarts::Revision;
 pub use store::Store;

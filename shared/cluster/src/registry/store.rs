@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -14,6 +14,8 @@ pub struct Entry {
     pub value: Bytes,
     /// When it was last written.
     pub revision: i64,
+    /// When this process got it.
+    pub received: Instant,
 }
 
 pub type Entries = BTreeMap<String, Entry>;
