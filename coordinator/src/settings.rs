@@ -1,5 +1,6 @@
 //! How a coordinator plans, and the engine's limits in any process.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,9 @@ pub struct Settings {
     /// Bytes for joins, sorts, groups, windows, built values and tables in this process, for all queries and for one.
     pub engine_memory: usize,
     pub query_memory: usize,
+    /// Where joins, sorts and groups go beyond that, within this many bytes. With 0 they fail instead.
+    pub spill_dir: PathBuf,
+    pub spill_limit: u64,
     pub dialer: Dialer,
 }
 
@@ -51,6 +55,9 @@ impl Default for Settings {
             query_timeout: None,
             engine_memory,
             query_memory: engine_memory,
+            // /tmp is often memory.
+            spill_dir: std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from),
+            spill_limit: 100 << 30,
             dialer: Dialer::default(),
         }
     }

@@ -31,8 +31,8 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
-          volumeMounts: [{ name: secrets, mountPath: /secrets, readOnly: true }]
-      volumes: [{ name: secrets, secret: { secretName: pagescan, defaultMode: 0440 } }]
+          volumeMounts: [{ name: secrets, mountPath: /secrets, readOnly: true }, { name: spill, mountPath: /var/tmp }]
+      volumes: [{ name: secrets, secret: { secretName: pagescan, defaultMode: 0440 } }, { name: spill, emptyDir: {} }]
 ---
 apiVersion: v1
 kind: Service

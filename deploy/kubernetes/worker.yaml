@@ -52,12 +52,14 @@ spec:
           volumeMounts:
             - { name: data, mountPath: /data, readOnly: true }
             - { name: indexes, mountPath: /indexes }
+            - { name: spill, mountPath: /var/tmp }
             - { name: secrets, mountPath: /secrets, readOnly: true }
       volumes:
         # A folder within the drive, so that the pod does not start while the drive is not mounted.
         - { name: data, hostPath: { path: /mnt/nvme/pagescan, type: Directory } }
         # CREATE INDEX needs it to belong to user 65532.
         - { name: indexes, hostPath: { path: /mnt/nvme/pagescan-indexes, type: DirectoryOrCreate } }
+        - { name: spill, emptyDir: {} }
         - name: secrets
           secret:
             secretName: pagescan

@@ -49,6 +49,8 @@ def connect(
     gpus: Sequence[int] | None = None,
     io: Literal["buffered", "direct", "gds"] | None = None,
     engine_memory: Size | None = None,
+    spill_dir: Path | None = None,
+    spill_limit: Size | None = None,
     gpu_memory: Size | None = None,
     gpu_cache: Size | None = None,
     metadata_cache: Size | None = None,

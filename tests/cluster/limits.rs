@@ -70,8 +70,8 @@ fn queries_wait_their_turn_and_a_full_queue_refuses() {
 fn a_query_past_its_memory_fails_and_the_next_runs() {
     let rig = Rig::new(40_000);
     for flag in ["--query-memory", "--engine-memory"] {
-        let _workers = [0, 1, 2].map(|disk| rig.worker(disk, &format!("{flag} 1MiB")));
-        let coordinator = rig.start(&format!("coordinator {flag} 1MiB"));
+        let _workers = [0, 1, 2].map(|disk| rig.worker(disk, &format!("{flag} 1MiB --spill-limit 0")));
+        let coordinator = rig.start(&format!("coordinator {flag} 1MiB --spill-limit 0"));
         let client = coordinator.client();
         client.run(&CREATE.replace("table t", "table if not exists t")).unwrap();
         for sql in [JOINED_SUM, "select * from t order by id % 1000, id"] {
@@ -109,4 +109,19 @@ fn stages_keep_to_their_workers_memory() {
     }
     let small = "select sum(length(v))::bigint from (select string_agg('a' || (a.id % 10), '') over (partition by a.id) as v from t a join t b using (id))";
     assert_eq!(client.run(small).unwrap(), [2 * rig.all_ids().len() as i64]);
+}
+
+#[test]
+fn stages_spill_on_their_workers() {
+    let rig = Rig::new(200_000);
+    let _workers = [0, 1, 2].map(|disk| rig.worker(disk, "--engine-memory 32MiB"));
+    let coordinator = rig.start("coordinator --engine-memory 32MiB");
+    let client = coordinator.client();
+    client.run(CREATE).unwrap();
+    let wide = "(select id, lpad(id::text, 60, '0') as s from t)";
+    let joined = format!("select sum(a.id)::bigint from {wide} a join {wide} b on a.s = b.s and a.id = b.id");
+    let grouped = format!("select sum(least)::bigint from (select min(id) as least from {wide} group by s)");
+    for sql in [joined, grouped] {
+        assert_eq!(client.run(&sql).unwrap(), rig.sum(), "{sql}");
+    }
 }

@@ -9,6 +9,7 @@ use super::credentials::CredentialArgs;
 use super::result::Format;
 use super::scanning::{DecodingArgs, PruningArgs};
 use super::size;
+use super::spill::SpillArgs;
 
 // Where a statement or a job runs.
 #[derive(Debug, Args)]
@@ -22,6 +23,8 @@ pub struct ConnectionArgs {
     /// Memory for joins, sorts, groups, windows, built values and tables [default: three quarters of the machine's or container's]
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_ENGINE_MEMORY", value_parser = size::parse)]
     pub engine_memory: Option<u64>,
+    #[command(flatten)]
+    pub spill: SpillArgs,
     /// The GPUs to use [default: all]
     #[arg(long, value_name = "0,1", value_delimiter = ',')]
     pub gpus: Vec<usize>,
@@ -40,6 +43,7 @@ impl ConnectionArgs {
         if let Some(bytes) = self.engine_memory {
             (coordinator.engine_memory, coordinator.query_memory) = (bytes as usize, bytes as usize);
         }
+        self.spill.apply(&mut coordinator);
         EmbeddedSettings {
             data_dir: self.data_dir.clone(),
             gpus: self.gpus.clone(),

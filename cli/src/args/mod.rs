@@ -9,6 +9,7 @@ mod result;
 mod scanning;
 mod server;
 pub mod size;
+mod spill;
 mod stores;
 
 pub use connection::{ConnectionArgs, ListArgs, RemoteArgs};

@@ -9,6 +9,7 @@ use pagescan_server::node::NodeSettings;
 
 use super::credentials::CredentialArgs;
 use super::size;
+use super::spill::SpillArgs;
 
 #[derive(Debug, Args)]
 pub struct ServerArgs {
@@ -33,6 +34,8 @@ pub struct ServerArgs {
     /// The most of that for one query [default: all]
     #[arg(long, value_name = "BYTES", env = "PAGESCAN_QUERY_MEMORY", value_parser = size::parse)]
     pub query_memory: Option<u64>,
+    #[command(flatten)]
+    pub spill: SpillArgs,
     #[command(flatten)]
     pub credentials: CredentialArgs,
     /// Admit only callers with a certificate from this authority (PEM)
@@ -81,6 +84,7 @@ impl ServerArgs {
     pub fn limit(&self, settings: &mut pagescan_coordinator::Settings) {
         settings.engine_memory = self.engine_memory.map_or(settings.engine_memory, |bytes| bytes as usize);
         settings.query_memory = self.query_memory.map_or(settings.engine_memory, |bytes| bytes as usize);
+        self.spill.apply(settings);
     }
 }
 

@@ -31,6 +31,7 @@ use super::row_groups::Gatherer;
 use super::writer;
 use crate::cluster::{Cluster, Member};
 use crate::runtime::errors::{from_engine, to_engine};
+use crate::settings::Settings;
 
 const MAX_THREADS: usize = 16;
 /// Longer batches are cut, so that row groups come out at about their size.
@@ -111,7 +112,8 @@ impl CopyExec {
     async fn encode(&self, context: Arc<TaskContext>, steps: mpsc::Sender<WriteStep>) -> Result<u64> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let memory = MemoryConsumer::new("COPY").register(context.memory_pool());
-        let mut gatherer = Gatherer::new(memory, self.cluster.settings.query_memory, threads);
+        let Settings { query_memory, engine_memory, .. } = self.cluster.settings;
+        let mut gatherer = Gatherer::new(memory, query_memory.min(engine_memory), threads);
         let batches = execute_stream(self.input.clone(), context).map_err(from_engine)?.map_err(from_engine);
         let [dividing, encoding] = [self.folders.clone(), self.folders.clone()];
         let divided =

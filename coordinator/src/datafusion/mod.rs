@@ -13,6 +13,7 @@
 //! | [`shared`] | Computing a grouping or a window once, where a query has it twice |
 //! | [`fragment`] | The operators and functions that a GPU runs in the engine's place |
 //! | [`rules`] | Analyzer and optimizer rules of our own, such as those that move work to the workers |
+//! | [`frugal`] | The plan for a query that has run out of memory |
 //! | [`workarounds`] | Mends of the engine's faults, each to be deleted once upstream has mended it |
 
 pub mod arrange;
@@ -20,6 +21,7 @@ pub mod ast;
 pub mod coercion;
 mod delegate;
 pub mod fragment;
+pub mod frugal;
 pub mod functions;
 mod joins;
 pub mod limits;

@@ -21,6 +21,7 @@ pub fn new(runtime: &Runtime, parquet: Arc<dyn TableProviderFactory>) -> Result<
     // `pass_join_keys.rs` does this, with keys that workers can test.
     config.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
     workarounds::configure(config.options_mut());
+    runtime.configure(config.options_mut());
     let mut rules = Rules::new();
     workarounds::add_rules(&mut rules);
     let rules = checkpoints::watch_rules(rules);

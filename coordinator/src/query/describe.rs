@@ -9,7 +9,7 @@ use datafusion::scalar::ScalarValue;
 use futures::future::BoxFuture;
 use pagescan_error::Result;
 
-use super::planner::StatementPlanner;
+use super::planner::{StatementPlanner, Thrift};
 use super::restarts;
 use super::source::{Form, Source};
 use crate::datafusion::limits;
@@ -64,7 +64,7 @@ impl StatementPlanner {
 
     pub fn describe_job(self: &Arc<Self>, source: Source) -> BoxFuture<'_, Result<SchemaRef>> {
         let planner = self.clone();
-        self.inspect(Box::pin(async move { Ok(planner.plan_here(&source).await?.plan.schema()) }))
+        self.inspect(Box::pin(async move { Ok(planner.plan_here(&source, Thrift::Usual).await?.plan.schema()) }))
     }
 
     async fn columns(&self, state: &SessionState, plan: LogicalPlan) -> Result<SchemaRef> {

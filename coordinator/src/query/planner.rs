@@ -27,7 +27,7 @@ use crate::copy::{CopyExec, CopyRequest};
 use crate::datafusion::arrange::ArrangeExec;
 use crate::datafusion::limits::memory::Tables;
 use crate::datafusion::limits::{self, threads};
-use crate::datafusion::{passes, session};
+use crate::datafusion::{frugal, passes, session};
 use crate::job::{self, JobPlan};
 use crate::runtime::errors::from_engine;
 use crate::runtime::{Runtime, query_id};
@@ -56,6 +56,15 @@ pub struct Planned {
     pub context: Arc<TaskContext>,
     pub stats: Stats,
     pub changes: bool,
+    pub thrift: Thrift,
+}
+
+/// How much memory a plan may count on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Thrift {
+    Usual,
+    /// See [`frugal`].
+    Frugal,
 }
 
 pub struct StatementPlanner {
@@ -118,30 +127,32 @@ impl StatementPlanner {
         })
     }
 
-    pub fn plan_once(self: &Arc<Self>, source: Arc<Source>) -> BoxFuture<'_, Result<Planned>> {
+    pub fn plan_once(self: &Arc<Self>, source: Arc<Source>, thrift: Thrift) -> BoxFuture<'_, Result<Planned>> {
         restarts::outlasting(&self.cluster, move || {
             let (planner, source) = (self.clone(), source.clone());
-            self.on_planning_thread(Box::pin(async move { planner.plan_here(&source).await }))
+            self.on_planning_thread(Box::pin(async move { planner.plan_here(&source, thrift).await }))
         })
     }
 
     /// Only for work that is apart from the threads that serve already.
-    pub fn plan_here<'a>(&'a self, source: &'a Source) -> BoxFuture<'a, Result<Planned>> {
+    pub fn plan_here<'a>(&'a self, source: &'a Source, thrift: Thrift) -> BoxFuture<'a, Result<Planned>> {
         Box::pin(async move {
             tracing::trace!(target: MOMENTS, "planning has its thread");
             limits::allow_for_source(source.memory_bytes());
             let started = Instant::now();
-            let planning = self.plan_in_scope(source).map_err(|error| statement::with_fault(error, &source.text));
+            let planning =
+                self.plan_in_scope(source, thrift).map_err(|error| statement::with_fault(error, &source.text));
             let planning = planning.map_ok(|runnable| (runnable, statement::with(|statement| statement.changes)));
             let (planned, mut stats) = statement::scope(planning).await;
             let spent = started.elapsed().as_micros() as u64;
             stats.planning_microseconds = spent.saturating_sub(stats.listing_microseconds);
-            planned.map(|((plan, context), changes)| Planned { plan, context, stats, changes })
+            planned.map(|((plan, context), changes)| Planned { plan, context, stats, changes, thrift })
         })
     }
 
-    async fn plan_in_scope(&self, source: &Source) -> Result<Runnable> {
+    async fn plan_in_scope(&self, source: &Source, thrift: Thrift) -> Result<Runnable> {
         let (view, state) = (statement::view(&self.cluster).await?, self.state(source.namespace.as_ref()));
+        let state = if thrift == Thrift::Frugal { frugal::session(state, &self.runtime) } else { state };
         let sql = &source.text;
         let plan = match &source.form {
             Form::Sql => self.parse(&state, sql).await?,
@@ -190,7 +201,7 @@ impl StatementPlanner {
             HashMap::new(),
             HashMap::new(),
             HashMap::new(),
-            self.runtime.for_query(),
+            frugal::runtime(frugal::is_on(state.config()), &self.runtime),
         ))
     }
 
@@ -278,7 +289,10 @@ impl StatementPlanner {
                 let state = stages::staged_session(state, workers, &unreachable, &self.cluster.settings.dialer);
                 let state = state.map_err(from_engine)?;
                 // Stages are encoded and decoded, which looks functions up by name.
-                let context = Arc::new(TaskContext::from(&state).with_runtime(self.runtime.for_query()));
+                let context = Arc::new(
+                    TaskContext::from(&state)
+                        .with_runtime(frugal::runtime(frugal::is_on(state.config()), &self.runtime)),
+                );
                 return Ok((physical(&state, &plan).await?, context));
             }
             _ => state,

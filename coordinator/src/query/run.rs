@@ -1,7 +1,9 @@
-//! A planned statement's run: its admission, its batches, and another try if a stage loses its worker.
+//! A planned statement's run: its admission, its batches, and another try if a stage loses its worker or memory runs out.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -9,13 +11,15 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_distributed_plan_with_metrics};
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use pagescan_error::{ErrorKind, Result};
+use futures::{StreamExt, TryStreamExt};
+use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::api::DeviceWorker;
 use pagescan_protocol::device::Placed;
 use pagescan_protocol::query_id::{MOMENTS, QueryId};
@@ -27,16 +31,17 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::admission::Admission;
 use super::backpressure;
 use super::list::Queries;
-use super::planner::{Planned, StatementPlanner};
+use super::planner::{Planned, StatementPlanner, Thrift};
 use super::progress::QueryProgress;
 use super::record::{CancelOnDrop, Record};
 use super::report::QueryState;
 use super::source::Source;
 use crate::copy::CopyExec;
 use crate::datafusion::fragment::{OnGpu, on_device};
+use crate::datafusion::frugal;
 use crate::datafusion::limits::{memory, threads};
 use crate::indexing::IndexExec;
-use crate::runtime::errors::from_engine;
+use crate::runtime::errors::{from_engine, needs_more_memory};
 use crate::runtime::query_id;
 use crate::scan::{Assignment, ScanExec};
 
@@ -45,6 +50,9 @@ const MAX_RERUNS: u64 = 2;
 const QUEUED_BATCHES: usize = 16;
 const SMALL_BATCH_BYTES: usize = 128 << 10;
 const METRICS_TIMEOUT: Duration = Duration::from_secs(10);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+type Attempt = BoxFuture<'static, datafusion::common::Result<()>>;
 
 /// A planned statement. DDL has already taken effect, and has no columns.
 #[derive(Clone)]
@@ -67,7 +75,7 @@ impl Query {
     ) -> Result<Self> {
         let record = queries.add(&source.text, planner.cluster.settings.query_timeout);
         let _guard = Arc::new(CancelOnDrop(record.clone()));
-        let planned = record.watch(query_id::scope(record.id, planner.plan_once(source.clone()))).await;
+        let planned = record.watch(query_id::scope(record.id, planner.plan_once(source.clone(), Thrift::Usual))).await;
         let planned = planned.inspect_err(|error| _ = record.conclude(Err(error.clone())))?;
         record.follow(QueryProgress::of(&planned));
         match planned.plan.is::<EmptyExec>() && planned.plan.schema().fields().is_empty() {
@@ -156,73 +164,99 @@ impl Query {
     }
 
     async fn produce(&self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {
-        let _permit = self.admission.enter().await?;
-        self.record.enter(QueryState::Running);
-        loop {
-            let Planned { plan, context, stats, .. } = self.planned.lock().clone();
-            let staged = plan.exists(|node| Ok(node.is::<DistributedExec>())).map_err(from_engine)?;
-            let (pool, record, sender) = (context.memory_pool().clone(), self.record.clone(), sender.clone());
-            let attempt = async move {
-                tracing::trace!(target: MOMENTS, "the plan has its thread");
-                let mut sent = false;
-                let all = async {
-                    let mut batches = execute_stream(plan.clone(), context.clone())?;
-                    while let Some(batch) = batches.try_next().await? {
-                        if batch.num_rows() > 0 {
-                            let _room = memory::reserve_for_sending(&batch)?;
-                            sent = true;
-                            // If the receiver has gone, this task is being aborted.
-                            let sending = record
-                                .hand_over(batch.num_rows(), queue(&sender, batch.get_array_memory_size(), batch));
-                            backpressure::send(sending, &plan, &record, context.memory_pool()).await?;
-                        }
+        let record = self.record.clone();
+        self.attempts(move |Planned { plan, context, .. }, sent| {
+            let (record, sender) = (record.clone(), sender.clone());
+            Box::pin(async move {
+                let mut batches = execute_stream(plan.clone(), context.clone())?;
+                while let Some(batch) = batches.try_next().await? {
+                    if batch.num_rows() > 0 {
+                        let _room = memory::reserve_for_sending(&batch)?;
+                        sent.store(true, Relaxed);
+                        let (rows, bytes) = (batch.num_rows(), batch.get_array_memory_size());
+                        // If the receiver has gone, this task is being aborted.
+                        let sending = record.hand_over(rows, queue(&sender, bytes, batch));
+                        backpressure::send(sending, &plan, &record, context.memory_pool()).await?;
                     }
-                    tracing::trace!(target: MOMENTS, "the plan has ended");
-                    Ok(())
-                };
-                Ok((all.await.map_err(from_engine), sent))
-            };
-            let (error, sent) = match threads::run(pool, Box::pin(attempt)).await? {
-                (Err(error), sent) if staged && error.kind() == ErrorKind::WorkerLost => (error, sent),
-                (outcome, _) => return outcome,
-            };
-            if sent {
-                return Err(error.noting("rows of a plan in stages had been sent already, so run the query again"));
-            }
-            if !self.planner.cluster.settings.retries || stats.plans_rerun == MAX_RERUNS {
-                return Err(error);
-            }
-            tracing::warn!("running a plan in stages again: {error}");
-            let mut again = query_id::scope(self.id(), self.planner.plan_once(self.source.clone())).await?;
-            if again.plan.schema().fields() != self.schema().fields() {
-                return Err(error.noting("the result's columns have changed since, so run the query again"));
-            }
-            again.stats.plans_rerun = stats.plans_rerun + 1;
-            self.record.follow(QueryProgress::of(&again));
-            *self.planned.lock() = again;
-        }
+                }
+                Ok(())
+            })
+        })
+        .await
     }
 
     async fn produce_on(&self, device: Arc<dyn DeviceWorker>, sender: mpsc::Sender<Placed>) -> Result<()> {
+        let record = self.record.clone();
+        self.attempts(move |Planned { plan, context, .. }, sent| {
+            let (record, sender, device) = (record.clone(), sender.clone(), device.clone());
+            Box::pin(async move {
+                let mut batches = on_device::execute(plan, context, device).await?;
+                while let Some(batch) = batches.try_next().await? {
+                    if batch.rows() > 0 {
+                        let (bytes, _room) = match &batch {
+                            // Those that wait together are uploaded together.
+                            Placed::Host(own) => (SMALL_BATCH_BYTES, memory::reserve_for_sending(own)?),
+                            Placed::Device(own) => (own.bytes(), None),
+                        };
+                        sent.store(true, Relaxed);
+                        record.hand_over(batch.rows(), queue(&sender, bytes, batch)).await;
+                    }
+                }
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    /// `attempt` runs a plan, and sets the flag before it sends a row.
+    async fn attempts(&self, attempt: impl Fn(Planned, Arc<AtomicBool>) -> Attempt) -> Result<()> {
         let _permit = self.admission.enter().await?;
         self.record.enter(QueryState::Running);
-        let (Planned { plan, context, .. }, record) = (self.planned.lock().clone(), self.record.clone());
-        let pool = context.memory_pool().clone();
-        let all = async move {
-            let mut batches = on_device::execute(plan, context, device).await?;
-            while let Some(batch) = batches.try_next().await? {
-                if batch.rows() > 0 {
-                    let (bytes, _room) = match &batch {
-                        // Those that wait together are uploaded together.
-                        Placed::Host(own) => (SMALL_BATCH_BYTES, memory::reserve_for_sending(own)?),
-                        Placed::Device(own) => (own.bytes(), None),
-                    };
-                    record.hand_over(batch.rows(), queue(&sender, bytes, batch)).await;
-                }
+        loop {
+            let (planned, sent) = (self.planned.lock().clone(), Arc::<AtomicBool>::default());
+            let work = attempt(planned.clone(), sent.clone());
+            let traced = async {
+                tracing::trace!(target: MOMENTS, "the plan has its thread");
+                work.await.map_err(from_engine).inspect(|()| tracing::trace!(target: MOMENTS, "the plan has ended"))
+            };
+            let Err(error) = threads::run(planned.context.memory_pool().clone(), Box::pin(traced)).await else {
+                return Ok(());
+            };
+            let (thrift, reruns) = self.next_try(&planned, &error, sent.load(Relaxed))?;
+            tracing::warn!("planning and running the query again: {error}");
+            let pool = planned.context.memory_pool().clone();
+            drop(planned);
+            let mut again = query_id::scope(self.id(), self.planner.plan_once(self.source.clone(), thrift)).await?;
+            if again.plan.schema().fields() != self.schema().fields() {
+                return Err(error.noting("the result's columns have changed since, so run the query again"));
             }
-            Ok(())
-        };
-        threads::run(pool, Box::pin(all.map_err(from_engine))).await
+            again.stats.plans_rerun = reruns;
+            self.record.follow(QueryProgress::of(&again));
+            *self.planned.lock() = again;
+            until_free(&*pool).await;
+        }
+    }
+
+    /// How to plan the query again, and its count of reruns then. The error comes back if no other try can help.
+    fn next_try(&self, planned: &Planned, error: &Error, has_sent: bool) -> Result<(Thrift, u64)> {
+        let Planned { plan, stats, changes, thrift, .. } = planned;
+        let staged = plan.exists(|node| Ok(node.is::<DistributedExec>())).map_err(from_engine)?;
+        if staged && error.kind() == ErrorKind::WorkerLost {
+            if has_sent {
+                return Err(error
+                    .clone()
+                    .noting("rows of a plan in stages had been sent already, so run the query again"));
+            } else if self.planner.cluster.settings.retries && stats.plans_rerun < MAX_RERUNS {
+                return Ok((*thrift, stats.plans_rerun + 1));
+            }
+        }
+        // A COPY publishes nothing before its last row. Planning any other change again would make it again.
+        let can_repeat = !has_sent && *thrift == Thrift::Usual && (!changes || plan.is::<CopyExec>());
+        let input = plan.downcast_ref::<CopyExec>().map_or(plan, |copy| &copy.input);
+        match can_repeat && needs_more_memory(error) && frugal::may_help(input, &self.planner.runtime) {
+            true => Ok((Thrift::Frugal, stats.plans_rerun + 1)),
+            false => Err(error.clone()),
+        }
     }
 
     /// What the query cost. Call it after the stream from [`Self::run`] has been dropped.
@@ -236,8 +270,10 @@ impl Query {
         };
         let visited = plan.map_err(from_engine)?.apply(|node| {
             for metric in node.metrics().unwrap_or_default().iter() {
-                if let MetricValue::Count { name, count } = metric.value() {
-                    stats.add_counter(name, count.value() as u64);
+                match metric.value() {
+                    MetricValue::Count { name, count } => stats.add_counter(name, count.value() as u64),
+                    MetricValue::SpilledBytes(count) => stats.bytes_spilled += count.value() as u64,
+                    _ => {}
                 }
             }
             Ok(TreeNodeRecursion::Continue)
@@ -254,6 +290,14 @@ impl Query {
             Ok(TreeNodeRecursion::Continue)
         });
         visited.map(|_| all).map_err(from_engine)
+    }
+}
+
+/// A stopped plan's tasks take a moment to end, and the next plan needs their memory.
+async fn until_free(pool: &dyn MemoryPool) {
+    let started = Instant::now();
+    while pool.reserved() > 0 && started.elapsed() < RELEASE_TIMEOUT {
+        tokio::time::sleep(RELEASE_TIMEOUT / 200).await;
     }
 }
 

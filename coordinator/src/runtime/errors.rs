@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use pagescan_error::{Error, ErrorKind};
 
 const TAG: &str = "pagescan-error:";
+const NEEDS_MEMORY: &str = "the query needs more memory than --query-memory or --engine-memory allows on one node";
 
 /// Between stages the engine keeps only an error's text, so that must hold all of it.
 #[derive(Debug)]
@@ -27,7 +29,27 @@ fn from_text(text: &str) -> Error {
     text.strip_prefix(TAG).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| Error::internal(text))
 }
 
+pub fn needs_more_memory(error: &Error) -> bool {
+    error.kind() == ErrorKind::Overloaded && error.to_string().contains(NEEDS_MEMORY)
+}
+
+/// One of ours, from the file that Arrow's writer was spilling to.
+fn from_writer(error: &DataFusionError) -> Option<Error> {
+    let cause = match error {
+        DataFusionError::IoError(cause) => cause,
+        DataFusionError::ArrowError(arrow, _) => match &**arrow {
+            ArrowError::IoError(_, cause) => cause,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    cause.get_ref()?.downcast_ref().cloned()
+}
+
 pub fn from_engine(error: DataFusionError) -> Error {
+    if let Some(own) = from_writer(error.find_root()) {
+        return own;
+    }
     match error.find_root() {
         DataFusionError::External(inner) => from_text(&inner.to_string()),
         // A worker's calls to itself pass no channel of ours, which would have named it.
@@ -35,8 +57,7 @@ pub fn from_engine(error: DataFusionError) -> Error {
             Error::new(ErrorKind::WorkerLost, "a worker never got its stage's plan from the coordinator")
         }
         DataFusionError::ResourcesExhausted(why) => {
-            let advice = "the query needs more memory than --query-memory or --engine-memory allows on one node";
-            Error::new(ErrorKind::Overloaded, format!("{advice} ({why})"))
+            Error::new(ErrorKind::Overloaded, format!("{NEEDS_MEMORY} ({why})"))
         }
         root @ DataFusionError::NotImplemented(_) => Error::unsupported(root.strip_backtrace()),
         root @ (DataFusionError::Internal(_) | DataFusionError::IoError(_)) => Error::internal(root.strip_backtrace()),

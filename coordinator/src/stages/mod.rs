@@ -28,6 +28,7 @@ use self::planner::StagePlanner;
 pub use self::progress::Staged;
 pub use self::service::stage_routes;
 use crate::cluster::{Unreachable, Workers};
+use crate::datafusion::frugal;
 use crate::datafusion::workarounds::SortByEveryKey;
 use crate::runtime::query_id;
 use crate::scan::{InStages, ScanExec, ScanPlan};
@@ -52,7 +53,8 @@ pub fn staged_session(
         present.iter().map(|&at| http_url(workers[at].api.url()?).ok()?.parse().ok()).collect();
     let Some(urls) = urls.filter(|urls| urls.len() > 1) else { return Ok(local) };
     let partitions = local.config().target_partitions().max(2);
-    let staged = Arc::new(Staged::new(query_id::being_planned(), urls.clone(), dialer.clone()));
+    let staged =
+        Arc::new(Staged::new(query_id::being_planned(), frugal::is_on(local.config()), urls.clone(), dialer.clone()));
     let config = local.config().clone().with_target_partitions(partitions).with_extension(staged.clone());
     let config = config.with_extension(Arc::new(InStages));
     let (tasks, routes) = (urls.len(), urls.clone());

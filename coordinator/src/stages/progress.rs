@@ -19,6 +19,7 @@ use crate::scan::ScanExec;
 use crate::scan::progress::ScanProgress;
 
 pub const PROGRESS_CALL: &str = "/pagescan.Stages/Footprints";
+const FRUGAL: &str = ".frugal";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One run of a query in stages. It is kept in its session's configuration.
@@ -33,10 +34,15 @@ pub fn query_of(run: &HeaderValue) -> Option<QueryId> {
     run.to_str().ok()?.split_once('.')?.0.parse().ok()
 }
 
+/// Whether the run's plan is a [frugal](crate::datafusion::frugal) one.
+pub fn is_frugal(run: &HeaderValue) -> bool {
+    run.as_bytes().ends_with(FRUGAL.as_bytes())
+}
+
 impl Staged {
-    pub fn new(query: QueryId, urls: Vec<Url>, dialer: Dialer) -> Self {
-        let run = format!("{query}.{}", rand::random::<u32>());
-        Self { run: run.try_into().expect("digits and a dot make a header"), urls, dialer }
+    pub fn new(query: QueryId, is_frugal: bool, urls: Vec<Url>, dialer: Dialer) -> Self {
+        let run = format!("{query}.{}{}", rand::random::<u32>(), if is_frugal { FRUGAL } else { "" });
+        Self { run: run.try_into().expect("digits, letters and dots make a header"), urls, dialer }
     }
 
     /// By the position of each worker that answers in time.

@@ -29,10 +29,10 @@ use tracing::{Instrument, Span};
 
 use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
-use super::progress::{PROGRESS_CALL, Scans, query_of};
+use super::progress::{PROGRESS_CALL, Scans, is_frugal, query_of};
 use crate::datafusion::fragment::{Site, place_fragments};
 use crate::datafusion::limits::{memory, threads};
-use crate::datafusion::session;
+use crate::datafusion::{frugal, session};
 use crate::runtime::{Runtime, stop};
 
 /// The call that carries a task's plan. It stays open until its query ends, however that comes about.
@@ -82,7 +82,7 @@ impl Queries {
         let query = Arc::new(Running {
             id: id.clone(),
             stop: CancellationToken::new(),
-            runtime: self.runtime.for_query(),
+            runtime: frugal::runtime(is_frugal(id), &self.runtime),
             scans: known.scans.clone(),
             span: tracing::error_span!(parent: None, "stages", query = query_of(id).map(tracing::field::display)),
             started: Instant::now(),
@@ -135,6 +135,7 @@ pub fn stage_routes(worker: Arc<dyn WorkerApi>, runtime: Runtime, dialer: &Diale
     let (known, asked) = (queries.clone(), queries.clone());
     let session = move |context: WorkerQueryContext| {
         let (query, worker, dialer) = (known.of(&context.headers), worker.clone(), dialer.clone());
+        let runtime = known.runtime.clone();
         async move {
             let query = query.ok_or_else(|| exec_datafusion_err!("a stage came without its query's id"))?;
             let codec = ScanCodec::new(Some(worker), dialer.clone(), query.scans.clone());
@@ -144,9 +145,13 @@ pub fn stage_routes(worker: Arc<dyn WorkerApi>, runtime: Runtime, dialer: &Diale
                     .and_then(|plan| place_fragments(plan, Site::Stage))
                     .map(WorkerPlanRewriteEventResponse::new)
             });
-            session::with_functions(
-                builder.with_distributed_channel_resolver(Channels { dialer, query: query.id.clone() }).build(),
-            )
+            let mut state =
+                builder.with_distributed_channel_resolver(Channels { dialer, query: query.id.clone() }).build();
+            runtime.configure(state.config_mut().options_mut());
+            if is_frugal(&query.id) {
+                frugal::configure(state.config_mut(), &runtime);
+            }
+            session::with_functions(state)
         }
     };
     let stages = Routes::new(Worker::from_session_builder(session).with_runtime_env(shared).into_worker_server());

@@ -134,8 +134,10 @@ stats! {
         units_retried,
         /// Work units that a worker had been sent, and a faster one took over.
         units_moved,
-        /// Times that a plan in stages was run again after losing a worker.
+        /// Times that the query was planned and run again, after losing a worker or running out of memory.
         plans_rerun,
+        /// What joins, sorts and groups wrote to the spill folder.
+        bytes_spilled,
         /// Time spent checking which files exist and whether they have changed.
         listing_microseconds,
         /// The rest of the time from SQL to assigned work units.

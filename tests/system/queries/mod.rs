@@ -5,4 +5,5 @@ mod filters;
 mod jobs;
 mod joins;
 mod monitoring;
+mod spilling;
 mod statement_limits;

@@ -15,7 +15,10 @@ const MEMORY: usize = 16 << 20;
 /// Over a table `t` of one column, `x`.
 fn client(rig: &Rig) -> Client {
     rig.write("t", &column("x", Int64Array::from(vec![Some(1), None])), pages_of(2));
-    Client::with(vec![rig.worker(None, None)], Settings { engine_memory: MEMORY, ..Settings::default() })
+    Client::with(
+        vec![rig.worker(None, None)],
+        Settings { engine_memory: MEMORY, spill_limit: 0, ..Settings::default() },
+    )
 }
 
 fn nested(form: &str, depth: usize, core: &str) -> String {

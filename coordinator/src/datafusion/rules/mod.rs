@@ -4,7 +4,7 @@
 pub mod analyzer;
 pub mod checkpoints;
 mod optimizer;
-mod physical;
+pub(super) mod physical;
 pub mod rewrite;
 
 use std::sync::Arc;

@@ -12,10 +12,12 @@ use datafusion::common::Result;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder};
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
+};
 
-use super::bytes;
 use super::reservations::resize;
+use super::{bytes, nested_loops};
 use crate::datafusion::tap::{BATCH_ROWS, Plan, counted, over};
 use crate::runtime::stop;
 
@@ -29,12 +31,28 @@ pub fn guard(node: Plan) -> Result<Plan> {
     } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
         let rebuilt = |filter| NestedLoopJoinExecBuilder::from(join).with_filter(Some(stoppable(filter))).build();
         join.filter().map(|filter| Ok(Arc::new(rebuilt(filter)?) as Plan))
+    } else if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
+        let rebuilt = |filter| {
+            let (left, right, on, orders) =
+                (join.left.clone(), join.right.clone(), join.on.clone(), join.sort_options.clone());
+            SortMergeJoinExec::try_new(
+                left,
+                right,
+                on,
+                Some(stoppable(filter)),
+                join.join_type,
+                orders,
+                join.null_equality,
+            )
+        };
+        join.filter.as_ref().map(|filter| Ok(Arc::new(rebuilt(filter)?) as Plan))
     } else if node.is::<CrossJoinExec>() {
         None
     } else {
         return Ok(node);
     };
     let join = join.unwrap_or(Ok(node))?;
+    let join = if join.is::<NestedLoopJoinExec>() { nested_loops::in_memory(join)? } else { join };
     match join.children()[..] {
         [left, right] if join.schema().fields().iter().any(|field| bytes::is_copied(field.data_type())) => {
             over(join.clone(), guard_copies(left.clone(), right.clone()))
@@ -47,7 +65,7 @@ fn longest(batch: &RecordBatch) -> usize {
     bytes::to_copy_each(batch.columns().iter(), batch.num_rows()).into_iter().max().unwrap_or(0)
 }
 
-/// The left is read whole before the right.
+/// The left is read whole before the right, or in a merge as far as the right has come.
 fn guard_copies(left: Plan, right: Plan) -> Vec<Plan> {
     let of_left = Arc::new((AtomicUsize::new(0), AtomicUsize::new(0)));
     let seen = of_left.clone();

@@ -7,6 +7,7 @@ mod concat;
 mod functions;
 mod growth;
 mod joins;
+mod nested_loops;
 mod operators;
 mod reservations;
 mod tables;

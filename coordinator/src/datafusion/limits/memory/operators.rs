@@ -3,30 +3,35 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, UInt64Array};
+use arrow::compute::take_record_batch;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Literal};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_distributed::NetworkBoundaryExt;
 use futures::{StreamExt, TryStreamExt, stream};
+use pagescan_protocol::flight::ipc::with_layouts;
 
 use super::call::{bytes_within, is_fixed};
 use super::reservations::{SLIGHT_BYTES, reserve, resize};
 use super::{bytes, joins, tables, windows};
 use crate::datafusion::tap::{BATCH_ROWS, Plan, counted, over, tapped};
+use crate::runtime::errors::to_engine;
 use crate::runtime::stop;
 
 const MAX_NEW_GROUPS: usize = 1 << 17;
 /// A constant that is narrower takes little, even for each row of a batch.
 const WIDE_BYTES: usize = 100;
+const BATCHES_IN_MEMORY: usize = 64;
 
 pub fn guard(plan: Plan) -> Result<Plan> {
     let own = |node: Plan| {
@@ -49,6 +54,8 @@ fn guard_one(node: Plan) -> Result<Plan> {
         over(node.clone(), vec![counted(sink.input().clone(), tables::NAME, tables::keep)])
     } else if let Some(unnest) = node.downcast_ref::<UnnestExec>() {
         over(node.clone(), vec![guard_unnested(unnest)])
+    } else if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_none()) {
+        over(node.clone(), vec![in_small_batches(sort.input().clone())])
     } else if let Some(groups) = node.downcast_ref::<AggregateExec>()
         && groups.group_expr().groups().len() > MAX_NEW_GROUPS / BATCH_ROWS
     {
@@ -109,6 +116,27 @@ fn guard_sets(groups: &AggregateExec) -> Plan {
         )
     };
     tapped(groups.input().clone(), move |_, batches, _| batches.map_ok(slices).try_flatten().boxed())
+}
+
+/// A sort must find room for a whole batch, with all the buffers that it shares with others. Where that is a good part of
+/// the memory, it gets small copies instead.
+fn in_small_batches(input: Plan) -> Plan {
+    tapped(input, |_, batches, context| {
+        let MemoryLimit::Finite(limit) = context.memory_pool().memory_limit() else { return batches };
+        let rows = context.session_config().batch_size();
+        let copies = move |batch: RecordBatch| {
+            if batch.get_array_memory_size() <= limit / BATCHES_IN_MEMORY {
+                return stream::iter([Ok(batch)]).left_stream();
+            }
+            let (starts, all) = ((0..batch.num_rows()).step_by(rows), batch.num_rows());
+            let copy = move |start: usize| {
+                let picked = UInt64Array::from_iter_values(start as u64..all.min(start + rows) as u64);
+                with_layouts(&take_record_batch(&batch, &picked)?, batch.schema_ref()).map_err(to_engine)
+            };
+            stream::iter(starts.map(copy)).right_stream()
+        };
+        batches.map_ok(copies).try_flatten().boxed()
+    })
 }
 
 /// A row's other columns are copied for each element of its lists, a batch of elements or one whole row at a time.

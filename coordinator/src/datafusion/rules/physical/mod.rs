@@ -2,6 +2,7 @@
 //! [`push_down_aggregates`] moves work into a scan, and [`place_fragments`] takes whole subtrees.
 
 pub mod merge_few_groups;
+pub mod merge_joins;
 pub mod order_joins;
 pub mod pass_join_keys;
 pub mod place_fragments;
