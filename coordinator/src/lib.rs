@@ -30,7 +30,9 @@ pub use crate::copy::{ParquetLayout, check_names};
 pub use crate::datafusion::limits::REQUEST_BYTES;
 pub use crate::flight::CoordinatorService;
 pub use crate::query::source::Given;
-pub use crate::query::{Coordinator, Queries, Query, QueryReport, QueryState, ScanReport, read_ahead_share};
+pub use crate::query::{
+    Coordinator, Queries, Query, QueryReport, QueryState, REQUEST_LOG, ScanReport, read_ahead_share,
+};
 pub use crate::runtime::Runtime;
 pub use crate::scan::Assignment;
 pub use crate::scan::progress::{Buckets, PageCounts, RowGroupDetail, ScanProgress};

@@ -49,8 +49,8 @@ def write(table, path, index=True):
 
 
 class Server:
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, greeting=(), process=None):
+        self.url, self.greeting, self.process = url, greeting, process
         self.flight = flight.connect(url)
 
     def action(self, name, body=b""):
@@ -83,7 +83,7 @@ def serving(data, *flags, listen="127.0.0.1:0", variables=None):
             for line in process.stderr:
                 lines.append(line)
                 if line.startswith("serving "):
-                    yield Server(line.split()[-1])
+                    yield Server(line.split()[-1], lines, process)
                     return
             raise AssertionError(f"the server did not start: {lines}")
         finally:

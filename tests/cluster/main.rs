@@ -15,4 +15,5 @@ mod rig;
 mod secrets;
 mod security;
 mod stages;
+mod users;
 mod writing;

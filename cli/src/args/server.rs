@@ -38,6 +38,9 @@ pub struct ServerArgs {
     pub spill: SpillArgs,
     #[command(flatten)]
     pub credentials: CredentialArgs,
+    /// A TOML file of users, with their tokens and what each may read. Changes apply at once
+    #[arg(long, value_name = "FILE", env = "PAGESCAN_ACCESS", help_heading = "Credentials")]
+    pub access: Option<PathBuf>,
     /// Admit only callers with a certificate from this authority (PEM)
     #[arg(long, value_name = "FILE", env = "PAGESCAN_TLS_CLIENT_CA", help_heading = "Credentials")]
     pub tls_client_ca: Option<PathBuf>,
@@ -75,6 +78,7 @@ impl ServerArgs {
         let credentials = ServerCredentials {
             own: self.credentials.settings(),
             tls_client_ca: self.tls_client_ca.clone(),
+            access: self.access.clone(),
             allow_anonymous: self.allow_anonymous,
         };
         let drain_timeout = Duration::from_secs(self.drain_timeout.into());

@@ -67,8 +67,7 @@ fn part_of(event: ScanEvent) -> Part<Placed> {
 impl Response {
     /// Runs a query of this process.
     pub fn of(coordinator: &Coordinator, query: Query) -> Self {
-        let (queries, id, schema, changes) =
-            (coordinator.queries().clone(), query.id(), query.schema(), query.changes());
+        let (queries, id, schema, changes) = (coordinator.queries(), query.id(), query.schema(), query.changes());
         let progress_source = move || {
             let queries = queries.clone();
             async move { queries.report(id).await.ok() }.boxed()

@@ -19,7 +19,7 @@ pub async fn run(args: &ListArgs) -> Result<()> {
     let started = TimestampSecondArray::from_iter_values(all.iter().map(|query| (query.started / 1000) as i64));
     let seconds = Float64Array::from_iter_values(all.iter().map(|query| (query.seconds * 1e3).round() / 1e3));
     // A narrow terminal leaves out the columns in the middle.
-    let batch = RecordBatch::try_from_iter([
+    let mut columns = vec![
         ("id", texts(&all, |query| Some(query.id.to_string()))),
         ("state", texts(&all, |query| Some(query.state.to_string()))),
         ("seconds", Arc::new(seconds)),
@@ -29,6 +29,9 @@ pub async fn run(args: &ListArgs) -> Result<()> {
         ("bytes_read", counts(&all, |query| Some(query.stats.bytes_read))),
         ("percent", counts(&all, |query| Some((query.progress * 100.0) as u64))),
         ("sql", texts(&all, |query| Some(query.sql.clone()))),
-    ])?;
-    list::print(&batch, args.format)
+    ];
+    if all.iter().any(|query| query.user.is_some()) {
+        columns.insert(2, ("user", texts(&all, |query| query.user.clone())));
+    }
+    list::print(&RecordBatch::try_from_iter(columns)?, args.format)
 }

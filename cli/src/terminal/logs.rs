@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stderr};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
+use pagescan_coordinator::REQUEST_LOG;
 use pagescan_server::display::escaped;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
@@ -20,7 +21,10 @@ static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 /// A command that is not a server has only the variable.
 pub fn start(server: Option<&ServerArgs>) -> Result<()> {
     let wanted = server.map(|server| server.log.clone()).or_else(|| std::env::var("PAGESCAN_LOG").ok());
-    let filter = format!("{},{ALWAYS}=info", wanted.as_deref().unwrap_or("warn"));
+    let mut filter = format!("{},{ALWAYS}=info", wanted.as_deref().unwrap_or("warn"));
+    if server.is_some_and(|server| server.access.is_some()) {
+        filter += &format!(",{REQUEST_LOG}=info");
+    }
     let filter = EnvFilter::try_new(filter).context("the log's filter is not one like info or warn,pagescan=debug")?;
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).log_internal_errors(false);
     match FORMAT.get_or_init(|| server.map_or(LogFormat::Text, |server| server.log_format)) {

@@ -4,11 +4,13 @@
 mod frame;
 mod parquet_table;
 mod paths;
+mod reach;
 mod scan_columns;
 mod schema_provider;
 pub mod statement;
+mod visible;
 
 pub use self::frame::Frame;
 pub use self::parquet_table::ParquetTable;
 pub use self::paths::{allow_path, note_quoted_paths};
-pub use self::schema_provider::{Catalog, ParquetFactory, open};
+pub use self::schema_provider::{Catalog, ParquetFactory, catalogs_of, open};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{
-    CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, Session, TableProvider,
-    TableProviderFactory,
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
+    SchemaProvider, Session, TableProvider, TableProviderFactory,
 };
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
@@ -13,10 +13,12 @@ use datafusion::logical_expr::{CreateExternalTable, TableType};
 use datafusion::prelude::SessionContext;
 use futures::future::BoxFuture;
 use pagescan_cluster::registry::Definition;
+use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, choices};
 use pagescan_protocol::lake::AsOf;
 
 use super::parquet_table::ParquetTable;
+use super::visible::Visible;
 use super::{paths, statement};
 use crate::cluster::Cluster;
 use crate::runtime::errors::{from_engine, to_engine};
@@ -30,11 +32,14 @@ pub type PlanView = for<'a> fn(
     bool,
 ) -> BoxFuture<'a, pagescan_error::Result<Arc<dyn TableProvider>>>;
 
+/// As one user sees it. A table that is not for them is as if it had never been created.
+#[derive(Clone)]
 pub struct Catalog {
+    user: Arc<User>,
     snapshots: Arc<SnapshotCache>,
     /// Without etcd, tables are kept here.
-    created: MemorySchemaProvider,
-    session: Box<dyn Fn() -> Option<SessionState> + Send + Sync>,
+    created: Arc<dyn SchemaProvider>,
+    session: Arc<dyn Fn() -> Option<SessionState> + Send + Sync>,
     plan_view: PlanView,
 }
 
@@ -48,8 +53,14 @@ impl Catalog {
     /// Makes one the default schema of `context`.
     pub fn register(context: &SessionContext, snapshots: Arc<SnapshotCache>, plan_view: PlanView) -> Result<()> {
         let (names, state) = (context.copied_config().options().catalog.clone(), context.state_weak_ref());
-        let session = Box::new(move || Some(state.upgrade()?.read().clone()));
-        let tables = Self { snapshots, created: MemorySchemaProvider::new(), session, plan_view };
+        let session = Arc::new(move || Some(state.upgrade()?.read().clone()));
+        let tables = Self {
+            user: User::admin(""),
+            snapshots,
+            created: Arc::new(MemorySchemaProvider::new()),
+            session,
+            plan_view,
+        };
         let catalog = MemoryCatalogProvider::new();
         catalog.register_schema(&names.default_schema, Arc::new(tables))?;
         context.register_catalog(names.default_catalog, Arc::new(catalog));
@@ -61,8 +72,39 @@ impl Catalog {
     }
 
     fn definition(&self, name: &str) -> Result<Option<Definition>> {
-        let Some(registry) = self.cluster().registry() else { return Ok(self.restored(name)) };
-        registry.read(|state| state.table(name)).map_err(to_engine)
+        let stored = match self.cluster().registry().map(|registry| registry.read(|state| state.table(name))) {
+            None => self.restored(name),
+            Some(Err(_)) if !self.user.is_admin => return Ok(statement::withhold()),
+            Some(stored) => stored.map_err(to_engine)?,
+        };
+        Ok(match &stored {
+            Some(Definition::Parquet { location } | Definition::TypedParquet { location, .. })
+                if !self.user.may_read(location) =>
+            {
+                statement::withhold()
+            }
+            _ => stored,
+        })
+    }
+
+    /// `None` if there is none for the user. Only planning a stored view shows whether all that it names is for them.
+    async fn open_stored(
+        &self,
+        name: &str,
+        as_of: AsOf,
+    ) -> Result<Option<pagescan_error::Result<Arc<dyn TableProvider>>>> {
+        let Some(definition) = self.definition(name)? else { return Ok(None) };
+        let is_view = matches!(definition, Definition::View { .. });
+        let opening = async {
+            let so_far = || statement::with(|statement| (statement.withheld, statement.misses.len()));
+            let ((withheld, misses), opened) = (so_far(), self.open(name, definition, as_of).await);
+            if is_view && opened.is_err() && so_far().0 > withheld {
+                statement::with(|statement| statement.misses.truncate(misses));
+                return None;
+            }
+            Some(opened)
+        };
+        Ok(statement::within(&self.user, opening).await)
     }
 
     /// From before a restart, unless the statement is defining that name.
@@ -77,7 +119,7 @@ impl Catalog {
         definition: Definition,
         as_of: AsOf,
     ) -> BoxFuture<'a, pagescan_error::Result<Arc<dyn TableProvider>>> {
-        Box::pin(statement::within(async move {
+        Box::pin(async move {
             match definition {
                 Definition::Parquet { location } => Ok(Arc::new(
                     ParquetTable::declared(self.snapshots.clone(), &location, as_of, Declared::default()).await?,
@@ -86,18 +128,21 @@ impl Catalog {
                     let declared = Declared::from_stored(&columns, whole)?;
                     Ok(Arc::new(ParquetTable::declared(self.snapshots.clone(), &location, as_of, declared).await?) as _)
                 }
-                Definition::View { .. } if as_of != AsOf::Now => Err(no_versions(name)),
                 Definition::View { sql, quoted_paths } => {
-                    let state = (self.session)().ok_or_else(|| Error::internal("the session has ended"))?;
-                    (self.plan_view)(&state, name, &sql, !quoted_paths).await
+                    let mut state = (self.session)().ok_or_else(|| Error::internal("the session has ended"))?;
+                    state.register_catalog_list(catalogs_of(state.catalog_list().clone(), &self.user));
+                    let view = (self.plan_view)(&state, name, &sql, !quoted_paths).await?;
+                    if as_of == AsOf::Now { Ok(view) } else { Err(no_versions(name)) }
                 }
             }
-        }))
+        })
     }
 
     async fn open_path(&self, name: &str, as_of: AsOf) -> pagescan_error::Result<ParquetTable> {
         let missing = |what: String| {
             let mut tables = self.table_names();
+            let is_view = |name: &str| matches!(self.definition(name), Ok(Some(Definition::View { .. })));
+            tables.retain(|name| self.user.is_admin || !is_view(name));
             tables.sort();
             Error::new(ErrorKind::NotFound, format!("{what}; the tables are: {}", choices(tables)))
         };
@@ -114,8 +159,8 @@ impl Catalog {
     }
 
     async fn open_version(&self, name: &str, as_of: AsOf) -> pagescan_error::Result<Arc<dyn TableProvider>> {
-        if let Some(definition) = self.definition(name).map_err(from_engine)? {
-            return self.open(name, definition, as_of).await;
+        if let Some(opened) = self.open_stored(name, as_of).await.map_err(from_engine)? {
+            return opened;
         }
         Ok(Arc::new(match self.created.table(name).await.map_err(from_engine)? {
             Some(table) => table.downcast_ref::<ParquetTable>().ok_or_else(|| no_versions(name))?.reopen(as_of).await?,
@@ -130,18 +175,22 @@ fn no_versions(name: &str) -> Error {
 
 #[async_trait]
 impl SchemaProvider for Catalog {
+    /// Among them are the stored views that are not for the user, for which the other calls find nothing.
     fn table_names(&self) -> Vec<String> {
-        if let Some(registry) = self.cluster().registry() {
-            return registry.read(|state| state.table_names());
-        }
-        let restored = self.cluster().settings.tables_file.iter().flat_map(|file| file.restored_names());
-        restored.filter(|name| !self.created.table_exist(name)).chain(self.created.table_names()).collect()
+        let mut stored = match self.cluster().registry() {
+            Some(registry) => registry.read(|state| state.table_names()),
+            None => self.cluster().settings.tables_file.iter().flat_map(|file| file.restored_names()).collect(),
+        };
+        let is_given = |name: &str| self.user.is_admin || self.definition(name).is_ok_and(|found| found.is_some());
+        stored.retain(|name| is_given(name) && !self.created.table_exist(name));
+        [stored, self.created.table_names()].concat()
     }
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
         match self.definition(name)? {
             Some(Definition::Parquet { .. } | Definition::TypedParquet { .. }) => Ok(Some(TableType::Base)),
-            Some(Definition::View { .. }) => Ok(Some(TableType::View)),
+            Some(Definition::View { .. }) if self.user.is_admin => Ok(Some(TableType::View)),
+            Some(Definition::View { .. }) => Ok(self.open_stored(name, AsOf::Now).await?.map(|_| TableType::View)),
             None => self.created.table_type(name).await,
         }
     }
@@ -154,8 +203,7 @@ impl SchemaProvider for Catalog {
         if let Some((table, as_of)) = statement::with(|statement| statement.versions.get(name).cloned()) {
             return self.open_version(&table, as_of).await.map(Some).map_err(to_engine);
         }
-        if let Some(definition) = self.definition(name)? {
-            let opened = self.open(name, definition, AsOf::Now).await;
+        if let Some(opened) = self.open_stored(name, AsOf::Now).await? {
             return Ok(opened
                 .map_err(|error| statement::with(|statement| statement.misses.push((name.to_owned(), error))))
                 .ok());
@@ -188,6 +236,34 @@ impl SchemaProvider for Catalog {
     fn table_exist(&self, name: &str) -> bool {
         self.created.table_exist(name) || self.definition(name).is_ok_and(|stored| stored.is_some())
     }
+}
+
+/// The catalogs as a user sees them, without the schemas that hold nothing for them.
+pub fn catalogs_of(all: Arc<dyn CatalogProviderList>, user: &Arc<User>) -> Arc<dyn CatalogProviderList> {
+    if user.is_admin {
+        return all;
+    }
+    let restricted = |schema: Arc<dyn SchemaProvider>| -> Option<Arc<dyn SchemaProvider>> {
+        let visible = |all| Arc::new(Visible { all, user: user.clone() });
+        match schema.downcast_ref::<Catalog>() {
+            Some(own) => {
+                Some(Arc::new(Catalog { user: user.clone(), created: visible(own.created.clone()), ..own.clone() }))
+            }
+            None => Some(visible(schema) as Arc<dyn SchemaProvider>).filter(|seen| !seen.table_names().is_empty()),
+        }
+    };
+    let seen = MemoryCatalogProviderList::new();
+    for (name, catalog) in all.catalog_names().into_iter().filter_map(|name| Some((name.clone(), all.catalog(&name)?)))
+    {
+        let schemas = MemoryCatalogProvider::new();
+        for schema in catalog.schema_names() {
+            catalog.schema(&schema).and_then(restricted).map(|tables| schemas.register_schema(&schema, tables));
+        }
+        if !schemas.schema_names().is_empty() {
+            seen.register_catalog(name, Arc::new(schemas));
+        }
+    }
+    Arc::new(seen)
 }
 
 /// A table of any schema, with its columns as they are now, or why there is none.

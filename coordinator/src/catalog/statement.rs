@@ -8,13 +8,15 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Expr;
-use pagescan_error::{Error, Result};
+use pagescan_cluster::user::User;
+use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::lake::AsOf;
 use pagescan_protocol::names::alike;
 use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 
 use super::frame::Frame;
+use super::reach;
 use crate::cluster::{Cluster, ClusterView, Unreachable};
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
@@ -51,18 +53,33 @@ pub struct Statement {
     /// Whether it changes a table, an index or a file, when it is planned or when it runs.
     pub changes: bool,
     pub unreachable: Unreachable,
+    /// How many of the tables and locations that it has named are not for its user.
+    pub withheld: usize,
+    user: Arc<User>,
     view: Option<ClusterView>,
     tables: HashMap<(String, AsOf), Table>,
 }
 
 /// Runs the planning of one statement, and returns its statistics too.
-pub async fn scope<T>(planning: impl Future<Output = T>) -> (T, Stats) {
-    CURRENT.scope(Mutex::default(), async { (planning.await, with(|statement| statement.stats.clone())) }).await
+pub async fn scope<T>(user: Arc<User>, planning: impl Future<Output = T>) -> (T, Stats) {
+    let statement = Mutex::new(Statement { user, ..Statement::default() });
+    CURRENT.scope(statement, async { (planning.await, with(|statement| statement.stats.clone())) }).await
 }
 
 /// A catalog listing opens tables while it runs, when its own statement's planning is over.
-pub async fn within<T>(work: impl Future<Output = T>) -> T {
-    if CURRENT.try_with(|_| ()).is_ok() { work.await } else { scope(work).await.0 }
+pub async fn within<T>(user: &Arc<User>, work: impl Future<Output = T>) -> T {
+    if CURRENT.try_with(|_| ()).is_ok() { work.await } else { scope(user.clone(), work).await.0 }
+}
+
+/// Outside any statement, one who may read nothing.
+pub fn user() -> Arc<User> {
+    with(|statement| statement.user.clone())
+}
+
+/// Stands for something that the statement has named and its user may not see.
+pub fn withhold<T>() -> Option<T> {
+    with(|statement| statement.withheld += 1);
+    None
 }
 
 /// Outside any statement, `access` sees an empty one.
@@ -116,8 +133,20 @@ pub async fn view(cluster: &Cluster) -> Result<ClusterView> {
     Ok(with(|statement| statement.view.get_or_insert(view).clone()))
 }
 
-/// The table at a location, which is listed once however often the statement names it.
+/// The table at a location, if the statement's user may read it. Every way to a table's files leads through here.
 pub async fn table(snapshots: &SnapshotCache, location: &str, as_of: AsOf) -> Result<Table> {
+    let user = user();
+    let table = async {
+        user.check_read(location)?;
+        let table = listed_once(snapshots, location, as_of).await?;
+        reach::check(&user, location, &table).map(|()| table)
+    };
+    let is_refusal = |error: &Error| error.kind() == ErrorKind::Forbidden;
+    table.await.inspect_err(|error| with(|statement| statement.withheld += usize::from(is_refusal(error))))
+}
+
+/// However often the statement names it.
+async fn listed_once(snapshots: &SnapshotCache, location: &str, as_of: AsOf) -> Result<Table> {
     let key = (location.to_owned(), as_of);
     if let Some(seen) = with(|statement| statement.tables.get(&key).cloned()) {
         return Ok(seen);

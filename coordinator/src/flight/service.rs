@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::calls::{self, STATS_HEADER};
@@ -37,7 +38,8 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct CoordinatorService {
-    coordinator: Arc<Coordinator>,
+    /// Only through [`Self::for_caller`].
+    unrestricted: Arc<Coordinator>,
     pending: Pending,
     /// Tells its own tickets from those of other processes.
     issuer: u64,
@@ -45,19 +47,26 @@ pub struct CoordinatorService {
 
 impl CoordinatorService {
     pub fn server(coordinator: Arc<Coordinator>) -> FlightServiceServer<Self> {
-        let service = Self { coordinator, pending: Pending::default(), issuer: rand::random() };
+        let service = Self { unrestricted: coordinator, pending: Pending::default(), issuer: rand::random() };
         FlightServiceServer::new(service).max_decoding_message_size(REQUEST_BYTES)
     }
 
+    /// The port's gate has noted who is calling.
+    fn for_caller<T>(&self, request: &Request<T>) -> Result<Coordinator> {
+        let user =
+            request.extensions().get::<Arc<User>>().ok_or_else(|| Error::internal("a call has passed no gate"))?;
+        Ok(self.unrestricted.as_user(user.clone()))
+    }
+
     /// Answers a ticket that is not pending here.
-    async fn by_spare(&self, handle: &[u8], headers: &MetadataMap) -> Result<FlightStream> {
+    async fn by_spare(&self, coordinator: &Coordinator, handle: &[u8], headers: &MetadataMap) -> Result<FlightStream> {
         let gone =
             || Error::new(ErrorKind::NotFound, "the ticket was used already, or has expired; run the statement again");
         let (_, issuer, spare): (u128, u64, Spare) = calls::decode(handle).map_err(|_| gone())?;
         match spare {
             Spare::Command { command, columns } if issuer != self.issuer => {
                 let Asked::Query(source) = asked(&command, headers)? else { return Err(gone()) };
-                let query = self.coordinator.submit(source).await?;
+                let query = coordinator.submit(source).await?;
                 spare::check_columns(&query, columns)?;
                 Ok(result(query, headers, ()))
             }
@@ -108,12 +117,13 @@ impl FlightService for CoordinatorService {
 
     /// A result has one endpoint, since drivers open all at once and some ignore their order.
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let coordinator = self.for_caller(&request)?;
         tracing::trace!(target: MOMENTS, "GetFlightInfo has arrived");
         let (headers, _, descriptor) = request.into_parts();
         let (schema, ticket, id) = match asked(&descriptor.cmd, &headers)? {
             Asked::Query(source) => {
                 let bytes = source.memory_bytes();
-                let query = self.coordinator.submit(source).await?;
+                let query = coordinator.submit(source).await?;
                 // A client that wants the statistics is sure to fetch, and may show progress meanwhile.
                 if !headers.contains_key(STATS_HEADER) {
                     query.take_effect().await?;
@@ -138,61 +148,65 @@ impl FlightService for CoordinatorService {
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let coordinator = self.for_caller(&request)?;
         let (command, headers) = (&request.get_ref().cmd, request.metadata());
+        let (planner, user) = (&coordinator.planner, coordinator.user().clone());
         let schema = match sql::command(command)?.map(|command| sql::asked(command, headers)).transpose()? {
-            Some(Asked::Query(source)) => self.coordinator.planner.describe(source, 0).await?.columns,
-            Some(Asked::Unbound(source, count)) => self.coordinator.planner.describe(source, count).await?.columns,
+            Some(Asked::Query(source)) => planner.describe(source, user, 0).await?.columns,
+            Some(Asked::Unbound(source, count)) => planner.describe(source, user, count).await?.columns,
             Some(Asked::Catalog(command)) => catalog::schema(command)?,
-            None => self.coordinator.planner.describe_job(job_source(command, headers)?).await?,
+            None => planner.describe_job(job_source(command, headers)?, user).await?,
         };
         let encoded = SchemaAsIpc::new(&plain_schema(&schema), &Default::default()).try_into();
         Ok(Response::new(encoded.map_err(|error: arrow::error::ArrowError| Error::from(error))?))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let coordinator = self.for_caller(&request)?;
         tracing::trace!(target: MOMENTS, "DoGet has arrived");
         let (ticket, headers) = (&request.get_ref().ticket, request.metadata());
         Ok(Response::new(match sql::command(ticket)? {
             Some(Command::TicketStatementQuery(ticket)) => {
-                match calls::decode(&ticket.statement_handle).ok().and_then(|handle| self.pending.take(handle)) {
+                let handle = calls::decode(&ticket.statement_handle).ok();
+                match handle.and_then(|handle| self.pending.take(handle, coordinator.user())) {
                     Some((query, fetch)) => result(query, headers, fetch),
-                    None => self.by_spare(&ticket.statement_handle, headers).await?,
+                    None => self.by_spare(&coordinator, &ticket.statement_handle, headers).await?,
                 }
             }
             Some(command) => {
-                let answer = catalog::answer(&self.coordinator, command).await?;
+                let answer = catalog::answer(&coordinator, command).await?;
                 ipc::encode_batches(answer.schema(), stream::iter([Ok(answer)]))
             }
-            None if job::is_job(ticket) => {
-                result(self.coordinator.submit(job_source(ticket, headers)?).await?, headers, ())
-            }
+            None if job::is_job(ticket) => result(coordinator.submit(job_source(ticket, headers)?).await?, headers, ()),
             None => {
                 let or_job = |error: Error| error.noting(format!("a job looks like {}", job::EXAMPLE));
                 let pages = calls::page_ticket(ticket).map_err(or_job)?;
-                let (schema, events) = self.coordinator.read_pages(pages).await?;
+                let (schema, events) = coordinator.read_pages(pages).await?;
                 ipc::encode_pages(&schema, events)
             }
         }))
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let coordinator = self.for_caller(&request)?;
         let (headers, _, messages) = request.into_parts();
-        let app_metadata = sql::put(&self.coordinator, &headers, messages).await?.into();
+        let app_metadata = sql::put(&coordinator, &headers, messages).await?.into();
         Ok(Response::new(stream::iter([Ok(PutResult { app_metadata })]).boxed()))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let coordinator = self.for_caller(&request)?;
         let (action, headers) = (request.get_ref(), request.metadata());
-        if let Some(answer) = session::answer(&self.coordinator, action, headers)? {
+        if let Some(answer) = session::answer(&coordinator, action, headers)? {
             return Ok(answer.map(|body| bodies(Some(body))));
         }
-        let body = match admin::answer(&self.coordinator, action).await? {
+        let body = match admin::answer(&coordinator, action).await? {
             Some(answer) => Some(answer),
             None if action.r#type == calls::PAGE_MAP => {
                 let map = calls::map_request(&action.body)?;
-                Some(self.coordinator.replica_of(&map.file).await?.page_map(map).await?)
+                Some(coordinator.replica_of(&map.file).await?.page_map(map).await?)
             }
-            None => sql::act(&self.coordinator, &self.pending, action, headers).await?.map(Bytes::from),
+            None => sql::act(&coordinator, &self.pending, action, headers).await?.map(Bytes::from),
         };
         Ok(Response::new(bodies(body)))
     }
@@ -215,8 +229,9 @@ impl FlightService for CoordinatorService {
     }
 
     async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        let coordinator = self.for_caller(&request)?;
         let (headers, _, messages) = request.into_parts();
-        let query = self.coordinator.submit(exchange::source(&self.coordinator, &headers, messages).await?).await?;
+        let query = coordinator.submit(exchange::source(&coordinator, &headers, messages).await?).await?;
         let started = calls::Started { id: query.id().to_string(), changes: query.changes() };
         let mut started = Some(serde_json::to_vec(&started).map_err(Error::internal)?);
         let named = move |message: FlightData| started.take().into_iter().fold(message, FlightData::with_app_metadata);

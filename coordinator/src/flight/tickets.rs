@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use pagescan_cluster::user::User;
 use parking_lot::Mutex;
 
 use crate::query::Query;
@@ -44,18 +45,21 @@ impl Pending {
         handle
     }
 
-    /// Succeeds once for each handle.
-    pub fn take(&self, handle: u128) -> Option<(Query, Fetch)> {
+    /// Succeeds once for each handle, and only for a user who still has the rights that the query was planned under.
+    pub fn take(&self, handle: u128, user: &User) -> Option<(Query, Fetch)> {
         let mut tickets = self.0.lock();
-        let at = tickets.waiting.iter().rposition(|(other, ..)| *other == handle)?;
+        let at = tickets
+            .waiting
+            .iter()
+            .rposition(|(other, query, _)| *other == handle && (user.is_admin || **query.user() == *user))?;
         let (_, query, _) = tickets.waiting.remove(at)?;
         tickets.running.insert(handle, query.clone());
         Some((query, Fetch(self.clone(), handle)))
     }
 
-    pub fn find(&self, handle: u128) -> Option<Query> {
+    pub fn find(&self, handle: u128, user: &User) -> Option<Query> {
         let tickets = self.0.lock();
         let waiting = || tickets.waiting.iter().find(|(other, ..)| *other == handle).map(|(_, query, _)| query);
-        tickets.running.get(&handle).or_else(waiting).cloned()
+        tickets.running.get(&handle).or_else(waiting).filter(|query| user.oversees(query.user())).cloned()
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 use pagescan_cluster::registry::Registry;
+use pagescan_cluster::user::User;
 use pagescan_error::{Error, Result};
 use pagescan_protocol::api::{DeviceWorker, ScanStream, WorkerApi};
 use pagescan_protocol::stats::Stats;
@@ -13,17 +14,19 @@ use pagescan_protocol::work::PageRequest;
 use super::admission::Admission;
 use super::list::Queries;
 use super::planner::StatementPlanner;
+use super::record::log_file_request;
 use super::run::Query;
 use super::source::{Form, Given, Source};
 use crate::cluster::{Listed, Membership, Unreachable, WorkerReport};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
+/// It acts for one user, who at first is an administrator.
 #[derive(Clone)]
 pub struct Coordinator {
     pub(crate) planner: Arc<StatementPlanner>,
     admission: Admission,
-    queries: Arc<Queries>,
+    queries: Queries,
 }
 
 impl Coordinator {
@@ -44,7 +47,7 @@ impl Coordinator {
 
     fn over(membership: Membership, settings: Settings) -> Result<Self> {
         let admission = Admission::new(settings.max_queries, settings.max_queued);
-        Ok(Self { planner: StatementPlanner::new(membership, settings)?, admission, queries: Arc::default() })
+        Ok(Self { planner: StatementPlanner::new(membership, settings)?, admission, queries: Queries::new() })
     }
 
     /// For workers in the same process to share.
@@ -52,12 +55,21 @@ impl Coordinator {
         self.planner.runtime.clone()
     }
 
-    pub fn queries(&self) -> &Arc<Queries> {
-        &self.queries
+    pub fn as_user(&self, user: Arc<User>) -> Self {
+        Self { queries: self.queries.as_user(user), ..self.clone() }
+    }
+
+    pub(crate) fn user(&self) -> &Arc<User> {
+        &self.queries.user
+    }
+
+    pub fn queries(&self) -> Queries {
+        self.queries.clone()
     }
 
     /// Asks each how it is doing.
     pub async fn workers(&self) -> Result<Vec<WorkerReport>> {
+        self.user().check_admin("list the workers")?;
         self.planner.cluster.reports().await
     }
 
@@ -96,6 +108,8 @@ impl Coordinator {
 
     /// A worker to pass on a request about one file to.
     pub(crate) async fn replica_of(&self, file: &str) -> Result<Arc<dyn WorkerApi>> {
+        log_file_request(self.user(), file);
+        self.user().check_read(file)?;
         let view = self.planner.cluster.view().await?;
         let listed = self.planner.cluster.list(file, &view, &mut Unreachable::new(), &mut Stats::default()).await?;
         let Listed::Files { files, .. } = listed else {

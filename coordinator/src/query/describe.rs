@@ -7,6 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::scalar::ScalarValue;
 use futures::future::BoxFuture;
+use pagescan_cluster::user::User;
 use pagescan_error::Result;
 
 use super::planner::{StatementPlanner, Thrift};
@@ -27,11 +28,16 @@ pub struct Description {
 
 impl StatementPlanner {
     /// `source` is SQL with `count` parameters, whose values it may lack.
-    pub fn describe(self: &Arc<Self>, source: Source, count: usize) -> BoxFuture<'_, Result<Description>> {
+    pub fn describe(
+        self: &Arc<Self>,
+        source: Source,
+        user: Arc<User>,
+        count: usize,
+    ) -> BoxFuture<'_, Result<Description>> {
         let source = Arc::new(source);
         restarts::outlasting(&self.cluster, move || {
             let (planner, source) = (self.clone(), source.clone());
-            self.inspect(Box::pin(async move { planner.describe_here(&source, count).await }))
+            self.inspect(user.clone(), Box::pin(async move { planner.describe_here(&source, count).await }))
         })
     }
 
@@ -62,9 +68,12 @@ impl StatementPlanner {
         })
     }
 
-    pub fn describe_job(self: &Arc<Self>, source: Source) -> BoxFuture<'_, Result<SchemaRef>> {
+    pub fn describe_job(self: &Arc<Self>, source: Source, user: Arc<User>) -> BoxFuture<'_, Result<SchemaRef>> {
         let planner = self.clone();
-        self.inspect(Box::pin(async move { Ok(planner.plan_here(&source, Thrift::Usual).await?.plan.schema()) }))
+        self.inspect(
+            user.clone(),
+            Box::pin(async move { Ok(planner.plan_here(&source, user, Thrift::Usual).await?.plan.schema()) }),
+        )
     }
 
     async fn columns(&self, state: &SessionState, plan: LogicalPlan) -> Result<SchemaRef> {

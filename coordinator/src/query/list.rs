@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::join_all;
+use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::query_id::QueryId;
 use parking_lot::Mutex;
@@ -17,9 +18,16 @@ const MAX_RECENT: usize = 200;
 
 type Observer = Box<dyn Fn(&QueryReport) + Send + Sync>;
 
+/// As one user sees them: their own, or everyone's for an administrator.
+#[derive(Clone)]
+pub struct Queries {
+    all: Arc<Everyones>,
+    pub(crate) user: Arc<User>,
+}
+
 /// The limits on admission and on unfetched results bound those under way.
 #[derive(Default)]
-pub struct Queries {
+struct Everyones {
     records: Mutex<Records>,
     observer: OnceLock<Observer>,
 }
@@ -32,13 +40,25 @@ struct Records {
 }
 
 impl Queries {
+    pub(super) fn new() -> Self {
+        Self { all: Arc::default(), user: User::admin("") }
+    }
+
+    pub(super) fn as_user(&self, user: Arc<User>) -> Self {
+        Self { all: self.all.clone(), user }
+    }
+
+    fn shows(&self, record: &Record) -> bool {
+        self.user.oversees(&record.user)
+    }
+
     /// Those under way and then those that have ended, each with the latest first.
     pub async fn list(&self) -> Vec<QueryReport> {
         let all: Vec<Arc<Record>> = {
-            let records = self.records.lock();
+            let records = self.all.records.lock();
             let mut under_way = Vec::from_iter(records.under_way.values());
             under_way.sort_by_key(|record| std::cmp::Reverse(record.arrived));
-            under_way.into_iter().chain(&records.ended).cloned().collect()
+            under_way.into_iter().chain(&records.ended).filter(|record| self.shows(record)).cloned().collect()
         };
         join_all(all.iter().map(|record| record.ask_stages())).await;
         all.iter().map(|record| record.report()).collect()
@@ -46,7 +66,8 @@ impl Queries {
 
     /// Without a call to any worker, so the figures of a plan in stages may be old.
     pub fn under_way(&self) -> Vec<QueryReport> {
-        let all = Vec::from_iter(self.records.lock().under_way.values().cloned());
+        let all =
+            Vec::from_iter(self.all.records.lock().under_way.values().filter(|record| self.shows(record)).cloned());
         all.iter().map(|record| record.report()).collect()
     }
 
@@ -71,24 +92,24 @@ impl Queries {
 
     /// `observer` gets every query's last report. Only the first call counts.
     pub fn observe(&self, observer: impl Fn(&QueryReport) + Send + Sync + 'static) {
-        _ = self.observer.set(Box::new(observer));
+        _ = self.all.observer.set(Box::new(observer));
     }
 
     fn find(&self, id: QueryId) -> Result<Arc<Record>> {
-        let records = self.records.lock();
+        let records = self.all.records.lock();
         let found = records.under_way.get(&id).or_else(|| records.ended.iter().find(|record| record.id == id));
         let unknown = || format!("no query {id}; a coordinator knows its own, and the last {MAX_RECENT} that ended");
-        found.cloned().ok_or_else(|| Error::new(ErrorKind::NotFound, unknown()))
+        found.filter(|record| self.shows(record)).cloned().ok_or_else(|| Error::new(ErrorKind::NotFound, unknown()))
     }
 
-    pub(super) fn add(self: &Arc<Self>, sql: &str, timeout: Option<Duration>) -> Arc<Record> {
-        let record = Record::new(Arc::<Self>::downgrade(self), sql, timeout);
-        self.records.lock().under_way.insert(record.id, record.clone());
+    pub(super) fn add(&self, sql: &str, timeout: Option<Duration>) -> Arc<Record> {
+        let record = Record::new(Arc::<Everyones>::downgrade(&self.all), self.user.clone(), sql, timeout);
+        self.all.records.lock().under_way.insert(record.id, record.clone());
         record
     }
 }
 
-impl Listener for Queries {
+impl Listener for Everyones {
     fn ended(&self, id: QueryId) {
         let mut records = self.records.lock();
         if let Some(record) = records.under_way.remove(&id) {

@@ -19,5 +19,6 @@ pub use self::backpressure::read_ahead_share;
 pub use self::coordinator::Coordinator;
 pub use self::list::Queries;
 pub use self::progress::ScanReport;
+pub use self::record::REQUEST_LOG;
 pub use self::report::{QueryReport, QueryState};
 pub use self::run::Query;

@@ -14,6 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::SessionContext;
 use futures::TryFutureExt;
 use futures::future::BoxFuture;
+use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
@@ -21,7 +22,7 @@ use pagescan_protocol::stats::Stats;
 use super::admission::Admission;
 use super::restarts;
 use super::source::{Form, Given, Namespace, Source};
-use crate::catalog::{Catalog, ParquetFactory, statement};
+use crate::catalog::{Catalog, ParquetFactory, catalogs_of, statement};
 use crate::cluster::{Cluster, Membership, Workers};
 use crate::copy::{CopyExec, CopyRequest};
 use crate::datafusion::arrange::ArrangeExec;
@@ -98,13 +99,17 @@ impl StatementPlanner {
     }
 
     /// Runs `work`, which looks at tables and is no query, under the limits of a query's planning.
-    pub fn inspect<T: Send + 'static>(&self, work: BoxFuture<'static, Result<T>>) -> BoxFuture<'_, Result<T>> {
+    pub fn inspect<T: Send + 'static>(
+        &self,
+        user: Arc<User>,
+        work: BoxFuture<'static, Result<T>>,
+    ) -> BoxFuture<'_, Result<T>> {
         let cluster = self.cluster.clone();
         let with_workers = async move {
             statement::view(&cluster).await?;
             work.await
         };
-        let looking = self.on_planning_thread(Box::pin(async { statement::scope(with_workers).await.0 }));
+        let looking = self.on_planning_thread(Box::pin(async { statement::scope(user, with_workers).await.0 }));
         Box::pin(async {
             let allowed = self.cluster.settings.query_timeout.unwrap_or(Duration::MAX);
             let late = |_| Error::new(ErrorKind::TimedOut, format!("stopped after {allowed:?}, the --query-timeout"));
@@ -127,15 +132,25 @@ impl StatementPlanner {
         })
     }
 
-    pub fn plan_once(self: &Arc<Self>, source: Arc<Source>, thrift: Thrift) -> BoxFuture<'_, Result<Planned>> {
+    pub fn plan_once(
+        self: &Arc<Self>,
+        source: Arc<Source>,
+        user: Arc<User>,
+        thrift: Thrift,
+    ) -> BoxFuture<'_, Result<Planned>> {
         restarts::outlasting(&self.cluster, move || {
-            let (planner, source) = (self.clone(), source.clone());
-            self.on_planning_thread(Box::pin(async move { planner.plan_here(&source, thrift).await }))
+            let (planner, source, user) = (self.clone(), source.clone(), user.clone());
+            self.on_planning_thread(Box::pin(async move { planner.plan_here(&source, user, thrift).await }))
         })
     }
 
     /// Only for work that is apart from the threads that serve already.
-    pub fn plan_here<'a>(&'a self, source: &'a Source, thrift: Thrift) -> BoxFuture<'a, Result<Planned>> {
+    pub fn plan_here<'a>(
+        &'a self,
+        source: &'a Source,
+        user: Arc<User>,
+        thrift: Thrift,
+    ) -> BoxFuture<'a, Result<Planned>> {
         Box::pin(async move {
             tracing::trace!(target: MOMENTS, "planning has its thread");
             limits::allow_for_source(source.memory_bytes());
@@ -143,7 +158,7 @@ impl StatementPlanner {
             let planning =
                 self.plan_in_scope(source, thrift).map_err(|error| statement::with_fault(error, &source.text));
             let planning = planning.map_ok(|runnable| (runnable, statement::with(|statement| statement.changes)));
-            let (planned, mut stats) = statement::scope(planning).await;
+            let (planned, mut stats) = statement::scope(user, planning).await;
             let spent = started.elapsed().as_micros() as u64;
             stats.planning_microseconds = spent.saturating_sub(stats.listing_microseconds);
             planned.map(|((plan, context), changes)| Planned { plan, context, stats, changes, thrift })
@@ -173,8 +188,10 @@ impl StatementPlanner {
         self.finish(state, plan, sql, Some(&view.workers).filter(|workers| workers.len() > 1)).await
     }
 
+    /// For the current statement.
     pub fn state(&self, namespace: Option<&Namespace>) -> SessionState {
         let mut state = (self.session)().state();
+        state.register_catalog_list(self.catalogs(&statement::user()));
         if let Some(Namespace { catalog, schema }) = namespace.cloned() {
             let names = &mut state.config_mut().options_mut().catalog;
             (names.default_catalog, names.default_schema) = (catalog, schema);
@@ -187,8 +204,9 @@ impl StatementPlanner {
         Namespace { catalog: names.default_catalog, schema: names.default_schema }
     }
 
-    pub fn catalogs(&self) -> Arc<dyn CatalogProviderList> {
-        (self.session)().state_ref().read().catalog_list().clone()
+    pub fn catalogs(&self, user: &Arc<User>) -> Arc<dyn CatalogProviderList> {
+        let all = (self.session)().state_ref().read().catalog_list().clone();
+        catalogs_of(all, user)
     }
 
     /// It has no functions. A plan holds its own, and copying them all would add to the time of every lookup.
@@ -216,7 +234,7 @@ impl StatementPlanner {
         let plan = threads::with_stack_for(sql, sql::plan(state, sql)).await.map_err(statement::explain)?;
         statement::with(|statement| statement.resolving = false);
         limits::check_plan(&plan).map_err(from_engine)?;
-        sql::check_allowed(&plan).map(|()| plan)
+        sql::check_allowed(&plan, &statement::user()).map(|()| plan)
     }
 
     async fn parse_given(&self, state: &SessionState, sql: &str, given: &Given) -> Result<LogicalPlan> {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
+use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::query_id::QueryId;
 use parking_lot::Mutex;
@@ -17,6 +18,18 @@ use super::report::{QueryReport, QueryState};
 /// Of a statement and of its error.
 const MAX_TEXT_BYTES: usize = 8 << 10;
 
+/// The target of the log's lines that say who asked for what.
+pub const REQUEST_LOG: &str = module_path!();
+
+fn name(user: &User) -> Option<&str> {
+    Some(&*user.name).filter(|name| !name.is_empty())
+}
+
+/// For a request about one file, which is no query.
+pub fn log_file_request(user: &User, file: &str) {
+    tracing::info!(user = name(user), file = shortened(file), allowed = user.may_read(file), "pages asked for");
+}
+
 /// Hears of a query's end.
 pub trait Listener: Send + Sync {
     /// At once.
@@ -29,6 +42,7 @@ pub struct Record {
     pub id: QueryId,
     pub arrived: Instant,
     pub span: Span,
+    pub user: Arc<User>,
     started: SystemTime,
     sql: String,
     timeout: Option<Duration>,
@@ -67,13 +81,14 @@ fn shortened(text: &str) -> String {
 }
 
 impl Record {
-    pub fn new(listener: Weak<dyn Listener>, sql: &str, timeout: Option<Duration>) -> Arc<Self> {
+    pub fn new(listener: Weak<dyn Listener>, user: Arc<User>, sql: &str, timeout: Option<Duration>) -> Arc<Self> {
         let (id, arrived) = (QueryId(rand::random()), Instant::now());
         let record = Arc::new(Self {
             id,
             arrived,
             // At this level, no filter that lets a line through leaves out its span.
             span: tracing::error_span!(parent: None, "query", query = %id),
+            user,
             started: SystemTime::now(),
             sql: shortened(sql.trim()),
             timeout,
@@ -90,7 +105,7 @@ impl Record {
                 progress: QueryProgress::default(),
             }),
         });
-        tracing::info!(parent: &record.span, sql = record.sql, "query started");
+        tracing::info!(parent: &record.span, user = name(&record.user), sql = record.sql, "query started");
         record
     }
 
@@ -186,6 +201,7 @@ impl Record {
         let report = self.report();
         tracing::info!(
             parent: &self.span,
+            user = report.user,
             state = %report.state,
             seconds = report.seconds,
             rows = report.rows,
@@ -215,6 +231,7 @@ impl Record {
             id: self.id,
             state: status.state,
             sql: self.sql.clone(),
+            user: name(&self.user).map(str::to_owned),
             started: self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
             seconds: (until - self.arrived).as_secs_f64(),
             queued_seconds: (status.queued + waiting).as_secs_f64(),

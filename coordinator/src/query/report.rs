@@ -38,6 +38,9 @@ pub struct QueryReport {
     pub id: QueryId,
     pub state: QueryState,
     pub sql: String,
+    /// Who ran it, on a server with `--access`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// Milliseconds since 1970.
     pub started: u64,
     /// From its arrival to its end, or to now.

@@ -19,6 +19,7 @@ use datafusion_distributed::{DistributedExec, DistributedMetricsFormat, rewrite_
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::api::DeviceWorker;
 use pagescan_protocol::device::Placed;
@@ -70,12 +71,13 @@ impl Query {
     pub(super) async fn plan(
         planner: &Arc<StatementPlanner>,
         admission: &Admission,
-        queries: &Arc<Queries>,
+        queries: &Queries,
         source: Arc<Source>,
     ) -> Result<Self> {
         let record = queries.add(&source.text, planner.cluster.settings.query_timeout);
         let _guard = Arc::new(CancelOnDrop(record.clone()));
-        let planned = record.watch(query_id::scope(record.id, planner.plan_once(source.clone(), Thrift::Usual))).await;
+        let planning = planner.plan_once(source.clone(), record.user.clone(), Thrift::Usual);
+        let planned = record.watch(query_id::scope(record.id, planning)).await;
         let planned = planned.inspect_err(|error| _ = record.conclude(Err(error.clone())))?;
         record.follow(QueryProgress::of(&planned));
         match planned.plan.is::<EmptyExec>() && planned.plan.schema().fields().is_empty() {
@@ -88,6 +90,11 @@ impl Query {
 
     pub fn id(&self) -> QueryId {
         self.record.id
+    }
+
+    /// With the rights that it was planned under.
+    pub(crate) fn user(&self) -> &Arc<User> {
+        &self.record.user
     }
 
     /// Stops it on every node, and its stream ends in an error, also if it is yet to be run. False if it had
@@ -226,7 +233,9 @@ impl Query {
             tracing::warn!("planning and running the query again: {error}");
             let pool = planned.context.memory_pool().clone();
             drop(planned);
-            let mut again = query_id::scope(self.id(), self.planner.plan_once(self.source.clone(), thrift)).await?;
+            let mut again =
+                query_id::scope(self.id(), self.planner.plan_once(self.source.clone(), self.user().clone(), thrift))
+                    .await?;
             if again.plan.schema().fields() != self.schema().fields() {
                 return Err(error.noting("the result's columns have changed since, so run the query again"));
             }

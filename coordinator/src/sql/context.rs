@@ -49,9 +49,13 @@ impl<'a> Context<'a> {
             let (frame, name) = (statement::frame(&reference), context.full_name(reference.clone()));
             if let Some(frame) = frame {
                 context.frames.insert(reference, frame.table()?);
-            } else if let (false, Ok(schema)) = (context.tables.contains_key(&name), state.schema_for_ref(name.clone()))
-            {
-                let table = schema.table(&name.table).await?;
+            } else if !context.tables.contains_key(&name) {
+                let table = match state.schema_for_ref(name.clone()) {
+                    Ok(schema) => schema.table(&name.table).await?,
+                    Err(_) if statement::user().is_admin => None,
+                    // It may be there for others.
+                    Err(_) => statement::withhold(),
+                };
                 context.tables.insert(name, table);
             }
         }

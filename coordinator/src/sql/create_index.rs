@@ -26,6 +26,7 @@ use crate::runtime::errors::to_engine;
 /// `None` for any other statement. The work is done when the plan runs.
 pub async fn plan(state: &SessionState, sql: &str) -> Result<Option<LogicalPlan>> {
     let Some((mut name, lookups)) = parse(sql)? else { return Ok(None) };
+    statement::user().check_admin("create indexes").map_err(to_engine)?;
     statement::with(|statement| statement.changes = true);
     rest_catalogs::locate(state, &mut name);
     let reference = object_name_to_table_reference(name, true)?;

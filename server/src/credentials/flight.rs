@@ -1,14 +1,18 @@
 //! The credentials of a Flight port, and of the calls to one.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use pagescan_cluster::callers::Callers;
 use pagescan_cluster::dial::Dialer;
 use pagescan_cluster::listen::Gate;
 use tonic::transport::ServerTlsConfig;
 
+use super::access_file::AccessFile;
 use super::secrets;
 use super::tls::{authority, client_tls, identity};
+use super::users::Beside;
 
 /// What a client or a server shows to others, and whom it trusts when it calls.
 #[derive(Debug, Clone, Default)]
@@ -27,6 +31,8 @@ pub struct ServerCredentials {
     pub own: Credentials,
     /// Callers need a certificate from this authority.
     pub tls_client_ca: Option<PathBuf>,
+    /// The file that names its users.
+    pub access: Option<PathBuf>,
     /// Whether it may listen beyond loopback though it authenticates nobody.
     pub allow_anonymous: bool,
 }
@@ -56,11 +62,18 @@ impl ServerCredentials {
         let tls = |identity| {
             callers.into_iter().fold(ServerTlsConfig::new().identity(identity), ServerTlsConfig::client_ca_root)
         };
-        Ok(Gate::new(identity.map(tls), self.own.tokens()?))
+        Ok(Gate::admitting(identity.map(tls), self.callers()?))
+    }
+
+    pub(crate) fn callers(&self) -> Result<Callers> {
+        let tokens: Arc<[String]> = self.own.tokens()?.into();
+        let beside = Beside { tokens: tokens.clone(), checks_certificates: self.tls_client_ca.is_some() };
+        let users = self.access.as_deref().map(|path| AccessFile::open(path, beside)).transpose()?;
+        Ok(Callers { tokens, users: users.map(|users| Arc::new(users) as _) })
     }
 
     pub(crate) fn authenticates_callers(&self) -> bool {
-        self.own.token_file.is_some() || self.tls_client_ca.is_some()
+        self.own.token_file.is_some() || self.tls_client_ca.is_some() || self.access.is_some()
     }
 
     pub(crate) fn scheme(&self) -> &'static str {

@@ -16,13 +16,21 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 
+fn others_may(path: &Path, bit: u32) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.mode() & bit != 0)
+}
+
+pub fn check_writers(path: &Path) -> Result<()> {
+    let name = path.display();
+    ensure!(!others_may(path, 0o002), "every user of this machine can change {name}; run `chmod o-rw {name}`");
+    Ok(())
+}
+
 /// For a server, which is only as closed as its files.
 pub fn check_mode(path: &Path) -> Result<()> {
-    let Some(file) = path.metadata().ok().filter(|file| file.is_file()) else { return Ok(()) };
-    let advice = format!("run `chmod o-rw {}`", path.display());
-    ensure!(file.mode() & 0o002 == 0, "every user of this machine can change {}; {advice}", path.display());
-    if file.mode() & 0o004 != 0 {
-        tracing::warn!("the mode of {} lets every user read it; {advice}", path.display());
+    check_writers(path)?;
+    if others_may(path, 0o004) {
+        tracing::warn!("the mode of {0} lets every user read it; run `chmod o-rw {0}`", path.display());
     }
     Ok(())
 }

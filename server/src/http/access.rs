@@ -10,13 +10,13 @@ use axum::http::header::{HOST, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use pagescan_cluster::listen::token_shown;
+use pagescan_cluster::callers::Callers;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 
 use crate::credentials::ServerCredentials;
 
 pub struct Access {
-    tokens: Vec<String>,
+    callers: Callers,
     needs_certificate: bool,
     /// Whether nothing guards it but being on loopback.
     local_only: bool,
@@ -25,7 +25,7 @@ pub struct Access {
 impl Access {
     pub fn new(credentials: &ServerCredentials) -> Result<Self> {
         Ok(Self {
-            tokens: credentials.own.tokens()?,
+            callers: credentials.callers()?,
             needs_certificate: credentials.tls_client_ca.is_some(),
             local_only: !credentials.authenticates_callers()
                 && !credentials.allow_anonymous
@@ -43,19 +43,20 @@ fn names_this_machine(request: &Request) -> bool {
     })
 }
 
-pub async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
+pub async fn guard(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Response {
     // The handshake has refused any certificate that is not from the authority.
     let tls = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>();
     if access.needs_certificate && tls.and_then(TlsConnectInfo::peer_certs).is_none() {
         return (StatusCode::FORBIDDEN, "this page needs a client certificate\n").into_response();
     }
-    if !access.tokens.is_empty() && token_shown(&access.tokens, request.headers(), true).is_none() {
+    let Some(user) = access.callers.identify(&request, true) else {
         let advice = "no valid token; send one as `Bearer TOKEN`, or as the password with any user name\n";
         return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"pagescan\"")], advice).into_response();
-    }
+    };
     if access.local_only && !names_this_machine(&request) {
         let advice = "without credentials or --allow-anonymous, ask for this page by its address or as localhost\n";
         return (StatusCode::FORBIDDEN, advice).into_response();
     }
+    request.extensions_mut().insert(user);
     next.run(request).await
 }

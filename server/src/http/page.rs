@@ -48,16 +48,18 @@ fn started(query: &QueryReport, format: &str) -> String {
 
 pub fn overview(
     status: &NodeStatus,
-    workers: &pagescan_error::Result<Vec<WorkerReport>>,
+    workers: Option<&pagescan_error::Result<Vec<WorkerReport>>>,
     queries: Option<&[QueryReport]>,
 ) -> Markup {
     let (ended, under_way): (Vec<_>, Vec<_>) = queries.into_iter().flatten().partition(|query| query.state.has_ended());
     let content = html! {
-        section #workers {
-            h2 { "Workers" }
-            @match workers {
-                Ok(workers) => (worker_table(workers)),
-                Err(error) => p.problem { (escaped(&error.to_string())) },
+        @if let Some(workers) = workers {
+            section #workers {
+                h2 { "Workers" }
+                @match workers {
+                    Ok(workers) => (worker_table(workers)),
+                    Err(error) => p.problem { (escaped(&error.to_string())) },
+                }
             }
         }
         @if queries.is_some() {
@@ -133,7 +135,10 @@ fn query_table(queries: &[&QueryReport]) -> Markup {
                     td { a href={ "queries/" (query.id) } { code { (query.id) } } }
                     td.state { (state(query)) }
                     td.statement { code { (brief(&query.sql)) } }
-                    td { (started(query, "%b %-d %H:%M:%S")) }
+                    td {
+                        (started(query, "%b %-d %H:%M:%S"))
+                        @if let Some(user) = &query.user { div.faint { "by " (escaped(user)) } }
+                    }
                     td.number { (duration(query.seconds)) }
                     td.number { (grouped(query.rows)) }
                     td.number { (rounded(query.stats.bytes_read)) }
@@ -165,7 +170,10 @@ pub fn query(status: &NodeStatus, query: &QueryReport, scans: &[ScanReport]) -> 
     ];
     let content = html! {
         h1 { "Query " code { (query.id) } " " (state(query)) }
-        p.faint { "Started " (started(query, "%Y-%m-%d %H:%M:%S")) " UTC" }
+        p.faint {
+            "Started " (started(query, "%Y-%m-%d %H:%M:%S")) " UTC"
+            @if let Some(user) = &query.user { " by " (escaped(user)) }
+        }
         pre #sql .card { (escaped_lines(&query.sql.replace("\r\n", "\n").replace('\t', "    "), "\n")) }
         @if let Some(error) = &query.error { pre #error .card .problem { (escaped_lines(error, "\n")) } }
         dl.figures { @for (name, value, detail) in figures {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
+use pagescan_cluster::user::User;
 
 use super::access::{self, Access};
 use super::page;
@@ -45,20 +46,24 @@ async fn readiness(State(status): State<Arc<NodeStatus>>) -> (StatusCode, String
     )
 }
 
-async fn overview(State(status): State<Arc<NodeStatus>>) -> Html<String> {
-    let (workers, queries) = match status.coordinator() {
+async fn overview(State(status): State<Arc<NodeStatus>>, Extension(user): Extension<Arc<User>>) -> Html<String> {
+    let (workers, queries) = match status.coordinator().map(|coordinator| coordinator.as_user(user.clone())) {
         Some(coordinator) => (coordinator.workers().await, Some(coordinator.queries().list().await)),
         None => (Ok(status.own_workers().await), None),
     };
-    Html(page::overview(&status, &workers, queries.as_deref()).into_string())
+    Html(page::overview(&status, user.is_admin.then_some(&workers), queries.as_deref()).into_string())
 }
 
-async fn query(State(status): State<Arc<NodeStatus>>, Path(id): Path<String>) -> Response {
+async fn query(
+    State(status): State<Arc<NodeStatus>>,
+    Extension(user): Extension<Arc<User>>,
+    Path(id): Path<String>,
+) -> Response {
     let Some(coordinator) = status.coordinator() else {
         return (StatusCode::NOT_FOUND, "only a coordinator knows queries\n").into_response();
     };
     let found = async {
-        let (queries, id) = (coordinator.queries(), id.parse()?);
+        let (queries, id) = (coordinator.as_user(user).queries(), id.parse()?);
         anyhow::Ok((queries.report(id).await?, queries.scans(id)?))
     };
     match found.await {

@@ -41,7 +41,7 @@ impl NodeStatus {
     }
 
     pub fn show_coordinator(&self, coordinator: &Arc<Coordinator>) {
-        _ = self.coordinator.set((coordinator.clone(), QueryMetrics::of(coordinator.queries())));
+        _ = self.coordinator.set((coordinator.clone(), QueryMetrics::of(&coordinator.queries())));
     }
 
     pub fn show_workers(&self, workers: impl IntoIterator<Item = Arc<dyn WorkerApi>>) {

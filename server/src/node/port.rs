@@ -13,7 +13,7 @@ pub async fn check(listen: &str, credentials: &ServerCredentials) -> Result<()> 
     }
     ensure!(
         credentials.authenticates_callers() || credentials.allow_anonymous,
-        "anyone who can reach {listen} could read what it serves; give --token-file or --tls-client-ca, or --allow-anonymous"
+        "anyone who can reach {listen} could read what it serves; give --token-file, --access or --tls-client-ca, or --allow-anonymous"
     );
     if credentials.own.tls_cert.is_none() {
         tracing::warn!("without --tls-cert, data and tokens cross the network as they are");

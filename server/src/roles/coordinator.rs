@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use pagescan_cluster::registry::{Presence, Registry};
 use pagescan_coordinator::{Coordinator, CoordinatorService};
 use tonic::service::Routes;
@@ -24,6 +24,10 @@ pub struct CoordinatorSettings {
 pub async fn run(CoordinatorSettings { node, etcd, coordinator: mut settings }: CoordinatorSettings) -> Result<()> {
     let credentials = &node.credentials;
     port::check(&node.listen, credentials).await?;
+    ensure!(
+        credentials.access.is_none() || credentials.own.token_file.is_some(),
+        "--access needs --token-file, with a token that the workers demand too, or users could read from them directly"
+    );
     let gate = credentials.gate()?;
     settings.dialer = credentials.own.dialer()?;
     process::limit_read_ahead(&settings);

@@ -56,6 +56,7 @@ fn own_url(settings: &WorkerSettings, listener: &TcpListener) -> Result<String> 
 
 pub async fn run(settings: WorkerSettings) -> Result<()> {
     let (node, credentials) = (&settings.node, &settings.node.credentials);
+    ensure!(credentials.access.is_none(), "--access is for coordinators; a worker admits only nodes, by --token-file");
     port::check(&node.listen, credentials).await?;
     settings.worker.key_file.as_deref().map_or(Ok(()), check_mode)?;
     let (gate, dialer, store) = (credentials.gate()?, credentials.own.dialer()?, settings.etcd.store().await?);

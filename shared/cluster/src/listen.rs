@@ -5,23 +5,22 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::Request;
+use axum::http::HeaderValue;
 use axum::http::header::AUTHORIZATION;
-use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::{Next, from_fn};
 use axum::response::Response;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http_body_util::BodyExt;
 use pagescan_error::{Error, ErrorKind, Result, with_causes};
 use parking_lot::Mutex;
-use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::{Server, ServerTlsConfig};
 
+use crate::callers::{Callers, token_shown};
 use crate::handover::{self, Phase};
+use crate::user::User;
 
 const HANDSHAKE: &str = "/arrow.flight.protocol.FlightService/Handshake";
 /// A client that is frozen or cut off loses its calls after twice this.
@@ -32,8 +31,7 @@ const QUIET: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Gate {
     tls: Option<ServerTlsConfig>,
-    /// With none, every call is let in.
-    tokens: Arc<[String]>,
+    callers: Callers,
     /// When a call last ended. Each open call holds it.
     calls: Arc<Mutex<Instant>>,
     phase: watch::Sender<Phase>,
@@ -49,20 +47,19 @@ impl Drop for Call {
 
 impl Gate {
     pub fn new(tls: Option<ServerTlsConfig>, tokens: Vec<String>) -> Self {
-        Self {
-            tls,
-            tokens: tokens.into(),
-            calls: Arc::new(Mutex::new(Instant::now())),
-            phase: watch::Sender::new(Phase::Serving),
-        }
+        Self::admitting(tls, Callers { tokens: tokens.into(), users: None })
+    }
+
+    pub fn admitting(tls: Option<ServerTlsConfig>, callers: Callers) -> Self {
+        Self { tls, callers, calls: Arc::new(Mutex::new(Instant::now())), phase: watch::Sender::new(Phase::Serving) }
     }
 
     /// Fails at once if the certificate or key is unusable. Otherwise the future serves until it is dropped, or
     /// has handed all its clients over.
     pub fn serve(&self, listener: TcpListener, routes: Routes) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let (tokens, calls) = (self.tokens.clone(), Arc::downgrade(&self.calls));
-        let guarded = routes.into_axum_router().layer(from_fn(move |request: Request, next: Next| {
-            let (admitted, call) = (admit(&tokens, &request), calls.upgrade().map(Call));
+        let (callers, calls) = (self.callers.clone(), Arc::downgrade(&self.calls));
+        let guarded = routes.into_axum_router().layer(from_fn(move |mut request: Request, next: Next| {
+            let (admitted, call) = (admit(&callers, &mut request), calls.upgrade().map(Call));
             async move {
                 let Ok(session) = admitted else { return refusal() };
                 let mut response = next.run(request).await;
@@ -107,29 +104,14 @@ pub fn holding(response: Response, held: impl Send + 'static) -> Response {
     })
 }
 
-/// A handshake may give a token as its Basic password. It gets back the header for the calls that follow.
-fn admit(tokens: &[String], request: &Request) -> Result<Option<HeaderValue>, ()> {
-    if tokens.is_empty() {
-        return Ok(None);
-    }
+/// Notes the request's [`User`] in it. A handshake may give a token as its Basic password, and gets back the header for
+/// the calls that follow.
+fn admit(callers: &Callers, request: &mut Request) -> Result<Option<HeaderValue>, ()> {
     let handshake = request.uri().path() == HANDSHAKE;
-    let token = token_shown(tokens, request.headers(), handshake).ok_or(())?;
-    handshake.then(|| HeaderValue::try_from(format!("Bearer {token}")).map_err(drop)).transpose()
-}
-
-/// Which of the tokens a request bears or, if `as_password` allows it, gives as its Basic password.
-pub fn token_shown<'a>(tokens: &'a [String], headers: &HeaderMap, as_password: bool) -> Option<&'a String> {
-    let (scheme, given) = std::str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
-    let given = match scheme.to_ascii_lowercase().as_str() {
-        "bearer" => given.as_bytes().to_vec(),
-        "basic" if as_password => {
-            // Some drivers leave out the padding.
-            let pair = STANDARD_NO_PAD.decode(given.trim_end_matches('=')).ok()?;
-            pair.splitn(2, |&byte| byte == b':').nth(1)?.to_vec()
-        }
-        _ => return None,
-    };
-    tokens.iter().find(|token| token.as_bytes().ct_eq(&given).into())
+    let user: Arc<User> = callers.identify(request, handshake).ok_or(())?;
+    request.extensions_mut().insert(user);
+    let token = token_shown(request, true).filter(|_| handshake && !callers.are_all_let_in());
+    token.map(|token| HeaderValue::from_bytes(&[b"Bearer ", &token[..]].concat()).map_err(drop)).transpose()
 }
 
 fn refusal() -> Response {

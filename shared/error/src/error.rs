@@ -37,6 +37,8 @@ pub enum ErrorKind {
     TimedOut,
     /// A query was cancelled.
     Cancelled,
+    /// The caller is known, and may not do this.
+    Forbidden,
 }
 
 /// A failure, with the file, column, row group and page where they apply.

@@ -18,6 +18,7 @@ impl From<Error> for Status {
             ErrorKind::WorkerLost | ErrorKind::Unavailable => Code::Unavailable,
             ErrorKind::Overloaded => Code::ResourceExhausted,
             ErrorKind::TimedOut => Code::DeadlineExceeded,
+            ErrorKind::Forbidden => Code::PermissionDenied,
             ErrorKind::Cancelled => Code::Cancelled,
             ErrorKind::Io | ErrorKind::Device | ErrorKind::Internal => Code::Internal,
         };

@@ -2,6 +2,7 @@
 
 use arrow_flight::sql::{ActionCreatePreparedStatementRequest, Command, ProstMessageExt};
 use arrow_flight::{Action, ActionType, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo};
+use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::flight::calls;
 use prost::Message;
@@ -47,7 +48,7 @@ pub async fn act(
         CLOSE_PREPARED => return Ok(None),
         CANCEL => {
             let info = decode::<CancelFlightInfoRequest>(&action.body)?.info.unwrap_or_default();
-            CancelFlightInfoResult::new(cancel(pending, &info)?).encode_to_vec()
+            CancelFlightInfoResult::new(cancel(pending, &info, coordinator.user())?).encode_to_vec()
         }
         "BeginTransaction" | "EndTransaction" | "BeginSavepoint" | "EndSavepoint" => {
             return Err(Error::unsupported(NO_TRANSACTIONS));
@@ -56,13 +57,13 @@ pub async fn act(
     }))
 }
 
-fn cancel(pending: &Pending, info: &FlightInfo) -> Result<CancelStatus> {
+fn cancel(pending: &Pending, info: &FlightInfo, user: &User) -> Result<CancelStatus> {
     let ticket = info.endpoint.first().and_then(|endpoint| endpoint.ticket.as_ref());
     let ticket = ticket.ok_or_else(|| Error::invalid("the FlightInfo has no ticket"))?;
     let Some(Command::TicketStatementQuery(ticket)) = command(&ticket.ticket)? else {
         return Ok(CancelStatus::NotCancellable);
     };
-    let query = calls::decode(&ticket.statement_handle).ok().and_then(|handle| pending.find(handle));
+    let query = calls::decode(&ticket.statement_handle).ok().and_then(|handle| pending.find(handle, user));
     match query.is_some_and(|query| query.cancel()) {
         true => Ok(CancelStatus::Cancelled),
         false => Err(Error::new(ErrorKind::NotFound, "the query has ended already")),

@@ -30,7 +30,7 @@ pub fn schema(command: Command) -> Result<SchemaRef> {
 
 pub fn answer(coordinator: &Coordinator, command: Command) -> BoxFuture<'_, Result<RecordBatch>> {
     Box::pin(async move {
-        let catalogs = coordinator.planner.catalogs();
+        let catalogs = coordinator.planner.catalogs(coordinator.user());
         match command {
             Command::CommandGetCatalogs(command) => {
                 let mut builder = command.into_builder();
@@ -43,7 +43,7 @@ pub fn answer(coordinator: &Coordinator, command: Command) -> BoxFuture<'_, Resu
                 builder.build().map_err(Error::invalid)
             }
             Command::CommandGetTables(command) => {
-                coordinator.planner.inspect(Box::pin(tables(catalogs, command))).await
+                coordinator.planner.inspect(coordinator.user().clone(), Box::pin(tables(catalogs, command))).await
             }
             other => fixed(other),
         }

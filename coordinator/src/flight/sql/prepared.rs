@@ -48,7 +48,8 @@ pub async fn prepare(coordinator: &Coordinator, source: Source) -> Result<Action
     let visible = |error: Error| {
         if error.kind() == ErrorKind::Unsupported { Error::invalid(error) } else { error }
     };
-    let description = coordinator.planner.describe(handle.source(Form::Sql), parameters).await.map_err(visible)?;
+    let description = coordinator.planner.describe(handle.source(Form::Sql), coordinator.user().clone(), parameters);
+    let description = description.await.map_err(visible)?;
     let encode = |schema: &Schema| -> Result<Bytes> {
         Ok(IpcMessage::try_from(SchemaAsIpc::new(&plain_schema(schema), &Default::default()))?.0)
     };

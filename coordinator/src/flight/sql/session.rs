@@ -96,7 +96,8 @@ pub fn answer(coordinator: &Coordinator, action: &Action, headers: &MetadataMap)
 }
 
 fn set(coordinator: &Coordinator, names: &mut Namespace, Options { mut options }: Options) -> Refusals {
-    let (defaults, catalogs) = (coordinator.planner.default_namespace(), coordinator.planner.catalogs());
+    let (defaults, catalogs) =
+        (coordinator.planner.default_namespace(), coordinator.planner.catalogs(coordinator.user()));
     let mut by_option = HashMap::new();
     let mut change = |option: &str, current: &mut String, default: String, exists: &dyn Fn(&str) -> bool| {
         let Some(value) = options.remove(option) else { return };
