@@ -1,6 +1,6 @@
 //! The engine's `RuntimeEnv`: memory within limits, and no access to files but those that it spills to.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -25,8 +25,6 @@ const PLANNING_BYTES: usize = 512 << 20;
 /// A merge holds a few batches of each of its files, so it gets a file for so much memory, within these bounds.
 const BYTES_PER_MERGED_FILE: usize = 16 << 20;
 const MERGED_FILES: (usize, usize) = (4, 64);
-/// What a sort may need for the batches in hand while it merges.
-const MERGING_BYTES: usize = 16 << 20;
 
 /// One process's, for all its queries.
 #[derive(Clone)]
@@ -86,7 +84,7 @@ impl Runtime {
             all: self.shared.memory_pool.clone(),
             spillers: self.can_spill().then(AtomicUsize::default),
             percent,
-            emptied: Mutex::default(),
+            first_places: Mutex::default(),
         };
         let mut runtime = RuntimeEnv { memory_pool: Arc::new(pool), ..RuntimeEnv::clone(&self.shared) };
         if self.can_spill() {
@@ -107,8 +105,8 @@ struct QueryPool {
     /// How many of its consumers can spill, unless there is nowhere to.
     spillers: Option<AtomicUsize>,
     percent: usize,
-    /// The groupings that have given all their memory back, which they do once they have read their input.
-    emptied: Mutex<HashSet<usize>>,
+    /// By their ids, the address of the reservation with which each of those first asked.
+    first_places: Mutex<HashMap<usize, usize>>,
 }
 
 impl QueryPool {
@@ -121,16 +119,17 @@ impl QueryPool {
     fn should_spill(&self, reservation: &MemoryReservation, more: usize) -> bool {
         let (Some(spillers), MemoryLimit::Finite(limit)) = (&self.spillers, self.memory_limit()) else { return false };
         let (consumer, share) = (reservation.consumer(), limit / 4 / spillers.load(Relaxed).max(1));
-        // One that is reading its files back still says that it can spill, and fails if it is told to.
-        let may_be_merging = || match consumer.name() {
-            name if name.starts_with("RepartitionExec") => false,
-            name if name.starts_with("OrderedFinalAggregate") => true,
-            _ => reservation.size() <= MERGING_BYTES.min(limit / 16) || self.emptied.lock().contains(&consumer.id()),
-        };
-        consumer.can_spill()
+        if !consumer.can_spill() {
+            return false;
+        }
+        // An operator that is sorting its rows or reading them back still says that it can spill, and fails if it is told
+        // to. For those steps it splits its reservation, or moves it.
+        let place = std::ptr::from_ref(reservation).addr();
+        let is_gathering = *self.first_places.lock().entry(consumer.id()).or_insert(place) == place
+            && !consumer.name().starts_with("OrderedFinalAggregate");
+        is_gathering
             && (self.is_crowded(&self.own, more) || self.is_crowded(&*self.all, more))
             && reservation.size() > share
-            && !may_be_merging()
     }
 
     fn spillers(&self, consumer: &MemoryConsumer) -> Option<&AtomicUsize> {
@@ -155,7 +154,7 @@ impl MemoryPool for QueryPool {
 
     fn unregister(&self, consumer: &MemoryConsumer) {
         self.spillers(consumer).map(|count| count.fetch_sub(1, Relaxed));
-        self.emptied.lock().remove(&consumer.id());
+        self.first_places.lock().remove(&consumer.id());
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
@@ -166,9 +165,6 @@ impl MemoryPool for QueryPool {
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
         self.own.shrink(reservation, bytes);
         self.all.shrink(reservation, bytes);
-        if reservation.size() == 0 && reservation.consumer().name().contains("Aggregate") {
-            self.emptied.lock().insert(reservation.consumer().id());
-        }
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {

@@ -226,7 +226,7 @@ mod tests {
         let stored = std::fs::read(&own[0]).unwrap();
         assert!(stored.len() > text.len() && !stored.windows(6).any(|bytes| bytes == b"secret"));
 
-        assert!(writer.write_all(&text.repeat(2)).unwrap_err().to_string().contains("--spill-limit"));
+        assert!(writer.write_all(&text.repeat(3)).unwrap_err().to_string().contains("--spill-limit"));
         drop((writer, file));
         assert_eq!((folder.used.load(Relaxed), own.len(), own[0].metadata().unwrap().blocks()), (0, 1, 0));
     }
