@@ -16,7 +16,7 @@ from .workload import CUSTOMERS, SHAPES, Query
 
 # Longer than a query waits for a worker's restart, and shorter than the longest faults.
 HANG_AFTER = 40
-PAUSE = 0.1
+PAUSE = 0.02
 DEFINITION = "definition"
 
 

@@ -105,6 +105,8 @@ class Cluster:
             return Node(role, host, folder / f"{host.name}.log", command)
 
         self.nodes = [node(role, at) for role, count in COUNTS.items() for at in range(count)]
+        for worker in self.of("worker"):
+            worker.host.send_slowly()
 
     def of(self, role: str) -> list[Node]:
         return [node for node in self.nodes if node.role == role]

@@ -22,6 +22,11 @@ class Host:
     def run(self, command: list[str]) -> list[str]:
         return ["ip", "netns", "exec", self.name, *command]
 
+    def send_slowly(self) -> None:
+        """So that small results are under way for long enough to be struck, at no cost in processor time."""
+        limit = f"-n {self.name} qdisc add dev eth0 root tbf rate 30mbit burst 64kb latency 200ms"
+        subprocess.run(["tc", *limit.split()], check=True)
+
     def _neighbour(self, change: str) -> None:
         _ip(f"neighbour {change} dev hub" if self == CLIENTS else f"-n {self.name} neighbour {change} dev eth0")
 
