@@ -10,6 +10,7 @@ use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use arrow_flight::utils::flight_data_to_arrow_batch;
 use arrow_flight::{FlightData, FlightDescriptor, Ticket};
 use pagescan_cluster::dial::{Dialer, Link};
+use pagescan_cluster::resend::resending;
 use pagescan_protocol::flight::calls::STATS_HEADER;
 use pagescan_protocol::stats::Stats;
 use prost::Message;
@@ -36,7 +37,7 @@ pub struct Answer {
 impl Client {
     pub fn new(url: &str, dialer: &Dialer) -> Self {
         let _runtime = RUNTIME.enter();
-        Self(FlightServiceClient::new(dialer.link(url).unwrap()))
+        Self(FlightServiceClient::new(resending(dialer.link(url).unwrap())))
     }
 
     pub fn plan(&self, sql: &str) -> Result<Ticket, Status> {

@@ -10,6 +10,7 @@ use arrow_flight::utils::flight_data_to_arrow_batch;
 use arrow_flight::{Action, FlightData, FlightDescriptor, Ticket};
 use futures::{FutureExt, StreamExt, stream};
 use pagescan_cluster::dial::{Dialer, Link};
+use pagescan_cluster::resend::resending;
 use pagescan_coordinator::{Frame, Given, QueryReport};
 use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::calls::{Exchange, LIST_QUERIES, MAX_MESSAGE_BYTES, STATS_HEADER, Started};
@@ -41,7 +42,7 @@ impl Remote {
     }
 
     pub fn through(url: &str, dialer: &Dialer) -> Result<Self> {
-        let client = FlightServiceClient::new(dialer.link(url)?);
+        let client = FlightServiceClient::new(resending(dialer.link(url)?));
         Ok(Self { url: url.into(), client: client.max_decoding_message_size(MAX_MESSAGE_BYTES) })
     }
 

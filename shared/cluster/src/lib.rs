@@ -7,6 +7,7 @@ mod handover;
 pub mod listen;
 pub mod registry;
 pub mod remote;
+pub mod resend;
 pub mod stores;
 pub mod tables_file;
 pub mod user;
