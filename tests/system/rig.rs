@@ -58,6 +58,11 @@ impl Rig {
         Self { folder, ..Self::new() }
     }
 
+    /// For changes that the kernel reports, which it may not in the usual temporary folder.
+    pub fn in_memory() -> Self {
+        Self { folder: tempfile::tempdir_in("/dev/shm").unwrap(), ..Self::new() }
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }

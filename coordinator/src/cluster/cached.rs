@@ -1,6 +1,6 @@
 //! What a worker's GPUs had cached when it last listed its files. It steers work, and never decides an answer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use pagescan_format::ids::ChunkId;
 use pagescan_protocol::api::{CachedChunks, Listing};
@@ -25,6 +25,11 @@ impl CachedFiles {
         }
         let stamp = |at: usize| listing.files.get(at).map(|file| file.stamp);
         known.extend(listing.cached.drain(..).filter_map(|(at, chunks)| Some((stamp(at)?, chunks))));
+    }
+
+    /// Replaces all that is known.
+    pub fn replace(&self, cached: BTreeMap<u64, CachedChunks>) {
+        *self.0.lock() = cached.into_iter().collect();
     }
 
     /// Whether it has all these chunks of one file, of which there must be some.

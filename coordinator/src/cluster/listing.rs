@@ -14,6 +14,7 @@ use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
 use serde::{Deserialize, Serialize};
 
+use super::editions::Editions;
 use super::members::{ClusterView, Workers};
 use super::{Cluster, ETCD_TIMEOUT};
 
@@ -44,8 +45,9 @@ pub struct Log {
 
 /// What a location holds.
 pub enum Listed {
-    /// The length of the location's fixed part, and its files: at least one, sorted by path.
-    Files { prefix: usize, files: Vec<ListedFile> },
+    /// The length of the location's fixed part, and its files: at least one, sorted by path. With `editions`, the
+    /// workers can confirm them later.
+    Files { prefix: usize, files: Vec<ListedFile>, editions: Option<Editions> },
     /// A Delta Lake or Iceberg table.
     Logs(Vec<Log>),
 }
@@ -64,6 +66,7 @@ impl Cluster {
         let missing_now = || self.registry().map_or(Ok(Vec::new()), |registry| registry.missing(location));
         // Both, since a file may come back just after a listing has not found it.
         let mut missing = BTreeSet::from_iter(missing_now()?);
+        let revision = self.settled_revision();
         let mut listings = self.listings(location, &view.workers, unreachable, stats).await?;
         if is_url(location) {
             keep_one_state(&mut listings);
@@ -87,7 +90,12 @@ impl Cluster {
             return Ok(Listed::Logs(logs));
         }
         let prefix = listings.iter().map(|(_, listing)| listing.prefix).max().unwrap_or(0);
+        let editions = Editions::of(&listings, view, revision);
+        let damaged = stats.damaged_copies.clone();
         let files = self.merge(listings, &view.workers, unreachable, stats).await?;
+        // Whatever is amiss is looked into, and reported, by every statement.
+        let editions =
+            editions.filter(|_| unreachable.is_empty() && missing.is_empty() && stats.damaged_copies == damaged);
         // A location that names one file can hold no other.
         if !has_copy(&files, location) {
             self.check_whole(location, view, unreachable, &missing, &|path| has_copy(&files, path))?;
@@ -100,7 +108,7 @@ impl Cluster {
             };
             return Err(Error::new(ErrorKind::NotFound, message).in_file(location));
         }
-        Ok(Listed::Files { prefix, files })
+        Ok(Listed::Files { prefix, files, editions })
     }
 
     /// Running workers must hold all that a node which is away had, and all that one has started without.

@@ -3,6 +3,7 @@
 
 mod cached;
 mod copies;
+mod editions;
 mod lakes;
 mod listing;
 mod members;
@@ -21,6 +22,7 @@ use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::FileVersion;
 
+pub use self::editions::Editions;
 pub use self::listing::{Listed, ListedFile, Replica, Unreachable, report_damage};
 pub use self::members::{ClusterView, Member, Membership, Workers};
 pub use self::report::WorkerReport;

@@ -1,9 +1,10 @@
-//! What is known of each location. Every statement lists its files anew, so a snapshot is reused only while they are
-//! unchanged, and otherwise lends its footers to the next. A table's log is likewise read again only if it has changed.
+//! What is known of each location. Every statement asks the workers about its files, so a snapshot is reused only while
+//! they are unchanged, and otherwise lends its footers to the next.
+//! A table's log is likewise read again only if it has changed.
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use pagescan_error::{Error, Result};
@@ -17,7 +18,7 @@ use pagescan_protocol::work::FileVersion;
 use super::file::TableFile;
 use super::lake::LakeTable;
 use super::snapshot::Snapshot;
-use crate::cluster::{Cluster, ClusterView, Listed, ListedFile, Unreachable};
+use crate::cluster::{Cluster, ClusterView, Editions, Listed, ListedFile, Unreachable};
 
 /// What a location holds at one moment.
 #[derive(Debug, Clone)]
@@ -30,6 +31,8 @@ pub enum Table {
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Location(String, AsOf),
+    /// What a location's snapshot was made from.
+    Editions(String),
     /// Some files of a lake, by a hash of their paths.
     Selection(u64),
     /// Of a lake's file, by its size and its hash. It outlives the versions and the selections that have the file.
@@ -40,6 +43,7 @@ enum Key {
 enum Known {
     Table(Table),
     Footer(Arc<Footer>),
+    Editions(Editions, Weak<Snapshot>),
 }
 
 pub struct SnapshotCache {
@@ -71,6 +75,16 @@ impl SnapshotCache {
     ) -> Result<Table> {
         tracing::trace!(target: MOMENTS, "a table is named");
         let (started, key) = (Instant::now(), Key::Location(location.to_owned(), as_of));
+        if as_of == AsOf::Now
+            && unreachable.is_empty()
+            && let Some(Known::Editions(editions, listed)) = self.known.get(&Key::Editions(location.to_owned()))
+            && let Some(snapshot) = self.snapshot(&key).filter(|kept| Arc::as_ptr(kept) == listed.as_ptr())
+            && self.cluster.confirms(location, &editions, view, stats).await
+        {
+            stats.listing_microseconds += started.elapsed().as_micros() as u64;
+            tracing::trace!(target: MOMENTS, "its files are checked");
+            return Ok(Table::Files(snapshot));
+        }
         let listed = self.cluster.list(location, view, unreachable, stats).await?;
         stats.listing_microseconds += started.elapsed().as_micros() as u64;
         tracing::trace!(target: MOMENTS, "its files are checked");
@@ -79,7 +93,15 @@ impl SnapshotCache {
                 Err(Error::invalid("only a Delta Lake or Iceberg table has versions; leave out AS OF")
                     .in_file(location))
             }
-            Listed::Files { prefix, files } => self.files(key, prefix, files, view, stats).await.map(Table::Files),
+            Listed::Files { prefix, files, editions } => {
+                let snapshot = self.files(key, prefix, files, view, stats).await?;
+                if let Some(editions) = editions {
+                    let (bytes, known) =
+                        (editions.memory_bytes(), Known::Editions(editions, Arc::downgrade(&snapshot)));
+                    self.known.insert(Key::Editions(location.to_owned()), known, location.len() + bytes);
+                }
+                Ok(Table::Files(snapshot))
+            }
             Listed::Logs(logs) => {
                 let mut stamps = Vec::from_iter(logs.iter().map(|log| log.stamp));
                 stamps.sort_unstable();
@@ -139,7 +161,7 @@ impl SnapshotCache {
         let footer_key = |file: &ListedFile| Key::Footer(file.version.size, file.version.footer_hash);
         let known = files.iter().map(|file| match self.known.get(&footer_key(file))? {
             Known::Footer(footer) => Some(footer),
-            Known::Table(_) => None,
+            _ => None,
         });
         let footers = self.cluster.footers(&view.workers, &files, known.collect(), stats).await?;
         let (mut opened, mut faults) = (Vec::with_capacity(files.len()), table.faults.clone());

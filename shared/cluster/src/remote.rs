@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
-use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, Unchanged, WorkerApi};
 use pagescan_protocol::flight::calls::{MAX_MESSAGE_BYTES, WorkerTicket};
 use pagescan_protocol::flight::{calls, ipc};
 use pagescan_protocol::health::Health;
@@ -102,6 +102,10 @@ impl WorkerApi for RemoteWorker {
 
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {
         self.call(calls::LIST, location).await
+    }
+
+    async fn confirm(&self, location: &str, edition: u64) -> Result<Option<Unchanged>> {
+        self.call(calls::CONFIRM, (location, edition)).await
     }
 
     async fn read_lake(&self, location: &str, as_of: AsOf) -> Result<Costed<Lake>> {

@@ -50,6 +50,19 @@ pub struct Listing {
     pub node: Option<String>,
     /// It differs each time that the worker starts.
     pub run: u64,
+    /// What to give to [`WorkerApi::confirm`], if that is much cheaper than listing again.
+    pub edition: Option<u64>,
+}
+
+/// A listing of fewer files costs too little to be worth keeping.
+pub const MANY_FILES: usize = 256;
+
+/// What a worker tells in place of a listing that its caller has already.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Unchanged {
+    /// By their stamps, all files of which its GPUs have something cached. Only a worker with a URL tells.
+    pub cached: BTreeMap<u64, CachedChunks>,
+    pub stats: Stats,
 }
 
 /// The chunks of one file that are cached.
@@ -121,6 +134,11 @@ pub trait WorkerApi: Debug + Send + Sync {
 
     /// The files that a path, folder or glob names right now. Empty if there are none.
     async fn list(&self, location: &str) -> Result<Costed<Listing>>;
+
+    /// `None` unless a listing of the location would have this [`Listing::edition`] right now.
+    async fn confirm(&self, _location: &str, _edition: u64) -> Result<Option<Unchanged>> {
+        Ok(None)
+    }
 
     /// One version of the table whose listing had a [`Listing::log`].
     async fn read_lake(&self, _location: &str, _as_of: AsOf) -> Result<Costed<Lake>> {

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use pagescan_error::{Error, Result};
 use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
-use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::api::{Costed, IndexRequest, Listing, Probe, ScanStream, Unchanged, WorkerApi};
 use pagescan_protocol::work::{FileVersion, MapRequest, PageRequest, ScanRequest};
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData,
@@ -83,7 +83,14 @@ impl WorkerApi for Simulated {
     }
 
     async fn list(&self, _: &str) -> Result<Costed<Listing>> {
-        Ok((Listing { prefix: 2, files: self.files.clone(), ..Listing::default() }, Default::default()))
+        Ok((
+            Listing { prefix: 2, files: self.files.clone(), edition: Some(0), ..Listing::default() },
+            Default::default(),
+        ))
+    }
+
+    async fn confirm(&self, _: &str, _: u64) -> Result<Option<Unchanged>> {
+        Ok(Some(Unchanged::default()))
     }
 
     async fn footers(&self, files: Vec<FileVersion>) -> Result<Costed<Vec<Bytes>>> {

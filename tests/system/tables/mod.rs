@@ -6,3 +6,4 @@ mod folders;
 mod iceberg;
 mod locations;
 pub mod logs;
+mod watched;

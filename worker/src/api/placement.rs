@@ -1,6 +1,7 @@
 //! Which of a worker's pipelines runs which units of a request.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -26,6 +27,13 @@ pub fn cached(pipelines: &Pipelines, files: &[FileVersion]) -> Vec<(usize, Cache
         held
     };
     files.iter().map(of_file).enumerate().filter(|(_, held)| !held.is_empty()).collect()
+}
+
+/// What they have cached of any file, by its stamp.
+pub fn all_cached(pipelines: &Pipelines) -> BTreeMap<u64, CachedChunks> {
+    let mut held = BTreeMap::new();
+    pipelines.iter().filter_map(|(pipeline, _)| pipeline.cache()).for_each(|cache| cache.list_all(&mut held));
+    held
 }
 
 /// A unit goes to the GPU that has any of its row group, so that all its columns come to lie together. The others go to

@@ -56,6 +56,10 @@ impl FlightService for WorkerService {
             calls::NODE => encode(&self.0.node().await?)?,
             calls::HEALTH => encode(&self.0.health().await?)?,
             calls::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
+            calls::CONFIRM => {
+                let (location, edition) = decode::<(String, _)>(&body)?;
+                encode(&self.0.confirm(&location, edition).await?)?
+            }
             calls::READ_LAKE => {
                 let (location, as_of) = decode::<(String, _)>(&body)?;
                 encode(&self.0.read_lake(&location, as_of).await?)?

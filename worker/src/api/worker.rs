@@ -1,6 +1,7 @@
 //! A worker, as the coordinator and other workers call it. It has one pipeline for each of its GPUs, and gives a unit to
 //! the one that has it cached, or else to the one with the least work.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -8,9 +9,10 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use pagescan_format::page::chunk::ChunkIndex;
 use pagescan_format::rows::RowRanges;
-use pagescan_protocol::api::{Costed, DeviceWorker, IndexRequest, Listing, Probe, ScanStream, WorkerApi};
+use pagescan_protocol::api::{Costed, DeviceWorker, IndexRequest, Listing, Probe, ScanStream, Unchanged, WorkerApi};
 use pagescan_protocol::fragment::{FragmentRequest, FragmentStream, Narrowing};
 use pagescan_protocol::health::Health;
 use pagescan_protocol::indexing::{FileToIndex, IndexStream};
@@ -28,7 +30,7 @@ use crate::runtime::pool::in_parallel;
 use crate::scan::device_choice::Workload;
 use crate::scan::{PageRead, Pipeline};
 use crate::storage::local::{DataFolder, LocalStorage};
-use crate::{DeviceChoice, Error, PageRequest, Result, Settings, index, lake};
+use crate::{DeviceChoice, Error, ErrorKind, PageRequest, Result, Settings, index, lake};
 
 pub struct Worker {
     /// The first pipeline, which also serves metadata and page tickets.
@@ -93,9 +95,20 @@ impl Worker {
 
     /// Adds who this worker is, and what it holds of the files.
     fn signed(&self, (listing, stats): Costed<Listing>) -> Costed<Listing> {
+        let edition = self.edition_of(&listing);
         let digests = self.digests.known(&listing.files);
         let cached = if self.url.is_some() { placement::cached(&self.pipelines, &listing.files) } else { Vec::new() };
-        (Listing { digests, cached, node: self.node.clone(), run: self.run, ..listing }, stats)
+        (Listing { digests, cached, node: self.node.clone(), run: self.run, edition, ..listing }, stats)
+    }
+
+    /// No other run confirms it.
+    fn edition_of(&self, listing: &Listing) -> Option<u64> {
+        listing.edition.map(|edition| edition ^ self.run)
+    }
+
+    async fn listing(&self, location: &str) -> Result<Costed<Arc<Listing>>> {
+        let location: Arc<str> = location.into();
+        self.on_metadata_pool(Some(location.clone()), move |pipeline| lake::list(&pipeline.metadata, &location)).await
     }
 
     /// `path` is one of those that the work is about.
@@ -130,13 +143,14 @@ impl WorkerApi for Worker {
     }
 
     async fn list(&self, location: &str) -> Result<Costed<Listing>> {
-        let location = location.to_owned();
-        Ok(self.signed(
-            self.on_metadata_pool(Some(location.as_str().into()), move |pipeline| {
-                lake::list(&pipeline.metadata, &location)
-            })
-            .await?,
-        ))
+        let (listing, stats) = self.listing(location).await?;
+        Ok(self.signed((Arc::unwrap_or_clone(listing), stats)))
+    }
+
+    async fn confirm(&self, location: &str, edition: u64) -> Result<Option<Unchanged>> {
+        let (listing, stats) = self.listing(location).await?;
+        let cached = || if self.url.is_some() { placement::all_cached(&self.pipelines) } else { BTreeMap::new() };
+        Ok((self.edition_of(&listing) == Some(edition)).then(|| Unchanged { cached: cached(), stats }))
     }
 
     async fn read_lake(&self, location: &str, as_of: AsOf) -> Result<Costed<Lake>> {
@@ -200,7 +214,14 @@ impl WorkerApi for Worker {
 
     fn scan(&self, request: ScanRequest) -> ScanStream {
         let counted = self.metrics.meter(Some(request.query), request.units.len());
-        counted(placement::run(&self.pipelines, request))
+        let metadata = self.pipeline.metadata.clone();
+        // The kernel reports a write through a mapping only once that ends, and the next query must not fail alike.
+        let doubt_listings = move |error: &Error| {
+            if let (ErrorKind::FileChanged, Some(path)) = (error.kind(), error.file()) {
+                metadata.listings.doubt(path);
+            }
+        };
+        counted(placement::run(&self.pipelines, request).inspect_err(doubt_listings).boxed())
     }
 
     fn takes_fragment(&self, bytes: u64) -> bool {

@@ -12,6 +12,7 @@ mod read;
 mod values;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use pagescan_cluster::stores::is_url;
 use pagescan_protocol::api::{Costed, Listing};
@@ -25,8 +26,8 @@ use crate::storage::{FileStat, Found, Storage, file_changed};
 use crate::{Error, ErrorKind, Result, Stats};
 
 /// The state of the log at a location or, if there is none, the files there.
-pub fn list(metadata: &MetadataCache, location: &str) -> Result<Costed<Listing>> {
-    let of_log = |log| (Listing { log: Some(log), ..Listing::default() }, Stats::default());
+pub fn list(metadata: &MetadataCache, location: &str) -> Result<Costed<Arc<Listing>>> {
+    let of_log = |log| (Arc::new(Listing { log: Some(log), ..Listing::default() }), Stats::default());
     if location.starts_with(CATALOG_SCHEME) {
         return iceberg::catalog::state(metadata.storage(), location)
             .map(of_log)

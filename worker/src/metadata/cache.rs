@@ -8,6 +8,7 @@ use pagescan_format::page::map::PageMap;
 use pagescan_protocol::api::{Costed, Listing};
 use pagescan_protocol::work::FileVersion;
 
+use super::listings::Listings;
 use super::locate::Locator;
 use super::parquet_file::ParquetFile;
 use super::sidecar::cache::SidecarCache;
@@ -33,6 +34,7 @@ pub struct MetadataCache {
     files: Cache<Arc<str>, Arc<ParquetFile>>,
     maps: Cache<(FileVersion, ChunkId), Located>,
     sidecars: SidecarCache,
+    pub listings: Listings,
     /// Whether a location in a store was a plain folder when it was last listed.
     pub plain_urls: Cache<Arc<str>, bool>,
 }
@@ -47,6 +49,7 @@ impl MetadataCache {
             files: Cache::new(4 * eighth),
             maps: Cache::new(5 * eighth / 2),
             sidecars: SidecarCache::new(eighth / 2),
+            listings: Listings::default(),
             plain_urls: Cache::new(1 << 20),
         })
     }
@@ -55,8 +58,8 @@ impl MetadataCache {
         &*self.storage
     }
 
-    pub fn list(&self, location: &str) -> Result<Costed<Listing>> {
-        self.list_found(self.storage.list(location)?)
+    pub fn list(&self, location: &str) -> Result<Costed<Arc<Listing>>> {
+        self.listings.list(self.storage(), location, self.sidecars.flaws(), &|found| self.list_found(found))
     }
 
     pub fn list_found(&self, found: Found) -> Result<Costed<Listing>> {

@@ -4,6 +4,7 @@
 pub mod bloom;
 pub mod cache;
 pub mod leaf;
+mod listings;
 pub mod locate;
 pub mod parquet_file;
 pub mod sidecar;

@@ -16,6 +16,11 @@ pub trait Storage: Send + Sync {
     /// The files that a location names right now. A listing is whole, or an error.
     fn list(&self, location: &str) -> Result<Found>;
 
+    /// `None` if only listing a location again can tell whether it has changed.
+    fn watch(&self, _location: &str) -> Option<Box<dyn Watch>> {
+        None
+    }
+
     /// The files directly in a folder, hidden ones too, by their bare names and in any order. `folder` ends in a slash.
     /// A folder that is not there has none. Unlike [`Self::list`], it does not refuse a folder within a table.
     fn files_in(&self, _folder: &str) -> Result<Vec<(String, FileStat)>> {
@@ -62,6 +67,18 @@ pub trait Storage: Send + Sync {
     fn load_table(&self, _location: &str, _snapshots: Snapshots) -> Result<Bytes> {
         Err(Error::unsupported("this storage knows no catalogs"))
     }
+}
+
+/// Lists one location, and then knows of any change to its files or their sidecars without looking at each.
+pub trait Watch: Send {
+    /// As [`Storage::list`].
+    fn list(&mut self) -> Result<Found>;
+
+    /// Why it could miss a change to what it has last listed.
+    fn blind_spot(&self) -> Option<&str>;
+
+    /// True only if nothing has happened since the last listing began. Once false, it stays so until the next.
+    fn is_unchanged(&mut self) -> bool;
 }
 
 pub fn not_writable() -> Error {

@@ -10,5 +10,7 @@ pub mod memory;
 mod open_file;
 pub mod stores;
 
-pub use interface::{Address, Draft, Found, ResultDraft, SidecarFile, SidecarTarget, Snapshots, Storage, not_writable};
+pub use interface::{
+    Address, Draft, Found, ResultDraft, SidecarFile, SidecarTarget, Snapshots, Storage, Watch, not_writable,
+};
 pub use open_file::{CLOCK_TICK, FileStat, Memory, OpenFile, RangeReader, ReadLimits, aligned_bytes, file_changed};

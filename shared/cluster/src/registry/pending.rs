@@ -17,6 +17,12 @@ impl Registry {
         Moment(self.read(format_revision), Instant::now())
     }
 
+    /// While this stays the same, noting the same lists again changes nothing. `None` if some are not saved yet.
+    pub fn settled_revision(&self) -> Option<i64> {
+        let is_saved = self.unsaved.lock().is_empty();
+        is_saved.then(|| self.read(format_revision))
+    }
+
     /// Every file that a folder should have, missing ones too. `None` if it was never listed for a table at
     /// this location.
     pub fn last_listed(&self, location: &str, folder: &str) -> Result<Option<Paths>> {

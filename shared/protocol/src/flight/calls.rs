@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use crate::work::{MapRequest, PageRequest, ScanRequest};
 
 /// Nodes work together if they have the same number. It grows when a message changes, or DataFusion's plans do.
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 
 pub const NODE: &str = "pagescan.node";
 pub const HEALTH: &str = "pagescan.health";
 pub const LIST: &str = "pagescan.list";
+pub const CONFIRM: &str = "pagescan.confirm";
 pub const LIST_FILES: &str = "pagescan.list-files";
 pub const READ_LAKE: &str = "pagescan.read-lake";
 pub const EXAMINE: &str = "pagescan.examine";

@@ -141,6 +141,13 @@ impl Cache {
             held.entry(row_group).or_default().insert(leaf);
         }
     }
+
+    /// The same for every file, by its stamp.
+    pub fn list_all(&self, held: &mut BTreeMap<u64, CachedChunks>) {
+        for &(stamp, row_group, leaf) in self.state.lock().counts.keys() {
+            held.entry(stamp).or_default().entry(row_group).or_default().insert(leaf);
+        }
+    }
 }
 
 impl Yielding for Cache {

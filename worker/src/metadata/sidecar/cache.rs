@@ -1,6 +1,8 @@
 //! Finds files' sidecars, and keeps their heads for as long as both are unchanged.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pagescan_format::cache::Cache;
 use pagescan_protocol::indexing::SidecarInfo;
@@ -13,8 +15,11 @@ use crate::Stats;
 use crate::metadata::parquet_file::ParquetFile;
 use crate::storage::{FileStat, SidecarFile, Storage};
 
-/// By the data file's path.
-pub struct SidecarCache(Cache<Arc<str>, Arc<Sidecar>>);
+pub struct SidecarCache {
+    /// By the data file's path.
+    known: Cache<Arc<str>, Arc<Sidecar>>,
+    flaws: Arc<AtomicU64>,
+}
 
 fn find(storage: &dyn Storage, path: &str) -> Option<SidecarFile> {
     Some(storage.find_sidecars(&mut std::iter::once(path)).pop()?.1)
@@ -22,7 +27,12 @@ fn find(storage: &dyn Storage, path: &str) -> Option<SidecarFile> {
 
 impl SidecarCache {
     pub fn new(memory_bytes: usize) -> Self {
-        Self(Cache::new(memory_bytes))
+        Self { known: Cache::new(memory_bytes), flaws: Arc::default() }
+    }
+
+    /// How many sidecars have turned out to be unusable.
+    pub fn flaws(&self) -> u64 {
+        self.flaws.load(Relaxed)
     }
 
     fn get(
@@ -32,7 +42,7 @@ impl SidecarCache {
         (file, stat): (&FileVersion, &FileStat),
         stats: &mut Stats,
     ) -> Option<Arc<Sidecar>> {
-        let known = self.0.get(&file.path).filter(|known| (known.stamp, &known.file) == (found.stat.stamp, file));
+        let known = self.known.get(&file.path).filter(|known| (known.stamp, &known.file) == (found.stat.stamp, file));
         known.or_else(|| {
             // The file has been closed to some. If the sidecar is another user's, that user's next run closes it too.
             if found.stat.mode & !stat.mode & 0o044 != 0
@@ -40,8 +50,9 @@ impl SidecarCache {
             {
                 found = find(storage, &file.path)?;
             }
-            let sidecar = Arc::new(Sidecar::load(storage, found, file, Identity::new(file, stat), stats));
-            self.0.insert(file.path.clone(), sidecar.clone(), sidecar.memory_bytes());
+            let sidecar =
+                Arc::new(Sidecar::load(storage, found, file, Identity::new(file, stat), self.flaws.clone(), stats));
+            self.known.insert(file.path.clone(), sidecar.clone(), sidecar.memory_bytes());
             Some(sidecar)
         })
     }
@@ -68,7 +79,7 @@ impl SidecarCache {
         stats: &mut Stats,
     ) -> Option<OpenSidecar<'a>> {
         let (path, open) = (&file.version.path, |sidecar| OpenSidecar::new(sidecar, file, storage));
-        let known = self.0.get(path).filter(|known| known.file == file.version).and_then(open);
+        let known = self.known.get(path).filter(|known| known.file == file.version).and_then(open);
         known.or_else(|| open(self.get(storage, find(storage, path)?, (&file.version, &file.stat), stats)?))
     }
 }

@@ -1,7 +1,8 @@
 //! One version of a sidecar, set against its file. One that fails in any way is ignored from then on, since scans can do
 //! without.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -28,6 +29,8 @@ pub struct Sidecar {
     pub knows_origin: bool,
     lookups: Arc<[LeafId]>,
     flaw: OnceLock<Flaw>,
+    /// Counts those of all the worker's sidecars, since each outdates a listing.
+    flaws: Arc<AtomicU64>,
 }
 
 pub fn read(open: &OpenFile, offset: u64, length: u64, stats: &mut Stats) -> Result<Bytes, Flaw> {
@@ -52,6 +55,7 @@ impl Sidecar {
         found: SidecarFile,
         file: &FileVersion,
         identity: Identity,
+        flaws: Arc<AtomicU64>,
         stats: &mut Stats,
     ) -> Self {
         let open_file = || storage.open(&storage.resolve(&file.path)?);
@@ -65,6 +69,7 @@ impl Sidecar {
             knows_origin: false,
             lookups: Arc::default(),
             flaw: OnceLock::new(),
+            flaws,
         };
         let load = || {
             let open = storage.open(&sidecar.address)?;
@@ -92,6 +97,7 @@ impl Sidecar {
 
     pub fn ignore(&self, flaw: Flaw) {
         if self.flaw.set(flaw.clone()).is_ok() {
+            self.flaws.fetch_add(1, Relaxed);
             tracing::warn!(
                 file = &*self.file.path,
                 "a sidecar index is ignored until the file is indexed again: {flaw}"

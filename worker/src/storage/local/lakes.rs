@@ -9,6 +9,8 @@ use crate::{Error, Result};
 
 /// The entries by which [`marked_by`] knows the top folder of a table.
 pub const TOP_MARKERS: [&str; 5] = ["_delta_log", ".hoodie", "_spark_metadata", "metadata", "snapshot"];
+/// Those that count only by what lies in other folders.
+pub const DEEP_MARKERS: [&str; 2] = ["metadata", "snapshot"];
 /// A store has this in a folder for as long as a `COPY` puts its files there.
 pub const UNFINISHED: &str = "_pagescan_writing";
 /// Nearly every entry of Iceberg's `metadata` gives it away, so a large folder of that name is not read to its end.

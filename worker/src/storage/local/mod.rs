@@ -10,6 +10,7 @@ pub(super) mod lakes;
 mod location;
 mod mapped;
 mod mounts;
+mod notices;
 mod one_folder;
 mod orphans;
 pub mod overwrite;
@@ -18,6 +19,7 @@ mod result;
 pub(super) mod sidecar_paths;
 mod subfolders;
 mod walk;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,13 +31,14 @@ use mounts::Mounts;
 use pagescan_protocol::writing::WriteTarget;
 use result::LocalResult;
 use sidecar_paths::{EXTENSION, SidecarPaths, split};
+use watch::LocalWatch;
 
-use super::{Address, Draft, FileStat, Found, OpenFile, ResultDraft, SidecarFile, SidecarTarget, Storage};
+use super::{Address, Draft, FileStat, Found, OpenFile, ResultDraft, SidecarFile, SidecarTarget, Storage, Watch};
 use crate::{Result, Settings};
 
 pub struct LocalStorage {
     folder: DataFolder,
-    mounts: Mounts,
+    mounts: Arc<Mounts>,
     sidecars: SidecarPaths,
     settings: Settings,
 }
@@ -43,18 +46,17 @@ pub struct LocalStorage {
 impl LocalStorage {
     pub fn new(folder: DataFolder, settings: &Settings) -> Self {
         let sidecars = SidecarPaths { data: folder.clone(), index_dir: settings.index_dir.clone() };
-        Self { folder, mounts: Mounts::default(), sidecars, settings: settings.clone() }
+        Self { folder, mounts: Arc::default(), sidecars, settings: settings.clone() }
     }
 }
 
 impl Storage for LocalStorage {
     fn list(&self, location: &str) -> Result<Found> {
-        let entries = location::search(&self.folder, location);
-        let entries = self.folder.check_in_place().and(entries)?;
-        self.mounts.check(self.folder.root(), location)?;
-        self.mounts.note(self.folder.root(), &entries.files);
-        let files = entries.files.into_iter().map(|(path, metadata)| (path, file::stat(&metadata))).collect();
-        Ok(Found { prefix: entries.prefix, files })
+        location::list(&self.folder, &self.mounts, location, None)
+    }
+
+    fn watch(&self, location: &str) -> Option<Box<dyn Watch>> {
+        Some(Box::new(LocalWatch::new(self.sidecars.clone(), self.mounts.clone(), location)))
     }
 
     fn files_in(&self, folder: &str) -> Result<Vec<(String, FileStat)>> {

@@ -19,6 +19,7 @@ pub const DRAFT_EXTENSION: &str = "draft";
 /// The bits by which anyone may list a folder and enter it.
 const OPEN_TO_ALL: u32 = 0o055;
 
+#[derive(Clone)]
 pub struct SidecarPaths {
     pub data: DataFolder,
     pub index_dir: Option<PathBuf>,

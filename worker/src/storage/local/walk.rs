@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::folder::DataFolder;
 use super::lakes;
+use super::notices::Notices;
 use super::pattern::{Pattern, is_debris, is_hidden};
 use crate::{Error, ErrorKind, Result};
 
@@ -30,6 +31,7 @@ struct Walk<'a> {
     open: Vec<PathBuf>,
     files: Vec<(String, Metadata)>,
     links: Vec<Link>,
+    notices: Option<&'a mut Notices>,
 }
 
 struct Link {
@@ -50,10 +52,17 @@ impl Link {
 }
 
 /// `place` is where `prefix` leads. A pattern takes the files that it matches, and all under the folders that it matches.
-pub fn walk(data: &DataFolder, place: &Path, prefix: &str, pattern: Option<&Pattern>) -> Result<Entries> {
+pub fn walk(
+    data: &DataFolder,
+    place: &Path,
+    prefix: &str,
+    pattern: Option<&Pattern>,
+    mut notices: Option<&mut Notices>,
+) -> Result<Entries> {
     let place = place.canonicalize().map_err(|error| named(error.into(), prefix))?;
     lakes::check_above(&place).map_err(|error| named(error, prefix))?;
-    let mut walk = Walk { data, prefix: prefix.len(), open: Vec::new(), files: Vec::new(), links: Vec::new() };
+    notices.iter_mut().for_each(|notices| notices.start_at(prefix, &place));
+    let mut walk = Walk { data, prefix: prefix.len(), open: Vec::new(), files: Vec::new(), links: Vec::new(), notices };
     walk.folder(place.clone(), prefix, pattern)?;
     let mut files = walk.once_each(&place, prefix);
     files.sort_unstable_by(|left, right| left.0.cmp(&right.0));
@@ -67,12 +76,16 @@ fn named(error: Error, path: &str) -> Error {
 impl Walk<'_> {
     /// `path` ends in a slash, or is empty.
     fn folder(&mut self, place: PathBuf, path: &str, pattern: Option<&Pattern>) -> Result<()> {
+        self.notices.iter_mut().for_each(|notices| notices.watch_folder(&place));
         let entries = place.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
         let entries = entries.map_err(|error| named(error.into(), path))?;
         let names = Vec::from_iter(entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned()));
         let (verdict, before) = (lakes::check(&place, &names).map_err(|error| named(error, path)), self.files.len());
         if pattern.is_none() {
             verdict.clone()?;
+        }
+        if pattern.is_some() && names.iter().any(|name| lakes::DEEP_MARKERS.contains(&name.as_str())) {
+            self.may_miss("its glob passes a folder that may become a table's log");
         }
         self.open.push(place);
         for (entry, name) in entries.iter().zip(&names).filter(|(_, name)| !is_debris(name)) {
@@ -91,6 +104,9 @@ impl Walk<'_> {
     /// With a pattern, the entry is wanted only as a folder to search.
     fn entry(&mut self, entry: &DirEntry, path: &str, pattern: Option<&Pattern>) -> Result<()> {
         let kind = entry.file_type()?;
+        if kind.is_symlink() {
+            self.may_miss("it has a symbolic link");
+        }
         let linked = match kind.is_symlink().then(|| entry.path().metadata()).transpose() {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Err(broken_link()),
             linked => linked?,
@@ -106,7 +122,11 @@ impl Walk<'_> {
             if is_folder {
                 return self.folder(entry.path(), &format!("{path}/"), pattern);
             }
-            self.files.push((path.to_owned(), entry.metadata()?));
+            let metadata = match &mut self.notices {
+                Some(notices) => notices.watch_file(entry)?,
+                None => entry.metadata()?,
+            };
+            self.files.push((path.to_owned(), metadata));
             return Ok(());
         };
         let (place, start) = (self.data.resolve(path)?.canonicalize()?, self.files.len());
@@ -129,6 +149,10 @@ impl Walk<'_> {
             is_folder,
         });
         Ok(())
+    }
+
+    fn may_miss(&mut self, why: &str) {
+        self.notices.iter_mut().for_each(|notices| notices.give_up(why));
     }
 
     /// A link such as `latest -> v2` is another name for files that are listed anyway, and adds none.

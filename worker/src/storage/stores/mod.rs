@@ -44,7 +44,9 @@ use version::Version;
 
 use self::url::{Bucket, ObjectUrl};
 use super::local::draft::{LocalDraft, unwritable};
-use super::{Address, Draft, FileStat, Found, OpenFile, ResultDraft, SidecarFile, SidecarTarget, Snapshots, Storage};
+use super::{
+    Address, Draft, FileStat, Found, OpenFile, ResultDraft, SidecarFile, SidecarTarget, Snapshots, Storage, Watch,
+};
 use crate::settings::Variables;
 use crate::{Error, ErrorKind, Result, Settings};
 
@@ -178,6 +180,10 @@ impl Storage for StoreStorage {
                 Found { prefix: start.len() + 1 + folder.len(), files: files.collect::<Result<_>>()? }
             }
         })
+    }
+
+    fn watch(&self, location: &str) -> Option<Box<dyn Watch>> {
+        if is_url(location) { None } else { self.local.watch(location) }
     }
 
     fn files_in(&self, folder: &str) -> Result<Vec<(String, FileStat)>> {
