@@ -34,9 +34,9 @@ pub use crate::query::{
     Coordinator, Queries, Query, QueryReport, QueryState, REQUEST_LOG, ScanReport, read_ahead_share,
 };
 pub use crate::runtime::Runtime;
-pub use crate::scan::Assignment;
 pub use crate::scan::progress::{Buckets, PageCounts, RowGroupDetail, ScanProgress};
 pub use crate::scan::schedule::{Action, Schedule};
+pub use crate::scan::{Assignment, Wave, Waves};
 pub use crate::settings::Settings;
 pub use crate::sql::split_script;
 pub use crate::stages::stage_routes;

@@ -24,7 +24,7 @@ use crate::cluster::Cluster;
 use crate::prune::steps::logs;
 use crate::runtime::errors::to_engine;
 use crate::scan::translate::Translator;
-use crate::scan::{InStages, ScanExec, ScanPlanner};
+use crate::scan::{InStages, ScanExec, ScanPlan, ScanPlanner};
 use crate::table::{Declared, Snapshot, SnapshotCache, Table, partition_names};
 
 /// How many accepted filters are searched before one is translated again.
@@ -239,14 +239,14 @@ impl TableProvider for ParquetTable {
         self.check_columns(&columns, &snapshot).map_err(to_engine)?;
         let workers = snapshot.workers.clone();
         let planner = ScanPlanner { cluster: self.snapshots.cluster.clone(), snapshot };
-        let mut plan =
-            planner.plan(&self.location, spec, limit.filter(|_| unpushed.is_empty())).await.map_err(to_engine)?;
+        let (limit, staged) =
+            (limit.filter(|_| unpushed.is_empty()), state.config().get_extension::<InStages>().is_some());
+        let mut plan = ScanPlan::new(&planner, &self.location, spec, limit, staged).await.map_err(to_engine)?;
         plan.stats.files_total += ruled_out as u64;
         plan.stats.files_pruned_by_log = ruled_out as u64;
-        plan.stats.not_pruned.extend(unpushed.into_iter().map(|reason| (reason, plan.assignments.len() as u64)));
+        plan.stats.not_pruned.extend(unpushed.into_iter().map(|reason| (reason, plan.assignments.count() as u64)));
         statement::with(|statement| statement.stats.add(&plan.stats));
 
-        plan.staged = state.config().get_extension::<InStages>().is_some();
         let partitions = if plan.staged { state.config().target_partitions() } else { 1 };
         let scan = Arc::new(ScanExec::new(plan, partitions, workers, Some(planner)));
         let Some(residue) = conjunction(residue) else { return Ok(scan) };

@@ -12,12 +12,17 @@ use super::steps::{bloom_filters, row_groups};
 use crate::cluster::Cluster;
 use crate::table::Snapshot;
 
-/// The rows of the table that may pass the filter.
-pub async fn candidates(cluster: &Cluster, pruner: &Pruner<'_>, stats: &mut Stats) -> Result<Vec<Candidate>> {
-    let mut candidates = row_groups::surviving(pruner, stats);
-    narrow(cluster, pruner, &mut candidates, stats).await?;
-    not_pruned::explain(pruner, &candidates, stats);
-    Ok(candidates)
+/// Leaves the rows that may pass the filter.
+pub async fn prune(
+    cluster: &Cluster,
+    pruner: &Pruner<'_>,
+    candidates: &mut Vec<Candidate>,
+    stats: &mut Stats,
+) -> Result<()> {
+    row_groups::prune(pruner, candidates, stats);
+    narrow(cluster, pruner, candidates, stats).await?;
+    not_pruned::explain(pruner, candidates, stats);
+    Ok(())
 }
 
 /// The steps that need more than footers. Under a dynamic filter they run again while the scan does.

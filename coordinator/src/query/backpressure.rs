@@ -12,7 +12,7 @@ use datafusion_distributed::NetworkBoundaryExt;
 use pagescan_protocol::work::Output;
 
 use super::record::Record;
-use crate::scan::ScanExec;
+use crate::scan::{Assignment, ScanExec};
 
 /// A client that merely is slower than the scan takes a batch sooner.
 const STALL_TIMEOUT: Duration = Duration::from_millis(250);
@@ -59,10 +59,8 @@ fn unread(plan: &Arc<dyn ExecutionPlan>) -> Result<usize> {
             node.downcast_ref::<ScanExec>().filter(|scan| matches!(scan.plan.spec.output, Output::Rows(_)))
         {
             let row_bytes = VALUE_BYTES * scan.plan.schema.fields().len();
-            let units = scan.plan.assignments.iter().map(|assignment| &assignment.unit);
-            let sizes =
-                units.map(|unit| (unit.rows.count() as usize).saturating_mul(row_bytes).max(unit.bytes as usize));
-            bytes = sizes.fold(bytes, usize::saturating_add);
+            let size = |own: &Assignment| own.unit.rows.count().saturating_mul(row_bytes as u64).max(own.unit.bytes);
+            bytes = bytes.saturating_add(scan.plan.assignments.likely_sum(size) as usize);
         }
         Ok(if node.is_network_boundary() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
     })?;

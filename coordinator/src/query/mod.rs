@@ -13,6 +13,7 @@ mod record;
 mod report;
 mod restarts;
 mod run;
+mod size;
 pub mod source;
 
 pub use self::backpressure::read_ahead_share;

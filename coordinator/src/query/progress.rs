@@ -69,10 +69,8 @@ impl QueryProgress {
     fn follow(&mut self, scan: &ScanExec) {
         let buckets = scan.buckets();
         let mut planned = vec![0; buckets.count() as usize];
-        for assignment in scan.plan.assignments.iter() {
-            planned[buckets.holding(assignment.unit.ordinal) as usize] += 1;
-            self.candidate_rows = self.candidate_rows.saturating_add(assignment.unit.rows.count());
-        }
+        scan.plan.assignments.ordinals(&mut |ordinal| planned[buckets.holding(ordinal) as usize] += 1);
+        self.candidate_rows = self.candidate_rows.saturating_add(scan.plan.candidate_rows());
         let (location, columns) = (scan.plan.location.clone(), scan.plan.spec.columns.clone());
         let blank = ScanReport { location, columns, buckets, planned, progress: ScanProgress::default() };
         self.scans.push(Scan { id: scan.plan.tag.scan, blank, here: scan.progress.clone() });

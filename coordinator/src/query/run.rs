@@ -36,15 +36,17 @@ use super::planner::{Planned, StatementPlanner, Thrift};
 use super::progress::QueryProgress;
 use super::record::{CancelOnDrop, Record};
 use super::report::QueryState;
+use super::size::size_of_plan;
 use super::source::Source;
 use crate::copy::CopyExec;
 use crate::datafusion::fragment::{OnGpu, on_device};
 use crate::datafusion::frugal;
 use crate::datafusion::limits::{memory, threads};
 use crate::indexing::IndexExec;
+use crate::runtime::engine_threads::Size;
 use crate::runtime::errors::{from_engine, needs_more_memory};
 use crate::runtime::query_id;
-use crate::scan::{Assignment, ScanExec};
+use crate::scan::{ScanExec, Waves};
 
 const MAX_RERUNS: u64 = 2;
 /// Small batches queue up for the client, since waking its thread for each one would slow a lookup.
@@ -165,7 +167,7 @@ impl Query {
         while node.children().len() == 1 && !node.is::<OnGpu>() {
             node = node.children()[0].clone();
         }
-        if let Some(scan) = node.downcast_ref::<ScanExec>().filter(|_| self.admission.has_room()) {
+        if let Some(scan) = node.downcast_ref::<ScanExec>().filter(|_| self.admission.has_room(self.size())) {
             self.record.span.in_scope(|| scan.start_early());
         }
     }
@@ -217,7 +219,7 @@ impl Query {
 
     /// `attempt` runs a plan, and sets the flag before it sends a row.
     async fn attempts(&self, attempt: impl Fn(Planned, Arc<AtomicBool>) -> Attempt) -> Result<()> {
-        let _permit = self.admission.enter().await?;
+        let _permit = self.admission.enter_as(self.size()).await?;
         self.record.enter(QueryState::Running);
         loop {
             let (planned, sent) = (self.planned.lock().clone(), Arc::<AtomicBool>::default());
@@ -226,7 +228,9 @@ impl Query {
                 tracing::trace!(target: MOMENTS, "the plan has its thread");
                 work.await.map_err(from_engine).inspect(|()| tracing::trace!(target: MOMENTS, "the plan has ended"))
             };
-            let Err(error) = threads::run(planned.context.memory_pool().clone(), Box::pin(traced)).await else {
+            let Err(error) =
+                threads::run_as(self.size(), planned.context.memory_pool().clone(), Box::pin(traced)).await
+            else {
                 return Ok(());
             };
             let (thrift, reruns) = self.next_try(&planned, &error, sent.load(Relaxed))?;
@@ -291,14 +295,18 @@ impl Query {
         Ok(stats)
     }
 
-    /// The work units of its scans, as first assigned.
-    pub fn assignments(&self) -> Result<Vec<Assignment>> {
+    /// The work units of each of its scans, as first assigned.
+    pub fn waves(&self) -> Result<Vec<Waves>> {
         let (plan, mut all) = (self.planned.lock().plan.clone(), Vec::new());
         let visited = plan.apply(|node| {
-            all.extend(node.downcast_ref::<ScanExec>().iter().flat_map(|scan| scan.plan.assignments.iter().cloned()));
+            all.extend(node.downcast_ref::<ScanExec>().map(|scan| scan.plan.assignments.waves()));
             Ok(TreeNodeRecursion::Continue)
         });
         visited.map(|_| all).map_err(from_engine)
+    }
+
+    fn size(&self) -> Size {
+        size_of_plan(&*self.planned.lock().plan)
     }
 }
 

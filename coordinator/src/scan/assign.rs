@@ -58,26 +58,43 @@ impl Assignment {
     }
 }
 
-/// Gives each unit to the replica whose pipelines have the least to do, counting other queries' work. Units with
-/// the least choice go first, and among those the largest. They keep their order.
-pub fn assign(mut assignments: Vec<Assignment>, workers: &Workers) -> Vec<Assignment> {
+/// Finds the [`Assignment::owner`] of each part of an object.
+pub fn find_owners(assignments: &mut [Assignment], workers: &Workers) {
     let names = Vec::from_iter(workers.iter().enumerate().map(|(at, member)| rendezvous::name(at, member.id())));
-    for assignment in assignments.iter_mut().filter(|assignment| is_url(&assignment.unit.file.path)) {
+    let files = assignments.chunk_by_mut(|one, next| one.file == next.file);
+    for assignment in files.filter(|units| is_url(&units[0].unit.file.path)).flatten() {
         let WorkUnit { file, row_group, .. } = &assignment.unit;
         let running = assignment.replicas.iter().map(|replica| replica.worker).filter(|&at| !workers[at].is_lost());
         assignment.owner = rendezvous::owner(&file.path, row_group.0, running.map(|at| (at, names[at])));
     }
-    let mut order: Vec<&mut Assignment> = assignments.iter_mut().collect();
-    order.sort_by_cached_key(|assignment| (assignment.choices().count(), Reverse(assignment.unit.bytes)));
-    let load = |member: &Arc<Member>| match member.is_lost() {
-        true => f64::INFINITY,
-        false => member.load.bytes() as f64 / member.pipelines as f64,
-    };
-    let mut loads: Vec<f64> = workers.iter().map(load).collect();
-    for assignment in order {
-        let choices = assignment.choices();
-        assignment.worker = choices.min_by(|&one, &other| loads[one].total_cmp(&loads[other])).unwrap_or_default();
-        loads[assignment.worker] += assignment.weight() / workers[assignment.worker].pipelines as f64;
+}
+
+/// What each worker's pipelines have to do, counting other queries' work.
+#[derive(Debug, Clone)]
+pub struct Balance {
+    loads: Vec<f64>,
+    pipelines: Vec<f64>,
+}
+
+impl Balance {
+    pub fn new(workers: &Workers) -> Self {
+        let load = |member: &Arc<Member>| match member.is_lost() {
+            true => f64::INFINITY,
+            false => member.load.bytes() as f64 / member.pipelines as f64,
+        };
+        let pipelines = workers.iter().map(|member| member.pipelines as f64).collect();
+        Self { loads: workers.iter().map(load).collect(), pipelines }
     }
-    assignments
+
+    /// Gives each unit to the replica that has the least. Units with the least choice go first, and among those the
+    /// largest. They keep their order.
+    pub fn assign(&mut self, assignments: &mut [Assignment]) {
+        let mut order: Vec<&mut Assignment> = assignments.iter_mut().collect();
+        order.sort_by_cached_key(|assignment| (assignment.choices().count(), Reverse(assignment.unit.bytes)));
+        for assignment in order {
+            let lightest = assignment.choices().min_by(|&one, &other| self.loads[one].total_cmp(&self.loads[other]));
+            assignment.worker = lightest.unwrap_or_default();
+            self.loads[assignment.worker] += assignment.weight() / self.pipelines[assignment.worker];
+        }
+    }
 }

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use pagescan_error::{Error, Result};
 use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Comparison, Expr};
@@ -21,8 +21,10 @@ use super::assign::Assignment;
 use super::estimate::Domain;
 use super::fetch::{self, Committed};
 use super::join_keys::{JoinKeys, Keys};
-use super::plan::{ScanPlan, ScanPlanner};
+use super::plan::ScanPlan;
+use super::planner::ScanPlanner;
 use super::translate::Translator;
+use super::waves::{Wave, Waves};
 use crate::prune::steps::row_groups;
 use crate::prune::{Candidate, Pruner, pipeline};
 
@@ -86,7 +88,8 @@ fn reads_of(cost: &Stats) -> Stats {
 /// What is left of a scan's units if only rows that pass `filter` matter, and the cost of finding out.
 pub async fn narrow(planner: &ScanPlanner, plan: &ScanPlan, filter: Expr) -> Result<(Vec<Assignment>, Stats)> {
     let narrowest = ScanSpec { filter: Some(filter), ..ScanSpec::clone(&plan.spec) };
-    let (mut left, mut cost) = (Vec::from_iter(plan.assignments.iter().cloned().map(candidate)), Stats::default());
+    let Wave { assignments, stats: mut cost, .. } = plan.assignments.waves().joined().await?;
+    let mut left = Vec::from_iter(assignments.into_iter().map(candidate));
     if let Some(pruner) = planner.pruner(&narrowest) {
         row_groups::prune(&pruner, &mut left, &mut cost);
         pipeline::narrow(&planner.cluster, &pruner, &mut left, &mut cost).await?;
@@ -94,20 +97,24 @@ pub async fn narrow(planner: &ScanPlanner, plan: &ScanPlan, filter: Expr) -> Res
     Ok((planner.assign(&plan.spec, &left, &mut cost).await?, reads_of(&cost)))
 }
 
-pub fn run(
-    planner: ScanPlanner,
-    plan: ScanPlan,
-    hints: Hints,
-    assignments: Vec<Assignment>,
-) -> impl Stream<Item = Result<Committed>> {
-    let rounds = Rounds { planner, plan, hints, waiting: assignments.into_iter().map(candidate).collect(), size: 1 };
+/// The best row groups may lie anywhere, so it waits for all the waves.
+pub fn run(planner: ScanPlanner, plan: ScanPlan, hints: Hints, waves: Waves) -> impl Stream<Item = Result<Committed>> {
+    let start = move |Wave { assignments, stats, ruled_out }| {
+        let waiting = assignments.into_iter().map(candidate).collect();
+        let planned = Committed { stats, ruled_out, ..Committed::default() };
+        stream::iter([Ok(planned)]).chain(in_rounds(Rounds { planner, plan, hints, waiting, size: 1 }))
+    };
+    waves.joined().map_ok(start).try_flatten_stream()
+}
+
+fn in_rounds(rounds: Rounds) -> impl Stream<Item = Result<Committed>> {
     let next = |mut rounds: Rounds| async move {
         if rounds.waiting.is_empty() {
             return Ok::<_, Error>(None);
         }
         let (spec, assignments, stats) = rounds.next().await?;
         let workers = rounds.planner.snapshot.workers.clone();
-        let results = fetch::run(workers, &rounds.plan, spec, rounds.hints.key_filters(), assignments);
+        let results = fetch::run(workers, &rounds.plan, spec, rounds.hints.key_filters(), assignments.into());
         Ok(Some((stream::iter([Ok(Committed { stats, ..Committed::default() })]).chain(results), rounds)))
     };
     stream::try_unfold(rounds, next).try_flatten()

@@ -9,7 +9,8 @@ use pagescan_format::value::Value;
 use pagescan_protocol::expr::{Comparison, Expr};
 use pagescan_protocol::work::ScanSpec;
 
-use super::plan::{ScanPlan, ScanPlanner};
+use super::plan::ScanPlan;
+use super::planner::ScanPlanner;
 use crate::prune::steps::row_groups;
 use crate::table::Snapshot;
 
@@ -40,8 +41,8 @@ impl Domain {
 
     pub fn of(ScanPlanner { cluster, snapshot }: &ScanPlanner, spec: &ScanSpec, column: usize) -> Self {
         let (rows, field) = ((snapshot.rows as f64).max(1.0), spec.columns.field(column));
-        let zones = row_groups::block_zones(snapshot, spec, column, cluster.settings.assume_no_nan);
-        let bounds = zones.iter().cloned().reduce(Zone::hull).and_then(|zone| zone.values).unwrap_or_default();
+        let zones = row_groups::summary(snapshot, spec, column, cluster.settings.assume_no_nan);
+        let bounds = zones.spans.iter().cloned().reduce(Zone::hull).and_then(|zone| zone.values).unwrap_or_default();
         let range = bounds.min.as_ref().and_then(number).zip(bounds.max.as_ref().and_then(number));
         let distinct = match range {
             _ if *field.data_type() == DataType::Boolean => 2.0,

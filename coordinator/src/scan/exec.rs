@@ -31,14 +31,15 @@ use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::{Commit, Output, ScanEvent, ScanRequest, ScanSpec};
 use parking_lot::Mutex;
 
-use super::assign::Assignment;
 use super::dynamic::Hints;
 use super::fetch::Committed;
 use super::head_start::HeadStart;
 use super::join_keys::JoinKeys;
-use super::plan::{ScanPlan, ScanPlanner};
+use super::plan::ScanPlan;
+use super::planner::ScanPlanner;
 use super::progress::{Buckets, ScanProgress};
 use super::shared::Shared;
+use super::waves::Waves;
 use super::{dynamic, fetch, groups};
 use crate::cluster::Workers;
 use crate::runtime::errors::to_engine;
@@ -163,10 +164,10 @@ impl ScanExec {
 
     /// Asks for its units before it is run, unless they depend on what other operators find.
     pub fn start_early(&self) {
-        if self.hints.is_empty() && !self.plan.staged && !self.plan.assignments.is_empty() {
+        if self.hints.is_empty() && !self.plan.staged && self.plan.assignments.count() > 0 {
             let (workers, plan) = (self.workers.clone(), self.plan.clone());
             let start =
-                async move { fetch::run(workers, &plan, plan.spec.clone(), Vec::new(), plan.assignments.to_vec()) };
+                async move { fetch::run(workers, &plan, plan.spec.clone(), Vec::new(), plan.assignments.waves()) };
             *self.head_start.lock() = Some(HeadStart::new(start.flatten_stream().boxed()));
         }
     }
@@ -190,7 +191,7 @@ impl ScanExec {
         let request = ScanRequest {
             query: self.plan.tag.query,
             spec: Arc::new(ScanSpec { output, ..ScanSpec::clone(spec) }),
-            units: self.plan.assignments.iter().map(|assignment| assignment.unit_at(0)).collect(),
+            units: self.plan.assignments.all()?.iter().map(|assignment| assignment.unit_at(0)).collect(),
             slow_start: self.plan.slow_start,
             requests_left: 1,
             key_filters: Vec::new(),
@@ -215,7 +216,7 @@ impl ScanExec {
     }
 
     /// The results of these units, a few batches at a time. Their costs count under this partition.
-    fn fetch(&self, units: Vec<Assignment>, partition: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
+    fn fetch(&self, units: Waves, partition: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
         let (output_rows, mut record) =
             (MetricBuilder::new(&self.metrics).output_rows(partition), self.recorder(partition));
         record(&Stats::default(), &[]);
@@ -225,7 +226,11 @@ impl ScanExec {
                 fetch::run(self.workers.clone(), &self.plan, self.plan.spec.clone(), Vec::new(), units).boxed()
             }),
         };
+        let progress = self.progress.clone();
         let turns = results.map_err(to_engine).map_ok(move |committed| {
+            if committed.ruled_out > 0 {
+                progress.lock().rows += committed.ruled_out;
+            }
             record(&committed.stats, &committed.reads);
             output_rows.add(committed.batches.iter().map(RecordBatch::num_rows).sum());
             stream::iter(committed.batches).chunks(BATCHES_PER_TURN).map(Ok)
@@ -253,7 +258,10 @@ impl DisplayAs for ScanExec {
         }
         let rows = self.plan.candidate_rows();
         let planned: Vec<String> = stats.counters().iter().map(|(name, count)| format!("{name}={count}")).collect();
-        write!(out, ", pruning=[{}], units={}, candidate_rows={rows}", planned.join(", "), assignments.len())?;
+        write!(out, ", pruning=[{}], units={}, candidate_rows={rows}", planned.join(", "), assignments.count())?;
+        if assignments.unplanned() > 0 {
+            write!(out, ", planned_while_running={}", assignments.unplanned())?;
+        }
         if self.partitions() > 1 {
             write!(out, ", partitions={}", self.partitions())?;
         }
@@ -312,10 +320,13 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (units, partitions) = (self.plan.assignments.iter().cloned(), self.partitions());
-        let turns = match self.plan.staged || partitions == 1 {
-            true => self.fetch(units.skip(partition).step_by(partitions).collect(), partition),
-            false => self.shared.reader(partitions, &|| self.fetch(units.clone().collect(), partition)).boxed(),
+        let (units, partitions) = (&self.plan.assignments, self.partitions());
+        let turns = match units.all().filter(|_| self.plan.staged) {
+            Some(all) => {
+                self.fetch(Vec::from_iter(all.iter().skip(partition).step_by(partitions).cloned()).into(), partition)
+            }
+            None if partitions == 1 => self.fetch(units.waves(), partition),
+            None => self.shared.reader(partitions, &|| self.fetch(units.waves(), partition)).boxed(),
         };
         let schema = self.schema();
         let batches = turns.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
@@ -329,14 +340,20 @@ impl ExecutionPlan for ScanExec {
 
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
         let (first, step) = args.partition().map_or((0, 1), |partition| (partition, self.partitions()));
-        let units = || self.plan.assignments.iter().skip(first).step_by(step).map(|assignment| &assignment.unit);
-        let rows = units().map(|unit| unit.rows.count() as usize).fold(0, usize::saturating_add);
-        let bytes = units().map(|unit| unit.bytes as usize).fold(0, usize::saturating_add);
+        let units = &self.plan.assignments;
+        let [count, rows, bytes] = match units.all() {
+            Some(all) => all.iter().skip(first).step_by(step).fold([0_usize; 3], |[count, rows, bytes], own| {
+                [
+                    count + 1,
+                    rows.saturating_add(own.unit.rows.count() as usize),
+                    bytes.saturating_add(own.unit.bytes as usize),
+                ]
+            }),
+            None => [units.count(), units.rows() as usize, units.bytes() as usize].map(|all| all / step),
+        };
         let is_certain = self.hints.join_keys.is_empty() && (self.plan.staged || step == 1);
         let (num_rows, bytes) = match (&self.plan.spec.output, &self.plan.spec.filter) {
-            (Output::Aggregates(aggregation), _) if aggregation.keys.is_empty() => {
-                (Precision::Inexact(units().count()), 0)
-            }
+            (Output::Aggregates(aggregation), _) if aggregation.keys.is_empty() => (Precision::Inexact(count), 0),
             (Output::Rows(_), None) if is_certain => (Precision::Exact(rows), bytes),
             _ => (Precision::Inexact(rows), bytes),
         };

@@ -5,9 +5,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use futures::future::poll_fn;
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 use pagescan_error::{Error, ErrorKind, Result};
@@ -19,9 +21,9 @@ use pagescan_protocol::reads::SliceReads;
 use pagescan_protocol::stats::Stats;
 use pagescan_protocol::work::{Commit, ScanEvent, ScanRequest, ScanSpec};
 
-use super::assign::Assignment;
 use super::plan::ScanPlan;
 use super::schedule::{Action, Request, Schedule};
+use super::waves::{Wave, Waves};
 use crate::cluster::{Workers, report_damage};
 
 const PAUSE: Duration = Duration::from_millis(100);
@@ -34,6 +36,8 @@ pub struct Committed {
     pub batches: Vec<RecordBatch>,
     pub stats: Stats,
     pub reads: Vec<SliceReads>,
+    /// Rows that the plan counted as candidates, and that a later wave has pruned.
+    pub ruled_out: u64,
 }
 
 type Step = Result<(Vec<RecordBatch>, Commit)>;
@@ -51,6 +55,13 @@ async fn step(events: &mut ScanStream) -> Step {
     }
 }
 
+enum News {
+    /// With the id of its batch of units, and its worker.
+    Step(usize, usize, Step),
+    /// `None` after the last.
+    Wave(Option<Wave>),
+}
+
 struct Fetcher {
     query: QueryId,
     workers: Workers,
@@ -59,6 +70,8 @@ struct Fetcher {
     slow_start: bool,
     retries: bool,
     schedule: Schedule,
+    /// The waves that the schedule has yet to get.
+    later: Option<BoxStream<'static, Result<Wave>>>,
     /// Each step comes with the id of its batch of units, and its worker.
     steps: SelectAll<BoxStream<'static, (usize, usize, Step)>>,
     stops: HashMap<usize, AbortHandle>,
@@ -109,14 +122,21 @@ impl Fetcher {
     }
 
     /// `None` if it is time for a review.
-    async fn wait(&mut self) -> Result<Option<(usize, usize, Step)>> {
+    async fn wait(&mut self) -> Result<Option<News>> {
         let started = Instant::now();
-        let step = match self.schedule.is_adaptive() {
-            true => tokio::time::timeout(self.review_at.saturating_sub(self.waited), self.steps.next()).await.ok(),
-            false => Some(self.steps.next().await),
+        // Markers come first, since a worker may be waiting for its next batch.
+        let news = poll_fn(|context| match (self.steps.poll_next_unpin(context), &mut self.later) {
+            (Poll::Ready(Some((id, worker, step))), _) => Poll::Ready(Ok(News::Step(id, worker, step))),
+            (_, Some(later)) => later.poll_next_unpin(context).map(|wave| wave.transpose().map(News::Wave)),
+            (Poll::Ready(None), None) => Poll::Ready(Err(Error::internal("work units were left without a worker"))),
+            (Poll::Pending, None) => Poll::Pending,
+        });
+        let news = match self.schedule.is_adaptive() {
+            true => tokio::time::timeout(self.review_at.saturating_sub(self.waited), news).await.ok(),
+            false => Some(news.await),
         };
         self.waited += started.elapsed();
-        step.map(|step| step.ok_or_else(|| Error::internal("work units were left without a worker"))).transpose()
+        news.transpose()
     }
 
     async fn next(&mut self) -> Result<Option<Committed>> {
@@ -126,7 +146,16 @@ impl Fetcher {
             }
             self.take_actions();
             match self.wait().await? {
-                Some((id, worker, step)) if self.schedule.is_open(id) => break (id, worker, step),
+                Some(News::Step(id, worker, step)) if self.schedule.is_open(id) => break (id, worker, step),
+                Some(News::Wave(Some(Wave { assignments, stats, ruled_out }))) => {
+                    self.schedule.add(assignments);
+                    self.take_actions();
+                    return Ok(Some(Committed { stats, ruled_out, ..Committed::default() }));
+                }
+                Some(News::Wave(None)) => {
+                    self.schedule.expect(0);
+                    self.later = None;
+                }
                 _ => {}
             }
         };
@@ -136,7 +165,7 @@ impl Fetcher {
             Ok((batches, Commit { next, mut stats, reads })) => {
                 let begun = self.schedule.commit(id, next, now)?;
                 stats.row_groups_read += begun.saturating_sub(stats.row_groups_pruned_by_dictionary);
-                Committed { batches, stats, reads }
+                Committed { batches, stats, reads, ruled_out: 0 }
             }
             Err(error) if self.retries => {
                 self.workers[worker].note(&error);
@@ -162,13 +191,11 @@ pub fn run(
     plan: &ScanPlan,
     spec: Arc<ScanSpec>,
     key_filters: Vec<KeyFilter>,
-    assignments: Vec<Assignment>,
+    Waves { first, later }: Waves,
 ) -> impl Stream<Item = Result<Committed>> + use<> {
-    let schedule = Schedule::new(
-        assignments,
-        workers.iter().map(|member| member.pipelines).collect(),
-        plan.staged || !plan.retries,
-    );
+    let pipelines = workers.iter().map(|member| member.pipelines).collect();
+    let mut schedule = Schedule::new(first, pipelines, plan.staged || !plan.retries);
+    schedule.expect(later.as_ref().map_or(0, |(units, _)| *units));
     let mut fetcher = Fetcher {
         query: plan.tag.query,
         workers,
@@ -177,6 +204,7 @@ pub fn run(
         slow_start: plan.slow_start,
         retries: plan.retries,
         schedule,
+        later: later.map(|(_, waves)| waves),
         steps: SelectAll::new(),
         stops: HashMap::new(),
         waited: Duration::ZERO,

@@ -18,12 +18,11 @@ const ENTRY_BYTES: u64 = 4;
 pub fn estimate(snapshot: &Snapshot, plan: &ScanPlan) -> Option<u64> {
     let Output::Aggregates(aggregation) = &plan.spec.output else { return None };
     let columns: BTreeSet<usize> = aggregation.keys.iter().flat_map(Expr::columns).collect();
-    let of_units = plan.assignments.iter().map(|assignment| {
+    Some(plan.assignments.likely_sum(|assignment| {
         let (file, unit) = (&snapshot.files[assignment.file], &assignment.unit);
         let values = columns.iter().map(|&column| different_values(file, unit.row_group, &plan.spec.paths[column]));
         values.fold(1, u64::saturating_mul).min(unit.rows.count())
-    });
-    Some(of_units.fold(0, u64::saturating_add))
+    }))
 }
 
 fn different_values(file: &TableFile, row_group: RowGroupId, path: &[String]) -> u64 {

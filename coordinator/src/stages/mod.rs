@@ -11,7 +11,7 @@ mod service;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion_distributed::{
     DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExt, DistributedLeafExec, RouteTasksEvent,
@@ -86,9 +86,10 @@ pub fn staged_session(
 
 fn split_scan(event: ScaleUpLeafNodeEvent<'_>, present: &[usize]) -> Option<Result<ScaleUpLeafNodeEventResponse>> {
     let scan = event.plan.downcast_ref::<ScanExec>()?;
+    let Some(all) = scan.plan.assignments.all() else { return Some(internal_err!("a stage's scan is not planned")) };
     let task_of = |worker: usize| present.partition_point(|&other| other < worker) % event.task_count;
     let share = |task: usize| {
-        let own = scan.plan.assignments.iter().filter(|assignment| task_of(assignment.worker) == task);
+        let own = all.iter().filter(|assignment| task_of(assignment.worker) == task);
         scan.with_plan(ScanPlan { assignments: own.cloned().collect(), ..scan.plan.clone() })
     };
     let leaf = DistributedLeafExec::try_new(event.plan.clone(), (0..event.task_count).map(share));

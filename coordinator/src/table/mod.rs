@@ -21,4 +21,4 @@ pub use self::fields::{dotted_path, field_at, field_name, field_named};
 pub use self::file::TableFile;
 pub use self::lake::LakeTable;
 pub use self::scalar::scalar_value;
-pub use self::snapshot::{Block, Snapshot};
+pub use self::snapshot::{Block, SPAN_BLOCKS, Snapshot, Summary};

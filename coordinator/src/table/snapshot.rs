@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use pagescan_error::{Error, Result};
 use pagescan_format::footer::Footer;
+use pagescan_format::ids::RowGroupId;
 use pagescan_format::statistics::Zone;
 use pagescan_protocol::names::{Spellings, alike};
 use parking_lot::Mutex;
@@ -18,6 +19,8 @@ use super::schema::Column;
 use crate::cluster::{ListedFile, Workers};
 
 const BLOCK_ROW_GROUPS: u32 = 64;
+/// A span is this many neighbouring blocks.
+pub const SPAN_BLOCKS: usize = 64;
 /// How many tables with lists of columns can share a location without being worked out anew for each query.
 const MAX_DECLARED: usize = 4;
 
@@ -26,6 +29,15 @@ const MAX_DECLARED: usize = 4;
 pub struct Block {
     pub file: usize,
     pub row_groups: Range<u32>,
+    /// Those that the table has not deleted.
+    pub rows: u64,
+}
+
+/// What one column holds in each block, and in each span.
+#[derive(Debug)]
+pub struct Summary {
+    pub blocks: Vec<Zone>,
+    pub spans: Vec<Zone>,
 }
 
 #[derive(Debug)]
@@ -47,7 +59,7 @@ pub struct Snapshot {
     /// The columns that no query can use, and why.
     pub faults: HashMap<String, Error>,
     declared: Mutex<Vec<(Declared, Arc<Snapshot>)>>,
-    block_zones: Mutex<HashMap<Vec<String>, Arc<[Zone]>>>,
+    summaries: Mutex<HashMap<Vec<String>, Arc<Summary>>>,
 }
 
 impl Snapshot {
@@ -118,10 +130,15 @@ impl Snapshot {
         faults: HashMap<String, Error>,
     ) -> Self {
         let (mut blocks, mut rows, mut row_groups, mut bytes) = (Vec::new(), 0, 0, 0);
-        for (file, TableFile { footer, listed, first_ordinal, .. }) in files.iter_mut().enumerate() {
-            *first_ordinal = row_groups;
+        for (file, own) in files.iter_mut().enumerate() {
+            own.first_ordinal = row_groups;
+            let TableFile { footer, listed, .. } = &*own;
             let count = footer.metadata.num_row_groups() as u32;
-            let block = |start: u32| Block { file, row_groups: start..count.min(start + BLOCK_ROW_GROUPS) };
+            let block = |start: u32| {
+                let row_groups = start..count.min(start + BLOCK_ROW_GROUPS);
+                let rows = row_groups.clone().map(|id| own.live_rows(RowGroupId(id)).count());
+                Block { file, rows: rows.fold(0, u64::saturating_add), row_groups }
+            };
             blocks.extend((0..count).step_by(BLOCK_ROW_GROUPS as usize).map(block));
             rows = footer.row_groups().map(|id| footer.rows(id)).fold(rows, u64::saturating_add);
             row_groups += u64::from(count);
@@ -139,7 +156,7 @@ impl Snapshot {
             partitions: HashSet::new(),
             faults,
             declared: Mutex::default(),
-            block_zones: Mutex::default(),
+            summaries: Mutex::default(),
         }
     }
 
@@ -157,14 +174,14 @@ impl Snapshot {
         paths.iter().find_map(|path| self.faults.get(path.first()?)).cloned().map_or(Ok(()), Err)
     }
 
-    /// A column's zone in each block, worked out when a filter first needs it.
-    pub fn block_zones(&self, path: &[String], compute: impl FnOnce() -> Arc<[Zone]>) -> Arc<[Zone]> {
-        if let Some(zones) = self.block_zones.lock().get(path) {
-            return zones.clone();
+    /// It is worked out when a filter first needs it.
+    pub fn summary(&self, path: &[String], compute: impl FnOnce() -> Summary) -> Arc<Summary> {
+        if let Some(summary) = self.summaries.lock().get(path) {
+            return summary.clone();
         }
-        let zones = compute();
-        self.block_zones.lock().insert(path.to_vec(), zones.clone());
-        zones
+        let summary = Arc::new(compute());
+        self.summaries.lock().insert(path.to_vec(), summary.clone());
+        summary
     }
 
     /// With room for the zones of every column.

@@ -21,6 +21,12 @@ pub fn silence_caught_panics() {
     }));
 }
 
+/// Call it before any worker or coordinator is made.
+pub(crate) fn set_up_server(settings: &pagescan_coordinator::Settings) {
+    pagescan_protocol::priority::put_small_queries_first();
+    limit_read_ahead(settings);
+}
+
 /// Bounds the results that all scans hold for their clients, by a share of the engine's memory.
 pub(crate) fn limit_read_ahead(settings: &pagescan_coordinator::Settings) {
     pagescan_worker::internal::limit_read_ahead(pagescan_coordinator::read_ahead_share(settings.engine_memory));

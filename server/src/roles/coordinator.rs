@@ -30,7 +30,7 @@ pub async fn run(CoordinatorSettings { node, etcd, coordinator: mut settings }: 
     );
     let gate = credentials.gate()?;
     settings.dialer = credentials.own.dialer()?;
-    process::limit_read_ahead(&settings);
+    process::set_up_server(&settings);
     let status = http::start("coordinator", &node).await?;
     let store = etcd.store().await?;
     let coordinator = Arc::new(Coordinator::of_cluster(Registry::open(store.clone()).await?, settings)?);

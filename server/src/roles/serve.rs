@@ -74,7 +74,7 @@ pub async fn run(settings: ServeSettings) -> Result<()> {
     let secret = credentials.authenticates_callers().then(|| format!("{:032x}", rand::random::<u128>()));
     settings.dialer = Dialer::new(None, secret.as_deref())?;
     settings.bare_paths = false;
-    process::limit_read_ahead(&settings);
+    process::set_up_server(&settings);
     let inner_gate = Gate::new(None, secret.into_iter().collect());
 
     // A lone worker is called directly. Several talk over Flight, each on a free loopback port.

@@ -67,9 +67,9 @@ pub async fn run(settings: WorkerSettings) -> Result<()> {
     };
     let status = http::start("worker", node).await?;
     let gpus = if settings.gpus.is_empty() { Gpus::All } else { Gpus::Named(&settings.gpus) };
+    process::set_up_server(&settings.stages);
     let worker = workers::start_one(&folder, &settings.worker, gpus)?;
     worker.warm_up()?;
-    process::limit_read_ahead(&settings.stages);
 
     let registry = Registry::open(store.clone()).await?;
     registry.check_may_join(&id, &credentials.own.tokens()?, &dialer).await?;

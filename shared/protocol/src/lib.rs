@@ -13,6 +13,7 @@ pub mod lake;
 pub mod load;
 pub mod names;
 pub mod paths;
+pub mod priority;
 pub mod prune;
 pub mod query_id;
 pub mod reads;

@@ -1,10 +1,14 @@
 //! Drives the real schedule with simulated pipelines, on a simulated clock.
+//!
+//! The coordinator does one thing at a time, and each takes as long as it really does. Markers wait meanwhile, even for the
+//! planning of a wave, which has every core then. Requests leave when the coordinator gets to them.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use pagescan_coordinator::{Action, Assignment, Schedule};
+use futures::TryStreamExt;
+use pagescan_coordinator::{Action, Assignment, Coordinator, Schedule, Waves};
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::ids::RowGroupId;
 use pagescan_protocol::work::{Position, WorkUnit};
@@ -27,11 +31,66 @@ pub enum Fate {
     Frozen(f64),
 }
 
+/// A scan as the real planner has made it.
+pub struct Planned {
+    /// Each with the real time since the last, or since the statement arrived.
+    pub waves: VecDeque<(Duration, Vec<Assignment>)>,
+    later_units: usize,
+}
+
+impl Planned {
+    pub async fn of(coordinator: &Coordinator, sql: &str) -> Result<Self> {
+        let mut last = Instant::now();
+        let mut lap = || std::mem::replace(&mut last, Instant::now()).elapsed();
+        let Waves { first, later } = coordinator.plan(sql).await?.waves()?.remove(0);
+        let mut planned = Self { waves: [(lap(), first)].into(), later_units: 0 };
+        if let Some((units, mut later)) = later {
+            planned.later_units = units;
+            while let Some(wave) = later.try_next().await? {
+                planned.waves.push_back((lap(), wave.assignments));
+            }
+        }
+        Ok(planned)
+    }
+
+    pub fn units(&self) -> impl Iterator<Item = &WorkUnit> {
+        self.waves.iter().flat_map(|(_, wave)| wave).map(|assignment| &assignment.unit)
+    }
+}
+
+/// In seconds since the statement arrived.
 pub struct Report {
-    /// When each worker delivered its last rows.
+    /// When each worker sent its last rows.
     pub ends: Vec<f64>,
+    /// When the coordinator had finished too.
+    pub end: f64,
     /// Real time spent in the schedule.
     pub scheduling: Duration,
+}
+
+/// The coordinator's time.
+struct Clock {
+    /// When it has done all that has reached it.
+    now: f64,
+    /// What a real second counts for.
+    charge: f64,
+    scheduling: Duration,
+}
+
+impl Clock {
+    fn spend(&mut self, time: Duration) {
+        self.now += self.charge * time.as_secs_f64();
+    }
+
+    /// Calls the schedule about something that arrived at this time.
+    fn call<T>(&mut self, arrival: f64, work: impl FnOnce(f64) -> T) -> T {
+        self.now = self.now.max(arrival);
+        let started = Instant::now();
+        let (outcome, time) = (work(self.now), started.elapsed());
+        self.scheduling += time;
+        self.spend(time);
+        outcome
+    }
 }
 
 struct Running {
@@ -82,7 +141,7 @@ impl World<'_> {
         self.events.insert((*pipeline.due.insert((due * 1e9).ceil() as u64), at));
     }
 
-    fn take(&mut self, action: Action) {
+    fn take(&mut self, action: Action, sent_at: f64) {
         match action {
             Action::Start(request) => {
                 let own = request.worker * self.width..(request.worker + 1) * self.width;
@@ -93,7 +152,7 @@ impl World<'_> {
                 let running = Running {
                     batch: request.batch,
                     units: request.units,
-                    ready_at: self.now + LATENCY,
+                    ready_at: sent_at + LATENCY,
                     at: start,
                     next: start,
                 };
@@ -115,35 +174,48 @@ impl World<'_> {
     }
 }
 
-/// Runs a scan of whole row groups, and checks that each row is delivered once.
-pub fn run(assignments: Vec<Assignment>, fates: &[Fate], pipelines: usize) -> Result<Report> {
+/// Runs a scan of whole row groups, and checks that each row is delivered once. A real second on the coordinator counts
+/// for `charge` seconds. With 0, a run can be repeated exactly.
+pub fn run(mut planned: Planned, fates: &[Fate], pipelines: usize, charge: f64) -> Result<Report> {
     let key = |unit: &WorkUnit| (unit.file.path.clone(), unit.row_group);
     let mut owed: HashMap<(Arc<str>, RowGroupId), _> =
-        assignments.iter().map(|one| (key(&one.unit), one.unit.rows.span())).collect();
+        planned.units().map(|unit| (key(unit), unit.rows.span())).collect();
     let all = (0..fates.len() * pipelines).map(|_| Pipeline::default()).collect();
     let mut world =
         World { fates, width: pipelines, pipelines: all, events: BTreeSet::new(), places: HashMap::new(), now: 0.0 };
-    let (mut ends, mut review_at, started) = (vec![0.0; fates.len()], 0.0, Instant::now());
-    let mut schedule = Schedule::new(assignments, vec![pipelines; fates.len()], false);
-    let mut scheduling = started.elapsed();
+    let (mut ends, mut review_at) = (vec![0.0; fates.len()], 0.0);
+    let mut clock = Clock { now: 0.0, charge, scheduling: Duration::ZERO };
+    let (planning, first) = planned.waves.pop_front().unwrap_or_default();
+    clock.spend(planning);
+    let mut schedule = clock.call(0.0, |_| Schedule::new(first, vec![pipelines; fates.len()], false));
+    clock.call(0.0, |_| schedule.expect(planned.later_units));
     while !schedule.is_done() {
-        let started = Instant::now();
-        let actions = schedule.actions(world.now);
-        scheduling += started.elapsed();
-        actions.into_iter().for_each(|action| world.take(action));
-        let &(due, at) = world.events.first().ok_or_else(|| Error::internal("work was left without a worker"))?;
-        if review_at < due as f64 / 1e9 {
-            world.now = world.now.max(review_at);
-            review_at = Schedule::next_review(world.now);
-            let started = Instant::now();
-            schedule.review(world.now);
-            scheduling += started.elapsed();
+        let actions = clock.call(world.now, |now| schedule.actions(now));
+        actions.into_iter().for_each(|action| world.take(action, clock.now));
+        let next = world.events.first().copied();
+        // As on a coordinator, the markers that have arrived come before the next wave.
+        if next.is_none_or(|(due, _)| due as f64 / 1e9 > clock.now)
+            && let Some((planning, wave)) = planned.waves.pop_front()
+        {
+            clock.spend(planning);
+            clock.call(0.0, |_| schedule.add(wave));
+            if planned.waves.is_empty() {
+                schedule.expect(0);
+            }
+            continue;
+        }
+        let (due, at) = next.ok_or_else(|| Error::internal("work was left without a worker"))?;
+        if review_at < (due as f64 / 1e9).max(clock.now) {
+            world.now = world.now.max(review_at.min(due as f64 / 1e9));
+            clock.call(world.now, |now| schedule.review(now));
+            review_at = Schedule::next_review(clock.now);
             continue;
         }
         world.now = due as f64 / 1e9;
         let (worker, running) = (at / pipelines, &mut world.pipelines[at].batches[0]);
         if matches!(fates[worker], Fate::Killed(time) | Fate::Frozen(time) if world.now >= time) {
-            schedule.fail(running.batch, Error::new(ErrorKind::WorkerLost, "a simulated failure"), world.now)?;
+            let error = Error::new(ErrorKind::WorkerLost, "a simulated failure");
+            clock.call(world.now, |now| schedule.fail(running.batch, error, now))?;
             continue;
         }
         let unit = &running.units[running.at.unit];
@@ -153,16 +225,15 @@ pub fn run(assignments: Vec<Assignment>, fates: &[Fate], pipelines: usize) -> Re
             Some(rest) if rest.start == sent.start => rest.start = sent.end,
             _ => return Err(Error::internal("rows were lost or repeated")),
         }
-        let started = Instant::now();
-        schedule.commit(running.batch, running.next, world.now)?;
-        scheduling += started.elapsed();
+        clock.call(world.now, |now| schedule.commit(running.batch, running.next, now))?;
         (running.at, ends[worker]) = (running.next, world.now);
         if running.at.unit < running.units.len() {
             world.proceed(at);
         }
     }
+    clock.call(0.0, |_| drop(schedule));
     match owed.values().all(|rest| rest.is_empty()) {
-        true => Ok(Report { ends, scheduling }),
+        true => Ok(Report { ends, end: clock.now, scheduling: clock.scheduling }),
         false => Err(Error::internal("rows were never delivered")),
     }
 }

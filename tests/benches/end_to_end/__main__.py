@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from . import chart, device, lakes, module, suites
+from . import chart, device, lakes, lookups, module, suites
 from .data import Data
 
 ALL = (
@@ -12,6 +12,8 @@ ALL = (
     suites.index,
     suites.cpu,
     suites.clients,
+    lookups.crowded,
+    lookups.files,
     suites.memory,
     suites.cold,
     lakes.store,

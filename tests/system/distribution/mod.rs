@@ -4,3 +4,4 @@ mod retries;
 mod scheduling;
 mod stages;
 mod tpch;
+mod waves;

@@ -11,14 +11,15 @@ use pagescan_error::{ErrorKind, Result};
 use rand::prelude::*;
 
 use self::catalog::Layout;
-use self::simulation::Fate;
+use self::simulation::{Fate, Planned};
 use crate::rig::{RUNTIME, assert_mentions};
 
 /// The simulation fails if a row is lost or repeated.
 fn seconds(layout: Layout, seed: u64, fates: &[Fate], pipelines: usize) -> Result<f64> {
     let workers = catalog::workers(layout, &mut StdRng::seed_from_u64(seed)).unwrap();
-    let query = RUNTIME.block_on(Coordinator::new(workers, Default::default())?.plan("select * from t"))?;
-    Ok(simulation::run(query.assignments()?, fates, pipelines)?.ends.into_iter().fold(0.0, f64::max))
+    let planned = RUNTIME.block_on(Planned::of(&Coordinator::new(workers, Default::default())?, "select * from t"))?;
+    assert_eq!(planned.units().count(), layout.files * catalog::FILE_ROW_GROUPS);
+    Ok(simulation::run(planned, fates, pipelines, 0.0)?.end)
 }
 
 #[test]
@@ -35,6 +36,21 @@ fn every_row_comes_once_while_a_copy_lives() {
         }
         let outcome = seconds(Layout { workers, files, copies, skew: 0.3 }, seed, &fates, random.random_range(1..4));
         assert!(outcome.is_ok(), "seed {seed}: {outcome:?}");
+    }
+}
+
+#[test]
+fn units_that_are_planned_late_avoid_a_worker_that_has_failed() {
+    let (layout, mut fates) = (Layout { workers: 20, files: 900, copies: 2, skew: 0.3 }, [Fate::Sound; 20]);
+    let workers = catalog::workers(layout, &mut StdRng::seed_from_u64(0)).unwrap();
+    let coordinator = Coordinator::new(workers, Default::default()).unwrap();
+    fates[0] = Fate::Killed(0.0);
+    // Planning that is far faster than the scan, and far slower.
+    for charge in [0.0, 1000.0] {
+        let planned = RUNTIME.block_on(Planned::of(&coordinator, "select * from t")).unwrap();
+        assert!(planned.waves.len() > 4);
+        assert_eq!(planned.units().count(), 9000);
+        simulation::run(planned, &fates, 2, charge).unwrap();
     }
 }
 

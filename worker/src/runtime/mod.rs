@@ -2,4 +2,5 @@
 
 pub mod pool;
 pub mod timeline;
+mod waiting;
 pub mod window;

@@ -1,38 +1,26 @@
 //! Threads for blocking work, which async code awaits.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::channel::oneshot;
 use pagescan_protocol::api::Costed;
+use pagescan_protocol::priority::give_way;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+pub use super::waiting::Priority;
 use crate::{Error, Result, Stats};
 
-/// How long work of low priority lets other work go first.
-const MAX_DELAY: Duration = Duration::from_secs(2);
-
-/// By when each is due, and then in order of arrival.
-type Waiting = BTreeMap<(Instant, u64), Box<dyn FnOnce() + Send>>;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Priority {
-    /// For lookups and metadata, which someone is waiting for.
-    High,
-    /// For large scans and indexing.
-    Low,
-}
+type Waiting = super::waiting::Waiting<Box<dyn FnOnce() + Send>>;
 
 pub struct Pool {
     threads: ThreadPool,
     waiting: Arc<Mutex<Waiting>>,
-    arrivals: AtomicU64,
     /// Only in a pool with spare threads.
     turns: Option<Arc<Turns>>,
 }
@@ -57,7 +45,7 @@ impl Turns {
 
     fn next(&self) -> Option<Box<dyn FnOnce() + Send>> {
         let mut waiting = self.waiting.lock();
-        let (_, work) = (self.working.load(Ordering::SeqCst) < cores()).then(|| waiting.pop_first())??;
+        let work = (self.working.load(Ordering::SeqCst) < cores()).then(|| waiting.pop(Instant::now()))??;
         self.working.fetch_add(1, Ordering::SeqCst);
         Some(work)
     }
@@ -82,13 +70,18 @@ pub fn cores() -> usize {
 
 impl Pool {
     pub fn new(name: &'static str, threads: usize) -> Result<Self> {
+        Self::start(name, threads, || {})
+    }
+
+    /// For large work alone. Its threads give way to the process's others.
+    pub fn giving_way(name: &'static str, threads: usize) -> Result<Self> {
+        Self::start(name, threads, give_way)
+    }
+
+    fn start(name: &'static str, threads: usize, on_start: fn()) -> Result<Self> {
         let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(move |at| format!("{name}-{at}"));
-        Ok(Self {
-            threads: builder.build().map_err(Error::internal)?,
-            waiting: Arc::default(),
-            arrivals: 0.into(),
-            turns: None,
-        })
+        let threads = builder.start_handler(move |_| on_start()).build().map_err(Error::internal)?;
+        Ok(Self { threads, waiting: Arc::default(), turns: None })
     }
 
     /// It uses more threads than there are cores only while some of them are [`waiting_for_a_store`].
@@ -132,15 +125,14 @@ impl Pool {
     }
 
     fn queue(&self, priority: Priority, work: Box<dyn FnOnce() + Send>) {
-        let due = Instant::now() + if priority == Priority::Low { MAX_DELAY } else { Duration::ZERO };
-        self.waiting.lock().insert((due, self.arrivals.fetch_add(1, Ordering::Relaxed)), work);
+        self.waiting.lock().push(priority, work, Instant::now());
         if let Some(turns) = self.turns.clone() {
             return self.threads.spawn(move || turns.work_off());
         }
         let waiting = self.waiting.clone();
         self.threads.spawn(move || {
-            let first = waiting.lock().pop_first();
-            first.into_iter().for_each(|(_, work)| work());
+            let first = waiting.lock().pop(Instant::now());
+            first.into_iter().for_each(|work| work());
         });
     }
 }
@@ -187,6 +179,7 @@ pub fn without_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
 #[cfg(test)]
 mod tests {
     use std::sync::Barrier;
+    use std::time::Duration;
 
     use futures::executor::block_on;
     use futures::future::try_join_all;

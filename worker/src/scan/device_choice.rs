@@ -5,6 +5,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use pagescan_protocol::priority::SMALL_BYTES;
 use pagescan_protocol::work::{Output, ScanRequest};
 
 use super::phases::has_second_phase;
@@ -16,13 +17,12 @@ use crate::{DeviceChoice, Error, ErrorKind, Result, Settings};
 const WORTH_A_GPU: u64 = 64 << 20;
 /// The same while the GPU has yet to start, which takes about a second.
 const WORTH_STARTING_A_GPU: u64 = 2 << 30;
-/// The tasks of a scan of more stored bytes let those of lookups pass.
-const LARGE_SCAN: u64 = 64 << 20;
 /// A filter is narrow if the rows that it picks are this many times as large as what it looks at. Either it
 /// leaves few of their pages, or sending them takes longer than decoding them anywhere.
 const NARROW: u64 = 64;
 /// From this many stored bytes, a GPU is faster for a scattered scan.
 const MIN_SCATTERED: u64 = 12 << 20;
+const MAX_SCATTERED: u64 = 64 << 20;
 /// For each column of a unit, on average. With more, a second phase saves many bytes.
 const SCATTERED_PAGES: usize = 2;
 
@@ -56,8 +56,8 @@ impl Workload {
         Self { bytes: if narrow { filter_bytes } else { bytes }, narrow, scattered, cached: false }
     }
 
-    pub fn is_large(&self) -> bool {
-        self.bytes > LARGE_SCAN
+    pub fn is_small(&self) -> bool {
+        self.bytes <= SMALL_BYTES
     }
 }
 
@@ -65,7 +65,7 @@ impl Workload {
 /// a GPU's time goes on waiting for single pages. So it takes all at once, in one phase and on every lane.
 fn is_scattered(request: &ScanRequest, bytes: u64) -> bool {
     let leaves = || request.units.iter().flat_map(|unit| &unit.pages);
-    (MIN_SCATTERED..=LARGE_SCAN).contains(&bytes)
+    (MIN_SCATTERED..=MAX_SCATTERED).contains(&bytes)
         && !request.slow_start
         && request.units.iter().all(|unit| !unit.pages.is_empty())
         && leaves().map(|(_, pages)| pages.len()).sum::<usize>() <= SCATTERED_PAGES * leaves().count()

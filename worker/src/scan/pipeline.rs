@@ -32,6 +32,8 @@ pub struct Pipeline {
     /// Its own threads keep a lookup's planning from waiting behind a scan's decoding.
     pub metadata_pool: Arc<Pool>,
     pub cpu_pool: Arc<Pool>,
+    /// A task is never interrupted, so small scans have threads of their own to decode on.
+    lookup_pool: Arc<Pool>,
     store_pools: Arc<OnceLock<Option<StorePools>>>,
     /// Or why there is none.
     gpu: Result<Gpu, CpuReason>,
@@ -55,7 +57,8 @@ impl Pipeline {
             gpu: find_gpu(&settings, gpu)?,
             settings,
             metadata_pool: Arc::new(Pool::new("metadata", cores())?),
-            cpu_pool: Arc::new(Pool::new("decode", cores())?),
+            cpu_pool: Arc::new(Pool::giving_way("decode", cores())?),
+            lookup_pool: Arc::new(Pool::new("lookup", cores())?),
             store_pools: Arc::default(),
         })
     }
@@ -69,6 +72,7 @@ impl Pipeline {
             settings,
             metadata_pool: self.metadata_pool.clone(),
             cpu_pool: self.cpu_pool.clone(),
+            lookup_pool: self.lookup_pool.clone(),
             store_pools: self.store_pools.clone(),
         })
     }
@@ -86,8 +90,9 @@ impl Pipeline {
         self.store_pools(path).map_or(&self.metadata_pool, |pools| &pools.metadata)
     }
 
-    pub fn cpu_pool_for(&self, path: &str) -> &Arc<Pool> {
-        self.store_pools(path).map_or(&self.cpu_pool, |pools| &pools.cpu)
+    pub fn cpu_pool_for(&self, path: &str, workload: Workload) -> &Arc<Pool> {
+        let local = if workload.is_small() { &self.lookup_pool } else { &self.cpu_pool };
+        self.store_pools(path).map_or(local, |pools| &pools.cpu)
     }
 
     pub fn storage(&self) -> &dyn Storage {

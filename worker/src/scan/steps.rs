@@ -86,7 +86,7 @@ impl Scan {
     }
 
     pub fn of(pipeline: Arc<Pipeline>, compiled: CompiledScan, workload: Workload, slow_start: bool) -> Arc<Self> {
-        let priority = if workload.is_large() { Priority::Low } else { Priority::High };
+        let priority = Priority::of_scan(workload.bytes);
         Arc::new(Self {
             executor: Executor::new(pipeline, compiled, workload.scattered),
             workload,
@@ -173,7 +173,7 @@ impl Scan {
             });
         let threads = match (&self.executor.compiled.gpu, self.executor.pipeline.gpu()) {
             (Ok(_), Ok(gpu)) => gpu.pool.threads().max(cores()),
-            _ => self.executor.pipeline.cpu_pool_for(path).threads(),
+            _ => self.executor.pipeline.cpu_pool_for(path, self.workload).threads(),
         };
         let bytes = self.executor.compiled.keeper.as_ref().map_or(UNSENT_BYTES * cores(), |keeper| keeper.ahead_bytes);
         // A few more than there are threads, so that none is idle until the client next asks for a result.
@@ -196,7 +196,7 @@ impl Scan {
         let (scan, priority) = (self.clone(), self.priority);
         let (Route::Gpu(_), Ok(gpu)) = (&task.route, self.executor.pipeline.gpu()) else {
             let path = task.slices.first().map_or("", |slice| &slice.unit.file.version.path);
-            let pool = self.executor.pipeline.cpu_pool_for(path);
+            let pool = self.executor.pipeline.cpu_pool_for(path, self.workload);
             return pool.run_at(priority, move || scan.executor.run(task)).boxed();
         };
         let spare = task.clone();

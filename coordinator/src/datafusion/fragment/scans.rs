@@ -24,11 +24,15 @@ fn execs(plans: &[Plan]) -> impl Iterator<Item = &ScanExec> {
     plans.iter().filter_map(|plan| plan.downcast_ref())
 }
 
+/// A scan that a fragment takes has one worker or is in a stage, and so all its units are planned.
+fn planned(scan: &ScanExec) -> &[Assignment] {
+    scan.plan.assignments.all().expect("a fragment's scans are planned")
+}
+
 impl Scans {
     /// `None` unless a worker in this process has every unit, and would run a fragment of that size.
     pub fn taken(plans: &[Plan]) -> Option<Self> {
-        let assignments = execs(plans).flat_map(|scan| scan.plan.assignments.iter());
-        Self::taken_as(plans, assignments.map(|assignment| assignment.unit.bytes).fold(0, u64::saturating_add))
+        Self::taken_as(plans, execs(plans).map(|scan| scan.plan.assignments.bytes()).fold(0, u64::saturating_add))
     }
 
     pub fn of_any_size(plans: &[Plan]) -> Option<Self> {
@@ -36,7 +40,6 @@ impl Scans {
     }
 
     fn taken_as(plans: &[Plan], bytes: u64) -> Option<Self> {
-        let assignments = || execs(plans).flat_map(|scan| scan.plan.assignments.iter());
         let worker = execs(plans).next()?.workers.iter().position(|member| member.api.takes_fragment(bytes))?;
         // Only a stage's scan is one worker's share. Any other must be free to use them all.
         let is_own = execs(plans).all(|scan| {
@@ -46,8 +49,8 @@ impl Scans {
                 scan.workers.len() == 1 && scan.planner().is_some()
             }
         });
-        let has_all =
-            assignments().all(|assignment| assignment.replicas.iter().any(|replica| replica.worker == worker));
+        let has_copy = |assignment: &Assignment| assignment.replicas.iter().any(|replica| replica.worker == worker);
+        let has_all = execs(plans).all(|scan| scan.plan.assignments.all().is_some_and(|all| all.iter().all(has_copy)));
         (is_own && has_all).then(|| Self { plans: plans.to_vec(), worker })
     }
 
@@ -68,8 +71,7 @@ impl Scans {
     }
 
     pub fn for_request(&self) -> Vec<FragmentScan> {
-        let of_scan =
-            |scan: &ScanExec| FragmentScan { spec: scan.plan.spec.clone(), units: self.units(&scan.plan.assignments) };
+        let of_scan = |scan: &ScanExec| FragmentScan { spec: scan.plan.spec.clone(), units: self.units(planned(scan)) };
         self.each().map(of_scan).collect()
     }
 }
@@ -79,7 +81,7 @@ impl Scans {
 impl Narrowing for Scans {
     async fn narrow(&self, scan: usize, filter: Expr) -> Result<(Vec<WorkUnit>, Stats)> {
         let scan = self.each().nth(scan).ok_or_else(|| Error::internal("a fragment names a scan that it lacks"))?;
-        let Some(planner) = scan.planner() else { return Ok((self.units(&scan.plan.assignments), Stats::default())) };
+        let Some(planner) = scan.planner() else { return Ok((self.units(planned(scan)), Stats::default())) };
         let (left, cost) = narrow(planner, &scan.plan, filter).await?;
         Ok((self.units(&left), cost))
     }

@@ -9,6 +9,7 @@ mod rates;
 mod stragglers;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use pagescan_error::{Error, ErrorKind, Result};
@@ -25,6 +26,10 @@ const OPEN_SHARE: f64 = 0.2;
 const MIN_BATCH_WEIGHT: f64 = (4 << 20) as f64;
 /// A unit fails once each of its replicas has broken off this many times in a row.
 const MAX_FAILURES: usize = 3;
+
+/// Estimating takes time for each worker, and one batch changes little in a large cluster. So estimates are kept for
+/// as many turns as there are workers, divided by this.
+const WORKERS_PER_TURN: usize = 8;
 
 pub enum Action {
     Start(Request),
@@ -43,9 +48,18 @@ pub struct Request {
 }
 
 struct Unit {
-    /// Its rows are those not yet delivered.
+    /// Its rows are those that no closed batch has delivered.
     assignment: Assignment,
     replicas: Replicas,
+    weight: f64,
+    begun: bool,
+}
+
+/// A unit in an open batch, with all that a marker needs. In a large scan, the [`Unit`] is in none of the CPU's caches.
+struct Sent {
+    unit: usize,
+    /// These three follow the markers.
+    span: Range<u64>,
     weight: f64,
     begun: bool,
 }
@@ -53,7 +67,7 @@ struct Unit {
 struct UnitBatch {
     worker: usize,
     /// Those not yet finished.
-    units: VecDeque<usize>,
+    units: VecDeque<Sent>,
     committed: Position,
     weight: f64,
 }
@@ -75,15 +89,28 @@ impl WorkerState {
     }
 }
 
+/// What has been estimated from the markers so far.
+#[derive(Default)]
+struct Outlook {
+    /// Each worker's weight per second.
+    rates: Vec<f64>,
+    balanced_finish: f64,
+    turns_left: usize,
+}
+
 pub struct Schedule {
     units: Vec<Unit>,
     queues: Queues,
     rates: Rates,
+    outlook: Outlook,
     workers: Vec<WorkerState>,
     batches: BTreeMap<usize, UnitBatch>,
     opened: usize,
     /// Whether work follows the workers' speed. Otherwise each gets all of its own at once.
     adaptive: bool,
+    may_adapt: bool,
+    /// Whether more units are to be added.
+    expects_more: bool,
     damaged: HashSet<(Arc<str>, usize)>,
     /// Workers that may have room for a batch.
     waking: BTreeSet<usize>,
@@ -96,39 +123,59 @@ pub struct Schedule {
 impl Schedule {
     /// With `stay`, a unit leaves its assigned worker only if that fails.
     pub fn new(assignments: Vec<Assignment>, pipelines: Vec<usize>, stay: bool) -> Self {
-        let has_choice = |assignment: &Assignment| assignment.replicas.len() > 1 || pipelines[assignment.worker] > 1;
         let workers = pipelines.len();
-        // A lone worker's units stay anyway, and it needs them in batches to use all its pipelines.
-        let adaptive = (!stay || workers == 1) && assignments.iter().any(has_choice);
-        let (mut units, mut queues) = (Vec::<Unit>::with_capacity(assignments.len()), Queues::new(workers));
-        for assignment in assignments {
-            let replicas = match units.last() {
-                Some(last) if Arc::ptr_eq(&last.assignment.replicas, &assignment.replicas) => last.replicas.clone(),
-                _ => assignment.replicas.iter().map(|replica| replica.worker).collect(),
-            };
-            let first_choice =
-                if assignment.preferred().is_empty() { replicas.clone() } else { assignment.preferred().into() };
-            queues.push(units.len(), assignment.weight(), assignment.worker, &first_choice);
-            units.push(Unit { weight: assignment.weight(), assignment, replicas, begun: false });
-        }
-        Self {
-            units,
-            queues,
+        let mut schedule = Self {
+            units: Vec::new(),
+            queues: Queues::new(workers),
             rates: Rates::new(pipelines),
+            outlook: Outlook::default(),
             workers: vec![WorkerState::default(); workers],
             batches: BTreeMap::new(),
             opened: 0,
-            adaptive,
+            adaptive: false,
+            // A lone worker's units stay anyway, and it needs them in batches to use all its pipelines.
+            may_adapt: !stay || workers == 1,
+            expects_more: false,
             damaged: HashSet::new(),
-            waking: (0..workers).collect(),
+            waking: BTreeSet::new(),
             actions: Vec::new(),
             retried: 0,
             moved: 0,
+        };
+        schedule.add(assignments);
+        schedule
+    }
+
+    /// Up to this many more units will be added. It is not done until that is 0.
+    pub fn expect(&mut self, units: usize) {
+        self.units.reserve_exact(units);
+        self.expects_more = units > 0;
+    }
+
+    pub fn add(&mut self, assignments: Vec<Assignment>) {
+        self.units.reserve(assignments.len());
+        for assignment in assignments {
+            let workers = assignment.replicas.iter().map(|replica| replica.worker);
+            let replicas = match self.units.last() {
+                Some(last) if Arc::ptr_eq(&last.assignment.replicas, &assignment.replicas) => last.replicas.clone(),
+                Some(last) if workers.clone().eq(last.replicas.iter().copied()) => last.replicas.clone(),
+                _ => workers.collect(),
+            };
+            let (at, home, weight) = (self.units.len(), assignment.worker, assignment.weight());
+            self.adaptive |= self.may_adapt && (replicas.len() > 1 || self.rates.pipelines[home] > 1);
+            let first_choice =
+                if assignment.preferred().is_empty() { replicas.clone() } else { assignment.preferred().into() };
+            self.units.push(Unit { weight, assignment, replicas, begun: false });
+            // With no sound replica left, it is sent all the same, and fails the scan with its worker's own error.
+            if self.workers[home].penalty() == 0 || !self.requeue(at) {
+                self.queues.push(at, weight, home, &first_choice);
+            }
         }
+        self.wake_all();
     }
 
     pub fn is_done(&self) -> bool {
-        self.batches.is_empty() && self.queues.count == 0
+        self.batches.is_empty() && self.queues.count == 0 && !self.expects_more
     }
 
     pub fn is_open(&self, batch: usize) -> bool {
@@ -142,20 +189,26 @@ impl Schedule {
 
     fn wake_all(&mut self) {
         self.waking.extend(0..self.workers.len());
+        self.outlook.turns_left = 0;
     }
 
     /// What to do now. Call it after every other call.
     pub fn actions(&mut self, now: f64) -> Vec<Action> {
         if !self.waking.is_empty() {
-            let rates = self.rates.by_worker(now);
+            let mut outlook = std::mem::take(&mut self.outlook);
+            if outlook.turns_left == 0 {
+                let (rates, turns_left) = (self.rates.by_worker(now), self.workers.len().div_ceil(WORKERS_PER_TURN));
+                outlook = Outlook { balanced_finish: self.balanced_finish(&rates), rates, turns_left };
+            }
             // In rounds of one batch each, so that no worker takes from another that has yet to start.
             while !self.waking.is_empty() {
                 for worker in std::mem::take(&mut self.waking) {
-                    if self.open_next(worker, &rates, now) {
+                    if self.open_next(worker, &outlook, now) {
                         self.waking.insert(worker);
                     }
                 }
             }
+            self.outlook = Outlook { turns_left: outlook.turns_left - 1, ..outlook };
         }
         std::mem::take(&mut self.actions)
     }
@@ -168,16 +221,16 @@ impl Schedule {
         let batch = self.batches.get_mut(&id).filter(in_order);
         let batch = batch.ok_or_else(|| Error::internal("a worker's commit marker is out of order"))?;
         let (mut begun, mut done) = (0, 0.0);
-        for at in batch.units.drain(..next.unit - batch.committed.unit) {
-            begun += u64::from(!self.units[at].begun);
-            done += self.units[at].weight;
+        for sent in batch.units.drain(..next.unit - batch.committed.unit) {
+            begun += u64::from(!sent.begun);
+            done += sent.weight;
         }
-        if let Some(unit) = batch.units.front().filter(|_| next.row > 0).map(|&at| &mut self.units[at]) {
-            let rows = &mut unit.assignment.unit.rows;
-            let before = std::mem::replace(rows, rows.within(next.row..u64::MAX)).count();
-            let part = unit.weight * (before - rows.count()) as f64 / (before + 1) as f64;
-            begun += u64::from(!std::mem::replace(&mut unit.begun, true));
-            (unit.weight, done) = (unit.weight - part, done + part);
+        if let Some(sent) = batch.units.front_mut().filter(|_| next.row > 0) {
+            let Range { start, end } = sent.span;
+            sent.span.start = next.row.clamp(start, end);
+            let part = sent.weight * (sent.span.start - start) as f64 / ((end - start) as f64 + 1.0);
+            begun += u64::from(!std::mem::replace(&mut sent.begun, true));
+            (sent.weight, done) = (sent.weight - part, done + part);
         }
         (batch.committed, batch.weight) = (next, batch.weight - done);
         let (worker, finished) = (batch.worker, batch.units.is_empty());
@@ -195,7 +248,7 @@ impl Schedule {
     /// An open batch's stream has failed. The error comes back if no other try can help.
     pub fn fail(&mut self, id: usize, error: Error, now: f64) -> Result<()> {
         let worker = self.batches[&id].worker;
-        let in_batch = |path: &&str| self.batches[&id].units.iter().any(|&at| self.path(at).as_ref() == *path);
+        let in_batch = |path: &&str| self.batches[&id].units.iter().any(|sent| self.path(sent.unit).as_ref() == *path);
         let broken = match error.file().filter(in_batch) {
             _ if error.kind() == ErrorKind::WorkerLost => {
                 self.workers[worker].failures += 1;
@@ -243,11 +296,12 @@ impl Schedule {
     }
 
     /// Opens a batch of the worker's own units, or of those of a neighbour that is further behind.
-    fn open_next(&mut self, worker: usize, rates: &[f64], now: f64) -> bool {
+    fn open_next(&mut self, worker: usize, Outlook { rates, balanced_finish, .. }: &Outlook, now: f64) -> bool {
         let (slots, own) = (BATCHES_PER_PIPELINE * self.rates.pipelines[worker], &self.workers[worker]);
         if own.batches.len() >= slots || self.queues.count == 0 {
             return false;
         }
+        self.queues.rank();
         let workers = &self.workers;
         let allowed = |replicas: &[usize]| {
             own.penalty() == 0 || replicas.iter().all(|&at| workers[at].penalty() >= own.penalty())
@@ -260,17 +314,15 @@ impl Schedule {
             _ if self.adaptive && !workers[home].batches.is_empty() => Some(time_left(home) - time_left(worker)),
             _ => None,
         };
-        let homes = self.queues.homes(worker, &allowed).filter_map(|home| Some((home, urgency(home)?)));
-        let most_urgent = homes.filter(|&(_, gap)| gap >= 0.0).max_by(|one, other| one.1.total_cmp(&other.1));
-        let Some((home, gap)) = most_urgent else { return false };
-        let fair = self.balanced_finish(rates) * rates[worker] * OPEN_SHARE / slots as f64;
+        let Some((home, gap)) = self.queues.most_urgent(worker, &allowed, urgency) else { return false };
+        let fair = balanced_finish * rates[worker] * OPEN_SHARE / slots as f64;
         let closing = if home == worker { fair } else { gap / (1.0 / rates[worker] + 1.0 / rates[home]) };
         let enough = if self.adaptive { fair.min(closing).max(MIN_BATCH_WEIGHT) } else { f64::INFINITY };
-        let taken = self.queues.take(worker, home, &allowed, enough);
-        let (taken, damaged): (Vec<_>, Vec<_>) = taken.into_iter().partition(|&at| !self.is_damaged(worker, at));
+        let mut taken = self.queues.take(worker, home, &allowed, enough);
+        let damaged = Vec::from_iter(taken.extract_if(.., |at| self.is_damaged(worker, *at)));
         // A unit with no sound copy left is sent all the same, and fails the scan with its worker's own error.
-        let hopeless: Vec<usize> = damaged.into_iter().filter(|&at| !self.requeue(at)).collect();
-        self.open(worker, [taken, hopeless].concat(), now);
+        taken.extend(damaged.into_iter().filter(|&at| !self.requeue(at)));
+        self.open(worker, taken, now);
         true
     }
 
@@ -298,20 +350,30 @@ impl Schedule {
             requests_left,
             failures,
         }));
-        self.batches.insert(id, UnitBatch { worker, units: units.into(), committed: Position::default(), weight });
+        let sent = |unit: usize| {
+            let Unit { assignment, weight, begun, .. } = &self.units[unit];
+            Sent { unit, span: assignment.unit.rows.span(), weight: *weight, begun: *begun }
+        };
+        let units = units.into_iter().map(sent).collect();
+        self.batches.insert(id, UnitBatch { worker, units, committed: Position::default(), weight });
         self.rates.set_busy(worker, true, now);
         self.opened += 1;
     }
 
     /// Returns the units that it had not finished.
-    fn close(&mut self, id: usize, now: f64) -> VecDeque<usize> {
-        let Some(batch) = self.batches.remove(&id) else { return VecDeque::new() };
+    fn close(&mut self, id: usize, now: f64) -> Vec<usize> {
+        let Some(batch) = self.batches.remove(&id) else { return Vec::new() };
         let state = &mut self.workers[batch.worker];
         state.batches.remove(&id);
         state.weight = if state.batches.is_empty() { 0.0 } else { state.weight - batch.weight };
         self.rates.set_busy(batch.worker, !state.batches.is_empty(), now);
         self.waking.insert(batch.worker);
         self.actions.push(Action::Stop(id));
-        batch.units
+        if let Some(sent) = batch.units.front().filter(|_| batch.committed.row > 0) {
+            let unit = &mut self.units[sent.unit];
+            unit.assignment.unit.rows = unit.assignment.unit.rows.within(batch.committed.row..u64::MAX);
+            (unit.weight, unit.begun) = (sent.weight, sent.begun);
+        }
+        batch.units.iter().map(|sent| sent.unit).collect()
     }
 }

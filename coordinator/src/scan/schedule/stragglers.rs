@@ -1,6 +1,6 @@
 //! Finds the workers that would hold up the end of a scan, and takes their units back for other replicas.
 
-use super::Schedule;
+use super::{Schedule, Sent};
 
 /// A worker loses its batches if others would be twice as fast, and this many seconds more.
 const MIN_GAIN_SECONDS: f64 = 0.02;
@@ -14,12 +14,12 @@ impl Schedule {
         now + (now / 50.0).clamp(0.005, 0.25)
     }
 
-    /// Looks for workers that lag.
+    /// Looks for workers that lag. While units are still to come, the end is not in sight, and none can hold it up.
     pub fn review(&mut self, now: f64) {
         let rates = self.rates.by_worker(now);
         let balanced_finish = self.rates.usual_rate(now).map(|_| self.balanced_finish(&rates));
         for worker in 0..self.workers.len() {
-            if self.adaptive && !self.workers[worker].batches.is_empty() {
+            if self.adaptive && !self.expects_more && !self.workers[worker].batches.is_empty() {
                 self.reassign_if_straggling(worker, &rates, balanced_finish, now);
             }
         }
@@ -47,7 +47,7 @@ impl Schedule {
         let is_sound = |other: usize, at| {
             other != worker && self.workers[other].penalty() == 0 && is_faster(other) && !self.is_damaged(other, at)
         };
-        let movable = |&at: &usize| self.units[at].replicas.iter().any(|&other| is_sound(other, at));
+        let movable = |sent: &Sent| self.units[sent.unit].replicas.iter().any(|&other| is_sound(other, sent.unit));
         let late: Vec<usize> =
             own.batches.iter().copied().filter(|id| self.batches[id].units.iter().any(movable)).collect();
         if !late.is_empty() && !std::mem::replace(&mut self.workers[worker].is_straggler, true) {
