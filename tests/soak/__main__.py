@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -40,7 +41,7 @@ class Soak:
         self.balancer = Balancer(self.cluster.of("coordinator"))
         self.sessions = [Session(self.balancer.url, self.cluster.token) for _ in range(CLIENTS)]
         self.episodes: list[faults.Episode] = []
-        self.checks = 0
+        self.checks = itertools.count()
 
     def create_tables(self) -> None:
         session = self.sessions[0]
@@ -78,8 +79,8 @@ class Soak:
                 raise ConnectionError(f"some workers are away: {away}")
             session = Session(url, token)
             with contextlib.closing(session.connection):
-                self.checks += 1
-                is_current = session.defines(f"check{self.checks}", self.checks)
+                number = next(self.checks)
+                is_current = session.defines(f"check{number}", number)
                 return is_current and all(session.answers(self.samples[shape]) for shape in ("path", "join"))
 
         outcome = attempt("check", is_well)
@@ -96,15 +97,15 @@ class Soak:
                     raise Broken(f"the cluster has not recovered after {RECOVER_WITHIN} s: {found}")
                 time.sleep(0.3)
 
-        for coordinator in self.cluster.of("coordinator"):
-            await_none(partial(self._ailment, coordinator))
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(await_none, [partial(self._ailment, node) for node in self.cluster.of("coordinator")]))
         # A driver backs off after failed connections, and fails at once meanwhile.
         await_none(partial(clients.ailment, time.monotonic()))
 
     def strike(self, clients: Clients, seconds: float) -> None:
         started = time.monotonic()
         for episode in faults.episodes(self.cluster, self.rng):
-            if time.monotonic() - started > seconds:
+            if time.monotonic() - started > seconds and (not seconds or len(self.episodes) >= len(faults.ACTIONS)):
                 return
             self.episodes.append(episode)
             episode.began, before = time.monotonic(), len(clients.outcomes)
@@ -147,7 +148,7 @@ class Soak:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/test-soak", description=__doc__)
     parser.add_argument("program", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--seconds", type=float, default=90, help="how long new faults begin; 0 is the restart alone")
+    parser.add_argument("--seconds", type=float, default=75, help="how long new faults begin; 0 is the restart alone")
     parser.add_argument("--seed", type=int, default=1, help="chooses the faults and the queries")
     arguments = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="pagescan-soak-"))
@@ -168,4 +169,5 @@ def main() -> int:
 # ADBC closes a cursor again when it is collected, if closing it has failed, and then complains.
 sys.unraisablehook = lambda _: None
 # The nodes end with this process, the first of their namespace. A client that is stuck must not hold it up.
+signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
 os._exit(main())

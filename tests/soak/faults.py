@@ -88,10 +88,10 @@ def episodes(cluster: Cluster, rng: random.Random) -> Iterator[Episode]:
         node = rng.choice(nodes)
         return _partition(node, cluster, rng) if action == "partition" else Fault(action, node)
 
-    kinds = [(action, role) for action in ACTIONS for role in COUNTS]
     is_first_round = True
     while True:
-        for action, role in rng.sample(kinds, len(kinds)):
+        # The first four have every action, so that a short run has too.
+        for action, role in zip(rng.sample(ACTIONS, 4) * 3, rng.sample(list(COUNTS), 3) * 4, strict=True):
             faults = [fault(action, cluster.of(role))]
             if rng.random() < 1 / 3:
                 others = [node for node in cluster.nodes if node is not faults[0].node]

@@ -52,7 +52,7 @@ def build(names: list[str]) -> dict[str, Host]:
     hosts = {name: Host(name, f"10.77.0.{10 + at}") for at, name in enumerate(names)}
     for name, host in hosts.items():
         _ip(f"netns add {name}")
-        _ip(f"link add {name} master hub up type veth peer name eth0 netns {name}")
+        _ip(f"link add name {name} master hub up type veth peer name eth0 netns {name}")
         _ip(f"-n {name} address add {host.address}/24 dev eth0")
         _ip(f"-n {name} link set eth0 up")
         _ip(f"-n {name} link set lo up")

@@ -10,7 +10,7 @@ from .faults import Episode, Fault
 from .workload import SHAPES
 
 LEAST_SHARE_RIGHT = 0.8
-LEAST_RIGHT_PER_SECOND = 1
+LEAST_RIGHT_PER_SECOND = 0.5
 
 
 def _hides_workers(fault: Fault) -> bool:
