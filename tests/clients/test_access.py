@@ -147,6 +147,30 @@ def test_no_location_leads_past_a_prefix(shared, folder):
         ann.get({"table": "closed"})
 
 
+def test_no_link_leads_past_a_prefix(tmp_path, users):
+    for name in ["disk/own", "opener"]:
+        (tmp_path / name).mkdir(parents=True)
+        pq.write_table(pa.table({"v": [name]}), tmp_path / name / "a.parquet")
+    (tmp_path / "open").symlink_to("disk")
+    (tmp_path / "disk/latest").symlink_to("own")
+    write_deltalake(tmp_path / "disk/_delta", pa.table({"v": ["delta"]}))
+    with serving(tmp_path, "--access", users, "--workers", "2") as server:
+        ann, bob = Caller(server, "ann"), Caller(server, "bob")
+        assert ann.sql("select * from 'open/'") == ann.sql("select * from 'open/latest/'") == [("disk/own",)]
+        assert ann.sql("select * from 'open/_delta/'") == [("delta",)]
+        [part] = (tmp_path / "disk/_delta").glob("*.parquet")
+        part.unlink()
+        part.symlink_to("../../opener/a.parquet")
+        (tmp_path / "disk/own/b.parquet").symlink_to("../../opener/a.parquet")
+        (tmp_path / "disk/out").symlink_to("../opener")
+        assert len(bob.sql("select * from 'open/own/'")) == 2
+        for location in ["", "latest/", "o*/a.parquet", "own/b.parquet", "out/a.parquet", "out/absent", "_delta/"]:
+            assert "symbolic link" in ann.error(f"select * from 'open/{location}'"), location
+        with pytest.raises(flight.FlightUnauthorizedError):
+            ann.get({"file": "open/own/b.parquet", "column": "v", "row_group": 0, "page_ids": [0]})
+        assert ann.sql("select * from 'open/own/a.parquet'") == [("disk/own",)]
+
+
 def test_a_log_leads_only_to_files_that_were_given(shared, folder):
     write_deltalake(folder / "open/delta", pa.table({"secret": ["own"]}))
     assert Caller(shared, "ann").sql("select * from 'open/delta/'") == [("own",)]

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use super::frame::Frame;
 use super::reach;
-use crate::cluster::{Cluster, ClusterView, Unreachable};
+use crate::cluster::{Cluster, ClusterView, Unreachable, links};
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
 use crate::table::{LakeTable, Snapshot, SnapshotCache, Table};
@@ -138,8 +138,14 @@ pub async fn table(snapshots: &SnapshotCache, location: &str, as_of: AsOf) -> Re
     let user = user();
     let table = async {
         user.check_read(location)?;
-        let table = listed_once(snapshots, location, as_of).await?;
-        reach::check(&user, location, &table).map(|()| table)
+        let table = listed_once(snapshots, location, as_of).await;
+        let listed = table.as_ref().ok().map(|table| match table {
+            Table::Files(snapshot) => Arc::downgrade(snapshot) as links::Listed,
+            Table::Lake(lake) => Arc::downgrade(lake) as _,
+        });
+        // A listing's error could tell of files behind a link.
+        check_links(&snapshots.cluster, [location], listed).await?;
+        table.and_then(|table| reach::check(&user, location, &table).map(|()| table))
     };
     let is_refusal = |error: &Error| error.kind() == ErrorKind::Forbidden;
     table.await.inspect_err(|error| with(|statement| statement.withheld += usize::from(is_refusal(error))))
@@ -169,7 +175,18 @@ pub async fn select(snapshots: &SnapshotCache, table: &LakeTable, chosen: &[usiz
         (view(&snapshots.cluster).await?, with(|statement| statement.unreachable.clone()), Stats::default());
     let snapshot = snapshots.select(table, chosen, &view, &mut unreachable, &mut stats).await;
     note(unreachable, &stats);
-    snapshot
+    let listed = snapshot.as_ref().ok().map(|snapshot| Arc::downgrade(snapshot) as links::Listed);
+    let paths = Vec::from_iter(chosen.iter().map(|&at| &*table.lake.files[at].path));
+    check_links(&snapshots.cluster, paths, listed).await.and(snapshot)
+}
+
+async fn check_links<'a>(
+    cluster: &Cluster,
+    locations: impl IntoIterator<Item = &'a str>,
+    listed: Option<links::Listed>,
+) -> Result<()> {
+    let (view, unreachable) = (view(cluster).await?, with(|statement| statement.unreachable.clone()));
+    cluster.links.check(&user(), locations, listed, (&view, &unreachable)).await
 }
 
 fn note(mut unreachable: Unreachable, stats: &Stats) {

@@ -5,6 +5,7 @@ mod cached;
 mod copies;
 mod editions;
 mod lakes;
+pub mod links;
 mod listing;
 mod members;
 mod metadata;
@@ -37,6 +38,7 @@ type IndexKey = (FileVersion, Option<u64>, ChunkId, bool);
 pub struct Cluster {
     membership: Membership,
     pub settings: Settings,
+    pub links: links::LinkChecks,
     indexes: Cache<IndexKey, Option<Arc<ChunkIndex>>>,
 }
 
@@ -50,7 +52,7 @@ impl Cluster {
     pub fn new(membership: Membership, settings: Settings) -> Arc<Self> {
         // Snapshots get the rest.
         let indexes = Cache::new(settings.metadata_cache / 4);
-        let cluster = Arc::new(Self { membership, settings, indexes });
+        let cluster = Arc::new(Self { membership, settings, links: Default::default(), indexes });
         if let Some(registry) = cluster.registry() {
             tokio::spawn(follow(Arc::downgrade(&cluster), registry.changes()));
         }

@@ -111,8 +111,10 @@ impl Coordinator {
         log_file_request(self.user(), file);
         self.user().check_read(file)?;
         let view = self.planner.cluster.view().await?;
-        let listed = self.planner.cluster.list(file, &view, &mut Unreachable::new(), &mut Stats::default()).await?;
-        let Listed::Files { files, .. } = listed else {
+        let (cluster, mut unreachable) = (&self.planner.cluster, Unreachable::new());
+        let listed = cluster.list(file, &view, &mut unreachable, &mut Stats::default()).await;
+        cluster.links.check(self.user(), [file], None, (&view, &unreachable)).await?;
+        let Listed::Files { files, .. } = listed? else {
             return Err(Error::invalid("this is a table's folder; name a Parquet file").in_file(file));
         };
         Ok(view.workers[files[0].replicas[0].worker].api.clone())

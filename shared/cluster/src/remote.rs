@@ -151,6 +151,10 @@ impl WorkerApi for RemoteWorker {
         self.open(client.do_put(messages).boxed()).await.map(drop)
     }
 
+    async fn link_outside(&self, locations: Vec<String>, prefixes: Vec<String>) -> Result<Option<String>> {
+        self.call(calls::LINK_OUTSIDE, (locations, prefixes)).await
+    }
+
     async fn page_map(&self, request: MapRequest) -> Result<Bytes> {
         self.act(calls::PAGE_MAP, serde_json::to_vec(&request).map_err(Error::internal)?).await
     }

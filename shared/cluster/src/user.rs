@@ -56,6 +56,11 @@ impl User {
         self.is_admin || self.read.iter().any(|prefix| prefix.covers(location))
     }
 
+    /// Those in the data folder.
+    pub fn local_prefixes(&self) -> Vec<String> {
+        self.read.iter().map(|prefix| prefix.0.clone()).filter(|prefix| !is_url(prefix)).collect()
+    }
+
     /// The refusal is the same whether or not anything is there.
     pub fn check_read(&self, location: &str) -> Result<()> {
         if self.may_read(location) { Ok(()) } else { Err(self.outside("this lies").in_file(location)) }

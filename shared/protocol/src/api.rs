@@ -174,6 +174,11 @@ pub trait WorkerApi: Debug + Send + Sync {
         Err(Error::unsupported("this worker writes no results"))
     }
 
+    /// A symbolic link by which one of these paths in its data folder reaches files that lie below none of the prefixes.
+    async fn link_outside(&self, _locations: Vec<String>, _prefixes: Vec<String>) -> Result<Option<String>> {
+        Err(Error::unsupported("this worker cannot tell where its links lead"))
+    }
+
     /// As JSON.
     async fn page_map(&self, request: MapRequest) -> Result<Bytes>;
 

@@ -65,6 +65,10 @@ impl FlightService for WorkerService {
                 encode(&self.0.read_lake(&location, as_of).await?)?
             }
             calls::LIST_FILES => encode(&self.0.list_files(decode(&body)?).await?)?,
+            calls::LINK_OUTSIDE => {
+                let (locations, prefixes) = decode(&body)?;
+                encode(&self.0.link_outside(locations, prefixes).await?)?
+            }
             calls::EXAMINE => {
                 let (files, with_pages) = decode(&body)?;
                 encode(&self.0.examine(files, with_pages).await?)?

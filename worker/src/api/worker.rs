@@ -205,6 +205,11 @@ impl WorkerApi for Worker {
         tokio::task::spawn_blocking(move || write::follow(metadata.storage(), &target, steps)).await?
     }
 
+    async fn link_outside(&self, locations: Vec<String>, prefixes: Vec<String>) -> Result<Option<String>> {
+        let search = move |pipeline: &Pipeline| Ok(pipeline.metadata.storage().link_outside(&locations, &prefixes));
+        self.on_metadata_pool(None, search).await
+    }
+
     async fn page_map(&self, MapRequest { file, column, row_group }: MapRequest) -> Result<Bytes> {
         let path = Some(file.as_str().into());
         let report =

@@ -30,6 +30,11 @@ pub trait Storage: Send + Sync {
     /// Every folder that has files, without a closing slash. The top folder is the empty string.
     fn list_folders(&self) -> Result<BTreeSet<String>>;
 
+    /// A link at or below one of the locations, by which it reaches files that lie below none of the prefixes. None is a URL.
+    fn link_outside(&self, _locations: &[String], _prefixes: &[String]) -> Option<String> {
+        None
+    }
+
     /// Where a path leads. It is an error if this worker may not read there.
     fn resolve(&self, path: &str) -> Result<Address>;
 

@@ -20,6 +20,7 @@ pub const CONFIRM: &str = "pagescan.confirm";
 pub const LIST_FILES: &str = "pagescan.list-files";
 pub const READ_LAKE: &str = "pagescan.read-lake";
 pub const EXAMINE: &str = "pagescan.examine";
+pub const LINK_OUTSIDE: &str = "pagescan.link-outside";
 pub const FOOTERS: &str = "pagescan.footers";
 pub const INDEXES: &str = "pagescan.indexes";
 pub const PROBE: &str = "pagescan.probe";

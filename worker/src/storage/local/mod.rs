@@ -7,6 +7,7 @@ pub(super) mod draft;
 mod file;
 mod folder;
 pub(super) mod lakes;
+mod links;
 mod location;
 mod mapped;
 mod mounts;
@@ -67,6 +68,10 @@ impl Storage for LocalStorage {
         let folders = subfolders::folders_with_files(self.folder.root());
         self.folder.check_in_place()?;
         self.mounts.check(self.folder.root(), "").and(folders)
+    }
+
+    fn link_outside(&self, locations: &[String], prefixes: &[String]) -> Option<String> {
+        links::leading_outside(&self.folder, locations, prefixes)
     }
 
     fn resolve(&self, path: &str) -> Result<Address> {

@@ -203,6 +203,10 @@ impl Storage for StoreStorage {
         self.local.list_folders()
     }
 
+    fn link_outside(&self, locations: &[String], prefixes: &[String]) -> Option<String> {
+        self.local.link_outside(locations, prefixes)
+    }
+
     fn resolve(&self, path: &str) -> Result<Address> {
         if is_url(path) { self.look(path).map(|_| Address(path.into())) } else { self.local.resolve(path) }
     }
