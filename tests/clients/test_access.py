@@ -31,6 +31,7 @@ DEFINITIONS = [
     "create external table open stored as parquet location 'open/plain/'",
     "create external table closed stored as parquet location 'opener/'",
     "create view open_view as select v from open, generate_series(1, 1)",
+    "create view open_with as with unused as (select * from closed) select v from open",
     "create view closed_view as select v from open where v < (select max(secret) from closed) or true",
     "create view closed_above as select * from closed_view",
     "create view closed_names as select table_name from information_schema.tables",

@@ -54,6 +54,7 @@ fn a_query_waits_for_a_stopped_worker_and_not_for_ever() {
     let rig = Rig::new(100);
     let ([mut stopped, _others @ ..], patient) = rig.all("--restart-wait 80");
     let hasty = rig.start("coordinator --restart-wait 1");
+    patient.client().run("create view v as select id from 't/*.parquet'").unwrap();
     stopped.signal(Signal::INT);
     eventually("it has ended", || stopped.ended().is_some());
     // A path that is no table's needs every worker.
@@ -61,10 +62,13 @@ fn a_query_waits_for_a_stopped_worker_and_not_for_ever() {
     assert_mentions(hasty.client().error(sql), &["node0 is away"]);
     assert!(started.elapsed() < Duration::from_secs(40));
     std::thread::scope(|threads| {
+        let columns = "select count(*) from information_schema.columns where table_name = 'v'";
+        let listing = threads.spawn(|| patient.client().run(columns));
         let waiting = threads.spawn(|| patient.client().run(sql));
         eventually("it waits", || rig.run(&format!("queries --connect {}", patient.url)).unwrap().contains("planning"));
         assert_eq!(patient.client().run(SUM).unwrap(), rig.sum());
         let _back = rig.worker(0, "");
         assert_eq!(waiting.join().unwrap().unwrap(), rig.sum());
+        assert_eq!(listing.join().unwrap().unwrap(), [1]);
     });
 }

@@ -59,6 +59,27 @@ fn tables_and_views_outlast_a_killed_server() {
 }
 
 #[test]
+fn only_what_can_be_defined_again_comes_back() {
+    let folder = Folder::new();
+    let server = folder.serve("--workers 1");
+    for sql in [
+        CREATE,
+        "create view v as select id from e",
+        "create or replace view v as select * from v where id < 10",
+        "prepare p as create view w as select 1",
+        "execute p",
+    ] {
+        run(&folder, &server, sql);
+    }
+    drop(server);
+    let server = folder.serve("--workers 1");
+    assert_eq!(run(&folder, &server, NAMES), "n\ne\n");
+    run(&folder, &server, "drop schema public cascade");
+    drop(server);
+    assert_eq!(run(&folder, &folder.serve("--workers 1"), NAMES), "n\n");
+}
+
+#[test]
 fn a_script_creates_its_tables_again_after_each_start() {
     let folder = Folder::new();
     for (location, count) in [("t/", "n\n6000\n"), ("t/", "n\n6000\n"), ("t/a.parquet", "n\n3000\n")] {

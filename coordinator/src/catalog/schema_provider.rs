@@ -11,6 +11,7 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, TableType};
 use datafusion::prelude::SessionContext;
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use pagescan_cluster::registry::Definition;
 use pagescan_cluster::user::User;
@@ -95,16 +96,20 @@ impl Catalog {
     ) -> Result<Option<pagescan_error::Result<Arc<dyn TableProvider>>>> {
         let Some(definition) = self.definition(name)? else { return Ok(None) };
         let is_view = matches!(definition, Definition::View { .. });
-        let opening = async {
-            let so_far = || statement::with(|statement| (statement.withheld, statement.misses.len()));
-            let ((withheld, misses), opened) = (so_far(), self.open(name, definition, as_of).await);
-            if is_view && opened.is_err() && so_far().0 > withheld {
-                statement::with(|statement| statement.misses.truncate(misses));
-                return None;
+        let opening = || {
+            let definition = definition.clone();
+            async move {
+                let so_far = || statement::with(|statement| (statement.withheld, statement.misses.len()));
+                let ((withheld, misses), opened) = (so_far(), self.open(name, definition, as_of).await);
+                if is_view && opened.is_err() && so_far().0 > withheld {
+                    statement::with(|statement| statement.misses.truncate(misses));
+                    return Ok(None);
+                }
+                opened.map(Some)
             }
-            Some(opened)
+            .boxed()
         };
-        Ok(statement::within(&self.user, opening).await)
+        Ok(statement::within(self.cluster(), &self.user, opening).await.transpose())
     }
 
     /// From before a restart, unless the statement is defining that name.
@@ -140,6 +145,7 @@ impl Catalog {
 
     async fn open_path(&self, name: &str, as_of: AsOf) -> pagescan_error::Result<ParquetTable> {
         let missing = |what: String| {
+            statement::withhold::<()>();
             let mut tables = self.table_names();
             let is_view = |name: &str| matches!(self.definition(name), Ok(Some(Definition::View { .. })));
             tables.retain(|name| self.user.is_admin || !is_view(name));
@@ -198,7 +204,7 @@ impl SchemaProvider for Catalog {
     /// The table with its files' columns as they are now.
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         if statement::with(|statement| statement.expanding.iter().any(|view| view == name)) {
-            return Ok(None);
+            return Ok(statement::withhold());
         }
         if let Some((table, as_of)) = statement::with(|statement| statement.versions.get(name).cloned()) {
             return self.open_version(&table, as_of).await.map(Some).map_err(to_engine);

@@ -8,6 +8,8 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::Expr;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::lake::AsOf;
@@ -17,7 +19,7 @@ use parking_lot::Mutex;
 
 use super::frame::Frame;
 use super::reach;
-use crate::cluster::{Cluster, ClusterView, Unreachable, links};
+use crate::cluster::{Cluster, ClusterView, Unreachable, links, restarts};
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
 use crate::table::{LakeTable, Snapshot, SnapshotCache, Table};
@@ -66,9 +68,16 @@ pub async fn scope<T>(user: Arc<User>, planning: impl Future<Output = T>) -> (T,
     CURRENT.scope(statement, async { (planning.await, with(|statement| statement.stats.clone())) }).await
 }
 
-/// A catalog listing opens tables while it runs, when its own statement's planning is over.
-pub async fn within<T>(user: &Arc<User>, work: impl Future<Output = T>) -> T {
-    if CURRENT.try_with(|_| ()).is_ok() { work.await } else { scope(user.clone(), work).await.0 }
+/// A catalog listing opens tables while it runs, when its own statement's planning is over. Each then counts as a statement.
+pub async fn within<'a, T: Send + 'a>(
+    cluster: &'a Cluster,
+    user: &'a Arc<User>,
+    work: impl Fn() -> BoxFuture<'a, Result<T>> + Send + 'a,
+) -> Result<T> {
+    if CURRENT.try_with(|_| ()).is_ok() {
+        return work().await;
+    }
+    restarts::outlasting(cluster, move || Box::pin(scope(user.clone(), work()).map(|(outcome, _)| outcome))).await
 }
 
 /// Outside any statement, one who may read nothing.
@@ -76,9 +85,9 @@ pub fn user() -> Arc<User> {
     with(|statement| statement.user.clone())
 }
 
-/// Stands for something that the statement has named and its user may not see.
+/// Stands for something that the statement has named and its user cannot see. For an administrator, nothing is withheld.
 pub fn withhold<T>() -> Option<T> {
-    with(|statement| statement.withheld += 1);
+    with(|statement| statement.withheld += usize::from(!statement.user.is_admin));
     None
 }
 

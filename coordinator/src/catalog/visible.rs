@@ -55,7 +55,12 @@ impl SchemaProvider for Visible {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        Ok(self.find(name))
+        // A view's text may name tables that its plan does not use.
+        let without_text = |table: Arc<dyn TableProvider>| match table.downcast_ref::<ViewTable>() {
+            Some(view) => Arc::new(ViewTable::new(view.logical_plan().clone(), None)) as _,
+            None => table,
+        };
+        Ok(self.find(name).map(without_text))
     }
 
     fn table_exist(&self, name: &str) -> bool {

@@ -10,6 +10,7 @@ mod listing;
 mod members;
 mod metadata;
 mod report;
+pub mod restarts;
 
 use std::fmt;
 use std::sync::{Arc, Weak};

@@ -16,6 +16,7 @@ use tonic::metadata::MetadataMap;
 use tonic::{Code, Streaming};
 
 use super::sql::session;
+use super::untrusted;
 use crate::catalog::Frame;
 use crate::datafusion::limits::REQUEST_BYTES;
 use crate::datafusion::limits::memory::table_bytes;
@@ -42,7 +43,7 @@ pub async fn source(
         || Error::invalid("send one Arrow stream for each of the tables, and at most one more for the values");
     let messages =
         stream::iter([Ok(first)]).chain(messages).try_filter(|message| ready(!message.data_header.is_empty()));
-    let mut decoder = FlightDataDecoder::new(messages.map_err(FlightError::from));
+    let mut decoder = FlightDataDecoder::new(messages.map(untrusted::message));
     let pool = coordinator.planner.runtime.for_query().memory_pool.clone();
     let memory = MemoryConsumer::new("a client's frames").register(&pool);
     let mut streams = Vec::<(SchemaRef, Vec<RecordBatch>)>::new();

@@ -7,5 +7,6 @@ mod service;
 mod spare;
 mod sql;
 mod tickets;
+mod untrusted;
 
 pub use self::service::CoordinatorService;

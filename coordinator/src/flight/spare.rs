@@ -8,7 +8,6 @@ use std::hash::{Hash, Hasher};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use futures::stream;
@@ -18,6 +17,7 @@ use pagescan_protocol::flight::ipc::{self, FlightStream};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
+use super::untrusted;
 use crate::query::Query;
 
 /// A `FlightInfo` must stay a small message.
@@ -25,7 +25,7 @@ const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum Spare {
-    /// A query that changes nothing, and a hash of the columns that its client was promised.
+    /// A query that has changed nothing, and a hash of the columns that its client was promised.
     Command {
         command: Bytes,
         columns: u64,
@@ -49,7 +49,7 @@ fn encode(schema: &Schema, batches: &[RecordBatch]) -> Option<Vec<u8>> {
 
 impl Spare {
     pub fn of(query: &Query, command: &Bytes) -> Self {
-        if query.changes() {
+        if query.changes() && !query.writes_when_run() {
             let outcome = query.outcome().and_then(|batches| encode(&query.schema(), &batches));
             return outcome.map_or(Self::None, |bytes| Self::Outcome(bytes.into()));
         }
@@ -66,7 +66,7 @@ pub fn check_columns(query: &Query, promised: u64) -> Result<()> {
 }
 
 pub fn outcome(bytes: &[u8]) -> Result<FlightStream> {
-    let reader = StreamReader::try_new(bytes, None).map_err(Error::invalid)?;
+    let reader = untrusted::read(bytes)?;
     let schema = plain_schema(&reader.schema()).into();
     let batches: Vec<RecordBatch> = reader.collect::<Result<_, _>>().map_err(Error::invalid)?;
     Ok(ipc::encode_batches(schema, stream::iter(batches.into_iter().map(Ok))))

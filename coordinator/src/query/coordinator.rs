@@ -17,7 +17,7 @@ use super::planner::StatementPlanner;
 use super::record::log_file_request;
 use super::run::Query;
 use super::source::{Form, Given, Source};
-use crate::cluster::{Listed, Membership, Unreachable, WorkerReport};
+use crate::cluster::{Listed, Membership, Unreachable, WorkerReport, restarts};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
@@ -110,6 +110,10 @@ impl Coordinator {
     pub(crate) async fn replica_of(&self, file: &str) -> Result<Arc<dyn WorkerApi>> {
         log_file_request(self.user(), file);
         self.user().check_read(file)?;
+        restarts::outlasting(&self.planner.cluster, || Box::pin(self.running_replica_of(file))).await
+    }
+
+    async fn running_replica_of(&self, file: &str) -> Result<Arc<dyn WorkerApi>> {
         let view = self.planner.cluster.view().await?;
         let (cluster, mut unreachable) = (&self.planner.cluster, Unreachable::new());
         let listed = cluster.list(file, &view, &mut unreachable, &mut Stats::default()).await;

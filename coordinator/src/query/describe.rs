@@ -11,8 +11,8 @@ use pagescan_cluster::user::User;
 use pagescan_error::Result;
 
 use super::planner::{StatementPlanner, Thrift};
-use super::restarts;
 use super::source::{Form, Source};
+use crate::cluster::restarts;
 use crate::datafusion::limits;
 use crate::runtime::errors::from_engine;
 use crate::sql::parameters;

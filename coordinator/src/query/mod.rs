@@ -11,7 +11,6 @@ mod planner;
 mod progress;
 mod record;
 mod report;
-mod restarts;
 mod run;
 mod size;
 pub mod source;

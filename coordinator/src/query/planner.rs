@@ -20,10 +20,9 @@ use pagescan_protocol::query_id::MOMENTS;
 use pagescan_protocol::stats::Stats;
 
 use super::admission::Admission;
-use super::restarts;
 use super::source::{Form, Given, Namespace, Source};
 use crate::catalog::{Catalog, ParquetFactory, catalogs_of, statement};
-use crate::cluster::{Cluster, Membership, Workers};
+use crate::cluster::{Cluster, Membership, Workers, restarts};
 use crate::copy::{CopyExec, CopyRequest};
 use crate::datafusion::arrange::ArrangeExec;
 use crate::datafusion::limits::memory::Tables;

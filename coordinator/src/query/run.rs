@@ -142,13 +142,18 @@ impl Query {
 
     /// If it is a `CREATE INDEX` or a `COPY`, runs it now and keeps its rows for [`Self::run`]. Drivers do not fetch from DDL.
     pub(crate) async fn take_effect(&self) -> Result<()> {
-        let plan = self.planned.lock().plan.clone();
-        if plan.exists(|node| Ok(node.is::<IndexExec>() || node.is::<CopyExec>())).map_err(from_engine)? {
+        if self.writes_when_run() {
+            let plan = self.planned.lock().plan.clone();
             let batches = self.run().try_collect().await?;
             let kept = MemorySourceConfig::try_new_exec(&[batches], plan.schema(), None).map_err(from_engine)?;
             self.planned.lock().plan = kept;
         }
         Ok(())
+    }
+
+    /// Whether it is a `CREATE INDEX` or a `COPY` that has yet to take effect.
+    pub(crate) fn writes_when_run(&self) -> bool {
+        self.planned.lock().plan.exists(|node| Ok(node.is::<IndexExec>() || node.is::<CopyExec>())).unwrap_or(false)
     }
 
     /// The result of a statement that has taken effect already.

@@ -52,7 +52,6 @@ impl<'a> Context<'a> {
             } else if !context.tables.contains_key(&name) {
                 let table = match state.schema_for_ref(name.clone()) {
                     Ok(schema) => schema.table(&name.table).await?,
-                    Err(_) if statement::user().is_admin => None,
                     // It may be there for others.
                     Err(_) => statement::withhold(),
                 };

@@ -11,8 +11,9 @@ use datafusion::sql::sqlparser::ast::{self, ShowCreateObject, ShowStatementIn, S
 use datafusion::sql::unparser::expr_to_sql;
 
 use super::context::Context;
-use crate::catalog::ParquetTable;
+use crate::catalog::{ParquetTable, statement};
 use crate::datafusion::ast::build::quoted;
+use crate::runtime::errors::to_engine;
 
 /// `None` for any other statement.
 pub fn plan(context: &Context<'_>, statement: &Statement) -> Result<Option<LogicalPlan>> {
@@ -74,6 +75,7 @@ fn definition(name: &str, table: &dyn TableProvider) -> Result<String> {
         return Ok(format!("CREATE EXTERNAL TABLE {} {stored} LOCATION {location}", quoted(name)));
     }
     if table.table_type() != TableType::Base {
+        statement::user().check_admin("see a view's definition").map_err(to_engine)?;
         return not_impl_err!("{name} is built in, and has no definition");
     }
     Ok(format!("CREATE TABLE {} {}", quoted(name), list(table.schema().fields())?))

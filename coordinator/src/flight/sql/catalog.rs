@@ -8,11 +8,12 @@ use arrow_flight::sql::{Command, CommandGetTables};
 use datafusion::catalog::{CatalogProviderList, SchemaProvider};
 use datafusion::logical_expr::TableType;
 use futures::future::BoxFuture;
-use pagescan_error::{Error, Result};
+use pagescan_error::{Error, ErrorKind, Result};
 
 use super::messages::unsupported;
 use super::{info, types};
 use crate::catalog;
+use crate::cluster::restarts;
 use crate::query::Coordinator;
 use crate::runtime::errors::from_engine;
 
@@ -43,7 +44,14 @@ pub fn answer(coordinator: &Coordinator, command: Command) -> BoxFuture<'_, Resu
                 builder.build().map_err(Error::invalid)
             }
             Command::CommandGetTables(command) => {
-                coordinator.planner.inspect(coordinator.user().clone(), Box::pin(tables(catalogs, command))).await
+                let list = |needs_workers| {
+                    let tables = tables(catalogs.clone(), command.clone(), needs_workers);
+                    coordinator.planner.inspect(coordinator.user().clone(), Box::pin(tables))
+                };
+                match restarts::outlasting(&coordinator.planner.cluster, || list(true)).await {
+                    Err(error) if error.kind() == ErrorKind::WorkerLost => list(false).await,
+                    listed => listed,
+                }
             }
             other => fixed(other),
         }
@@ -91,7 +99,11 @@ fn schemas(catalogs: &dyn CatalogProviderList) -> Vec<(String, String, Arc<dyn S
     all
 }
 
-async fn tables(catalogs: Arc<dyn CatalogProviderList>, command: CommandGetTables) -> Result<RecordBatch> {
+async fn tables(
+    catalogs: Arc<dyn CatalogProviderList>,
+    command: CommandGetTables,
+    needs_workers: bool,
+) -> Result<RecordBatch> {
     let mut names = CommandGetTables { include_schema: false, ..command.clone() }.into_builder();
     for (catalog, schema, tables) in schemas(&*catalogs) {
         for name in tables.table_names() {
@@ -112,6 +124,7 @@ async fn tables(catalogs: Arc<dyn CatalogProviderList>, command: CommandGetTable
         let columns = match catalog::open(&*tables, name).await {
             Ok(table) => types::described(&table.schema()),
             Err(error) if matching.num_rows() == 1 => return Err(error),
+            Err(error) if needs_workers && error.kind() == ErrorKind::WorkerLost => return Err(error),
             // One table whose files are gone must not hide all the others from a tool that lists them.
             Err(error) => {
                 tracing::warn!(table = name, "a table is listed without its columns: {error}");

@@ -3,7 +3,6 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use arrow_flight::sql::ActionCreatePreparedStatementResult;
 use arrow_flight::{IpcMessage, SchemaAsIpc};
@@ -17,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::messages::Asked;
 use crate::datafusion::limits::{self, REQUEST_BYTES};
+use crate::flight::untrusted;
 use crate::query::Coordinator;
 use crate::query::source::{Form, Namespace, Source};
 use crate::runtime::errors::from_engine;
@@ -105,7 +105,7 @@ impl Handle {
 
     pub fn bound(&self) -> Result<Vec<RecordBatch>> {
         let Some(values) = &self.values else { return Ok(Vec::new()) };
-        StreamReader::try_new(&values[..], None).and_then(Iterator::collect).map_err(Error::invalid)
+        untrusted::read(values)?.collect::<Result<_, _>>().map_err(Error::invalid)
     }
 
     pub fn asked(&self) -> Result<Asked> {

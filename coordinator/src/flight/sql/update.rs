@@ -4,7 +4,6 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
 use arrow_flight::FlightData;
 use arrow_flight::decode::FlightRecordBatchStream;
-use arrow_flight::error::FlightError;
 use arrow_flight::sql::{Command, DoPutPreparedStatementResult, DoPutUpdateResult};
 use futures::future::ready;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,6 +15,7 @@ use tonic::metadata::MetadataMap;
 use super::messages::{command, unbound, unsupported};
 use super::prepared::Handle;
 use super::statements::plain;
+use crate::flight::untrusted;
 use crate::query::Coordinator;
 use crate::query::source::{Form, Source};
 use crate::sql::parameters;
@@ -30,7 +30,7 @@ pub async fn put(
     let command = command(&first.flight_descriptor.take().unwrap_or_default().cmd)?;
     let messages =
         stream::iter([Ok(first)]).chain(messages).try_filter(|message| ready(!message.data_header.is_empty()));
-    let mut batches = FlightRecordBatchStream::new_from_flight_data(messages.map_err(FlightError::from))
+    let mut batches = FlightRecordBatchStream::new_from_flight_data(messages.map(untrusted::message))
         .map_err(|error| Error::invalid(format!("the values cannot be read: {error}")))
         .fuse();
     let record_count = match command.ok_or_else(|| Error::invalid("DoPut takes a command of Flight SQL"))? {

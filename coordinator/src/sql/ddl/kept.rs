@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::catalog::SchemaProvider;
-use datafusion::common::TableReference;
+use datafusion::common::{SchemaReference, TableReference};
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
@@ -15,6 +15,7 @@ use pagescan_cluster::registry::Definition;
 use pagescan_cluster::tables_file::TablesFile;
 use pagescan_error::{Error, ErrorKind, Result};
 
+use super::stored::plan_view;
 use crate::catalog::{Catalog, ParquetTable, statement};
 use crate::runtime::errors::from_engine;
 
@@ -44,6 +45,20 @@ async fn write(file: &Arc<TablesFile>, name: &str, definition: Option<Definition
     tokio::task::spawn_blocking(move || file.write(&name, definition)).await?
 }
 
+async fn drop_schema(state: &SessionState, name: &SchemaReference, in_memory: BoxFuture<'_, Result<()>>) -> Result<()> {
+    let schema = state.schema_for_ref(match name {
+        SchemaReference::Bare { schema } => TableReference::partial(schema.clone(), ""),
+        SchemaReference::Full { catalog, schema } => TableReference::full(catalog.clone(), schema.clone(), ""),
+    });
+    in_memory.await?;
+    let Some((file, schema)) = schema.ok().and_then(|schema| Some((file_of(&*schema)?, schema))) else { return Ok(()) };
+    let _turn = file.turn.lock().await;
+    for name in schema.table_names() {
+        write(&file, &name, None).await?;
+    }
+    Ok(())
+}
+
 /// `in_memory` carries the statement out.
 pub fn execute<'a>(
     state: &'a SessionState,
@@ -53,6 +68,9 @@ pub fn execute<'a>(
 ) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move {
         let LogicalPlan::Ddl(ddl) = plan else { return in_memory.await };
+        if let DdlStatement::DropCatalogSchema(dropped) = ddl {
+            return drop_schema(state, &dropped.name, in_memory).await;
+        }
         let found = target(ddl).and_then(|(name, verb)| {
             let schema = state.schema_for_ref(name.clone()).ok()?;
             Some((name.table(), verb, file_of(&*schema)?, schema))
@@ -85,7 +103,14 @@ pub fn execute<'a>(
                 // Under another default schema, its text would name other tables after a restart.
                 let is_at_home =
                     state.schema_for_ref(TableReference::bare(name)).is_ok_and(|own| file_of(&*own).is_some());
-                is_at_home.then(|| Definition::View { sql: sql.to_owned(), quoted_paths: true })
+                // Nor can it be planned again if it reads the view that it replaces, or came by `EXECUTE`.
+                let can_be_kept = is_at_home && plan_view(state, name, sql, false).await.is_ok();
+                if !can_be_kept {
+                    tracing::warn!(
+                        "the view {name} will not outlast this server, since its text alone does not define it"
+                    );
+                }
+                can_be_kept.then(|| Definition::View { sql: sql.to_owned(), quoted_paths: true })
             }
             // The statement that created it writes it.
             Some((_, Some(_), _)) => return Ok(()),

@@ -40,7 +40,8 @@ pub fn plan_view<'a>(
         match plan.map_err(|error| statement::explain(error).noting(format!("the view {name} needs it")))? {
             LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
                 let plan = TypeCoercion::new().analyze(Arc::unwrap_or_clone(view.input), state.config_options());
-                Ok(Arc::new(ViewTable::new(plan.map_err(from_engine)?, Some(sql.to_owned()))) as _)
+                let text = statement::user().is_admin.then(|| sql.to_owned());
+                Ok(Arc::new(ViewTable::new(plan.map_err(from_engine)?, text)) as _)
             }
             _ => Err(Error::unsupported(format!("the definition of the view {name} is not a CREATE VIEW statement"))),
         }

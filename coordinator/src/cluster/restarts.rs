@@ -5,7 +5,7 @@ use std::time::Instant;
 use futures::future::BoxFuture;
 use pagescan_error::{ErrorKind, Result};
 
-use crate::cluster::Cluster;
+use super::Cluster;
 
 /// Plans again each time that a worker joins. Meanwhile it holds no thread and no permit.
 pub fn outlasting<'a, T: Send + 'a>(
