@@ -14,6 +14,7 @@ mod restarts;
 mod rig;
 mod secrets;
 mod security;
+mod shuffles;
 mod stages;
 mod users;
 mod writing;

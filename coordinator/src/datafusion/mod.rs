@@ -29,7 +29,7 @@ pub mod passes;
 pub mod rules;
 pub mod session;
 pub mod shared;
-mod tap;
+pub mod tap;
 mod ties;
 pub mod values;
 pub mod workarounds;

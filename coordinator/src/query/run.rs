@@ -21,6 +21,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
+use pagescan_format::types::plain_schema;
 use pagescan_protocol::api::DeviceWorker;
 use pagescan_protocol::device::Placed;
 use pagescan_protocol::query_id::{MOMENTS, QueryId};
@@ -245,7 +246,7 @@ impl Query {
             let mut again =
                 query_id::scope(self.id(), self.planner.plan_once(self.source.clone(), self.user().clone(), thrift))
                     .await?;
-            if again.plan.schema().fields() != self.schema().fields() {
+            if plain_schema(&again.plan.schema()).fields() != plain_schema(&self.schema()).fields() {
                 return Err(error.noting("the result's columns have changed since, so run the query again"));
             }
             again.stats.plans_rerun = reruns;

@@ -1,4 +1,7 @@
 //! The engine's calls between stages go over our connections, name their query, and name the worker if they fail.
+//!
+//! Each partition has a call of its own. In a shared one, the rows of a partition that is not being read would fill the
+//! buffer, and keep the others waiting for ever.
 
 use std::sync::Arc;
 
@@ -25,6 +28,8 @@ use url::Url;
 use crate::runtime::errors::to_engine;
 
 pub const QUERY_HEADER: &str = "pagescan-query";
+/// A call reads no further message while this much of it is unread.
+pub const RECEIVED_BYTES: usize = 256 << 10;
 
 pub struct Channels {
     pub dialer: Dialer,
@@ -110,8 +115,17 @@ impl WorkerChannel for Named {
         metrics: ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
-        let partitions = self.calls.execute_task(headers, request, metrics, context).await;
-        let partitions = partitions.map_err(|error| naming(&self.worker, error))?;
+        let mut partitions = Vec::new();
+        for partition in request.target_partition_start..request.target_partition_end {
+            let one = ExecuteTaskRequest {
+                task_key: request.task_key,
+                target_partition_start: partition,
+                target_partition_end: partition + 1,
+                producer_head: request.producer_head.clone(),
+            };
+            let batches = self.calls.execute_task(headers.clone(), one, metrics.clone(), context).await;
+            partitions.extend(batches.map_err(|error| naming(&self.worker, error))?);
+        }
         Ok(partitions.into_iter().map(|batches| self.stream(batches)).collect())
     }
 

@@ -1,7 +1,6 @@
 //! Has each task merge its own sorted partitions, before they cross the network to the merge of all.
 //!
-//! A task's partitions share one connection, which pauses while 64 MiB of it are unread. A merge reads on only when it has
-//! a row of every partition. So it would wait for ever on one that is empty, or whose rows come after those of the others.
+//! The workers so share the merging, and the last merge holds the buffers of one stream for each task.
 
 use std::sync::Arc;
 

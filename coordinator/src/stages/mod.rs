@@ -1,12 +1,17 @@
 //! Plans that shuffle run in stages on the workers, by `datafusion-distributed`.
+//!
+//! A task's rows leave by its [`outlet`], and each partition crosses the network in a call of its own ([`channels`]).
 
 mod channels;
 mod codec;
 mod cost;
 mod merges;
+mod outlet;
 mod planner;
 mod progress;
+mod results;
 mod service;
+mod unread;
 
 use std::sync::Arc;
 
@@ -21,7 +26,7 @@ use datafusion_distributed::{
 use pagescan_cluster::dial::{Dialer, http_url};
 use url::Url;
 
-use self::channels::Channels;
+use self::channels::{Channels, RECEIVED_BYTES};
 use self::codec::ScanCodec;
 pub use self::cost::is_worth_stages;
 use self::planner::StagePlanner;
@@ -77,6 +82,10 @@ pub fn staged_session(
         .with_distributed_desired_task_count_handler(task_count)
         .with_distributed_scale_up_leaf_node_handler(move |event: ScaleUpLeafNodeEvent<'_>| split_scan(event, &present))
         .with_distributed_route_tasks_handler(route)
+        .with_distributed_max_tasks_per_stage(tasks)?
+        .with_distributed_worker_connection_buffer_budget_bytes(RECEIVED_BYTES)?
+        // Scans' results have none either. It would take more of the cores than it saves of a fast network.
+        .with_distributed_compression(None)?
         .with_distributed_broadcast_joins(true)?
         .with_distributed_metrics_collection(true)?
         .with_distributed_planner();

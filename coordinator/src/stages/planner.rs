@@ -25,6 +25,7 @@ use futures::future::BoxFuture;
 use prost::Message;
 
 use super::merges::merge_in_tasks;
+use super::results::gather_in_tasks;
 use crate::catalog::statement;
 use crate::datafusion::{shared, workarounds};
 
@@ -92,7 +93,7 @@ impl StagePlanner {
             return Ok(None);
         }
         let plan = self.distributed.create_physical_plan(logical, session).await?;
-        let plan = merge_in_tasks(plan)?;
+        let plan = gather_in_tasks(merge_in_tasks(plan)?)?;
         let travels = check_travels(&plan, session);
         Ok(travels.inspect_err(|why| tracing::debug!("planning without stages: {why}")).ok().map(|()| plan))
     }

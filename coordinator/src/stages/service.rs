@@ -29,7 +29,9 @@ use tracing::{Instrument, Span};
 
 use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
+use super::outlet::Outlet;
 use super::progress::{PROGRESS_CALL, Scans, is_frugal, query_of};
+use super::unread::refuse_unread;
 use crate::datafusion::fragment::{Site, place_fragments};
 use crate::datafusion::limits::{memory, threads};
 use crate::datafusion::{frugal, session};
@@ -130,27 +132,34 @@ fn unless_stopped(results: Body, query: Arc<Running>) -> Body {
 
 /// The service that runs stages. Their scans call `worker` directly.
 pub fn stage_routes(worker: Arc<dyn WorkerApi>, runtime: Runtime, dialer: &Dialer) -> Routes {
-    let (shared, dialer) = (runtime.shared.clone(), dialer.clone());
+    let (shared, shuffling, dialer) = (runtime.shared.clone(), dialer.for_many_streams(), dialer.clone());
     let queries = Arc::new(Queries { runtime, known: Mutex::default() });
     let (known, asked) = (queries.clone(), queries.clone());
     let session = move |context: WorkerQueryContext| {
         let (query, worker, dialer) = (known.of(&context.headers), worker.clone(), dialer.clone());
-        let runtime = known.runtime.clone();
+        let (runtime, shuffling) = (known.runtime.clone(), shuffling.clone());
         async move {
             let query = query.ok_or_else(|| exec_datafusion_err!("a stage came without its query's id"))?;
-            let codec = ScanCodec::new(Some(worker), dialer.clone(), query.scans.clone());
-            let builder = context.builder.with_runtime_env(query.runtime.clone()).with_distributed_user_codec(codec);
-            let builder = builder.with_distributed_worker_plan_rewrite_handler(|event: WorkerPlanRewriteEvent<'_>| {
-                memory::guard(event.plan)
-                    .and_then(|plan| place_fragments(plan, Site::Stage))
-                    .map(WorkerPlanRewriteEventResponse::new)
-            });
-            let mut state =
-                builder.with_distributed_channel_resolver(Channels { dialer, query: query.id.clone() }).build();
+            let codec = ScanCodec::new(Some(worker), dialer, query.scans.clone());
+            let outlet = Outlet::new(query.runtime.clone(), runtime.query_memory());
+            let builder = context.builder.with_runtime_env(outlet.runtime()).with_distributed_user_codec(codec);
+            let fitted = outlet.clone();
+            let builder =
+                builder.with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent<'_>| {
+                    memory::guard(event.plan)
+                        .and_then(|plan| place_fragments(plan, Site::Stage))
+                        .and_then(refuse_unread)
+                        .and_then(|plan| fitted.fit(plan))
+                        .map(WorkerPlanRewriteEventResponse::new)
+                });
+            let mut state = builder
+                .with_distributed_channel_resolver(Channels { dialer: shuffling, query: query.id.clone() })
+                .build();
             runtime.configure(state.config_mut().options_mut());
             if is_frugal(&query.id) {
                 frugal::configure(state.config_mut(), &runtime);
             }
+            outlet.configure(state.config_mut())?;
             session::with_functions(state)
         }
     };

@@ -16,6 +16,10 @@ use tower::util::BoxCloneSyncService;
 
 /// HTTP/2 credit: about two result messages ahead per stream.
 const STREAM_WINDOW: u32 = 4 << 20;
+/// For each of the many streams of a shuffle.
+const NARROW_STREAM_WINDOW: u32 = 512 << 10;
+/// Each frame costs a system call, and those of HTTP/2 have only 16 KiB unless the receiver allows more.
+const FRAME_BYTES: u32 = 256 << 10;
 /// Room for many stalled streams, so that one slow client does not hold up other queries.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 /// A peer that is frozen or cut off is noticed within these two together.
@@ -32,12 +36,18 @@ pub type Link = BoxCloneSyncService<Request<Body>, Response<Body>, tonic::transp
 pub struct Dialer {
     tls: Option<ClientTlsConfig>,
     bearer: Option<HeaderValue>,
+    stream_window: u32,
     channels: Arc<Mutex<LruCache<String, Channel>>>,
 }
 
 impl Default for Dialer {
     fn default() -> Self {
-        Self { tls: None, bearer: None, channels: Arc::new(Mutex::new(LruCache::unbounded())) }
+        Self {
+            tls: None,
+            bearer: None,
+            stream_window: STREAM_WINDOW,
+            channels: Arc::new(Mutex::new(LruCache::unbounded())),
+        }
     }
 }
 
@@ -66,6 +76,11 @@ impl Dialer {
         let mut bearer = bearer.map_err(|_| Error::invalid("a token holds a control character"))?;
         bearer.iter_mut().for_each(|bearer| bearer.set_sensitive(true));
         Ok(Self { tls, bearer, ..Self::default() })
+    }
+
+    /// The same credentials on connections of their own, whose streams buffer less.
+    pub fn for_many_streams(&self) -> Self {
+        Self { stream_window: NARROW_STREAM_WINDOW, channels: Self::default().channels, ..self.clone() }
     }
 
     /// Needs a Tokio runtime.
@@ -100,7 +115,8 @@ impl Dialer {
             .connect_timeout(PING_TIMEOUT)
             .http2_keep_alive_interval(PING_AFTER)
             .keep_alive_timeout(PING_TIMEOUT)
-            .initial_stream_window_size(STREAM_WINDOW)
+            .max_frame_size(FRAME_BYTES)
+            .initial_stream_window_size(self.stream_window)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .http2_max_header_list_size(HEADER_BYTES)
             .connect_lazy())

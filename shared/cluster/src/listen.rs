@@ -25,6 +25,8 @@ use crate::user::User;
 const HANDSHAKE: &str = "/arrow.flight.protocol.FlightService/Handshake";
 /// A client that is frozen or cut off loses its calls after twice this.
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// A connection is closed if so many of its calls end before they are seen. A stopped shuffle ends one for each partition.
+const ABANDONED_CALLS: usize = 1024;
 /// A query's calls follow each other more closely than this.
 const QUIET: Duration = Duration::from_secs(2);
 
@@ -69,6 +71,7 @@ impl Gate {
         }));
         let mut server =
             Server::builder().http2_keepalive_interval(Some(PING_TIMEOUT)).http2_keepalive_timeout(Some(PING_TIMEOUT));
+        server = server.http2_max_pending_accept_reset_streams(Some(ABANDONED_CALLS));
         if let Some(tls) = self.tls.clone() {
             let unusable = |error| Error::invalid(format!("the TLS files are unusable: {}", with_causes(&error)));
             server = server.tls_config(tls.timeout(PING_TIMEOUT)).map_err(unusable)?;

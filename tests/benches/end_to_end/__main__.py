@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from . import chart, device, lakes, lookups, module, suites
+from . import chart, cluster, device, lakes, lookups, module, suites
 from .data import Data
 
 ALL = (
@@ -16,6 +16,7 @@ ALL = (
     lookups.files,
     suites.memory,
     suites.cold,
+    cluster.shuffle,
     lakes.store,
     lakes.log,
     lakes.copy,

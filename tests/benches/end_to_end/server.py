@@ -15,6 +15,15 @@ from pyarrow import flight
 from .data import Data
 
 
+def statement(sql: str) -> flight.FlightDescriptor:
+    # On the wire, a statement and a StringValue are the same: text in field 1.
+    command = Any(
+        type_url="type.googleapis.com/arrow.flight.protocol.sql.CommandStatementQuery",
+        value=StringValue(value=sql).SerializeToString(),
+    )
+    return flight.FlightDescriptor.for_command(command.SerializeToString())
+
+
 class Server:
     def __init__(self, url: str, pid: int) -> None:
         self.url, self.pid = url, pid
@@ -24,12 +33,7 @@ class Server:
         return Server(self.url, self.pid)
 
     def stream(self, sql: str) -> flight.FlightStreamReader:
-        # On the wire, a statement and a StringValue are the same: text in field 1.
-        command = Any(
-            type_url="type.googleapis.com/arrow.flight.protocol.sql.CommandStatementQuery",
-            value=StringValue(value=sql).SerializeToString(),
-        )
-        planned = self.client.get_flight_info(flight.FlightDescriptor.for_command(command.SerializeToString()))
+        planned = self.client.get_flight_info(statement(sql))
         return self.client.do_get(planned.endpoints[0].ticket)
 
     def __call__(self, sql: str) -> pa.Table:

@@ -15,6 +15,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_distributed::DistributedConfig;
 
 use crate::datafusion::joins;
 
@@ -24,8 +25,10 @@ pub struct OrderJoins;
 
 impl PhysicalOptimizerRule for OrderJoins {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, options: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        // In stages, every task would build the whole of a shared side, and hold it.
+        let tasks = options.extensions.get().map_or(1, |stages: &DistributedConfig| stages.max_tasks_per_stage.max(1));
         match plan.exists(|node| Ok(node.name().contains("Join")))? {
-            true => joins::reorder(plan, options.execution.target_partitions),
+            true => joins::reorder(plan, options.execution.target_partitions * tasks),
             false => Ok(plan),
         }
     }
