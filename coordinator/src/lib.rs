@@ -5,13 +5,14 @@
 //!
 //! ```text
 //! settings -> runtime -> cluster -> table -> prune -> scan -> datafusion -> catalog
-//!          -> stages, indexing, copy -> sql, job -> query -> flight
+//!          -> stages, indexing, copy -> sql, job -> query -> endpoints -> flight
 //! ```
 
 mod catalog;
 mod cluster;
 mod copy;
 mod datafusion;
+mod endpoints;
 mod flight;
 mod indexing;
 mod job;
@@ -28,6 +29,7 @@ pub use crate::catalog::Frame;
 pub use crate::cluster::WorkerReport;
 pub use crate::copy::{ParquetLayout, check_names};
 pub use crate::datafusion::limits::REQUEST_BYTES;
+pub use crate::endpoints::Desk;
 pub use crate::flight::CoordinatorService;
 pub use crate::query::source::Given;
 pub use crate::query::{

@@ -27,6 +27,8 @@ pub struct Settings {
     pub max_queries: usize,
     pub max_queued: usize,
     pub query_timeout: Option<Duration>,
+    /// How long a client has to begin fetching each part of a result from the workers.
+    pub ticket_lifetime: Duration,
     /// Bytes for joins, sorts, groups, windows, built values and tables in this process, for all queries and for one.
     pub engine_memory: usize,
     pub query_memory: usize,
@@ -53,6 +55,7 @@ impl Default for Settings {
             max_queries: 64,
             max_queued: 256,
             query_timeout: None,
+            ticket_lifetime: Duration::from_secs(600),
             engine_memory,
             query_memory: engine_memory,
             // /tmp is often memory.

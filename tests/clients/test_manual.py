@@ -36,6 +36,7 @@ def test_python(server):
     assert names["chosen"].sort_by("id")["id"].to_pylist() == [3, 5, 8]
     assert names["counts"].to_dict("list") == {"kind": ["buy", "click", "view"], "n": [15_000] * 3}
     assert sorted(names["buys"]["id"]) == list(range(2, 60_000, 4))
+    assert sorted(names["views"]["id"].to_pylist()) == list(range(1, 60_000, 4))
     assert names["batch"]["id"].to_pylist() == [40_000, 7, 40_000]
 
 

@@ -68,6 +68,9 @@ pub struct QueryLimitArgs {
     /// Stop a query this long after it arrived [default: never]
     #[arg(long, value_name = "SECONDS", env = "PAGESCAN_QUERY_TIMEOUT", value_parser = value_parser!(u32).range(1..))]
     pub query_timeout: Option<u32>,
+    /// How long the tickets for results straight from a cluster's workers are good
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, env = "PAGESCAN_TICKET_LIFETIME", value_parser = value_parser!(u32).range(1..))]
+    pub ticket_lifetime: u32,
     /// Fail a query when a worker or a copy does, rather than try another
     #[arg(long, env = "PAGESCAN_NO_RETRIES")]
     pub no_retries: bool,
@@ -96,6 +99,7 @@ impl QueryLimitArgs {
     pub fn limit(&self, settings: &mut pagescan_coordinator::Settings) {
         (settings.max_queries, settings.max_queued) = (self.max_queries as usize, self.max_queued as usize);
         settings.query_timeout = self.query_timeout.map(|seconds| Duration::from_secs(seconds.into()));
+        settings.ticket_lifetime = Duration::from_secs(self.ticket_lifetime.into());
         settings.retries = !self.no_retries;
     }
 }

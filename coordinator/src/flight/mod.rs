@@ -1,7 +1,6 @@
 //! The coordinator's Flight service: Flight SQL, jobs, page tickets, and an operator's actions.
 
 mod admin;
-mod encoding;
 mod exchange;
 mod service;
 mod spare;

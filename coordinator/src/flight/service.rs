@@ -12,11 +12,13 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use pagescan_cluster::listen::Call;
 use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_format::types::plain_schema;
 use pagescan_protocol::flight::calls::{self, STATS_HEADER};
 use pagescan_protocol::flight::ipc::{self, FlightStream};
+use pagescan_protocol::flight::parts;
 use pagescan_protocol::query_id::MOMENTS;
 use prost::Message;
 use tonic::metadata::MetadataMap;
@@ -25,8 +27,9 @@ use tonic::{Request, Response, Status, Streaming};
 use super::spare::{self, Spare};
 use super::sql::{self, Asked, catalog, session};
 use super::tickets::Pending;
-use super::{admin, encoding, exchange};
+use super::{admin, exchange};
 use crate::datafusion::limits::REQUEST_BYTES;
+use crate::endpoints::{self, Endpoints, encoding};
 use crate::job;
 use crate::query::source::{Form, Source};
 use crate::query::{Coordinator, Query};
@@ -41,13 +44,16 @@ pub struct CoordinatorService {
     /// Only through [`Self::for_caller`].
     unrestricted: Arc<Coordinator>,
     pending: Pending,
+    endpoints: Endpoints,
     /// Tells its own tickets from those of other processes.
     issuer: u64,
 }
 
 impl CoordinatorService {
     pub fn server(coordinator: Arc<Coordinator>) -> FlightServiceServer<Self> {
-        let service = Self { unrestricted: coordinator, pending: Pending::default(), issuer: rand::random() };
+        let endpoints = Endpoints::new(&coordinator);
+        let service =
+            Self { unrestricted: coordinator, pending: Pending::default(), endpoints, issuer: rand::random() };
         FlightServiceServer::new(service).max_decoding_message_size(REQUEST_BYTES)
     }
 
@@ -101,6 +107,10 @@ fn result(query: Query, headers: &MetadataMap, held: impl Send + 'static) -> Fli
     messages.chain(stats).inspect(move |_| _ = &held).boxed()
 }
 
+fn only_endpoint(ticket: Bytes) -> Vec<FlightEndpoint> {
+    vec![FlightEndpoint::new().with_ticket(Ticket { ticket })]
+}
+
 fn bodies(bodies: Option<Bytes>) -> Replies<arrow_flight::Result> {
     stream::iter(bodies.map(|body| Ok(arrow_flight::Result::new(body)))).boxed()
 }
@@ -115,12 +125,13 @@ impl FlightService for CoordinatorService {
     type DoActionStream = Replies<arrow_flight::Result>;
     type ListActionsStream = Replies<ActionType>;
 
-    /// A result has one endpoint, since drivers open all at once and some ignore their order.
+    /// A result has one endpoint unless its client asks for more, since drivers open all at once and some ignore their order.
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
         let coordinator = self.for_caller(&request)?;
         tracing::trace!(target: MOMENTS, "GetFlightInfo has arrived");
-        let (headers, _, descriptor) = request.into_parts();
-        let (schema, ticket, id) = match asked(&descriptor.cmd, &headers)? {
+        let (headers, mut extensions, descriptor) = request.into_parts();
+        let in_parts = endpoints::are_wanted(&headers)?;
+        let (schema, endpoint, id) = match asked(&descriptor.cmd, &headers)? {
             Asked::Query(source) => {
                 let bytes = source.memory_bytes();
                 let query = coordinator.submit(source).await?;
@@ -128,23 +139,30 @@ impl FlightService for CoordinatorService {
                 if !headers.contains_key(STATS_HEADER) {
                     query.take_effect().await?;
                 }
-                query.start_early();
-                let (schema, id) = (query.schema(), query.id().to_string());
-                let spare = Spare::of(&query, &descriptor.cmd);
-                let statement_handle = calls::encode(&(self.pending.put(query, bytes), self.issuer, spare))?;
-                let handle = TicketStatementQuery { statement_handle };
-                (schema, handle.as_any().encode_to_vec().into(), id)
+                let (schema, id, mut all) = (query.schema(), query.id().to_string(), Vec::new());
+                if in_parts {
+                    // A coordinator that is draining waits for the parts as it would for this call.
+                    all = self.endpoints.of(&query, extensions.remove::<Arc<Call>>()).await?;
+                }
+                if all.is_empty() {
+                    query.start_early();
+                    let spare = Spare::of(&query, &descriptor.cmd);
+                    let statement_handle = calls::encode(&(self.pending.put(query, bytes), self.issuer, spare))?;
+                    all = only_endpoint(TicketStatementQuery { statement_handle }.as_any().encode_to_vec().into());
+                }
+                (schema, all, id)
             }
             Asked::Unbound(_, count) => return Err(sql::unbound(count).into()),
-            Asked::Catalog(command) => (catalog::schema(command)?, descriptor.cmd.clone(), String::new()),
+            Asked::Catalog(command) => {
+                (catalog::schema(command)?, only_endpoint(descriptor.cmd.clone()), String::new())
+            }
         };
         let info = FlightInfo::new().try_with_schema(&plain_schema(&schema)).map_err(Error::from)?;
         let cmd = Some(descriptor.cmd).filter(|cmd| cmd.len() <= MAX_ECHOED_BYTES).unwrap_or_default();
         let info = info.with_descriptor(FlightDescriptor::new_cmd(cmd));
-        let endpoint = FlightEndpoint::new().with_ticket(Ticket { ticket });
         tracing::trace!(target: MOMENTS, "GetFlightInfo is answered");
         // `pagescan query` follows a query's progress by its id.
-        Ok(Response::new(info.with_app_metadata(id).with_endpoint(endpoint)))
+        Ok(Response::new(FlightInfo { endpoint, ..info.with_app_metadata(id) }))
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
@@ -165,6 +183,9 @@ impl FlightService for CoordinatorService {
         let coordinator = self.for_caller(&request)?;
         tracing::trace!(target: MOMENTS, "DoGet has arrived");
         let (ticket, headers) = (&request.get_ref().ticket, request.metadata());
+        if ticket.starts_with(parts::TICKET_TAG) {
+            return Ok(Response::new(self.endpoints.redeem(ticket, coordinator.user())?));
+        }
         Ok(Response::new(match sql::command(ticket)? {
             Some(Command::TicketStatementQuery(ticket)) => {
                 let handle = calls::decode(&ticket.statement_handle).ok();
@@ -206,7 +227,7 @@ impl FlightService for CoordinatorService {
                 let map = calls::map_request(&action.body)?;
                 Some(coordinator.replica_of(&map.file).await?.page_map(map).await?)
             }
-            None => sql::act(&coordinator, &self.pending, action, headers).await?.map(Bytes::from),
+            None => sql::act(&coordinator, &self.pending, &self.endpoints, action, headers).await?.map(Bytes::from),
         };
         Ok(Response::new(bodies(body)))
     }
@@ -225,7 +246,7 @@ impl FlightService for CoordinatorService {
     }
 
     async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
-        Err(Error::unsupported("PollFlightInfo is not supported; a result streams from its one endpoint").into())
+        Err(Error::unsupported("PollFlightInfo is not supported; a result streams from its endpoints").into())
     }
 
     async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {

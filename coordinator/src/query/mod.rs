@@ -15,6 +15,7 @@ mod run;
 mod size;
 pub mod source;
 
+pub use self::admission::Permit;
 pub use self::backpressure::read_ahead_share;
 pub use self::coordinator::Coordinator;
 pub use self::list::Queries;

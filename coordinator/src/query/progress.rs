@@ -44,7 +44,7 @@ pub struct QueryProgress {
     scans: Vec<Scan>,
     indexing: Option<Arc<Mutex<Progress>>>,
     pub staged: Option<Arc<Staged>>,
-    /// What each worker last said of the scans in its stages.
+    /// What each worker last said of the scans in its stages, or in its part of the result.
     pub elsewhere: BTreeMap<usize, Vec<(u64, ScanProgress)>>,
 }
 
@@ -74,6 +74,11 @@ impl QueryProgress {
         let (location, columns) = (scan.plan.location.clone(), scan.plan.spec.columns.clone());
         let blank = ScanReport { location, columns, buckets, planned, progress: ScanProgress::default() };
         self.scans.push(Scan { id: scan.plan.tag.scan, blank, here: scan.progress.clone() });
+    }
+
+    pub fn add(&mut self, stats: &Stats, rows: u64) {
+        self.stats.add(stats);
+        self.rows += rows;
     }
 
     /// The statistics so far, and the share of the candidate rows that have been dealt with.

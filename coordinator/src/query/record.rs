@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
 use pagescan_protocol::query_id::QueryId;
+use pagescan_protocol::stats::Stats;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
@@ -14,6 +15,7 @@ use tracing::{Instrument, Span};
 
 use super::progress::{QueryProgress, ScanReport};
 use super::report::{QueryReport, QueryState};
+use crate::scan::progress::ScanProgress;
 
 /// Of a statement and of its error.
 const MAX_TEXT_BYTES: usize = 8 << 10;
@@ -135,6 +137,20 @@ impl Record {
         let mut status = self.status.lock();
         if !status.state.has_ended() {
             status.progress = progress;
+        }
+    }
+
+    /// Counts pruning that was done after planning and outside a running scan.
+    pub fn note_pruning(&self, stats: &Stats, ruled_out: u64) {
+        self.status.lock().progress.add(stats, ruled_out);
+    }
+
+    /// For a result that is sent in parts: one part's rows since its last report, and all that it has read.
+    pub fn note_part(&self, part: usize, new_rows: u64, scans: Vec<(u64, ScanProgress)>) {
+        let mut status = self.status.lock();
+        if !status.state.has_ended() {
+            status.rows += new_rows;
+            status.progress.elsewhere.insert(part, scans);
         }
     }
 

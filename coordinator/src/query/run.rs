@@ -30,7 +30,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::admission::Admission;
+use super::admission::{Admission, Permit};
 use super::backpressure;
 use super::list::Queries;
 use super::planner::{Planned, StatementPlanner, Thrift};
@@ -43,6 +43,7 @@ use crate::copy::CopyExec;
 use crate::datafusion::fragment::{OnGpu, on_device};
 use crate::datafusion::frugal;
 use crate::datafusion::limits::{memory, threads};
+use crate::datafusion::tap::Plan;
 use crate::indexing::IndexExec;
 use crate::runtime::engine_threads::Size;
 use crate::runtime::errors::{from_engine, needs_more_memory};
@@ -98,6 +99,20 @@ impl Query {
     /// With the rights that it was planned under.
     pub(crate) fn user(&self) -> &Arc<User> {
         &self.record.user
+    }
+
+    pub(crate) fn record(&self) -> &Arc<Record> {
+        &self.record
+    }
+
+    pub(crate) fn physical_plan(&self) -> Plan {
+        self.planned.lock().plan.clone()
+    }
+
+    /// For a query that runs in parts, in place of [`Self::run`].
+    pub(crate) async fn take_turn(&self) -> Result<Permit> {
+        self.record.enter(QueryState::Queued);
+        self.admission.enter_as(self.size()).await.inspect(|_| self.record.enter(QueryState::Running))
     }
 
     /// Stops it on every node, and its stream ends in an error, also if it is yet to be run. False if it had

@@ -27,10 +27,10 @@ use pagescan_cluster::dial::{Dialer, http_url};
 use url::Url;
 
 use self::channels::{Channels, RECEIVED_BYTES};
-use self::codec::ScanCodec;
+pub use self::codec::ScanCodec;
 pub use self::cost::is_worth_stages;
 use self::planner::StagePlanner;
-pub use self::progress::Staged;
+pub use self::progress::{Scans, Staged};
 pub use self::service::stage_routes;
 use crate::cluster::{Unreachable, Workers};
 use crate::datafusion::frugal;

@@ -52,7 +52,8 @@ pub async fn serve_until_stopped(
         }
     };
     tokio::select! {
-        failed = serving => Ok(failed?),
+        // The port may close before the workers have sent the results that this server planned.
+        Err(failure) = serving => Err(failure.into()),
         drained = stopping => drained,
     }
 }

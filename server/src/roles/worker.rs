@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use pagescan_cluster::dial::http_url;
 use pagescan_cluster::registry::{Membership, Registry, WorkerRecord};
-use pagescan_coordinator::{Runtime, stage_routes};
+use pagescan_coordinator::{Desk, Runtime, stage_routes};
 use pagescan_protocol::api::WorkerApi;
 use pagescan_protocol::flight::calls::VERSION;
 use pagescan_worker::internal::{DataFolder, Inventory, WorkerService};
 use tokio::net::TcpListener;
+use tonic::service::Routes;
 
 use super::drain::{drain, shutdown_signal};
 use crate::credentials::{EtcdSettings, check_mode};
@@ -82,8 +83,11 @@ pub async fn run(settings: WorkerSettings) -> Result<()> {
     let record = WorkerRecord { url: url.clone(), gpus: workers::gpu_names(&worker), protocol: VERSION };
     let worker = Arc::new(worker.into_node(id.clone(), url.clone()));
     status.show_workers([worker.clone() as Arc<dyn WorkerApi>]);
-    let routes = stage_routes(worker.clone(), Runtime::new(&settings.stages)?, &dialer);
-    let serving = gate.serve(listener, routes.add_service(WorkerService::server(worker.clone())))?;
+    let runtime = Runtime::new(&settings.stages)?;
+    let desk = Arc::new(Desk::new(worker.clone(), runtime.clone(), dialer.clone()));
+    let gate = gate.with_guests(Routes::new(WorkerService::for_guests(desk.clone())));
+    let routes = stage_routes(worker.clone(), runtime, &dialer);
+    let serving = gate.serve(listener, routes.add_service(WorkerService::with_parts(worker.clone(), Some(desk))))?;
     let mut membership = Membership::new(store, dialer, id, record);
     let as_member = async {
         let signal = shutdown_signal()?;

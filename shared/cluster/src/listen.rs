@@ -17,12 +17,14 @@ use tokio::sync::watch;
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::{Server, ServerTlsConfig};
+use tower::ServiceExt;
 
 use crate::callers::{Callers, token_shown};
 use crate::handover::{self, Phase};
 use crate::user::User;
 
 const HANDSHAKE: &str = "/arrow.flight.protocol.FlightService/Handshake";
+const DO_GET: &str = "/arrow.flight.protocol.FlightService/DoGet";
 /// A client that is frozen or cut off loses its calls after twice this.
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// A connection is closed if so many of its calls end before they are seen. A stopped shuffle ends one for each partition.
@@ -37,9 +39,11 @@ pub struct Gate {
     /// When a call last ended. Each open call holds it.
     calls: Arc<Mutex<Instant>>,
     phase: watch::Sender<Phase>,
+    guests: Option<Routes>,
 }
 
-struct Call(Arc<Mutex<Instant>>);
+/// Each request has one among its extensions. The port is not quiet while it is held.
+pub struct Call(Arc<Mutex<Instant>>);
 
 impl Drop for Call {
     fn drop(&mut self) {
@@ -53,18 +57,39 @@ impl Gate {
     }
 
     pub fn admitting(tls: Option<ServerTlsConfig>, callers: Callers) -> Self {
-        Self { tls, callers, calls: Arc::new(Mutex::new(Instant::now())), phase: watch::Sender::new(Phase::Serving) }
+        Self {
+            tls,
+            callers,
+            calls: Arc::new(Mutex::new(Instant::now())),
+            phase: watch::Sender::new(Phase::Serving),
+            guests: None,
+        }
+    }
+
+    /// A `DoGet` without a valid token goes to these routes, and is not refused here.
+    pub fn with_guests(self, guests: Routes) -> Self {
+        Self { guests: Some(guests), ..self }
     }
 
     /// Fails at once if the certificate or key is unusable. Otherwise the future serves until it is dropped, or
     /// has handed all its clients over.
     pub fn serve(&self, listener: TcpListener, routes: Routes) -> Result<impl Future<Output = Result<()>> + use<>> {
         let (callers, calls) = (self.callers.clone(), Arc::downgrade(&self.calls));
+        let guests = self.guests.clone().map(Routes::into_axum_router);
         let guarded = routes.into_axum_router().layer(from_fn(move |mut request: Request, next: Next| {
-            let (admitted, call) = (admit(&callers, &mut request), calls.upgrade().map(Call));
+            let (admitted, call) = (admit(&callers, &mut request), calls.upgrade().map(Call).map(Arc::new));
+            let guests = guests.clone().filter(|_| request.uri().path() == DO_GET);
+            if let Some(call) = call.clone() {
+                request.extensions_mut().insert(call);
+            }
             async move {
-                let Ok(session) = admitted else { return refusal() };
-                let mut response = next.run(request).await;
+                let (session, mut response) = match (admitted, guests) {
+                    (Ok(session), _) => (session, next.run(request).await),
+                    (Err(()), Some(guests)) => {
+                        (None, guests.oneshot(request).await.unwrap_or_else(|never| match never {}))
+                    }
+                    (Err(()), None) => return refusal(),
+                };
                 response.headers_mut().extend(session.map(|bearer| (AUTHORIZATION, bearer)));
                 holding(response, call)
             }

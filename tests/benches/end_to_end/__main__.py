@@ -17,6 +17,7 @@ ALL = (
     suites.memory,
     suites.cold,
     cluster.shuffle,
+    cluster.export,
     lakes.store,
     lakes.log,
     lakes.copy,

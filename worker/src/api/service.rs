@@ -12,17 +12,40 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
 use pagescan_protocol::api::WorkerApi;
 use pagescan_protocol::flight::calls::{MAX_MESSAGE_BYTES, WorkerTicket, decode, encode};
+use pagescan_protocol::flight::parts::{Parts, TICKET_TAG};
 use pagescan_protocol::flight::{calls, ipc};
 use tonic::{Request, Response, Status, Streaming};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub struct WorkerService(Arc<dyn WorkerApi>);
+/// The largest request of a caller without a token.
+const GUEST_BYTES: usize = 64 << 10;
+
+pub struct WorkerService {
+    /// Guests get no worker.
+    worker: Option<Arc<dyn WorkerApi>>,
+    parts: Option<Arc<dyn Parts>>,
+}
 
 impl WorkerService {
     pub fn server(worker: Arc<dyn WorkerApi>) -> FlightServiceServer<Self> {
-        FlightServiceServer::new(Self(worker)).max_decoding_message_size(MAX_MESSAGE_BYTES)
+        Self::with_parts(worker, None)
+    }
+
+    /// In a cluster, it also sends parts of results to clients.
+    pub fn with_parts(worker: Arc<dyn WorkerApi>, parts: Option<Arc<dyn Parts>>) -> FlightServiceServer<Self> {
+        FlightServiceServer::new(Self { worker: Some(worker), parts }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// For a `DoGet` whose ticket is its only authority.
+    pub fn for_guests(parts: Arc<dyn Parts>) -> FlightServiceServer<Self> {
+        FlightServiceServer::new(Self { worker: None, parts: Some(parts) }).max_decoding_message_size(GUEST_BYTES)
+    }
+
+    fn worker(&self) -> Result<&dyn WorkerApi, Status> {
+        let refusal = "no valid token; without one, a worker takes only the tickets of a coordinator's endpoints";
+        self.worker.as_deref().ok_or_else(|| Status::unauthenticated(refusal))
     }
 }
 
@@ -41,45 +64,50 @@ impl FlightService for WorkerService {
     type ListActionsStream = Replies<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        Ok(Response::new(match WorkerTicket::decode(&request.get_ref().ticket)? {
-            WorkerTicket::Scan(scan) => ipc::encode_scan(scan.spec.output_schema(), self.0.scan(scan)),
+        let ticket = &request.get_ref().ticket;
+        if let Some(parts) = self.parts.as_ref().filter(|_| ticket.starts_with(TICKET_TAG)) {
+            return Ok(Response::new(parts.redeem(ticket)?));
+        }
+        let worker = self.worker()?;
+        Ok(Response::new(match WorkerTicket::decode(ticket)? {
+            WorkerTicket::Scan(scan) => ipc::encode_scan(scan.spec.output_schema(), worker.scan(scan)),
             WorkerTicket::Pages(pages) => {
-                let (schema, events) = self.0.read_pages(pages).await?;
+                let (schema, events) = worker.read_pages(pages).await?;
                 ipc::encode_pages(&schema, events)
             }
         }))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
-        let Action { r#type: name, body } = request.into_inner();
+        let (worker, Action { r#type: name, body }) = (self.worker()?, request.into_inner());
         let answer = match name.as_str() {
-            calls::NODE => encode(&self.0.node().await?)?,
-            calls::HEALTH => encode(&self.0.health().await?)?,
-            calls::LIST => encode(&self.0.list(&decode::<String>(&body)?).await?)?,
+            calls::NODE => encode(&worker.node().await?)?,
+            calls::HEALTH => encode(&worker.health().await?)?,
+            calls::LIST => encode(&worker.list(&decode::<String>(&body)?).await?)?,
             calls::CONFIRM => {
                 let (location, edition) = decode::<(String, _)>(&body)?;
-                encode(&self.0.confirm(&location, edition).await?)?
+                encode(&worker.confirm(&location, edition).await?)?
             }
             calls::READ_LAKE => {
                 let (location, as_of) = decode::<(String, _)>(&body)?;
-                encode(&self.0.read_lake(&location, as_of).await?)?
+                encode(&worker.read_lake(&location, as_of).await?)?
             }
-            calls::LIST_FILES => encode(&self.0.list_files(decode(&body)?).await?)?,
+            calls::LIST_FILES => encode(&worker.list_files(decode(&body)?).await?)?,
             calls::LINK_OUTSIDE => {
                 let (locations, prefixes) = decode(&body)?;
-                encode(&self.0.link_outside(locations, prefixes).await?)?
+                encode(&worker.link_outside(locations, prefixes).await?)?
             }
             calls::EXAMINE => {
                 let (files, with_pages) = decode(&body)?;
-                encode(&self.0.examine(files, with_pages).await?)?
+                encode(&worker.examine(files, with_pages).await?)?
             }
-            calls::FOOTERS => encode(&self.0.footers(decode(&body)?).await?)?,
-            calls::INDEXES => encode(&self.0.indexes(decode(&body)?).await?)?,
-            calls::PROBE => encode(&self.0.probe(decode(&body)?).await?)?,
-            calls::PAGE_MAP => self.0.page_map(calls::map_request(&body)?).await?,
+            calls::FOOTERS => encode(&worker.footers(decode(&body)?).await?)?,
+            calls::INDEXES => encode(&worker.indexes(decode(&body)?).await?)?,
+            calls::PROBE => encode(&worker.probe(decode(&body)?).await?)?,
+            calls::PAGE_MAP => worker.page_map(calls::map_request(&body)?).await?,
             calls::INDEX_FILES => {
                 let (location, files) = decode(&body)?;
-                let events = self.0.index_files(location, files);
+                let events = worker.index_files(location, files);
                 return Ok(Response::new(events.map(|event| Ok(arrow_flight::Result::new(encode(&event?)?))).boxed()));
             }
             _ => return only_pages(),
@@ -89,13 +117,13 @@ impl FlightService for WorkerService {
 
     /// The target of a `COPY`, and then its steps.
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        let mut messages = request.into_inner();
+        let (worker, mut messages) = (self.worker()?, request.into_inner());
         let first = messages.message().await?.filter(|first| first.flight_descriptor.is_none());
         let Some(first) = first else { return only_pages() };
         // The steps end at the first that cannot be read, which fails the write.
         let step = |message: Result<FlightData, Status>| decode(&message.ok()?.data_body).ok();
         let steps = messages.scan((), move |(), message| future::ready(step(message)));
-        self.0.write(decode(&first.data_body)?, steps.boxed()).await?;
+        worker.write(decode(&first.data_body)?, steps.boxed()).await?;
         Ok(Response::new(stream::empty().boxed()))
     }
 
@@ -123,7 +151,8 @@ impl FlightService for WorkerService {
         only_pages()
     }
 
-    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
-        only_pages()
+    async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        let Some(parts) = self.worker().map(|_| &self.parts)? else { return only_pages() };
+        Ok(Response::new(parts.offer(request.into_inner()).await?))
     }
 }

@@ -4,13 +4,14 @@ use arrow_flight::sql::{ActionCreatePreparedStatementRequest, Command, ProstMess
 use arrow_flight::{Action, ActionType, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo};
 use pagescan_cluster::user::User;
 use pagescan_error::{Error, ErrorKind, Result};
-use pagescan_protocol::flight::calls;
+use pagescan_protocol::flight::{calls, parts};
 use prost::Message;
 use tonic::metadata::MetadataMap;
 
 use super::messages::{command, decode, unpack};
 use super::statements::plain;
 use super::{prepared, session};
+use crate::endpoints::Endpoints;
 use crate::flight::tickets::Pending;
 use crate::query::Coordinator;
 use crate::sql::NO_TRANSACTIONS;
@@ -35,6 +36,7 @@ pub fn action_types() -> impl Iterator<Item = ActionType> {
 pub async fn act(
     coordinator: &Coordinator,
     pending: &Pending,
+    endpoints: &Endpoints,
     action: &Action,
     headers: &MetadataMap,
 ) -> Result<Option<Vec<u8>>> {
@@ -48,7 +50,7 @@ pub async fn act(
         CLOSE_PREPARED => return Ok(None),
         CANCEL => {
             let info = decode::<CancelFlightInfoRequest>(&action.body)?.info.unwrap_or_default();
-            CancelFlightInfoResult::new(cancel(pending, &info, coordinator.user())?).encode_to_vec()
+            CancelFlightInfoResult::new(cancel(pending, endpoints, &info, coordinator.user())?).encode_to_vec()
         }
         "BeginTransaction" | "EndTransaction" | "BeginSavepoint" | "EndSavepoint" => {
             return Err(Error::unsupported(NO_TRANSACTIONS));
@@ -57,13 +59,16 @@ pub async fn act(
     }))
 }
 
-fn cancel(pending: &Pending, info: &FlightInfo, user: &User) -> Result<CancelStatus> {
+fn cancel(pending: &Pending, endpoints: &Endpoints, info: &FlightInfo, user: &User) -> Result<CancelStatus> {
     let ticket = info.endpoint.first().and_then(|endpoint| endpoint.ticket.as_ref());
     let ticket = ticket.ok_or_else(|| Error::invalid("the FlightInfo has no ticket"))?;
-    let Some(Command::TicketStatementQuery(ticket)) = command(&ticket.ticket)? else {
+    let query = if ticket.ticket.starts_with(parts::TICKET_TAG) {
+        endpoints.find(&ticket.ticket, user)
+    } else if let Some(Command::TicketStatementQuery(ticket)) = command(&ticket.ticket)? {
+        calls::decode(&ticket.statement_handle).ok().and_then(|handle| pending.find(handle, user))
+    } else {
         return Ok(CancelStatus::NotCancellable);
     };
-    let query = calls::decode(&ticket.statement_handle).ok().and_then(|handle| pending.find(handle, user));
     match query.is_some_and(|query| query.cancel()) {
         true => Ok(CancelStatus::Cancelled),
         false => Err(Error::new(ErrorKind::NotFound, "the query has ended already")),
