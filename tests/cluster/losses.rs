@@ -246,3 +246,23 @@ fn an_empty_folder_in_the_place_of_a_tables_deletes_nothing() {
     remove_dir(rig.path("disk2/t")).unwrap();
     assert_eq!(client.run(COUNT).unwrap(), [900]);
 }
+
+#[test]
+fn a_confirmed_listing_hides_neither_a_new_file_nor_a_lost_one() {
+    let rig = Rig::new(1);
+    (0..300).for_each(|file| rig.write(file, &format!("disk2/t/many/{file}.parquet")));
+    let (mut workers, coordinator) = rig.all("");
+    let count_until_confirmed = |rows: i64| {
+        (0..4).for_each(|_| assert_eq!(coordinator.client().run(COUNT).unwrap(), [rig.rows + rows]));
+    };
+    count_until_confirmed(300);
+    rig.write(300, "disk2/t/many/300.parquet");
+    count_until_confirmed(301);
+    rig.write(301, "disk0/t/new.parquet");
+    count_until_confirmed(302);
+    workers[2].kill();
+    assert_mentions(coordinator.client().error(COUNT), &["t/many/0.parquet", "300 more", "node2"]);
+    empty(&rig, "disk2/t/many");
+    workers[2] = rig.worker(2, "");
+    (0..4).for_each(|_| assert_mentions(coordinator.client().error(COUNT), &["t/many/0.parquet", "Mount the drive"]));
+}
