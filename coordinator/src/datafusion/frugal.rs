@@ -12,6 +12,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::prelude::SessionConfig;
 
 use super::rules::physical::merge_joins::{MergeJoins, can_merge};
+use super::rules::physical::sort_for_limits::SortForLimits;
 use super::tap::{BATCH_ROWS, Plan};
 use crate::runtime::Runtime;
 
@@ -49,6 +50,8 @@ pub fn session(mut state: SessionState, runtime: &Runtime) -> SessionState {
     let mut rules = state.physical_optimizers().to_vec();
     let ordered = rules.iter().position(|rule| rule.name() == "order_joins").expect("every session has this rule");
     rules.insert(ordered + 1, Arc::new(MergeJoins));
+    let checked = rules.iter().position(|rule| rule.name() == "SanityCheckPlan").expect("every session has this rule");
+    rules.insert(checked, Arc::new(SortForLimits));
     SessionStateBuilder::new_from_existing(state).with_physical_optimizer_rules(rules).build()
 }
 

@@ -29,6 +29,7 @@ const HEADER: &str = "pagescan-endpoints";
 const THIS_SERVER: &str = "arrow-flight-reuse-connection://?";
 /// For this long after a query has failed, those who bring one of its tickets learn why.
 const FAILURE_KEPT: Duration = Duration::from_secs(10);
+const MIN_PLAN_BYTES: usize = 64 << 20;
 
 /// Whether a client asks for endpoints at the workers.
 pub fn are_wanted(headers: &MetadataMap) -> Result<bool> {
@@ -52,6 +53,8 @@ pub struct Endpoints {
     lifetime: Duration,
     /// An export holds a call to each of its workers, also while its client stays away.
     places: Arc<Semaphore>,
+    /// In kibibytes, for the plans of all their parts.
+    room: Arc<Semaphore>,
     exports: Arc<Mutex<HashMap<QueryId, Export>>>,
 }
 
@@ -63,6 +66,7 @@ impl Endpoints {
             runner: Runner { own: None, runtime: coordinator.runtime(), dialer: settings.dialer.clone() },
             lifetime: settings.ticket_lifetime,
             places: Arc::new(Semaphore::new(settings.max_queries + settings.max_queued)),
+            room: Arc::new(Semaphore::new((settings.engine_memory / 8).max(MIN_PLAN_BYTES) >> 10)),
             exports: Arc::default(),
         }
     }
@@ -74,9 +78,9 @@ impl Endpoints {
         let splitting = async { threads::spawn(split(query.physical_plan(), dialer.clone())).await? };
         let outcome = record.watch(splitting).await;
         let Split { shares, pruning } = outcome.inspect_err(|error| _ = record.conclude(Err(error.clone())))?;
-        if shares.is_empty() {
-            return Ok(Vec::new());
-        }
+        let kibibytes = u32::try_from(shares.iter().map(|share| share.plan.len() >> 10).sum::<usize>());
+        let room = kibibytes.ok().and_then(|wanted| self.room.clone().try_acquire_many_owned(wanted).ok());
+        let Some(room) = room.filter(|_| !shares.is_empty()) else { return Ok(Vec::new()) };
         record.note_pruning(&pruning.0, pruning.1);
         let (expiry, expires) = (Instant::now() + self.lifetime, ticket::now() + self.lifetime);
         let (mut tickets, mut ways, mut offers) = (Vec::new(), Vec::new(), Vec::new());
@@ -99,7 +103,7 @@ impl Endpoints {
         tokio::spawn(async move {
             let id = query.id();
             let has_failed = all.see_through(query, parts, expiry).await.is_err();
-            drop((place, held));
+            drop((place, room, held));
             if has_failed {
                 tokio::time::sleep(FAILURE_KEPT).await;
             }
@@ -157,7 +161,7 @@ impl Endpoints {
     /// Sends a part from here, for a client that cannot reach its worker.
     pub fn redeem(&self, ticket: &[u8], user: &User) -> Result<FlightStream> {
         let (claims, mut exports) = (self.signer.verify(ticket)?, self.exports.lock());
-        let may_fetch = |owner: &User| user.is_admin || owner == user;
+        let may_fetch = |owner: &User| user.oversees(owner);
         let (client, messages) = Client::new();
         let refusal = match exports.get_mut(&claims.query) {
             Some(Export::Open(query, ways)) if may_fetch(query.user()) => {

@@ -17,17 +17,25 @@ pub struct Admission {
     large: Arc<Semaphore>,
     /// Those that run, and those that wait.
     present: Arc<Semaphore>,
+    /// The large ones of those.
+    large_present: Arc<Semaphore>,
     limits: (usize, usize),
 }
 
 /// A query runs for as long as it holds this.
-pub type Permit = ([OwnedSemaphorePermit; 2], Option<OwnedSemaphorePermit>);
+pub type Permit = ([OwnedSemaphorePermit; 2], Option<[OwnedSemaphorePermit; 2]>);
 
 impl Admission {
     pub fn new(running: usize, queued: usize) -> Self {
         let permits = |count| Arc::new(Semaphore::new(count));
-        let large = permits(running - running / PLACES_FOR_EACH_KEPT);
-        Self { running: permits(running), large, present: permits(running + queued), limits: (running, queued) }
+        let large = running - running / PLACES_FOR_EACH_KEPT;
+        Self {
+            running: permits(running),
+            large: permits(large),
+            present: permits(running + queued),
+            large_present: permits(large + queued),
+            limits: (running, queued),
+        }
     }
 
     pub fn has_room(&self, size: Size) -> bool {
@@ -48,7 +56,10 @@ impl Admission {
         let place = self.present.clone().try_acquire_owned().map_err(full)?;
         let large = match size {
             Size::Small => None,
-            Size::Large => Some(self.large.clone().acquire_owned().await.map_err(Error::internal)?),
+            Size::Large => Some([
+                self.large_present.clone().try_acquire_owned().map_err(full)?,
+                self.large.clone().acquire_owned().await.map_err(Error::internal)?,
+            ]),
         };
         Ok(([place, self.running.clone().acquire_owned().await.map_err(Error::internal)?], large))
     }
@@ -62,13 +73,14 @@ mod tests {
 
     #[test]
     fn a_small_query_passes_the_large_ones_that_wait() {
-        let admission = Admission::new(8, 4);
+        let admission = Admission::new(8, 1);
         let enter = |size| admission.enter_as(size).now_or_never().map(Result::unwrap);
         let mut large = Vec::from_iter((0..7).map(|_| enter(Size::Large).unwrap()));
         let mut waiting = Box::pin(admission.enter_as(Size::Large));
         assert!(waiting.as_mut().now_or_never().is_none());
+        assert!(admission.enter_as(Size::Large).now_or_never().unwrap().is_err());
         let small = enter(Size::Small);
-        assert!(small.is_some() && enter(Size::Small).is_none());
+        assert!(small.is_some() && !admission.has_room(Size::Small));
         large.pop();
         assert!(waiting.now_or_never().unwrap().is_ok());
     }

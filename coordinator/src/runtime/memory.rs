@@ -25,6 +25,8 @@ const PLANNING_BYTES: usize = 512 << 20;
 /// A merge holds a few batches of each of its files, so it gets a file for so much memory, within these bounds.
 const BYTES_PER_MERGED_FILE: usize = 16 << 20;
 const MERGED_FILES: (usize, usize) = (4, 64);
+/// A sort that holds less puts its rows in order under the reservation that gathered them.
+const SORTED_IN_PLACE_BYTES: usize = 1 << 20;
 
 /// One process's, for all its queries.
 #[derive(Clone)]
@@ -126,7 +128,8 @@ impl QueryPool {
         // to. For those steps it splits its reservation, or moves it.
         let place = std::ptr::from_ref(reservation).addr();
         let is_gathering = *self.first_places.lock().entry(consumer.id()).or_insert(place) == place
-            && !consumer.name().starts_with("OrderedFinalAggregate");
+            && !consumer.name().starts_with("OrderedFinalAggregate")
+            && !(consumer.name().starts_with("ExternalSorter") && reservation.size() < SORTED_IN_PLACE_BYTES);
         is_gathering
             && (self.is_crowded(&self.own, more) || self.is_crowded(&*self.all, more))
             && reservation.size() > share

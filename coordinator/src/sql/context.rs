@@ -2,6 +2,7 @@
 //! that names can be matched with their columns.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
@@ -49,13 +50,12 @@ impl<'a> Context<'a> {
             let (frame, name) = (statement::frame(&reference), context.full_name(reference.clone()));
             if let Some(frame) = frame {
                 context.frames.insert(reference, frame.table()?);
-            } else if !context.tables.contains_key(&name) {
-                let table = match state.schema_for_ref(name.clone()) {
+            } else if let Entry::Vacant(unopened) = context.tables.entry(name.clone()) {
+                unopened.insert(match state.schema_for_ref(name.clone()) {
                     Ok(schema) => schema.table(&name.table).await?,
                     // It may be there for others.
                     Err(_) => statement::withhold(),
-                };
-                context.tables.insert(name, table);
+                });
             }
         }
         Ok(context)

@@ -85,6 +85,7 @@ impl SnapshotCache {
             tracing::trace!(target: MOMENTS, "its files are checked");
             return Ok(Table::Files(snapshot));
         }
+        self.known.remove(&Key::Editions(location.to_owned()));
         let listed = self.cluster.list(location, view, unreachable, stats).await?;
         stats.listing_microseconds += started.elapsed().as_micros() as u64;
         tracing::trace!(target: MOMENTS, "its files are checked");

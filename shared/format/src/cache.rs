@@ -25,6 +25,11 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         self.state.lock().entries.get(key).map(|(value, _)| value.clone())
     }
 
+    pub fn remove(&self, key: &K) {
+        let State { entries, total } = &mut *self.state.lock();
+        *total -= entries.pop(key).map_or(0, |(_, bytes)| bytes);
+    }
+
     /// `bytes` is the memory that the value holds beyond its own size.
     pub fn insert(&self, key: K, value: V, bytes: usize) {
         let bytes = bytes + size_of::<(K, V)>();

@@ -70,6 +70,7 @@ fn sorts_windows_and_groups() {
     let both = Both::new();
     for sql in [
         "select id, s from a order by s desc, x, id",
+        "select id, s from a order by s, id limit 90000 offset 5",
         "select sum(n * id), max(s) from (select id, s, rank() over (order by s, id) as n from a)",
         "select count(*), sum(n * m), max(t) from (select count(*) n, sum(id) m, min(s) t from a group by s, id % 3)",
         "select count(*), sum(n * n), max(t) from (select count(*) n, max(s) t from a group by x)",

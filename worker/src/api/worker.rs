@@ -118,7 +118,18 @@ impl Worker {
         work: impl FnOnce(&Pipeline) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let pipeline = self.pipeline.clone();
-        self.pipeline.metadata_pool_for(&path.unwrap_or_default()).run(move || work(&pipeline)).await
+        let outcome = self.pipeline.metadata_pool_for(&path.unwrap_or_default()).run(move || work(&pipeline)).await;
+        outcome.inspect_err(self.doubt_listings())
+    }
+
+    /// The kernel reports a write through a mapping only once that ends, and the next query must not fail alike.
+    fn doubt_listings(&self) -> impl Fn(&Error) + use<> {
+        let metadata = self.pipeline.metadata.clone();
+        move |error| {
+            if let (ErrorKind::FileChanged, Some(path)) = (error.kind(), error.file()) {
+                metadata.listings.doubt(path);
+            }
+        }
     }
 }
 
@@ -219,14 +230,7 @@ impl WorkerApi for Worker {
 
     fn scan(&self, request: ScanRequest) -> ScanStream {
         let counted = self.metrics.meter(Some(request.query), request.units.len());
-        let metadata = self.pipeline.metadata.clone();
-        // The kernel reports a write through a mapping only once that ends, and the next query must not fail alike.
-        let doubt_listings = move |error: &Error| {
-            if let (ErrorKind::FileChanged, Some(path)) = (error.kind(), error.file()) {
-                metadata.listings.doubt(path);
-            }
-        };
-        counted(placement::run(&self.pipelines, request).inspect_err(doubt_listings).boxed())
+        counted(placement::run(&self.pipelines, request).inspect_err(self.doubt_listings()).boxed())
     }
 
     fn takes_fragment(&self, bytes: u64) -> bool {
@@ -235,7 +239,7 @@ impl WorkerApi for Worker {
 
     fn run_fragment(&self, request: FragmentRequest, narrowing: Arc<dyn Narrowing>) -> FragmentStream {
         let counted = self.metrics.meter(Some(request.query), request.scans.iter().map(|scan| scan.units.len()).sum());
-        counted(placement::run_fragment(&self.pipelines, request, narrowing))
+        counted(placement::run_fragment(&self.pipelines, request, narrowing).inspect_err(self.doubt_listings()).boxed())
     }
 
     async fn read_pages(&self, request: PageRequest) -> Result<(SchemaRef, ScanStream)> {

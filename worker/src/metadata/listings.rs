@@ -22,8 +22,8 @@ use twox_hash::XxHash64;
 use crate::storage::{Found, Storage, Watch};
 use crate::{Result, Stats};
 
-/// Each takes one of the user's inotify instances, of which there are usually 128.
-const MAX_LOCATIONS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+/// Fewer than the watches that a process may have, so that a new location can take the place of an old one.
+const MAX_LOCATIONS: NonZeroUsize = NonZeroUsize::new(24).unwrap();
 /// A location that could not be watched is tried again after this long.
 const RETRY_AFTER: Duration = Duration::from_secs(300);
 

@@ -31,6 +31,8 @@ const SCATTERED_PAGES: usize = 2;
 pub struct Workload {
     /// About how many stored bytes the whole scan will read on this pipeline.
     pub bytes: u64,
+    /// The same, if every row passes the filter.
+    pub most_bytes: u64,
     /// Whether little will be read but the filter's pages.
     pub narrow: bool,
     /// See [`is_scattered`].
@@ -42,7 +44,7 @@ pub struct Workload {
 impl Workload {
     /// For work that reads all of this many stored bytes.
     pub fn of_bytes(bytes: u64) -> Self {
-        Self { bytes, narrow: false, scattered: false, cached: false }
+        Self { bytes, most_bytes: bytes, narrow: false, scattered: false, cached: false }
     }
 
     pub fn of_request(request: &ScanRequest, gpu: Option<&Gpu>) -> Self {
@@ -53,11 +55,11 @@ impl Workload {
             && matches!(request.spec.output, Output::Rows(_))
             && has_second_phase(&request.spec);
         let scattered = gpu.is_some_and(Gpu::is_started) && is_scattered(request, bytes);
-        Self { bytes: if narrow { filter_bytes } else { bytes }, narrow, scattered, cached: false }
+        Self { bytes: if narrow { filter_bytes } else { bytes }, most_bytes: bytes, narrow, scattered, cached: false }
     }
 
     pub fn is_small(&self) -> bool {
-        self.bytes <= SMALL_BYTES
+        self.most_bytes <= SMALL_BYTES
     }
 }
 

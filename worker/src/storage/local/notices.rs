@@ -15,12 +15,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::folder::DataFolder;
 
-/// By the numbers of `statfs`, the file systems that change only through this kernel: ext4, XFS, Btrfs, tmpfs, F2FS,
-/// bcachefs and ZFS. Others, such as NFS, FUSE and overlays, can change with no notice.
-const LOCAL: [u32; 7] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0xf2f5_2010, 0xca45_1a4e, 0x2fc1_2fc1];
+/// By the numbers of `statfs`, the file systems that change only through this kernel: ext4, XFS, Btrfs, tmpfs, F2FS
+/// and bcachefs. Others, such as NFS, FUSE, overlays, and ZFS with its rollbacks, can change with no notice.
+const LOCAL: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0xf2f5_2010, 0xca45_1a4e];
 const TOO_MANY: &str = "there are too many to watch; raise the sysctl fs.inotify.max_user_watches";
 
 /// A write through a mapping has no notice of its own, and shows when its file is closed.
@@ -35,6 +36,9 @@ const CHANGES: WatchFlags = WatchFlags::MODIFY
 
 /// The watches of this process.
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+/// One for each inotify instance that it may still take. A user usually has 128.
+static INSTANCES: Semaphore = Semaphore::const_new(32);
 
 /// The folder where a search began.
 pub struct Top {
@@ -59,6 +63,7 @@ impl Top {
 
 pub struct Notices {
     queue: OwnedFd,
+    _instance: SemaphorePermit<'static>,
     /// Polling it tells whether anything has been mounted or unmounted since the last poll.
     mounts: File,
     /// Those of this listing, and those of the last that it has not come to yet.
@@ -76,6 +81,9 @@ impl Notices {
     pub fn new() -> io::Result<Self> {
         let allowed = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches")?;
         Ok(Self {
+            _instance: INSTANCES
+                .try_acquire()
+                .map_err(|_| io::Error::other("this process watches too many locations"))?,
             queue: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
             mounts: File::open("/proc/self/mountinfo")?,
             watches: HashSet::new(),

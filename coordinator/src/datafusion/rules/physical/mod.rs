@@ -9,5 +9,6 @@ pub mod place_fragments;
 pub mod plain_groups;
 pub mod push_down_aggregates;
 pub mod push_down_fields;
+pub mod sort_for_limits;
 pub mod spread_scans;
 pub mod yield_above_joins;
