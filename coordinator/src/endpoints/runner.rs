@@ -89,7 +89,8 @@ impl Runner {
         client: mpsc::Sender<FlightData>,
     ) -> Result<()> {
         let start = || {
-            let state = SessionStateBuilder::new_with_default_features().with_runtime_env(memory).build();
+            let mut state = SessionStateBuilder::new_with_default_features().with_runtime_env(memory).build();
+            self.runtime.configure(state.config_mut().options_mut());
             let (context, codec) =
                 (session::with_functions(state)?.task_ctx(), ScanCodec::new(self.own, self.dialer, scans));
             let plan = physical_plan_from_bytes_with_extension_codec(&plan, &context, &codec)?;
