@@ -31,7 +31,7 @@ use super::channels::{Channels, QUERY_HEADER};
 use super::codec::ScanCodec;
 use super::outlet::Outlet;
 use super::progress::{PROGRESS_CALL, Scans, is_frugal, query_of};
-use super::unread::refuse_unread;
+use super::unread::discard_unread;
 use crate::datafusion::fragment::{Site, place_fragments};
 use crate::datafusion::limits::{memory, threads};
 use crate::datafusion::{frugal, session};
@@ -148,7 +148,7 @@ pub fn stage_routes(worker: Arc<dyn WorkerApi>, runtime: Runtime, dialer: &Diale
                 builder.with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent<'_>| {
                     memory::guard(event.plan)
                         .and_then(|plan| place_fragments(plan, Site::Stage))
-                        .and_then(refuse_unread)
+                        .and_then(discard_unread)
                         .and_then(|plan| fitted.fit(plan))
                         .map(WorkerPlanRewriteEventResponse::new)
                 });
