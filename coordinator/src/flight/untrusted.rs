@@ -61,15 +61,16 @@ mod tests {
     #[test]
     fn no_size_is_believed() {
         let batch = RecordBatch::try_from_iter([("a", Arc::new(Int64Array::from(vec![7; 1024])) as ArrayRef)]).unwrap();
-        // The length of the body, and that of the buffer within it.
-        for (codec, size) in [(None, 8192_i64 + 128), (Some(CompressionType::ZSTD), 8192)] {
+        // The values' size is the length of the body, or what their compressed buffer says it holds.
+        for codec in [None, Some(CompressionType::ZSTD)] {
             let options = IpcWriteOptions::default().try_with_compression(codec).unwrap();
             let mut writer = StreamWriter::try_new_with_options(Vec::new(), batch.schema_ref(), options).unwrap();
             writer.write(&batch).unwrap();
             let mut stream = writer.into_inner().unwrap();
             assert_eq!(read(&stream).unwrap().next().unwrap().unwrap(), batch);
-            let at = stream.windows(8).position(|bytes| bytes == size.to_le_bytes()).unwrap();
-            stream[at..at + 8].copy_from_slice(&(1_i64 << 50).to_le_bytes());
+            while let Some(at) = stream.windows(8).position(|bytes| bytes == 8192_i64.to_le_bytes()) {
+                stream[at..at + 8].copy_from_slice(&(1_i64 << 50).to_le_bytes());
+            }
             assert!(read(&stream).is_err());
         }
     }
